@@ -1,0 +1,144 @@
+package lab
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"os"
+	"runtime"
+	"sync"
+)
+
+// The API server sends all that it would dial for webhooks, aggregated APIs and
+// kubelets to a socket that does not exist.
+const noEgress = `apiVersion: apiserver.k8s.io/v1beta1
+kind: EgressSelectorConfiguration
+egressSelections:
+- name: cluster
+  connection: {proxyProtocol: HTTPConnect, transport: {uds: {udsName: the-lab-has-no-pod-network}}}
+- name: controlplane
+  connection: {proxyProtocol: HTTPConnect, transport: {uds: {udsName: the-lab-has-no-network}}}
+`
+
+// Without the node lifecycle controller, a Node stays Ready with no heartbeats.
+const controllers = "deployment,replicaset,daemonset,statefulset,job,disruption,garbagecollector,namespace"
+
+func (l *Lab) startEtcd() error {
+	peerAddress, err := l.reserveAddress()
+	if err != nil {
+		return err
+	}
+	client, peer := "http://"+l.etcdAddress, "http://"+peerAddress
+	var env []string
+	if runtime.GOARCH != "amd64" {
+		env = append(env, "ETCD_UNSUPPORTED_ARCH="+runtime.GOARCH)
+	}
+	_, err = l.startServer(l.life, "etcd", l.ownEnv(env...), etcdTool.program("etcd"),
+		"--data-dir="+l.path("run", "etcd"), "--unsafe-no-fsync", "--logger=zap", "--log-level=warn",
+		"--listen-client-urls="+client, "--advertise-client-urls="+client,
+		"--listen-peer-urls="+peer, "--initial-advertise-peer-urls="+peer, "--initial-cluster=default="+peer)
+	return err
+}
+
+// runControlPlane keeps one API server running while any control-plane machine
+// is up, from the binary of the newest minor among them.
+func (l *Lab) runControlPlane(ctx context.Context) {
+	for sleep(ctx, tick) {
+		if s := l.fleet.newestControlPlane(); s != nil {
+			if err := l.serveMinor(ctx, s); err != nil {
+				l.fail(err)
+				return
+			}
+		}
+	}
+}
+
+// serveMinor returns when the machines call for another minor, or for none. The
+// controllers and our caches start afresh with each API server: left running,
+// they would back off for up to a minute after an outage.
+func (l *Lab) serveMinor(ctx context.Context, s *system) (err error) {
+	binaries, err := kubernetesTool(s.apiServer)
+	if err != nil {
+		return err
+	}
+	ctx, stop := context.WithCancel(ctx)
+	var parts sync.WaitGroup
+	defer func() {
+		if ctx.Err() != nil {
+			err = nil // stopped on purpose, perhaps while still starting
+		}
+		stop()
+		parts.Wait()
+		l.event("the API server is down")
+	}()
+	parts.Go(func() {
+		for sleep(ctx, tick) {
+			if newest := l.fleet.newestControlPlane(); newest == nil || newest.apiServer.Minor() != s.apiServer.Minor() {
+				stop()
+			}
+		}
+	})
+	start := func(name string, args ...string) error {
+		gone, err := l.startServer(ctx, name, l.ownEnv(), binaries.program(name), args...)
+		if err == nil {
+			parts.Go(func() { <-gone })
+		}
+		return err
+	}
+
+	args, err := l.apiServerArgs(s)
+	if err != nil {
+		return err
+	}
+	if err := start("kube-apiserver", args...); err != nil {
+		return err
+	}
+	if err := l.waitFor(ctx, "the API server", func(ctx context.Context) error {
+		return l.Kubernetes.Discovery().RESTClient().Get().AbsPath("/readyz").MaxRetries(0).Do(ctx).Error()
+	}); err != nil {
+		return err
+	}
+	common := []string{"--kubeconfig=" + l.ownKubeconfig(), "--leader-elect=false", "--secure-port=0"}
+	if err := start("kube-controller-manager", append(common, "--controllers="+controllers, "--kube-api-qps=100")...); err != nil {
+		return err
+	}
+	if err := start("kube-scheduler", common...); err != nil {
+		return err
+	}
+	api, err := newAPISession(ctx, l.Kubernetes, s.apiServer.Minor())
+	if err != nil {
+		return err
+	}
+	l.fleet.setAPI(api)
+	l.event("the API server is up at 1.%d", api.minor)
+	parts.Go(func() { l.runKubelets(api) })
+	parts.Go(func() { l.runAddonApplier(api) })
+	<-ctx.Done()
+	return nil
+}
+
+func (l *Lab) apiServerArgs(s *system) ([]string, error) {
+	host, port, err := net.SplitHostPort(l.apiAddress)
+	if err != nil {
+		return nil, err
+	}
+	egress, key := l.path("run", "egress.yaml"), l.path("run", "server.key")
+	if err := os.WriteFile(egress, []byte(noEgress), 0o600); err != nil {
+		return nil, fmt.Errorf("configuring the API server: %w", err)
+	}
+	return []string{
+		"--bind-address=" + host, "--advertise-address=" + host, "--secure-port=" + port,
+		"--etcd-servers=http://" + l.etcdAddress,
+		"--client-ca-file=" + l.path("run", "ca.crt"),
+		"--tls-cert-file=" + l.path("run", "server.crt"), "--tls-private-key-file=" + key,
+		"--service-account-issuer=https://api.internal." + ClusterName,
+		"--service-account-key-file=" + key, "--service-account-signing-key-file=" + key,
+		"--service-cluster-ip-range=" + s.serviceRange,
+		"--authorization-mode=RBAC", "--anonymous-auth=false", "--allow-privileged",
+		"--egress-selector-config-file=" + egress,
+		"--endpoint-reconciler-type=none",
+		// Each of these waits for a controller that the lab does not run.
+		"--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+		"--enable-priority-and-fairness=false", "--profiling=false",
+	}, nil
+}

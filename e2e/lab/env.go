@@ -1,0 +1,108 @@
+package lab
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+)
+
+const (
+	// ClusterName is the name of every lab's cluster.
+	ClusterName = "lab.k8s.local"
+	// Region is the AWS region of the cluster and its state store.
+	Region = "us-east-1"
+	// Bucket is the S3 bucket of the state store.
+	Bucket = "lab-state"
+	// StateStore is the value of KOPS_STATE_STORE.
+	StateStore = "s3://" + Bucket
+
+	// moto accepts any credentials, and AWS would accept none of these.
+	accessKey, secretKey = "lab", "lab"
+)
+
+// Env is the whole environment for a child. Nothing of ours is inherited, so a
+// developer's credentials cannot leak in. Its HOME starts empty, so there is no
+// kubeconfig: append "KUBECONFIG="+l.Kubeconfig for one. Later entries win.
+func (l *Lab) Env() []string {
+	return l.env(l.options.KopsVersion)
+}
+
+// EnvWithKops is Env with another version of kops on the PATH.
+func (l *Lab) EnvWithKops(kopsVersion string) ([]string, error) {
+	if err := l.linkPrograms(kopsVersion); err != nil {
+		return nil, err
+	}
+	return l.env(kopsVersion), nil
+}
+
+func (l *Lab) env(kopsVersion string) []string {
+	features := "-ImageDigest"
+	if l.options.APIServerNodes > 0 {
+		features += ",+APIServerNodes"
+	}
+	return []string{
+		"PATH=" + l.binDir(kopsVersion) + ":/usr/bin:/bin",
+		"HOME=" + l.path("home"),
+		"HTTPS_PROXY=" + l.proxyURL,
+		"HTTP_PROXY=" + l.proxyURL,
+
+		"AWS_ENDPOINT_URL=" + l.awsURL,
+		"AWS_REGION=" + Region,
+		"AWS_ACCESS_KEY_ID=" + accessKey,
+		"AWS_SECRET_ACCESS_KEY=" + secretKey,
+		"AWS_EC2_METADATA_DISABLED=true",
+
+		// kops's state store does not follow AWS_ENDPOINT_URL.
+		"S3_ENDPOINT=" + l.awsURL,
+		"S3_ACCESS_KEY_ID=" + accessKey,
+		"S3_SECRET_ACCESS_KEY=" + secretKey,
+		"KOPS_STATE_STORE=" + StateStore,
+		"KOPS_CLUSTER_NAME=" + ClusterName,
+		"KOPS_FEATURE_FLAGS=" + features,
+
+		"TF_CLI_CONFIG_FILE=" + l.path("terraformrc"),
+		"CHECKPOINT_DISABLE=1",
+	}
+}
+
+// ownEnv is for the lab's own children, whose caches must stay out of Env's HOME.
+func (l *Lab) ownEnv(extra ...string) []string {
+	return append(append(l.Env(), "HOME="+l.path("run")), extra...)
+}
+
+func (l *Lab) binDir(kopsVersion string) string { return l.path("bin-kops-" + kopsVersion) }
+
+func (l *Lab) linkPrograms(kopsVersion string) error {
+	if err := kopsTool(kopsVersion).check(); err != nil {
+		return err
+	}
+	dir := l.binDir(kopsVersion)
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	programs := map[string]tool{"kops": kopsTool(kopsVersion), "kubectl": kubectlTool, "terraform": terraformTool, "tofu": tofuTool}
+	for name, t := range programs {
+		if t.check() != nil {
+			continue // checkTools has seen to those that this lab needs
+		}
+		if err := os.Symlink(t.program(name), dir+"/"+name); err != nil && !errors.Is(err, fs.ErrExist) {
+			return err
+		}
+	}
+	return nil
+}
+
+// prepareDir lays out what Env refers to.
+func (l *Lab) prepareDir() error {
+	for _, dir := range []string{"home", "logs", "run"} {
+		if err := os.MkdirAll(l.path(dir), 0o700); err != nil {
+			return err
+		}
+	}
+	mirror := fmt.Sprintf("provider_installation {\n  filesystem_mirror {\n    path = %q\n  }\n}\n", providerTool.path("plugins"))
+	if err := os.WriteFile(l.path("terraformrc"), []byte(mirror), 0o600); err != nil {
+		return err
+	}
+	return l.linkPrograms(l.options.KopsVersion)
+}

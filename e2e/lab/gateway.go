@@ -1,0 +1,113 @@
+package lab
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httputil"
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+)
+
+// Write is a request that could change something in AWS, whether or not it did.
+type Write struct {
+	Time time.Time
+	// Service is the signing name, such as "ec2", "autoscaling" or "s3".
+	Service string
+	// Action is the API's name for the call, or for S3 the HTTP method.
+	Action string
+	// Target is "<bucket>/<key>" for S3. For other services it is the group,
+	// instance or launch template concerned, if any.
+	Target string
+}
+
+func (w Write) String() string {
+	return strings.TrimSpace(w.Service + " " + w.Action + " " + w.Target)
+}
+
+// Writes lists the writes since Start returned, oldest first, whoever made them.
+func (l *Lab) Writes() []Write {
+	l.gateway.mu.Lock()
+	defer l.gateway.mu.Unlock()
+	return slices.Clone(l.gateway.writes)
+}
+
+// gateway is the AWS endpoint that everyone is given. It stands before moto to
+// record writes, and to let the lab see each one before its author gets a reply.
+type gateway struct {
+	lab *Lab
+
+	mu     sync.Mutex
+	writes []Write
+}
+
+func (g *gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	body, err := io.ReadAll(r.Body)
+	if err != nil {
+		http.Error(w, err.Error(), http.StatusBadRequest)
+		return
+	}
+	r.Body = io.NopCloser(bytes.NewReader(body))
+	r.ContentLength, r.TransferEncoding = int64(len(body)), nil
+
+	moto := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: g.lab.motoAddress})
+	moto.Transport, moto.ErrorLog = loopbackTransport, g.lab.debug
+	if write, ok := asWrite(r, body); ok {
+		g.mu.Lock()
+		g.writes = append(g.writes, write)
+		g.mu.Unlock()
+		moto.ModifyResponse = func(response *http.Response) error {
+			g.lab.debug.Printf("aws: %s: %s", write, response.Status)
+			if err := g.lab.observe(g.lab.life); err != nil {
+				g.lab.fail(fmt.Errorf("after %s: %w", write, err))
+			}
+			return nil
+		}
+		// A write lands, and must be seen, even if its author is killed meanwhile.
+		ctx, cancel := context.WithCancel(g.lab.life)
+		defer cancel()
+		r = r.WithContext(ctx)
+	}
+	moto.ServeHTTP(w, r)
+}
+
+func (g *gateway) forget() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.writes = nil
+}
+
+var (
+	signedService = regexp.MustCompile(`/([^/]+)/aws4_request`)
+	readingAction = regexp.MustCompile(`^(Describe|Get|List|Simulate|AssumeRole)`)
+)
+
+func asWrite(r *http.Request, body []byte) (Write, bool) {
+	if r.Method == http.MethodGet || r.Method == http.MethodHead {
+		return Write{}, false
+	}
+	write := Write{Time: time.Now()}
+	if match := signedService.FindStringSubmatch(r.Header.Get("Authorization")); match != nil {
+		write.Service = match[1]
+	}
+	if _, action, ok := strings.Cut(r.Header.Get("X-Amz-Target"), "."); ok {
+		write.Action = action
+	} else if form, _ := url.ParseQuery(string(body)); write.Service != "s3" && form.Has("Action") {
+		write.Action = form.Get("Action")
+		for _, field := range []string{"AutoScalingGroupName", "InstanceId", "InstanceId.1", "LaunchTemplateName", "LaunchTemplateId"} {
+			if form.Has(field) {
+				write.Target = form.Get(field)
+				break
+			}
+		}
+	} else {
+		write.Action, write.Target = r.Method, strings.TrimPrefix(r.URL.Path, "/")
+	}
+	return write, !readingAction.MatchString(write.Action)
+}

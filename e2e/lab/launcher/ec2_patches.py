@@ -1,0 +1,50 @@
+"""Makes moto's EC2 read back what was written, so that plans can come out empty."""
+
+from moto.ec2.models.launch_templates import LaunchTemplate
+from moto.ec2.models.security_groups import SecurityGroupRule
+from moto.ec2.models.subnets import Subnet
+from moto.ec2.responses.subnets import Subnets
+from moto.ec2.utils import parse_user_data
+
+from patching import wrap
+
+
+@wrap(LaunchTemplate)
+def create_version(original, template, data, description):
+    # moto parses the user data of the first version only, and asserts on the others.
+    if isinstance(data.get("UserData"), str):
+        data["UserData"] = parse_user_data(data["UserData"])
+    # It also copies the template's own tags in among those for its instances.
+    data["TagSpecifications"] = [
+        spec for spec in data.get("TagSpecifications", []) if spec["ResourceType"] != "launch-template"
+    ]
+    return original(template, data, description)
+
+
+@wrap(SecurityGroupRule)
+def __init__(original, rule, backend, ip_protocol, group_id, from_port, to_port, *args, **kwargs):
+    """Accepts a protocol without ports, such as Calico's IP-in-IP. AWS stores -1."""
+    from_port, to_port = (-1 if port is None else port for port in (from_port, to_port))
+    original(rule, backend, ip_protocol, group_id, from_port, to_port, *args, **kwargs)
+
+
+# kops and the provider both crash on a subnet without these.
+Subnet.private_dns_name_options_on_launch = {
+    "HostnameType": "ip-name",
+    "EnableResourceNameDnsARecord": False,
+    "EnableResourceNameDnsAAAARecord": False,
+}
+
+
+@wrap(Subnets)
+def modify_subnet_attribute(original, request):
+    subnet = request.ec2_backend.get_subnet(request._get_param("SubnetId"))
+    options = dict(subnet.private_dns_name_options_on_launch)
+    for option, parameter in {
+        "HostnameType": "PrivateDnsHostnameTypeOnLaunch",
+        "EnableResourceNameDnsARecord": "EnableResourceNameDnsARecordOnLaunch.Value",
+        "EnableResourceNameDnsAAAARecord": "EnableResourceNameDnsAAAARecordOnLaunch.Value",
+    }.items():
+        options[option] = request._get_param(parameter, options[option])
+    subnet.private_dns_name_options_on_launch = options
+    return original(request)

@@ -1,0 +1,74 @@
+package lab
+
+import (
+	"context"
+	"embed"
+	"net"
+	"net/http"
+	"os"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/credentials"
+	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+)
+
+//go:embed launcher/*.py launcher/images.json
+var launcher embed.FS
+
+// image is the one in launcher/images.json.
+const image = "099720109477/ubuntu/images/hvm-ssd-gp3/ubuntu-noble-24.04-amd64-server-20250101"
+
+// loopbackTransport ignores any proxy in our own environment. moto closes every
+// connection, so there is nothing to keep alive.
+var loopbackTransport = &http.Transport{DisableKeepAlives: true, DisableCompression: true}
+
+// AWS holds clients for the lab's account. What they write appears in Writes.
+type AWS struct {
+	// Config makes a client for any other service.
+	Config      aws.Config
+	S3          *s3.Client
+	EC2         *ec2.Client
+	AutoScaling *autoscaling.Client
+}
+
+func newAWS(endpoint string) AWS {
+	config := aws.Config{
+		Region:       Region,
+		BaseEndpoint: &endpoint,
+		Credentials:  credentials.NewStaticCredentialsProvider(accessKey, secretKey, ""),
+		HTTPClient:   &http.Client{Transport: loopbackTransport},
+	}
+	return AWS{
+		Config: config,
+		S3: s3.NewFromConfig(config, func(o *s3.Options) {
+			o.UsePathStyle = true
+			o.DisableLogOutputChecksumValidationSkipped = true
+		}),
+		EC2:         ec2.NewFromConfig(config),
+		AutoScaling: autoscaling.NewFromConfig(config),
+	}
+}
+
+// startMoto returns when the state store's bucket exists.
+func (l *Lab) startMoto(ctx context.Context) error {
+	if err := os.CopyFS(l.path("run"), launcher); err != nil {
+		return err
+	}
+	_, port, err := net.SplitHostPort(l.motoAddress)
+	if err != nil {
+		return err
+	}
+	// Loading moto's own thousand images would take seconds.
+	env := l.ownEnv("MOTO_AMIS_PATH=" + l.path("run", "launcher", "images.json"))
+	script := l.path("run", "launcher", "serve.py")
+	if _, err := l.startServer(l.life, "moto", env, motoTool.program("python"), script, port, Region, Bucket); err != nil {
+		return err
+	}
+	if err := l.waitFor(ctx, "moto", l.observe); err != nil {
+		return err
+	}
+	_, err = l.AWS.S3.CreateBucket(ctx, &s3.CreateBucketInput{Bucket: aws.String(Bucket)})
+	return err
+}

@@ -1,0 +1,84 @@
+package lab
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"time"
+)
+
+// Options describes a lab. The zero value is the smallest cluster: kops 1.32.0
+// in direct mode, Kubernetes 1.30.8, one control-plane node and one worker.
+type Options struct {
+	// KopsVersion is the kops that creates the cluster, and the one in Env.
+	KopsVersion       string
+	KubernetesVersion string
+	// Terraform creates the cluster with terraform, in Lab.TerraformDir.
+	Terraform bool
+
+	// ControlPlaneNodes is 1 or 3. Each has a group, control-plane-<zone>.
+	ControlPlaneNodes int
+	// Workers defaults to one group of one, named "nodes".
+	Workers []WorkerGroup
+	// APIServerNodes is the size of an APIServer-role group named "apiserver".
+	// kops refuses that role without DNS, so the cluster then uses gossip.
+	APIServerNodes int
+	// Bastion adds a group named "bastions" and makes the subnets private.
+	Bastion bool
+	// ClusterAutoscaler enables kops's addon. Its pods do nothing: see ScaleUp.
+	ClusterAutoscaler bool
+	// Networking is a value for kops's --networking. The default, "cni",
+	// installs no addon and so costs the least CPU.
+	Networking string
+	// Set holds more values for kops edit cluster --set, applied before the
+	// cluster is first built.
+	Set []string
+
+	// BootDelay is the time from an instance's launch to its boot; 2 s by default.
+	BootDelay time.Duration
+	// AddonDelay is how long a changed addon waits to be applied. A real cluster
+	// takes up to a minute; the default is no wait.
+	AddonDelay time.Duration
+	// HashGrace is how long user data and nodeupconfig may disagree before that
+	// is a breach. The default, 90 s, outlasts an apply on a busy machine.
+	HashGrace time.Duration
+	// OutsideVPC makes the instances' own addresses unreachable, as from a laptop.
+	OutsideVPC bool
+
+	// Dir receives the logs and all other files, and is left in place. By
+	// default it is a temporary directory, removed by Close unless Start failed.
+	Dir string
+	// Progress receives a line for each stage of Start and each event after it.
+	Progress io.Writer
+}
+
+// WorkerGroup is a Node-role instance group.
+type WorkerGroup struct {
+	Name string
+	Size int
+	// MaxSize defaults to two more than Size, which leaves room for ScaleUp.
+	MaxSize int
+	// WarmPool is the number of stopped instances kept ready.
+	WarmPool int
+	// MaxSurge is the group's rollingUpdate.maxSurge, such as "100%".
+	MaxSurge string
+}
+
+func (o Options) withDefaults() (Options, error) {
+	o.KopsVersion = cmp.Or(o.KopsVersion, "1.32.0")
+	o.KubernetesVersion = cmp.Or(o.KubernetesVersion, "1.30.8")
+	o.ControlPlaneNodes = cmp.Or(o.ControlPlaneNodes, 1)
+	o.Networking = cmp.Or(o.Networking, "cni")
+	o.BootDelay = cmp.Or(o.BootDelay, 2*time.Second)
+	o.HashGrace = cmp.Or(o.HashGrace, 90*time.Second)
+	if len(o.Workers) == 0 {
+		o.Workers = []WorkerGroup{{Name: "nodes", Size: 1}}
+	}
+	if o.Progress == nil {
+		o.Progress = io.Discard
+	}
+	if o.ControlPlaneNodes != 1 && o.ControlPlaneNodes != 3 {
+		return o, fmt.Errorf("a lab has 1 or 3 control-plane nodes, not %d", o.ControlPlaneNodes)
+	}
+	return o, nil
+}
