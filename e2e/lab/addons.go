@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"slices"
+	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -42,7 +43,7 @@ func (l *Lab) runAddonApplier(api *apiSession) {
 		if _, err := l.Run(api.ctx, env, applier, "apply", "channel", channel, "--yes"); err != nil {
 			l.debug.Printf("addons: not all of %v were applied: see channels.log", pending)
 		} else {
-			l.event("addons applied: %v", pending)
+			l.event("addons applied: %s", strings.ReplaceAll(strings.Join(pending, ", "), ".addons.k8s.io", ""))
 		}
 	}
 }

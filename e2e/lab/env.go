@@ -95,6 +95,9 @@ func (l *Lab) linkPrograms(kopsVersion string) error {
 
 // prepareDir lays out what Env refers to.
 func (l *Lab) prepareDir() error {
+	if entries, _ := os.ReadDir(l.Dir); len(entries) > 0 {
+		return fmt.Errorf("%s is not empty", l.Dir)
+	}
 	for _, dir := range []string{"home", "logs", "run"} {
 		if err := os.MkdirAll(l.path(dir), 0o700); err != nil {
 			return err

@@ -3,6 +3,7 @@
 from moto.ec2.models.launch_templates import LaunchTemplate
 from moto.ec2.models.security_groups import SecurityGroupRule
 from moto.ec2.models.subnets import Subnet
+from moto.ec2.responses.dhcp_options import DHCPOptions
 from moto.ec2.responses.subnets import Subnets
 from moto.ec2.utils import parse_user_data
 
@@ -48,3 +49,12 @@ def modify_subnet_attribute(original, request):
         options[option] = request._get_param(parameter, options[option])
     subnet.private_dns_name_options_on_launch = options
     return original(request)
+
+
+@wrap(DHCPOptions)
+def create_dhcp_options(original, request):
+    """Keeps the tags, which moto drops."""
+    result = original(request)
+    *_, created = request.ec2_backend.dhcp_options_sets.values()
+    created.add_tags(request._parse_tag_specification().get("dhcp-options", {}))
+    return result

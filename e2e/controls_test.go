@@ -1,0 +1,109 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"testing"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
+	"github.com/stretchr/testify/require"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/e2e/lab"
+)
+
+// The controls follow the usual recipes for a terraform upgrade, without our
+// tool. Each goes wrong, and a lab in which they look safe is broken.
+
+// renderUpgrade sets the version to 1.31.9 and writes the terraform code for it.
+func renderUpgrade(t *testing.T, l *lab.Lab, env []string) {
+	t.Helper()
+	mustRunIn(t, l, env, "kops", "edit", "cluster", "--set", "spec.kubernetesVersion=1.31.9")
+	mustRunIn(t, l, env, "kops", "update", "cluster", "--target=terraform", "--out="+l.TerraformDir, "--create-kube-config=false")
+}
+
+// With a kubeconfig, kops pins the workers to the running control plane, and one
+// pass never lifts the pin.
+func TestControlOnePassLeavesWorkersBehind(t *testing.T) {
+	t.Parallel()
+	l := startLab(t, lab.Options{Terraform: true})
+	mustTerraform(t, l, "plan", "-detailed-exitcode") // a new lab has nothing to change
+
+	renderUpgrade(t, l, append(l.Env(), "KUBECONFIG="+l.Kubeconfig))
+	mustTerraform(t, l, "apply", "-auto-approve")
+	mustKops(t, l, quickRoll()...)
+
+	require.Contains(t, mustKops(t, l, "rolling-update", "cluster"), "No rolling-update required")
+	versions, err := l.KubeletVersions(t.Context())
+	require.NoError(t, err)
+	require.Equal(t, map[string]string{
+		liveInstances(l, lab.ControlPlane)[0].ID: "1.31.9",
+		liveInstances(l, lab.Worker)[0].ID:       "1.30.8",
+	}, versions)
+	require.Empty(t, l.Breaches())
+}
+
+// Without a kubeconfig there is no pin, and a scale-up outruns the control plane.
+func TestControlScaleUpDuringRollBreachesSkew(t *testing.T) {
+	t.Parallel()
+	l := startLab(t, lab.Options{Terraform: true, ControlPlaneNodes: 3})
+
+	renderUpgrade(t, l, l.Env())
+	mustTerraform(t, l, "apply", "-auto-approve")
+	mustKops(t, l, quickRoll("--instance-group=control-plane-us-east-1a")...)
+	require.Empty(t, l.Breaches())
+	require.NoError(t, l.ScaleUp(t.Context(), "nodes"))
+
+	awaitBreach(t, l, lab.Skew, "joined with kubelet 1.31.9 beside the 1.30.8 API server")
+}
+
+// No Auto Scaling group depends on its nodeupconfig, so -target leaves that behind.
+func TestControlTargetedApplyBreachesHash(t *testing.T) {
+	t.Parallel()
+	l := startLab(t, lab.Options{Terraform: true, HashGrace: 10 * time.Second})
+
+	renderUpgrade(t, l, append(l.Env(), "KUBECONFIG="+l.Kubeconfig))
+	mustTerraform(t, l, "apply", "-auto-approve", "-target=aws_autoscaling_group.control-plane-us-east-1a-masters-lab-k8s-local")
+	awaitBreach(t, l, lab.Hash, "the launch template of control-plane-us-east-1a")
+
+	_, err := l.Kops(t.Context(), quickRoll("--instance-group-roles=control-plane", "--validation-timeout=10s")...)
+	require.ErrorContains(t, err, "did not validate")
+	replacement := liveInstances(l, lab.ControlPlane)[0]
+	awaitBreach(t, l, lab.Hash, replacement.ID+" of control-plane-us-east-1a cannot boot")
+
+	// It keeps trying, and the rest of the apply lets it in.
+	mustTerraform(t, l, "apply", "-auto-approve")
+	require.NoError(t, l.WaitUntilSettled(t.Context()))
+	require.Equal(t, "1.31.9", liveInstances(l, lab.ControlPlane)[0].Kubelet)
+}
+
+// The remaining kinds of breach, each caused by hand.
+func TestControlRecklessOperatorIsReported(t *testing.T) {
+	t.Parallel()
+	l := startLab(t, lab.Options{ControlPlaneNodes: 3, BootDelay: 10 * time.Second})
+	ctx := t.Context()
+	require.NoError(t, l.Deploy(ctx, lab.Workload{Name: "single", Replicas: 1, MinAvailable: 1}))
+	pods, err := l.Kubernetes.CoreV1().Pods("default").List(ctx, metav1.ListOptions{})
+	require.NoError(t, err)
+
+	require.Contains(t, mustKops(t, l, "update", "cluster"), "No changes need to be applied")
+	require.Empty(t, l.Writes())
+	require.Empty(t, l.Breaches())
+
+	require.NoError(t, l.Terminate(ctx, pods.Items[0].Spec.NodeName))
+	awaitBreach(t, l, lab.ForcedEviction, "default/single")
+	require.Len(t, l.Writes(), 1)
+	require.Equal(t, "ec2 TerminateInstances "+pods.Items[0].Spec.NodeName, l.Writes()[0].String())
+
+	controlPlane := liveInstances(l, lab.ControlPlane)
+	require.NoError(t, l.Terminate(ctx, controlPlane[0].ID, controlPlane[1].ID))
+	awaitBreach(t, l, lab.Quorum, "2 control-plane nodes were down")
+
+	_, err = l.AWS.AutoScaling.DeleteAutoScalingGroup(ctx, &autoscaling.DeleteAutoScalingGroupInput{
+		AutoScalingGroupName: new("nodes." + lab.ClusterName),
+		ForceDelete:          new(true),
+	})
+	require.NoError(t, err)
+	awaitBreach(t, l, lab.Destroyed, "Auto Scaling group nodes."+lab.ClusterName)
+}
