@@ -1,0 +1,57 @@
+package autoscalers
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
+)
+
+// scaleDownHold is one record for all nodes, since each node that we annotate also carries the value to put back.
+var scaleDownHold = state.Undo{Kind: state.UndoScaleDownHold}
+
+// HoldScaleDown keeps cluster-autoscaler from removing workers, so that it does not drain beside us or take away
+// a replacement. Call it again to cover new nodes.
+func (c Control) HoldScaleDown(ctx context.Context) error {
+	if !slices.Contains(c.Session.Run().Undo, scaleDownHold) {
+		found, err := c.clusterAutoscalers(ctx)
+		if err != nil || len(found) == 0 {
+			return err
+		}
+		if err := c.remember(scaleDownHold); err != nil {
+			return err
+		}
+	}
+	unheld := func(node model.Node) bool { return !node.ServesAPI && !node.ScaleDownDisabled }
+	return c.eachNode(ctx, "Holding scale-down on ", unheld, c.Kube.HoldScaleDown)
+}
+
+func (c Control) releaseScaleDown(ctx context.Context) error {
+	if !slices.Contains(c.Session.Run().Undo, scaleDownHold) {
+		return nil
+	}
+	held := func(node model.Node) bool { return node.ScaleDownHeld }
+	if err := c.eachNode(ctx, "Releasing scale-down on ", held, c.Kube.ReleaseScaleDown); err != nil {
+		return err
+	}
+	return c.forget(scaleDownHold)
+}
+
+func (c Control) eachNode(ctx context.Context, doing string, selects func(model.Node) bool, edit func(context.Context, string) error) error {
+	nodes, err := c.Kube.Nodes(ctx)
+	nodes = slices.DeleteFunc(nodes, func(node model.Node) bool { return !selects(node) })
+	if err != nil || len(nodes) == 0 {
+		return err
+	}
+	timeout := changeTimeout + time.Duration(len(nodes))*time.Second
+	return c.Session.Change(ctx, doing+model.Count(len(nodes), "node"), timeout, func(ctx context.Context) error {
+		for _, node := range nodes {
+			if err := edit(ctx, node.Name); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}

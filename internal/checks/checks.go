@@ -1,0 +1,184 @@
+// Package checks predicts, without writing anything, what would make an upgrade fail.
+package checks
+
+import (
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
+)
+
+// Result is how a check came out.
+type Result string
+
+// The results. A check that could not run is Unknown, never Pass.
+const (
+	Pass    Result = "pass"
+	Warn    Result = "warn"
+	Fail    Result = "fail"
+	Unknown Result = "unknown"
+)
+
+// Finding is what one check found.
+type Finding struct {
+	ID      string   `json:"id"`
+	Result  Result   `json:"result"`
+	Message string   `json:"message"`
+	Fix     string   `json:"fix"`
+	Objects []string `json:"objects,omitempty"`
+	// Hop is the version that the finding is about, for a check that is run once a hop.
+	Hop string `json:"hop,omitempty"`
+	// Waived is set when --skip-check lets the upgrade past it, and Blocks when it stops the upgrade.
+	Waived bool `json:"waived,omitempty"`
+	Blocks bool `json:"blocks,omitempty"`
+}
+
+// Facts are what checks judge. Each function looks only once, and may be called from several goroutines.
+type Facts struct {
+	Cluster     model.Cluster
+	Options     state.Options
+	Hops        []model.Hop
+	KopsVersion model.Version
+
+	LastKopsVersion func() (model.Version, error)
+	// Groups needs only AWS, and View the Kubernetes API as well.
+	Groups      func() ([]model.GroupView, error)
+	View        func() (model.View, error)
+	Validation  func() ([]model.Failure, error)
+	Autoscalers func() ([]model.Autoscaler, error)
+	// Changes previews the update to a hop's version.
+	Changes func(model.Hop) (model.Changes, error)
+}
+
+// check has either judge or, if it is run once a hop, judgeHop. An error makes the result Unknown.
+type check struct {
+	id string
+	// essential checks block the upgrade when they cannot run, as well as when they fail.
+	essential  bool
+	unwaivable bool
+	judge      func(Facts) (Finding, error)
+	judgeHop   func(Facts, model.Hop) (Finding, error)
+}
+
+var all = []check{
+	{id: "cloud-provider", essential: true, unwaivable: true, judge: cloudProvider},
+	{id: "version-path", essential: true, unwaivable: true, judge: versionPath},
+	{id: "kops-version", essential: true, unwaivable: true, judge: kopsVersion},
+	{id: "api-access", essential: true, unwaivable: true, judge: apiAccess},
+	{id: "cluster-validates", essential: true, judge: clusterValidates},
+	{id: "karpenter", essential: true, unwaivable: true, judge: noKarpenter},
+	{id: "mode", essential: true, judge: modeMatches},
+	{id: "planned-changes", essential: true, judgeHop: plannedChanges},
+}
+
+// IDs lists every check.
+func IDs() []string {
+	ids := make([]string, len(all))
+	for i, c := range all {
+		ids[i] = c.id
+	}
+	return ids
+}
+
+// ValidateWaivers refuses an ID that names no check, or one that cannot be waived.
+func ValidateWaivers(ids []string) error {
+	for _, id := range ids {
+		switch i := slices.IndexFunc(all, func(c check) bool { return c.id == id }); {
+		case i < 0:
+			return fault.New(fault.Usage, "there is no check named %.60q", id).WithFix("`kops-safe-upgrade plan` shows the ID of each check.")
+		case all[i].unwaivable:
+			return fault.New(fault.Usage, "the check %s cannot be skipped", id).WithFix("Follow the fix that `kops-safe-upgrade plan` gives for it.")
+		}
+	}
+	return nil
+}
+
+// Report is every finding, in a fixed order.
+type Report []Finding
+
+// Run runs all checks side by side.
+func Run(facts Facts) Report {
+	selected := all
+	if facts.Cluster.Cloud != "aws" {
+		// The others would ask AWS about a cluster that is not there.
+		selected = all[:1]
+	}
+	findings := make([][]Finding, len(selected))
+	var running sync.WaitGroup
+	for i, c := range selected {
+		running.Go(func() { findings[i] = c.run(facts) })
+	}
+	running.Wait()
+	return slices.Concat(findings...)
+}
+
+func (c check) run(facts Facts) []Finding {
+	if c.judge != nil {
+		finding, err := c.judge(facts)
+		return []Finding{c.conclude(facts, finding, err)}
+	}
+	var findings []Finding
+	for _, hop := range facts.Hops {
+		finding, err := c.judgeHop(facts, hop)
+		finding = c.conclude(facts, finding, err)
+		finding.Hop = hop.Version.String()
+		findings = append(findings, finding)
+	}
+	return findings
+}
+
+func (c check) conclude(facts Facts, finding Finding, err error) Finding {
+	if err != nil {
+		finding = Finding{Result: Unknown, Message: "could not be checked: " + err.Error(), Fix: fault.FixOf(err)}
+		if fault.KindOf(err) == fault.Blocked {
+			finding.Result, finding.Message = Fail, err.Error()
+		}
+	}
+	finding.ID = c.id
+	finding.Waived = finding.Result != Pass && !c.unwaivable && slices.Contains(facts.Options.SkipChecks, c.id)
+	finding.Blocks = !finding.Waived && (finding.Result == Fail || finding.Result == Unknown && c.essential)
+	return finding
+}
+
+// Err returns a Blocked error if any finding stops the upgrade.
+func (r Report) Err() error {
+	var reasons []string
+	fix := ""
+	for _, finding := range r {
+		if finding.Blocks {
+			reasons = append(reasons, fmt.Sprintf("%s (%s)", finding.Label(), finding.Message))
+			if fix == "" {
+				fix = finding.Fix
+			}
+		}
+	}
+	if len(reasons) == 0 {
+		return nil
+	}
+	return fault.New(fault.Blocked, "blocked by %s", model.Brief(reasons)).WithFix("%s", fix)
+}
+
+// Label is the check's ID, and its hop if it has one.
+func (f Finding) Label() string {
+	if f.Hop == "" {
+		return f.ID
+	}
+	return f.ID + "@" + f.Hop
+}
+
+func found(result Result, format string, args ...any) Finding {
+	return Finding{Result: result, Message: fmt.Sprintf(format, args...)}
+}
+
+func (f Finding) withFix(format string, args ...any) Finding {
+	f.Fix = fmt.Sprintf(format, args...)
+	return f
+}
+
+func (f Finding) about(objects []string) Finding {
+	f.Objects = objects
+	return f
+}

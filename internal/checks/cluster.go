@@ -1,0 +1,130 @@
+package checks
+
+import (
+	"slices"
+	"time"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
+)
+
+func cloudProvider(facts Facts) (Finding, error) {
+	if facts.Cluster.Cloud != "aws" {
+		return found(Fail, "the cluster runs on %q, and only AWS is supported", facts.Cluster.Cloud).
+			withFix("Upgrade it with `kops reconcile cluster`."), nil
+	}
+	return found(Pass, "the cluster runs on AWS, in %s", facts.Cluster.Region), nil
+}
+
+// apiAccess tries both ways in: kops dials the load balancer itself, and ignores any tunnel in a kubeconfig.
+func apiAccess(facts Facts) (Finding, error) {
+	if _, err := facts.Groups(); err != nil {
+		return Finding{}, err
+	}
+	const fix = "Run from a network that reaches the API; or pass --api-server URL, or --use-kubeconfig for a tunnel."
+	if _, err := facts.View(); err != nil {
+		return found(Fail, "the Kubernetes API cannot be reached: %v", err).withFix(fix), nil
+	}
+	if _, err := facts.Validation(); err != nil {
+		return found(Fail, "the Kubernetes API answers us, but not kops: %v", err).withFix(fix), nil
+	}
+	return found(Pass, "the Kubernetes API answers both us and kops"), nil
+}
+
+func clusterValidates(facts Facts) (Finding, error) {
+	failures, err := facts.Validation()
+	if err != nil {
+		return Finding{}, err
+	}
+	if len(failures) == 0 {
+		return found(Pass, "kops finds the cluster healthy"), nil
+	}
+	view, err := facts.View()
+	if err != nil {
+		return Finding{}, err
+	}
+	booting := bootingWorkers(view)
+	lasting := slices.DeleteFunc(slices.Clone(failures), func(f model.Failure) bool { return booting[f.Name] })
+	if len(lasting) == 0 {
+		return found(Warn, "new workers are still joining").about(model.Messages(failures)), nil
+	}
+	return found(Fail, "kops finds %s, and would not roll the cluster", model.Count(len(lasting), "fault")).about(model.Messages(lasting)).
+		withFix("Repair these first; `kops validate cluster --name %s` shows them.", facts.Cluster.Name), nil
+}
+
+// bootingWorkers has the instance IDs and Node names of workers so new that they may still be starting,
+// as some always are in a cluster that scales.
+func bootingWorkers(view model.View) map[string]bool {
+	const bootTime = 10 * time.Minute
+	booting := map[string]bool{}
+	for _, group := range view.Groups {
+		for _, instance := range group.Instances {
+			if group.Role == model.Worker && time.Since(instance.LaunchedAt) < bootTime {
+				booting[instance.ID] = true
+				if node, joined := view.NodeOf(instance); joined {
+					booting[node.Name] = true
+				}
+			}
+		}
+	}
+	return booting
+}
+
+func noKarpenter(facts Facts) (Finding, error) {
+	refusal := found(Fail, "the cluster uses Karpenter, whose nodes this release cannot upgrade safely").
+		withFix("Upgrade this cluster by hand, as kops's documentation describes.")
+	if facts.Cluster.UsesKarpenter() {
+		return refusal, nil
+	}
+	autoscalers, err := facts.Autoscalers()
+	if err != nil {
+		return Finding{}, err
+	}
+	for _, autoscaler := range autoscalers {
+		if autoscaler.Kind == model.Karpenter {
+			return refusal.about([]string{autoscaler.String()}), nil
+		}
+	}
+	return found(Pass, "the cluster does not use Karpenter"), nil
+}
+
+// modeMatches tells who manages the cluster: terraform pins a template's version, where kops uses $Latest.
+func modeMatches(facts Facts) (Finding, error) {
+	groups, err := facts.Groups()
+	if err != nil {
+		return Finding{}, err
+	}
+	direct := facts.Options.Mode == state.Direct
+	var mismatched []string
+	for _, group := range groups {
+		if group.Exists && group.Pinned == direct {
+			mismatched = append(mismatched, group.ASG)
+		}
+	}
+	switch {
+	case len(mismatched) == 0 && direct:
+		return found(Pass, "kops manages the cluster directly"), nil
+	case len(mismatched) == 0:
+		return found(Pass, "terraform manages the cluster"), nil
+	case direct:
+		return found(Fail, "terraform manages the cluster, and a direct update would fork its state").about(mismatched).
+			withFix("Pass --terraform-dir DIR."), nil
+	}
+	return found(Fail, "kops last updated the cluster directly, not through terraform").about(mismatched).
+		withFix("Leave --terraform-dir out, or apply terraform once at the current version."), nil
+}
+
+func plannedChanges(facts Facts, hop model.Hop) (Finding, error) {
+	changes, err := facts.Changes(hop)
+	if err != nil {
+		return Finding{}, err
+	}
+	if refused := changes.Refused(facts.Options.AllowChanges); len(refused) > 0 {
+		return found(Fail, "the update has %s that an upgrade must not make unasked", model.Count(len(refused), "change")).
+			about(refused.Strings()).withFix("%s", refused.Remedy()), nil
+	}
+	if allowed := changes.Of(model.Destructive, model.Unrelated); len(allowed) > 0 {
+		return found(Warn, "%s allowed with --allow-change", model.Count(len(allowed), "change")).about(allowed.Strings()), nil
+	}
+	return found(Pass, "%s, and nothing is destroyed", model.Count(len(changes.Of(model.Content, model.Routine)), "change")), nil
+}

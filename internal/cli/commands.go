@@ -1,0 +1,151 @@
+package cli
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"golang.org/x/term"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/output"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/upgrade"
+)
+
+func runUpgrade(ctx context.Context, in *invocation) error {
+	if in.settings.request.Target == nil {
+		return fault.New(fault.Usage, "no version is named").WithFix("Pass --to, as in --to 1.31.9, or continue an upgrade with `%s resume`.", program)
+	}
+	return runSteps(ctx, in, in.settings.request)
+}
+
+func runResume(ctx context.Context, in *invocation) error {
+	request := in.settings.request
+	request.OnlyResume = true
+	return runSteps(ctx, in, request)
+}
+
+func runSteps(ctx context.Context, in *invocation, request upgrade.Request) error {
+	c, err := in.open(ctx)
+	if err != nil {
+		return err
+	}
+	shown := false
+	request.Approve = func(plan upgrade.Plan) error {
+		shown = true
+		in.show(output.PlanText(plan) + "\n")
+		if in.jsonOutput && !in.settings.yes && in.isInteractive() {
+			_, _ = io.WriteString(in.streams.Err, in.redact(output.PlanText(plan)))
+		}
+		return in.confirm(ctx, fmt.Sprintf("Upgrade %s to %s?", plan.Cluster, plan.To))
+	}
+	outcome, err := c.service.Upgrade(ctx, request)
+	if outcome.Plan != nil && !shown {
+		in.show(output.PlanText(*outcome.Plan))
+	}
+	return in.keep(outcome, err)
+}
+
+func (in *invocation) keep(outcome upgrade.Outcome, err error) error {
+	in.plan, in.status = outcome.Plan, outcome.Status
+	if err == nil && in.status != nil {
+		in.show(output.ResultText(*in.status))
+	}
+	return err
+}
+
+func runPlan(ctx context.Context, in *invocation) error {
+	c, err := in.open(ctx)
+	if err != nil {
+		return err
+	}
+	if in.plan, err = c.service.Plan(ctx, in.settings.request); in.plan != nil {
+		in.show(output.PlanText(*in.plan))
+	}
+	return err
+}
+
+func runStatus(ctx context.Context, in *invocation) error {
+	c, err := in.open(ctx)
+	if err != nil {
+		return err
+	}
+	if in.status, err = c.service.Status(ctx); err == nil {
+		in.show(output.StatusText(*in.status, in.nextCommand(*in.status)))
+	}
+	return err
+}
+
+func runAbort(ctx context.Context, in *invocation) error {
+	c, err := in.open(ctx)
+	if err != nil {
+		return err
+	}
+	request := in.settings.request
+	request.Approve = func(plan upgrade.Plan) error {
+		return in.confirm(ctx, fmt.Sprintf("Abort the upgrade of %s to %s, and undo what can be undone?", plan.Cluster, plan.To))
+	}
+	return in.keep(c.service.Abort(ctx, request))
+}
+
+func runUnlock(ctx context.Context, in *invocation) error {
+	c, err := in.open(ctx)
+	if err != nil {
+		return err
+	}
+	in.status, err = c.service.Unlock(ctx, func(holder string) error {
+		return in.confirm(ctx, fmt.Sprintf("Take the cluster from %s, which stops that run if it is alive?", holder))
+	})
+	if err == nil {
+		in.show(in.settings.cluster + " is not held.\n")
+	}
+	return err
+}
+
+func runCheckPlan(ctx context.Context, in *invocation) error {
+	plan, err := readPlan(in.flags.Args().First(), in.streams.In)
+	if err != nil {
+		return err
+	}
+	c, err := in.open(ctx)
+	if err != nil {
+		return err
+	}
+	if in.verdict, err = c.service.CheckPlan(ctx, plan, c.awsClients, in.settings.request); in.verdict != nil {
+		in.show(output.VerdictText(*in.verdict))
+	}
+	return err
+}
+
+// confirm asks on a terminal, and refuses where there is none.
+func (in *invocation) confirm(ctx context.Context, question string) error {
+	if in.settings.yes {
+		return nil
+	}
+	if !in.isInteractive() {
+		return fault.New(fault.Usage, "nothing was changed, since there is no terminal to ask on").WithFix("Add --yes to go ahead.")
+	}
+	_, _ = fmt.Fprintf(in.streams.Err, "%s [y/N] ", output.Plain(question))
+	answer := make(chan string, 1)
+	go func() {
+		line, _ := bufio.NewReader(io.LimitReader(in.streams.In, 1024)).ReadString('\n')
+		answer <- strings.ToLower(strings.TrimSpace(line))
+	}()
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case said := <-answer:
+		if said == "y" || said == "yes" {
+			return nil
+		}
+		return fault.New(fault.Usage, "nothing was changed, since the answer was not yes")
+	}
+}
+
+func (in *invocation) isInteractive() bool {
+	file, isFile := in.streams.In.(*os.File)
+	return isFile && term.IsTerminal(int(file.Fd()))
+}

@@ -1,0 +1,109 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/cloud"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/kube"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/upgrade"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/kopsclient"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/steps"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/tfrunner"
+)
+
+// adminLifetime is short because the client gets a new certificate whenever it needs one.
+const adminLifetime = time.Hour
+
+// connection is the real world behind an upgrade.Service.
+type connection struct {
+	*invocation
+	account *cloud.Account
+	store   *kopsclient.Store
+	service upgrade.Service
+}
+
+// open finds the cluster. It needs AWS credentials, and neither kops nor the Kubernetes API.
+func (in *invocation) open(ctx context.Context) (*connection, error) {
+	account, err := cloud.LoadAccount(ctx)
+	if err != nil {
+		return nil, err
+	}
+	stateStore, err := account.OpenBucket(ctx, in.settings.stateStore)
+	if err != nil {
+		return nil, err
+	}
+	openBucket := func(url string) (kopsclient.Bucket, error) {
+		location, err := cloud.ParseLocation(url)
+		if err != nil {
+			return nil, err
+		}
+		return account.OpenBucket(ctx, location)
+	}
+	store, cluster, err := kopsclient.OpenStore(ctx, stateStore, in.settings.cluster, openBucket)
+	if err != nil {
+		return nil, err
+	}
+
+	c := &connection{invocation: in, account: account, store: store}
+	c.service = upgrade.Service{
+		Cluster: cluster, Journal: state.NewStore(stateStore, cluster.Name), Connect: c.connect,
+		Recommended: func(ctx context.Context) ([]model.Version, error) {
+			return kopsclient.RecommendedVersions(ctx, cluster.Channel, openBucket)
+		},
+		Environment: kopsclient.RenderEnvironment,
+		Holder:      fmt.Sprintf("%s (pid %d)", tfrunner.LockOwner(), os.Getpid()),
+		Log:         in.log, Redact: in.redact,
+	}
+	return c, nil
+}
+
+// awsClients are those that need no other program.
+func (c *connection) awsClients(options state.Options) (clients steps.Clients, err error) {
+	clients.Store, clients.Cloud = c.store, c.account.Fleet(c.service.Cluster)
+	if options.Mode != state.Direct {
+		clients.Layout, err = c.settings.terraform.layout(options)
+	}
+	return clients, err
+}
+
+func (c *connection) connect(ctx context.Context, options state.Options) (steps.Clients, error) {
+	clients, err := c.awsClients(options)
+	if err != nil {
+		return steps.Clients{}, err
+	}
+	if options.Mode != state.Direct {
+		if options.Prune {
+			return steps.Clients{}, fault.New(fault.Usage, "--prune has no meaning with terraform, whose plans hold the deletions").
+				WithFix("Leave it out, and allow a deletion with --allow-change ADDRESS.")
+		}
+		if err := kopsclient.CheckRenderIsLocal(); err != nil {
+			return steps.Clients{}, err
+		}
+	}
+	if options.Mode == state.Terraform {
+		if clients.Terraform, err = c.settings.terraform.runner(clients.Layout, options.Terraform, c.scratch, c.log); err != nil {
+			return steps.Clients{}, err
+		}
+	}
+
+	name := c.service.Cluster.Name
+	kops, err := kopsclient.New(ctx, kopsclient.Config{
+		Binary: c.settings.kops, Cluster: name, StateStore: c.settings.stateStore.String(), Store: c.store,
+		APIServer: options.APIServer, UseKubeconfig: options.UseKubeconfig, Scratch: c.scratch, Log: c.log,
+	})
+	if err != nil {
+		return steps.Clients{}, err
+	}
+	credentials := kube.FromKubeconfigBytes(func(ctx context.Context) ([]byte, error) { return kops.AdminKubeconfig(ctx, adminLifetime) })
+	if options.UseKubeconfig {
+		credentials = kube.FromUserKubeconfig(name, options.APIServer)
+	}
+	clients.Kops, clients.Kube = kops, kube.New(name, credentials)
+	return clients, nil
+}

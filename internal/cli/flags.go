@@ -1,0 +1,143 @@
+package cli
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+)
+
+// The commands. The upgrade itself has no name.
+const (
+	cmdUpgrade   = ""
+	cmdPlan      = "plan"
+	cmdResume    = "resume"
+	cmdStatus    = "status"
+	cmdAbort     = "abort"
+	cmdUnlock    = "unlock"
+	cmdCheckPlan = "check-plan"
+)
+
+type flagKind int
+
+const (
+	text flagKind = iota
+	list
+	toggle
+)
+
+// flagSpec describes a flag. Every command accepts every flag, so that one set of variables serves a whole pipeline;
+// a command's help shows only those that it uses.
+type flagSpec struct {
+	name     string
+	kind     flagKind
+	category string
+	usage    string
+	commands []string
+}
+
+var (
+	everywhere = []string{cmdUpgrade, cmdPlan, cmdResume, cmdStatus, cmdAbort, cmdUnlock, cmdCheckPlan}
+	starting   = []string{cmdUpgrade, cmdPlan}
+	running    = []string{cmdUpgrade, cmdResume}
+	judging    = []string{cmdUpgrade, cmdPlan, cmdResume}
+	connecting = []string{cmdUpgrade, cmdPlan, cmdResume, cmdAbort}
+	guarding   = []string{cmdUpgrade, cmdPlan, cmdResume, cmdAbort, cmdCheckPlan}
+)
+
+const (
+	clusterFlags   = "Cluster"
+	upgradeFlags   = "Upgrade"
+	terraformFlags = "Terraform"
+	timingFlags    = "Timing"
+	outputFlags    = "Output"
+)
+
+var flagSpecs = []flagSpec{
+	{"name", text, clusterFlags, "the cluster's `NAME`; default $KOPS_CLUSTER_NAME", everywhere},
+	{"state", text, clusterFlags, "the state store's `URL`; default $KOPS_STATE_STORE, then ~/.kops.yaml", everywhere},
+	{"kops", text, clusterFlags, "the kops binary's `PATH`; default kops", connecting},
+	{"api-server", text, clusterFlags, "reach the Kubernetes API at this `URL` (kops 1.32.1 or later)", connecting},
+	{"use-kubeconfig", toggle, clusterFlags, "reach the API through the kubeconfig context of the cluster's name (kops 1.34 or later)", connecting},
+
+	{"to", text, upgradeFlags, "the Kubernetes `VERSION` to reach, as 1.31.9, or as 1.31 for the patch that the channel recommends", starting},
+	{"via", list, upgradeFlags, "the `VERSIONS` to pass through, with commas between; default from the channel", starting},
+	{"roll-workers", text, upgradeFlags, "`WHEN` to replace workers on the way: as-needed (default) or every-minor", starting},
+	{"yes", toggle, upgradeFlags, "go ahead without asking", []string{cmdUpgrade, cmdResume, cmdAbort, cmdUnlock}},
+	{"stop-after", text, upgradeFlags, "stop with exit 5 after this `STEP`, given as ID or ID@VERSION", running},
+	{"skip-check", list, upgradeFlags, "go on although the check with this `ID` fails", judging},
+	{"allow-change", list, upgradeFlags, "allow the deletion, replacement or unrelated change at this `ADDRESS`", guarding},
+	{"accept-changes", toggle, upgradeFlags, "keep what others changed in the spec, launch templates or variables during the run", []string{cmdUpgrade, cmdResume, cmdAbort}},
+	{"pause-autoscalers", text, upgradeFlags, "`WHEN` to stop autoscalers: auto (default), early or never", judging},
+	{"prune", toggle, upgradeFlags, "at the end, delete what kops no longer wants, rules added by hand included (direct mode)", judging},
+
+	{"terraform-dir", text, terraformFlags, "use terraform, run in `DIR`", guarding},
+	{"terraform-out", text, terraformFlags, "the `DIR` that kops renders into; default --terraform-dir", guarding},
+	{"terraform-apply", text, terraformFlags, "`WHO` applies: auto (default), or external to stop with exit 5 for your pipeline", connecting},
+	{"terraform", text, terraformFlags, "the terraform or OpenTofu binary's `PATH`; default terraform, then tofu", connecting},
+	{"terraform-workspace", text, terraformFlags, "the workspace's `NAME`; default $TF_WORKSPACE, then the selected one", connecting},
+	{"terraform-var-file", list, terraformFlags, "pass this `FILE` as -var-file", connecting},
+	{"terraform-backend-config", list, terraformFlags, "pass this `SETTING`, a file or key=value, as -backend-config", connecting},
+	{"terraform-lock-timeout", text, terraformFlags, "wait this `DURATION` for terraform's state lock; default 5m", connecting},
+	{"wait", text, terraformFlags, "wait this `DURATION` for an external apply before stopping", []string{cmdUpgrade, cmdResume, cmdAbort}},
+
+	{"validation-timeout", text, timingFlags, "wait this `DURATION` for the cluster to be healthy; default 15m", running},
+	{"drain-timeout", text, timingFlags, "wait this `DURATION` for a node to drain; default 15m", running},
+	{"control-plane-interval", text, timingFlags, "pause this `DURATION` after terminating a control-plane node; default 15s", running},
+	{"node-interval", text, timingFlags, "pause this `DURATION` after terminating any other instance; default 15s", running},
+
+	{"output", text, outputFlags, "the result's `FORMAT`, on standard output: text (default) or json", everywhere},
+	{"log-format", text, outputFlags, "progress's `FORMAT`, on standard error: text (default) or json", everywhere},
+	{"verbose", toggle, outputFlags, "also show what kops and terraform say", connecting},
+}
+
+var aliases = map[string][]string{"yes": {"y"}, "output": {"o"}}
+
+func (f flagSpec) variable() string {
+	return "KOPS_SAFE_UPGRADE_" + strings.ToUpper(strings.ReplaceAll(f.name, "-", "_"))
+}
+
+func flagsFor(command string) []cli.Flag {
+	var flags []cli.Flag
+	for _, f := range flagSpecs {
+		variables, hidden := []string{f.variable()}, !slices.Contains(f.commands, command)
+		switch f.kind {
+		case text:
+			flags = append(flags, &cli.StringFlag{Name: f.name, Aliases: aliases[f.name], Usage: f.usage, Category: f.category, EnvVars: variables, Hidden: hidden})
+		case list:
+			flags = append(flags, &cli.StringSliceFlag{Name: f.name, Usage: f.usage, Category: f.category, EnvVars: variables, Hidden: hidden})
+		case toggle:
+			flags = append(flags, &cli.BoolFlag{
+				Name: f.name, Aliases: aliases[f.name], Usage: f.usage, Category: f.category, EnvVars: variables, Hidden: hidden, DisableDefaultText: true,
+			})
+		}
+	}
+	return flags
+}
+
+// commandFirst orders the arguments as command, flags, operands, so that flags may stand anywhere.
+func commandFirst(args []string) []string {
+	var flags, words []string
+	for i := 0; i < len(args); i++ {
+		switch arg := args[i]; {
+		case arg == "--":
+			words, i = append(words, args[i+1:]...), len(args)
+		case arg == "-" || !strings.HasPrefix(arg, "-"):
+			words = append(words, arg)
+		case takesValue(strings.TrimLeft(arg, "-")) && i+1 < len(args):
+			flags, i = append(flags, arg, args[i+1]), i+1
+		default:
+			flags = append(flags, arg)
+		}
+	}
+	if len(words) == 0 {
+		return flags
+	}
+	return slices.Concat(words[:1], flags, words[1:])
+}
+
+func takesValue(name string) bool {
+	return slices.ContainsFunc(flagSpecs, func(f flagSpec) bool {
+		return f.kind != toggle && (f.name == name || slices.Contains(aliases[f.name], name))
+	})
+}

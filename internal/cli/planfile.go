@@ -1,0 +1,45 @@
+package cli
+
+import (
+	"bytes"
+	"encoding/json"
+	"io"
+	"os"
+
+	tfjson "github.com/hashicorp/terraform-json"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
+)
+
+// readPlan reads the output of `terraform show -json` from a file, or from stdin if the name is "-".
+func readPlan(name string, stdin io.Reader) (*tfjson.Plan, error) {
+	const (
+		maxPlanBytes = 512 << 20
+		howToMake    = "Make it with `terraform plan -out=plan && terraform show -json plan > plan.json`."
+	)
+	source := stdin
+	if name != "-" {
+		file, err := os.Open(name)
+		if err != nil {
+			return nil, fault.New(fault.Usage, "the plan cannot be read: %w", err).WithFix(howToMake)
+		}
+		defer func() { _ = file.Close() }()
+		source = file
+	}
+	// PowerShell redirects as UTF-16, with a byte-order mark.
+	raw, err := io.ReadAll(io.LimitReader(transform.NewReader(source, unicode.BOMOverride(transform.Nop)), maxPlanBytes))
+	if err != nil {
+		return nil, fault.New(fault.Usage, "the plan cannot be read: %w", err).WithFix(howToMake)
+	}
+	if bytes.HasPrefix(raw, []byte("PK")) {
+		return nil, fault.New(fault.Usage, "%s is a saved plan, not its JSON form", name).WithFix(howToMake)
+	}
+	// The decoder's own message is left out, since it can quote a value.
+	var plan tfjson.Plan
+	if json.Unmarshal(raw, &plan) != nil || plan.PlannedValues == nil {
+		return nil, fault.New(fault.Usage, "%s is not a whole terraform plan in JSON", name).WithFix(howToMake)
+	}
+	return &plan, nil
+}

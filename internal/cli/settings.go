@@ -1,0 +1,201 @@
+package cli
+
+import (
+	"cmp"
+	"net/url"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/checks"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/cloud"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/upgrade"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/kopsclient"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
+)
+
+// settings are the flags and variables, checked.
+type settings struct {
+	cluster    string
+	stateStore cloud.Location
+	kops       string
+	yes        bool
+	terraform  terraformSettings
+	request    upgrade.Request
+}
+
+// reader reads flags and keeps the first fault that it finds, so that the user gets one line.
+type reader struct {
+	flags *cli.Context
+	err   error
+	// overrides apply what was given to a run's options, and leave the rest as recorded.
+	overrides []func(*state.Options)
+}
+
+func (r *reader) fail(err error) {
+	if r.err == nil {
+		r.err = err
+	}
+}
+
+func (r *reader) text(name string) string { return strings.TrimSpace(r.flags.String(name)) }
+
+// list splits a flag's values at newlines, which is how a variable holds several, and at any of separators.
+func (r *reader) list(name, separators string) []string {
+	var items []string
+	for _, value := range r.flags.StringSlice(name) {
+		for item := range strings.FieldsFuncSeq(value, func(c rune) bool { return strings.ContainsRune(separators+"\n", c) }) {
+			if item = strings.TrimSpace(item); item != "" {
+				items = append(items, item)
+			}
+		}
+	}
+	return items
+}
+
+func (r *reader) choice(name string, choices ...string) string {
+	value := r.text(name)
+	if value != "" && !slices.Contains(choices, value) {
+		r.fail(fault.New(fault.Usage, "--%s cannot be %.40q", name, value).WithFix("Use one of: %s.", strings.Join(choices, ", ")))
+	}
+	return value
+}
+
+func (r *reader) duration(name string, least time.Duration) (duration time.Duration, given bool) {
+	const most = 30 * 24 * time.Hour
+	value := r.text(name)
+	duration, err := time.ParseDuration(value)
+	if value != "" && (err != nil || duration < least || duration > most) {
+		r.fail(fault.New(fault.Usage, "--%s cannot be %.40q", name, value).WithFix("Give a duration with its unit, such as 90s or 15m, from %s to 720h.", least))
+	}
+	return duration, value != ""
+}
+
+func (r *reader) override(given bool, apply func(*state.Options)) {
+	if given {
+		r.overrides = append(r.overrides, apply)
+	}
+}
+
+func readSettings(flags *cli.Context) (settings, error) {
+	r := &reader{flags: flags}
+	s := settings{kops: cmp.Or(r.text("kops"), "kops"), yes: flags.Bool("yes")}
+	s.request = upgrade.Request{
+		Target: r.target(), Via: r.via(), StopAfter: r.text("stop-after"), AcceptChanges: flags.Bool("accept-changes"),
+		RollEveryMinor: r.choice("roll-workers", "as-needed", "every-minor") == "every-minor",
+		Override: func(options *state.Options) {
+			for _, apply := range r.overrides {
+				apply(options)
+			}
+		},
+	}
+	s.request.ExternalWait, _ = r.duration("wait", 0)
+	r.runOptions()
+	s.terraform = r.terraform()
+	s.cluster, s.stateStore = r.clusterName(), r.stateStore()
+	return s, r.err
+}
+
+func (r *reader) target() *model.Target {
+	if r.text("to") == "" {
+		return nil
+	}
+	target, err := model.ParseTarget(r.text("to"))
+	if err != nil {
+		r.fail(fault.New(fault.Usage, "--to: %w", err).WithFix("Write it as 1.31.9, or as 1.31."))
+	}
+	return &target
+}
+
+func (r *reader) via() []model.Version {
+	var versions []model.Version
+	for _, item := range r.list("via", ", ") {
+		target, err := model.ParseTarget(item)
+		if err != nil || !target.HasPatch {
+			r.fail(fault.New(fault.Usage, "--via: %.40q is not an exact Kubernetes version", item).WithFix("Write it as --via 1.29.15,1.30.13."))
+		}
+		versions = append(versions, target.Version)
+	}
+	return versions
+}
+
+func (r *reader) runOptions() {
+	for _, timing := range []struct {
+		name  string
+		least time.Duration
+		field func(*state.Options) *state.Duration
+	}{
+		// To kops, a timeout of zero means "for ever".
+		{"validation-timeout", time.Second, func(o *state.Options) *state.Duration { return &o.ValidationTimeout }},
+		{"drain-timeout", time.Second, func(o *state.Options) *state.Duration { return &o.DrainTimeout }},
+		{"control-plane-interval", 0, func(o *state.Options) *state.Duration { return &o.ControlPlaneInterval }},
+		{"node-interval", 0, func(o *state.Options) *state.Duration { return &o.NodeInterval }},
+	} {
+		duration, given := r.duration(timing.name, timing.least)
+		r.override(given, func(o *state.Options) { timing.field(o).Duration = duration })
+	}
+
+	pause := r.choice("pause-autoscalers", string(state.PauseAuto), string(state.PauseEarly), string(state.PauseNever))
+	r.override(pause != "", func(o *state.Options) { o.PauseAutoscalers = state.PausePolicy(pause) })
+	r.override(r.flags.IsSet("prune"), func(o *state.Options) { o.Prune = r.flags.Bool("prune") })
+	r.override(r.flags.IsSet("use-kubeconfig"), func(o *state.Options) { o.UseKubeconfig = r.flags.Bool("use-kubeconfig") })
+
+	// An empty value drops a recorded address, which may have been a tunnel on another machine.
+	server := r.text("api-server")
+	if parsed, err := url.Parse(server); server != "" && (err != nil || parsed.Scheme != "https" || parsed.Host == "" || parsed.User != nil) {
+		r.fail(fault.New(fault.Usage, "--api-server is not an https URL without credentials").WithFix("Write it as https://HOST or https://HOST:PORT."))
+	}
+	r.override(r.flags.IsSet("api-server"), func(o *state.Options) { o.APIServer = server })
+
+	skipped, allowed := r.list("skip-check", ", "), r.list("allow-change", "")
+	if err := checks.ValidateWaivers(skipped); err != nil {
+		r.fail(err)
+	}
+	r.override(true, func(o *state.Options) {
+		o.SkipChecks, o.AllowChanges = union(o.SkipChecks, skipped), union(o.AllowChanges, allowed)
+	})
+}
+
+func union(a, b []string) []string {
+	both := slices.Concat(a, b)
+	slices.Sort(both)
+	return slices.Compact(both)
+}
+
+var clusterNamePattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,252}$`)
+
+// clusterName never falls back to the current kubeconfig context, as kops does: that is how the wrong cluster gets upgraded.
+func (r *reader) clusterName() string {
+	name := cmp.Or(r.text("name"), strings.TrimSpace(os.Getenv("KOPS_CLUSTER_NAME")))
+	if name == "" {
+		r.fail(fault.New(fault.Usage, "no cluster is named").WithFix("Pass --name, or set KOPS_CLUSTER_NAME."))
+	} else if !clusterNamePattern.MatchString(name) {
+		r.fail(fault.New(fault.Usage, "%.80q is not a cluster's name", name).WithFix("`kops get clusters` lists the clusters."))
+	}
+	return name
+}
+
+func (r *reader) stateStore() cloud.Location {
+	store := cmp.Or(r.text("state"), strings.TrimSpace(os.Getenv("KOPS_STATE_STORE")))
+	var err error
+	if store == "" {
+		store, err = kopsclient.ConfiguredStateStore()
+	}
+	if err == nil && store == "" {
+		err = fault.New(fault.Usage, "no state store is named").WithFix("Pass --state s3://BUCKET, or set KOPS_STATE_STORE.")
+	}
+	var location cloud.Location
+	if err == nil {
+		location, err = cloud.ParseLocation(store)
+	}
+	if err != nil {
+		r.fail(err)
+	}
+	return location
+}

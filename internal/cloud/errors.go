@@ -1,0 +1,62 @@
+// Package cloud reads and changes a cluster's AWS resources.
+package cloud
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/aws/retry"
+	"github.com/aws/smithy-go"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
+)
+
+var (
+	expiredCodes  = []string{"ExpiredToken", "ExpiredTokenException", "RequestExpired", "TokenRefreshRequired"}
+	rejectedCodes = []string{"InvalidAccessKeyId", "InvalidClientTokenId", "SignatureDoesNotMatch", "AuthFailure", "InvalidToken"}
+	deniedCodes   = []string{"AccessDenied", "AccessDeniedException", "UnauthorizedOperation", "Forbidden"}
+)
+
+// classify names what was being done, marks what may pass, and says what to do about what will not.
+func classify(doing string, err error) error {
+	code := errorCode(err)
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, context.Canceled):
+		return fmt.Errorf("%s: %w", doing, context.Canceled)
+	case slices.Contains(expiredCodes, code), strings.Contains(err.Error(), "failed to refresh cached credentials"):
+		return fault.New(fault.Usage, "%s: the AWS credentials have expired", doing).WithFix("Renew them, for example with `aws sso login`.")
+	case slices.Contains(rejectedCodes, code):
+		return fault.New(fault.Usage, "%s: AWS rejects the credentials (%s)", doing, code).WithFix("Check AWS_PROFILE or AWS_ACCESS_KEY_ID.")
+	case slices.Contains(deniedCodes, code):
+		return fault.New(fault.Usage, "%s: AWS denies access (%s)", doing, code).WithFix("Use credentials with the permissions in docs/permissions.md.")
+	case mayPass(err):
+		return fault.Transient(fmt.Errorf("%s: %w", doing, err))
+	}
+	return fmt.Errorf("%s: %w", doing, err)
+}
+
+func mayPass(err error) bool {
+	return errors.Is(err, context.DeadlineExceeded) || httpStatus(err) >= 500 || httpStatus(err) == 429 ||
+		retry.IsErrorRetryables(retry.DefaultRetryables).IsErrorRetryable(err) == aws.TrueTernary
+}
+
+func errorCode(err error) string {
+	if apiErr, ok := errors.AsType[smithy.APIError](err); ok {
+		return apiErr.ErrorCode()
+	}
+	return ""
+}
+
+func httpStatus(err error) int {
+	if response, ok := errors.AsType[*smithyhttp.ResponseError](err); ok {
+		return response.HTTPStatusCode()
+	}
+	return 0
+}

@@ -1,0 +1,136 @@
+// Package kube reads and changes a cluster through its Kubernetes API.
+package kube
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
+)
+
+const (
+	requestTimeout = 30 * time.Second
+	fieldManager   = "kops-safe-upgrade"
+)
+
+// Credentials yields a fresh way into the API each time that it is called.
+type Credentials func(ctx context.Context) (*rest.Config, error)
+
+// FromKubeconfigBytes uses a kubeconfig that mint makes.
+func FromKubeconfigBytes(mint func(ctx context.Context) ([]byte, error)) Credentials {
+	return func(ctx context.Context) (*rest.Config, error) {
+		kubeconfig, err := mint(ctx)
+		if err != nil {
+			return nil, err
+		}
+		return clientcmd.RESTConfigFromKubeConfig(kubeconfig)
+	}
+}
+
+// FromUserKubeconfig uses the named context of the user's kubeconfig, which it only reads.
+func FromUserKubeconfig(contextName, server string) Credentials {
+	return func(context.Context) (*rest.Config, error) {
+		rules := clientcmd.NewDefaultClientConfigLoadingRules()
+		rules.MigrationRules = nil
+		overrides := &clientcmd.ConfigOverrides{CurrentContext: contextName}
+		overrides.ClusterInfo.Server = server
+		config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, overrides).ClientConfig()
+		if err != nil {
+			return nil, fault.New(fault.Usage, "the kubeconfig has no usable context %s: %w", contextName, err).
+				WithFix("Run `kops export kubeconfig`, or leave --use-kubeconfig out.")
+		}
+		return config, nil
+	}
+}
+
+// Client talks to one cluster. It connects on first use, and gets new credentials when the API turns the old ones down.
+type Client struct {
+	cluster     string
+	credentials Credentials
+
+	mu      sync.Mutex
+	current *connection
+}
+
+type connection struct {
+	kubernetes.Interface
+	config *rest.Config
+}
+
+// New returns a client for the named cluster.
+func New(cluster string, credentials Credentials) *Client {
+	return &Client{cluster: cluster, credentials: credentials}
+}
+
+func (c *Client) connect(ctx context.Context) (*connection, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.current != nil {
+		return c.current, nil
+	}
+	config, err := c.credentials(ctx)
+	if err != nil {
+		return nil, err
+	}
+	config.Timeout, config.QPS, config.Burst = requestTimeout, 50, 100
+	config.UserAgent, config.WarningHandler = fieldManager, rest.NoWarnings{}
+	clientset, err := kubernetes.NewForConfig(config)
+	if err != nil {
+		return nil, err
+	}
+	c.current = &connection{Interface: clientset, config: config}
+	return c.current, nil
+}
+
+func (c *Client) forget(stale *connection) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.current == stale {
+		c.current = nil
+	}
+}
+
+// do runs requests, a second time with new credentials if the first were refused, and marks errors that may pass.
+func (c *Client) do(ctx context.Context, doing string, requests func(*connection) error) error {
+	for renewed := false; ; renewed = true {
+		api, err := c.connect(ctx)
+		if err != nil {
+			return err
+		}
+		err = requests(api)
+		switch {
+		case err == nil:
+			return nil
+		case ctx.Err() != nil:
+			return ctx.Err()
+		case apierrors.IsUnauthorized(err) && !renewed:
+			c.forget(api)
+		case mayPass(err):
+			return fault.Transient(fmt.Errorf("%s: %w", doing, err))
+		default:
+			return fmt.Errorf("%s: %w", doing, err)
+		}
+	}
+}
+
+// mayPass holds for what happens while an API server is replaced: no answer at all, or one of a few refusals.
+func mayPass(err error) bool {
+	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
+		return false
+	}
+	var status apierrors.APIStatus
+	if !errors.As(err, &status) {
+		return true
+	}
+	return status.Status().Code >= 500 || apierrors.IsTooManyRequests(err) || apierrors.IsConflict(err) ||
+		apierrors.IsResourceExpired(err)
+}

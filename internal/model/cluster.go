@@ -1,0 +1,111 @@
+package model
+
+import (
+	"slices"
+	"time"
+)
+
+// Role is an instance group's role, spelled as in kops's flags and S3 keys.
+type Role string
+
+// The roles that kops has.
+const (
+	ControlPlane Role = "control-plane"
+	APIServer    Role = "apiserver"
+	Worker       Role = "node"
+	Bastion      Role = "bastion"
+)
+
+// ServesAPI reports whether nodes of this role run an API server.
+func (r Role) ServesAPI() bool { return r == ControlPlane || r == APIServer }
+
+// Group is a kops instance group.
+type Group struct {
+	Name string
+	Role Role
+	// ASG is the name of its Auto Scaling group and of its launch template.
+	ASG       string
+	Karpenter bool
+	// Etcd names the etcd clusters that have a member in this group.
+	Etcd []string
+}
+
+// NewGroup names the group's AWS resources as kops does.
+func NewGroup(cluster, name string, role Role) Group {
+	infix := "."
+	switch role {
+	case ControlPlane:
+		infix = ".masters."
+	case APIServer:
+		infix = ".apiservers."
+	}
+	return Group{Name: name, Role: role, ASG: name + infix + cluster}
+}
+
+// Cluster is what the state store says that a cluster should be.
+type Cluster struct {
+	Name    string
+	Created time.Time
+	Cloud   string
+	Region  string
+	Version Version
+	// ConfigBase is the URL under which kops publishes what nodes read.
+	ConfigBase string
+	Channel    string
+	// ManagedAutoscaler and Karpenter tell whether kops's own addons are on.
+	ManagedAutoscaler bool
+	Karpenter         bool
+	// Groups is sorted by name.
+	Groups []Group
+	// Spec is the cluster and its groups exactly as stored, as one YAML stream.
+	Spec []byte
+}
+
+// GroupsOf returns the groups that have one of the roles, in the order of the roles.
+func (c Cluster) GroupsOf(roles ...Role) []Group {
+	var groups []Group
+	for _, role := range roles {
+		for _, group := range c.Groups {
+			if group.Role == role {
+				groups = append(groups, group)
+			}
+		}
+	}
+	return groups
+}
+
+// APIGroups returns the groups that run API servers, the control plane's first.
+func (c Cluster) APIGroups() []Group { return c.GroupsOf(ControlPlane, APIServer) }
+
+// KubeletGroups returns every group whose instances become Nodes.
+func (c Cluster) KubeletGroups() []Group { return c.GroupsOf(ControlPlane, APIServer, Worker) }
+
+// UsesKarpenter reports whether the spec turns Karpenter on in any way.
+func (c Cluster) UsesKarpenter() bool {
+	return c.Karpenter || slices.ContainsFunc(c.Groups, func(g Group) bool { return g.Karpenter })
+}
+
+// Addon identifies one revision of a kops addon.
+type Addon struct {
+	Name, ID, Hash string
+}
+
+// Phase says whose configuration an update publishes.
+type Phase string
+
+// The two phases of an upgrade.
+const (
+	// ControlPlanePhase changes everything but what workers boot from.
+	ControlPlanePhase Phase = "control-plane"
+	// NodesPhase changes everything.
+	NodesPhase Phase = "nodes"
+)
+
+// Hop is one stop on the way to the target version.
+type Hop struct {
+	Version      Version `json:"version"`
+	RollsWorkers bool    `json:"rollsWorkers"`
+}
+
+// MaxKubeletLag is how many minor versions a kubelet may be behind the API server.
+const MaxKubeletLag = 3

@@ -1,0 +1,69 @@
+package output
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/upgrade"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
+)
+
+// Failure is why a command stopped short. Its JSON form is a promise to other programs.
+type Failure struct {
+	ExitCode int    `json:"exitCode"`
+	Message  string `json:"message"`
+	Fix      string `json:"fix,omitempty"`
+	// Cluster says what state the cluster is in, and Next is the command that continues.
+	Cluster string `json:"cluster,omitempty"`
+	Next    string `json:"next,omitempty"`
+	Log     string `json:"log,omitempty"`
+}
+
+// Text is one line if nothing was changed, and otherwise what happened, how things stand, and what to run.
+func (f Failure) Text() string {
+	var p page
+	label := "Error:"
+	if kind := fault.Kind(f.ExitCode); kind == fault.Waiting || kind == fault.Interrupted {
+		label = "Stopped:"
+	}
+	if f.Next == "" {
+		p.line("%s %s. %s", label, strings.TrimSuffix(f.Message, "."), f.Fix)
+		if f.Log != "" {
+			p.line("Log: %s", f.Log)
+		}
+		return p.String()
+	}
+	p.line("")
+	for _, row := range [][2]string{{label, f.Message}, {"Cluster:", f.Cluster}, {"Fix:", f.Fix}, {"Next:", f.Next}, {"Log:", f.Log}} {
+		if row[1] != "" {
+			p.line("%-8s %s", row[0], row[1])
+		}
+	}
+	return p.String()
+}
+
+// ClusterState says in a sentence or two how a run that stopped has left its cluster.
+func ClusterState(status upgrade.Status) string {
+	if status.Aborting {
+		return strings.Join(append([]string{"The abort is unfinished."}, status.Notices...), " ")
+	}
+	sentence := "Nothing has been changed."
+	for _, step := range status.Steps {
+		done := step.State == state.StepDone
+		switch {
+		case step.StartedAt.IsZero():
+		case step.ID == "set-version":
+			sentence = fmt.Sprintf("The spec is at or going to %s; no node has been replaced for that version.", step.Hop)
+		case step.ID == "roll-control-plane" && !done:
+			sentence = fmt.Sprintf("The control plane is on its way to %s; workers still boot at their old version.", step.Hop)
+		case step.ID == "roll-control-plane":
+			sentence = fmt.Sprintf("The control plane runs %s; workers still run their old version.", step.Hop)
+		case step.ID == "roll-nodes" && !done:
+			sentence = fmt.Sprintf("The control plane runs %s, and the workers are on their way there.", step.Hop)
+		case step.ID == "roll-nodes":
+			sentence = fmt.Sprintf("The nodes have been replaced for %s.", step.Hop)
+		}
+	}
+	return strings.Join(append([]string{sentence}, status.Notices...), " ")
+}

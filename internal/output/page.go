@@ -1,0 +1,48 @@
+package output
+
+import (
+	"bytes"
+	"fmt"
+	"strings"
+	"text/tabwriter"
+)
+
+// page builds a text whose every value has passed through Plain.
+type page struct {
+	bytes.Buffer
+}
+
+func (p *page) line(format string, args ...any) {
+	p.WriteString(strings.TrimRight(Plain(fmt.Sprintf(format, args...)), " ") + "\n")
+}
+
+func (p *page) heading(title string) {
+	p.line("")
+	p.line("%s", title)
+}
+
+// table aligns rows, indented.
+func (p *page) table(rows [][]string) {
+	var aligned bytes.Buffer
+	columns := tabwriter.NewWriter(&aligned, 0, 0, 2, ' ', 0)
+	for _, row := range rows {
+		for _, cell := range row {
+			_, _ = fmt.Fprint(columns, "\t", Plain(cell))
+		}
+		_, _ = fmt.Fprintln(columns)
+	}
+	_ = columns.Flush() // It writes to memory.
+	for row := range strings.Lines(aligned.String()) {
+		p.line("%s", row)
+	}
+}
+
+// list shows at most limit items.
+func (p *page) list(items []string, limit int) {
+	for _, item := range items[:min(len(items), limit)] {
+		p.line("  %s", item)
+	}
+	if len(items) > limit {
+		p.line("  and %d more; --output json lists them all", len(items)-limit)
+	}
+}

@@ -1,0 +1,71 @@
+package output
+
+import (
+	"time"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/upgrade"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
+)
+
+// StatusText shows a run, step by step. If it is unfinished, next is the command that continues it.
+func StatusText(status upgrade.Status, next string) string {
+	var p page
+	if status.State == "none" {
+		p.line("%s has no recorded upgrade.", status.Cluster)
+		return p.String()
+	}
+	p.line("%s: the upgrade from %s to %s is %s.", status.Cluster, status.From, status.To, stateText(status))
+	if status.Holder != nil {
+		p.line("Held by %s, last heard from at %s.", status.Holder.Name, status.Holder.RenewedAt.Format(time.RFC3339))
+	}
+	for _, hop := range status.Hops {
+		var rows [][]string
+		for _, step := range status.Steps {
+			if step.Hop != hop.Version {
+				continue
+			}
+			row := []string{string(step.State), step.ID}
+			if step.State == state.StepDone {
+				row = append(row, step.EndedAt.Sub(step.StartedAt).Round(time.Second).String())
+			}
+			rows = append(rows, row)
+		}
+		p.heading("Steps to " + hop.Version)
+		p.table(rows)
+	}
+	if len(status.Notices) > 0 {
+		p.heading("Take note")
+		p.list(status.Notices, len(status.Notices))
+	}
+	if status.Stop != nil {
+		p.heading("Stopped: " + status.Stop.Message)
+		if status.Stop.Fix != "" {
+			p.line("Fix:     %s", status.Stop.Fix)
+		}
+		p.line("Next:    %s", next)
+	}
+	return p.String()
+}
+
+func stateText(status upgrade.Status) string {
+	switch {
+	case status.Aborting:
+		return "being aborted (" + status.State + ")"
+	case status.State == string(state.Failed):
+		return "unfinished (failed)"
+	}
+	return status.State
+}
+
+// ResultText sums up a run that has finished.
+func ResultText(status upgrade.Status) string {
+	var p page
+	switch status.State {
+	case string(state.Done):
+		p.line("%s was upgraded from Kubernetes %s to %s, in %s.", status.Cluster, status.From, status.To, status.EndedAt.Sub(status.StartedAt).Round(time.Second))
+	case string(state.Aborted):
+		p.line("The upgrade of %s to %s is aborted.", status.Cluster, status.To)
+	}
+	p.list(status.Notices, len(status.Notices))
+	return p.String()
+}

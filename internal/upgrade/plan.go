@@ -1,0 +1,221 @@
+package upgrade
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/checks"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/steps"
+)
+
+// Plan is what a run would do. Its JSON form is a promise to other programs.
+type Plan struct {
+	Cluster     string        `json:"cluster"`
+	From        model.Version `json:"from"`
+	To          model.Version `json:"to"`
+	Mode        state.Mode    `json:"mode"`
+	KopsVersion string        `json:"kopsVersion"`
+	Hops        []model.Hop   `json:"hops"`
+	// NothingToDo is set when the cluster is at the target already, and Resumes when a run is unfinished.
+	NothingToDo bool          `json:"nothingToDo"`
+	Resumes     bool          `json:"resumes"`
+	Checks      checks.Report `json:"checks"`
+	Groups      []GroupPlan   `json:"groups,omitempty"`
+	// Changes are those from today's cluster to the target.
+	Changes          model.Changes `json:"changes,omitempty"`
+	Steps            []PlannedStep `json:"steps"`
+	Notices          []string      `json:"notices,omitempty"`
+	EstimatedMinutes int           `json:"estimatedMinutes,omitempty"`
+}
+
+// GroupPlan is what happens to one instance group.
+type GroupPlan struct {
+	Name      string          `json:"name"`
+	Role      model.Role      `json:"role"`
+	Instances int             `json:"instances"`
+	Versions  []model.Version `json:"versions,omitempty"`
+	// Replacements counts an instance once for each hop that replaces it.
+	Replacements int `json:"replacements"`
+}
+
+// PlannedStep is one step of one hop.
+type PlannedStep struct {
+	ID    string          `json:"id"`
+	Hop   string          `json:"hop"`
+	Title string          `json:"title"`
+	State state.StepState `json:"state"`
+}
+
+// Plan works out what Upgrade would do, and writes nothing. If a check blocks, it returns the plan and an error.
+func (s Service) Plan(ctx context.Context, request Request) (*Plan, error) {
+	reading, err := s.read(ctx)
+	if err != nil {
+		return nil, err
+	}
+	_, plan, err := s.prepare(ctx, s.unfinished(reading), request)
+	return plan, err
+}
+
+func (s Service) prepare(ctx context.Context, unfinished *state.Run, request Request) (*steps.Upgrade, *Plan, error) {
+	prepare := s.prepareNew
+	if unfinished != nil {
+		prepare = func(ctx context.Context, request Request) (*steps.Upgrade, *Plan, error) {
+			return s.prepareResume(ctx, unfinished, request)
+		}
+	}
+	upgrade, plan, err := prepare(ctx, request)
+	if ctx.Err() != nil {
+		return nil, nil, ctx.Err()
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	stopsThere := func(step orchestrator.Step) bool { return step.Named(request.StopAfter) }
+	if request.StopAfter != "" && !plan.NothingToDo && !slices.ContainsFunc(upgrade.Steps(), stopsThere) {
+		return nil, nil, fault.New(fault.Usage, "this run has no step %.60q to stop after", request.StopAfter).
+			WithFix("`kops-safe-upgrade plan` lists the steps; name one as ID or ID@VERSION.")
+	}
+	return upgrade, plan, plan.Checks.Err()
+}
+
+func (s Service) prepareNew(ctx context.Context, request Request) (*steps.Upgrade, *Plan, error) {
+	if request.Target == nil || request.OnlyResume {
+		return nil, nil, fault.New(fault.Usage, "%s has no unfinished upgrade", s.Cluster.Name).WithFix("Name a version to start one, as in `kops-safe-upgrade plan --to 1.31.9`.")
+	}
+	options := DefaultOptions()
+	request.Override(&options)
+	upgrade, err := s.newUpgrade(ctx, options, request)
+	if err != nil {
+		return nil, nil, err
+	}
+
+	s.Log.Info("Checking " + s.Cluster.Name + " and previewing the upgrade. Nothing is written.")
+	facts := upgrade.Facts(ctx)
+	path := route{
+		from: s.Cluster.Version, target: *request.Target, via: request.Via, rollEveryMinor: request.RollEveryMinor,
+		recommended: func() ([]model.Version, error) { return s.Recommended(ctx) },
+	}
+	// If the cluster cannot be seen, the spec stands in for it, and the checks say what is wrong.
+	var view model.View
+	if s.Cluster.Cloud == "aws" {
+		view, _ = facts.View()
+	}
+	if servers := view.Kubelets(model.ControlPlane, model.APIServer); len(servers) > 0 {
+		path.from = servers[0]
+	}
+	path.oldestWorker = slices.MinFunc(append(view.Kubelets(model.Worker), path.from), model.Version.Compare)
+	if upgrade.Hops, err = path.hops(); err != nil {
+		return nil, nil, err
+	}
+
+	plan := outline(upgrade, path.from, &state.Run{})
+	plan.Checks = upgrade.Assess(facts)
+	if len(view.Groups) == 0 {
+		return upgrade, plan, nil
+	}
+	if plan.NothingToDo, err = upgrade.IsComplete(ctx, facts); plan.NothingToDo {
+		// No change will be made, so nothing stands in the way of one.
+		for i := range plan.Checks {
+			plan.Checks[i].Blocks = false
+		}
+		plan.Steps = []PlannedStep{}
+		return upgrade, plan, nil
+	}
+	if err != nil && plan.Checks.Err() == nil {
+		return nil, nil, err
+	}
+	plan.describe(upgrade, facts, view)
+	return upgrade, plan, nil
+}
+
+func outline(upgrade *steps.Upgrade, from model.Version, run *state.Run) *Plan {
+	plan := &Plan{
+		Cluster: upgrade.Cluster.Name, From: from, To: upgrade.Hops[len(upgrade.Hops)-1].Version, Hops: upgrade.Hops,
+		Mode: upgrade.Options.Mode, KopsVersion: upgrade.Kops.Release(), Checks: checks.Report{},
+	}
+	for _, step := range upgrade.Steps() {
+		planned := PlannedStep{ID: step.ID, Hop: step.Hop, Title: step.Title, State: state.StepPending}
+		if record := run.Step(step.ID, step.Hop); record != nil {
+			planned.State = record.State
+		}
+		plan.Steps = append(plan.Steps, planned)
+	}
+	return plan
+}
+
+// Rough allowances for the estimate. They are not measurements.
+const (
+	timePerHop      = 5 * time.Minute
+	timePerServer   = 8 * time.Minute
+	timePerInstance = 4 * time.Minute
+)
+
+func (p *Plan) describe(upgrade *steps.Upgrade, facts checks.Facts, view model.View) {
+	// A preview that failed is already among the findings.
+	p.Changes, _ = facts.Changes(p.Hops[len(p.Hops)-1])
+	total := time.Duration(len(p.Hops)) * timePerHop
+	for _, group := range view.Groups {
+		planned := GroupPlan{
+			Name: group.Name, Role: group.Role, Instances: len(group.Instances), Versions: view.KubeletsOf(group),
+			Replacements: p.replacements(view, group),
+		}
+		each := timePerInstance
+		if group.Role.ServesAPI() {
+			each = timePerServer
+		}
+		total += time.Duration(planned.Replacements) * each
+		p.Groups = append(p.Groups, planned)
+	}
+	p.EstimatedMinutes = int(total.Minutes())
+
+	autoscalers, _ := facts.Autoscalers()
+	for _, autoscaler := range autoscalers {
+		if autoscaler.Kind == model.ClusterAutoscaler {
+			p.Notices = append(p.Notices, fmt.Sprintf("%s %s.", autoscaler, pauseNotice(upgrade)))
+		}
+	}
+	if upgrade.Cluster.ManagedAutoscaler && p.Mode == state.Direct {
+		p.Notices = append(p.Notices, noGroupsNotice)
+	}
+	if len(upgrade.Cluster.APIGroups()) == 1 {
+		p.Notices = append(p.Notices, "There is one control-plane node, so the API is down while it is replaced.")
+	}
+	if p.Mode == state.External {
+		p.Notices = append(p.Notices, "Only the files in S3 were previewed. To have terraform's plan judged, run `kops-safe-upgrade check-plan` in your pipeline.")
+	}
+}
+
+func (p *Plan) replacements(view model.View, group model.GroupView) int {
+	count := 0
+	for _, hop := range p.Hops {
+		if hop.Version != group.Config.Version && (group.Role.ServesAPI() || group.Role == model.Worker && hop.RollsWorkers) {
+			count += len(group.Instances)
+		}
+	}
+	changesTemplate := func(c model.Change) bool { return c.ChangesTemplateOf(group.Group) }
+	if count == 0 && slices.ContainsFunc(p.Changes, changesTemplate) {
+		return len(group.Instances)
+	}
+	return max(count, len(view.Stale(group)))
+}
+
+const noGroupsNotice = "From update-control-plane until update-nodes, kops's cluster-autoscaler has no node groups and cannot scale up."
+
+func pauseNotice(upgrade *steps.Upgrade) string {
+	const held = "scale-down is held while workers are replaced"
+	switch {
+	case upgrade.Options.PauseAutoscalers == state.PauseNever:
+		return "is left alone"
+	case upgrade.Options.PauseAutoscalers == state.PauseEarly:
+		return "is stopped from before the first change until the workers' configuration is verified, and " + held
+	case upgrade.Freezes():
+		return "is stopped while the workers' configuration changes, and " + held
+	}
+	return "keeps running, and " + held
+}

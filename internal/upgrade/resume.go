@@ -1,0 +1,95 @@
+package upgrade
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/steps"
+)
+
+func (s Service) prepareResume(ctx context.Context, run *state.Run, request Request) (*steps.Upgrade, *Plan, error) {
+	if run.Aborting {
+		return nil, nil, fault.New(fault.Usage, "the upgrade to %s is being aborted", run.To).
+			WithFix("Finish that with `kops-safe-upgrade abort`, and then start again.")
+	}
+	upgrade, err := s.reopen(ctx, run, request)
+	if err != nil {
+		return nil, nil, err
+	}
+	if err := checkSamePath(run, upgrade.Hops, request); err != nil {
+		return nil, nil, err
+	}
+	if release := upgrade.Kops.Release(); release != run.KopsVersion {
+		return nil, nil, fault.New(fault.Usage, "the unfinished upgrade was begun with kops %s, and this is kops %s", run.KopsVersion, release).
+			WithFix("Give it kops %s with --kops PATH; or run `kops-safe-upgrade abort`, and start again with this one.", run.KopsVersion)
+	}
+	if changed := changedVariables(run.Environment, s.Environment(run.ID)); len(changed) > 0 && !request.AcceptChanges {
+		return nil, nil, fault.New(fault.Usage, "these variables change what kops renders, and differ from when the upgrade began: %s", strings.Join(changed, ", ")).
+			WithFix("Set them as they were, or add --accept-changes, which may replace the control plane once more.")
+	}
+	from, err := model.ParseVersion(run.From)
+	plan := outline(upgrade, from, run)
+	plan.Resumes, plan.Notices = true, notices(run)
+	return upgrade, plan, err
+}
+
+// reopen rebuilds the upgrade that a run records, with the user's overrides.
+func (s Service) reopen(ctx context.Context, run *state.Run, request Request) (*steps.Upgrade, error) {
+	options := run.Options
+	request.Override(&options)
+	if (options.Mode == state.Direct) != (run.Options.Mode == state.Direct) {
+		return nil, fault.New(fault.Usage, "the unfinished upgrade was begun without terraform").WithFix("Leave --terraform-dir out.")
+	}
+	upgrade, err := s.newUpgrade(ctx, options, request)
+	if err != nil {
+		return nil, err
+	}
+	for _, hop := range run.Hops {
+		version, err := model.ParseVersion(hop.Version)
+		if err != nil {
+			return nil, err
+		}
+		upgrade.Hops = append(upgrade.Hops, model.Hop{Version: version, RollsWorkers: hop.RollsWorkers})
+	}
+	return upgrade, nil
+}
+
+func checkSamePath(run *state.Run, hops []model.Hop, request Request) error {
+	const wayForward = "Finish it with `kops-safe-upgrade resume`, or end it with `kops-safe-upgrade abort`; then start the other."
+	if request.Target != nil && !request.Target.Admits(hops[len(hops)-1].Version) {
+		return fault.New(fault.Usage, "an upgrade to %s is unfinished, so one to %s cannot start", run.To, request.Target).WithFix(wayForward)
+	}
+	for _, via := range request.Via {
+		if slices.ContainsFunc(hops, func(hop model.Hop) bool { return hop.Version.Minor == via.Minor && hop.Version != via }) {
+			return fault.New(fault.Usage, "the unfinished upgrade to %s does not go through %s", run.To, via).WithFix(wayForward)
+		}
+	}
+	if request.RollEveryMinor && slices.ContainsFunc(hops, func(hop model.Hop) bool { return !hop.RollsWorkers }) {
+		return fault.New(fault.Usage, "the unfinished upgrade to %s does not roll the workers in every minor", run.To).WithFix(wayForward)
+	}
+	return nil
+}
+
+func changedVariables(recorded, current map[string]string) []string {
+	names := map[string]string{}
+	maps.Copy(names, recorded)
+	maps.Copy(names, current)
+	var changed []string
+	for _, name := range slices.Sorted(maps.Keys(names)) {
+		switch was := recorded[name]; {
+		case was == current[name]:
+		case was == "":
+			changed = append(changed, name+" (was not set)")
+		case strings.HasPrefix(was, "sha256:"):
+			changed = append(changed, name)
+		default:
+			changed = append(changed, name+" (was "+model.ShellQuote(was)+")")
+		}
+	}
+	return changed
+}

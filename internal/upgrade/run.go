@@ -1,0 +1,138 @@
+package upgrade
+
+import (
+	"context"
+	"crypto/rand"
+	"strings"
+	"time"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/steps"
+)
+
+// Outcome is how a command that may write ended. Status is nil if it never took the lease, and Plan if it made none.
+type Outcome struct {
+	Plan   *Plan
+	Status *Status
+}
+
+// Upgrade starts a run, or continues the unfinished one.
+func (s Service) Upgrade(ctx context.Context, request Request) (Outcome, error) {
+	free, err := s.awaitFree(ctx)
+	if err != nil {
+		return Outcome{}, err
+	}
+	unfinished := s.unfinished(free)
+	if last := s.ownRun(free); unfinished == nil && request.OnlyResume && last != nil && last.State == state.Done {
+		// A resume after a crash cannot know that the run had just finished.
+		return Outcome{Status: s.status(free)}, nil
+	}
+	upgrade, plan, err := s.prepare(ctx, unfinished, request)
+	if err != nil || plan.NothingToDo {
+		return Outcome{Plan: plan}, err
+	}
+	if err := request.Approve(*plan); err != nil {
+		return Outcome{Plan: plan}, err
+	}
+
+	run := unfinished
+	if run == nil {
+		run = s.newRun(upgrade, plan)
+	}
+	run.Environment = s.Environment(run.ID)
+	machine := orchestrator.Machine{
+		Steps: upgrade.Steps(), StopAfter: request.StopAfter, RetryFor: upgrade.Options.ValidationTimeout.Duration, BeforeStop: upgrade.BeforeStop,
+	}
+	if request.AcceptChanges {
+		machine.Before = upgrade.AcceptChanges
+	}
+	run.Options, run.Steps = upgrade.Options, orchestrator.Records(machine.Steps, run)
+	return s.hold(ctx, free, run, machine.Run)
+}
+
+func (s Service) newRun(upgrade *steps.Upgrade, plan *Plan) *state.Run {
+	now := time.Now().UTC()
+	run := &state.Run{
+		ID:      now.Format("20060102-150405-") + strings.ToLower(rand.Text()[:6]),
+		Cluster: s.Cluster.Name, ClusterCreated: s.Cluster.Created, ManagedAutoscaler: s.Cluster.ManagedAutoscaler,
+		From: plan.From.String(), To: plan.To.String(), KopsVersion: plan.KopsVersion, StartedAt: now,
+	}
+	for _, hop := range upgrade.Hops {
+		run.Hops = append(run.Hops, state.Hop{Version: hop.Version.String(), RollsWorkers: hop.RollsWorkers})
+	}
+	return run
+}
+
+// hold takes the lease for run, and gives work a session, which work must end.
+func (s Service) hold(ctx context.Context, free state.Reading, run *state.Run, work func(context.Context, *orchestrator.Session) error) (Outcome, error) {
+	run.State, run.Stop = state.Running, nil
+	lease, err := s.Journal.Acquire(ctx, free, s.Holder, run)
+	if err != nil {
+		return Outcome{}, explain(err)
+	}
+	err = work(ctx, orchestrator.NewSession(lease, s.Log, s.Redact))
+
+	status := s.status(state.Reading{Journal: state.Journal{Run: lease.Run()}})
+	if status.State == string(state.Running) {
+		// The end could not be saved.
+		status.State = string(state.Failed)
+	}
+	return Outcome{Status: status}, err
+}
+
+// Abort ends the unfinished run, and undoes what can be undone.
+func (s Service) Abort(ctx context.Context, request Request) (Outcome, error) {
+	free, err := s.awaitFree(ctx)
+	if err != nil {
+		return Outcome{}, err
+	}
+	run := s.unfinished(free)
+	if run == nil {
+		s.Log.Info("There is no unfinished upgrade to abort.")
+		return Outcome{Status: s.status(free)}, nil
+	}
+	upgrade, err := s.reopen(ctx, run, request)
+	if err != nil {
+		return Outcome{}, err
+	}
+	if err := request.Approve(Plan{Cluster: run.Cluster, To: upgrade.Hops[len(upgrade.Hops)-1].Version}); err != nil {
+		return Outcome{}, err
+	}
+
+	run.Aborting, run.Options = true, upgrade.Options
+	return s.hold(ctx, free, run, func(ctx context.Context, session *orchestrator.Session) error {
+		return session.Finish(ctx, state.Aborted, upgrade.Options.ValidationTimeout.Duration, func(ctx context.Context) error {
+			if request.AcceptChanges {
+				if err := upgrade.AcceptChanges(ctx, session); err != nil {
+					return err
+				}
+			}
+			remarks, err := upgrade.Abort(ctx, session)
+			if err != nil {
+				return err
+			}
+			return session.Record(func(run *state.Run) { run.Remarks = remarks })
+		})
+	})
+}
+
+// Unlock takes the lease away from its holder, and frees it when that process must have stopped.
+func (s Service) Unlock(ctx context.Context, approve func(holder string) error) (*Status, error) {
+	reading, err := s.read(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if reading.Lease == nil {
+		s.Log.Info("Nobody holds the cluster.")
+		return s.status(reading), nil
+	}
+	if err := approve(reading.Lease.Name); err != nil {
+		return nil, err
+	}
+	s.Log.Info("Taking the lease from " + reading.Lease.Name + ". Waiting 45s, by when it has stopped if it is alive.")
+	if err := s.Journal.Unlock(ctx, reading, s.Holder); err != nil {
+		return nil, explain(err)
+	}
+	return s.Status(ctx)
+}

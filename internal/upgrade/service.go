@@ -1,0 +1,112 @@
+// Package upgrade is the product's commands, free of flags and terminals: it starts, resumes and aborts runs.
+package upgrade
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/steps"
+)
+
+// Service acts on one cluster.
+type Service struct {
+	Cluster model.Cluster
+	Journal *state.Store
+	// Connect makes the clients that a run with these options needs.
+	Connect func(ctx context.Context, options state.Options) (steps.Clients, error)
+	// Recommended reads the cluster's kops channel.
+	Recommended func(ctx context.Context) ([]model.Version, error)
+	// Environment returns the variables that affect rendering, with secrets reduced to salted digests.
+	Environment func(salt string) map[string]string
+	// Holder names this process to others who find the cluster held.
+	Holder string
+	Log    *zap.Logger
+	Redact func(string) string
+}
+
+// Request is what the user asked for.
+type Request struct {
+	// Target may be nil if there is an unfinished run, and OnlyResume forbids starting another.
+	Target     *model.Target
+	OnlyResume bool
+	Via        []model.Version
+	// RollEveryMinor replaces the workers in each hop, and not only when the skew policy demands it.
+	RollEveryMinor bool
+	// Override applies the options that the user gave to the defaults, or to those that the run recorded.
+	Override      func(*state.Options)
+	StopAfter     string
+	AcceptChanges bool
+	ExternalWait  time.Duration
+	// Approve is shown the plan before anything is written. An error from it ends the command.
+	Approve func(Plan) error
+}
+
+// DefaultOptions are those of a run that was given no flags. The durations are kops's own.
+func DefaultOptions() state.Options {
+	return state.Options{
+		Mode:                 state.Direct,
+		PauseAutoscalers:     state.PauseAuto,
+		ValidationTimeout:    state.Duration{Duration: 15 * time.Minute},
+		DrainTimeout:         state.Duration{Duration: 15 * time.Minute},
+		ControlPlaneInterval: state.Duration{Duration: 15 * time.Second},
+		NodeInterval:         state.Duration{Duration: 15 * time.Second},
+	}
+}
+
+// ownRun returns the journal's run, unless it was for an earlier cluster of the same name.
+func (s Service) ownRun(reading state.Reading) *state.Run {
+	if reading.Run == nil || !reading.Run.ClusterCreated.Equal(s.Cluster.Created) {
+		return nil
+	}
+	return reading.Run
+}
+
+func (s Service) unfinished(reading state.Reading) *state.Run {
+	if run := s.ownRun(reading); run != nil && !run.Finished() {
+		return run
+	}
+	return nil
+}
+
+func (s Service) read(ctx context.Context) (state.Reading, error) {
+	reading, err := s.Journal.Read(ctx)
+	return reading, explain(err)
+}
+
+// awaitFree reads the journal once no live process holds the lease.
+func (s Service) awaitFree(ctx context.Context) (state.Reading, error) {
+	reading, err := s.Journal.AwaitFree(ctx, func(holder state.Holder) {
+		s.Log.Info("The cluster is held by " + holder.Name + ". If that process is gone, this one takes over in a minute.")
+	})
+	return reading, explain(err)
+}
+
+// explain gives the journal's errors, which know nothing of exit codes, a kind and a remedy.
+func explain(err error) error {
+	if unreadable, ok := errors.AsType[*state.UnreadableError](err); ok {
+		if unreadable.Newer {
+			return fault.New(fault.Usage, "%w", err).WithFix("Use the release of kops-safe-upgrade that wrote it, or a later one.")
+		}
+		return fault.New(fault.Usage, "%w", err).
+			WithFix("Restore an earlier version of that object; or move it aside, check your autoscalers by hand, and start again.")
+	}
+	if _, held := errors.AsType[*state.HeldError](err); held {
+		return fault.New(fault.Held, "%w", err).WithFix("Follow it with `kops-safe-upgrade status`.")
+	}
+	if errors.Is(err, state.ErrUnconditional) {
+		return fault.New(fault.Usage, "%w, so two runs could hold the cluster at once", state.ErrUnconditional).
+			WithFix("Use a store that honours If-Match and If-None-Match, as AWS S3 does.")
+	}
+	return err
+}
+
+func (s Service) newUpgrade(ctx context.Context, options state.Options, request Request) (*steps.Upgrade, error) {
+	clients, err := s.Connect(ctx, options)
+	return &steps.Upgrade{Clients: clients, Journal: s.Journal, Cluster: s.Cluster, Options: options, ExternalWait: request.ExternalWait}, err
+}

@@ -1,0 +1,76 @@
+package upgrade
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/steps"
+)
+
+// Status is a run as the journal has it. Its JSON form is a promise to other programs.
+type Status struct {
+	Cluster string `json:"cluster"`
+	// State is "none", or the run's state.
+	State     string        `json:"state"`
+	From      string        `json:"from"`
+	To        string        `json:"to"`
+	Mode      state.Mode    `json:"mode,omitempty"`
+	Hops      []state.Hop   `json:"hops,omitempty"`
+	Steps     []state.Step  `json:"steps"`
+	StartedAt time.Time     `json:"startedAt,omitzero"`
+	EndedAt   time.Time     `json:"endedAt,omitzero"`
+	Holder    *state.Holder `json:"holder,omitempty"`
+	Stop      *state.Stop   `json:"stop,omitempty"`
+	Aborting  bool          `json:"aborting,omitempty"`
+	// ScalingPaused is set while an autoscaler is stopped.
+	ScalingPaused bool     `json:"scalingPaused"`
+	Notices       []string `json:"notices,omitempty"`
+}
+
+// Status reads only the journal, so it works with the API down and without kops.
+func (s Service) Status(ctx context.Context) (*Status, error) {
+	reading, err := s.read(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return s.status(reading), nil
+}
+
+func (s Service) status(reading state.Reading) *Status {
+	run := s.ownRun(reading)
+	if run == nil {
+		return &Status{Cluster: s.Cluster.Name, State: "none", Steps: []state.Step{}}
+	}
+	status := &Status{
+		Cluster: s.Cluster.Name, State: string(run.State), From: run.From, To: run.To, Mode: run.Options.Mode, Hops: run.Hops,
+		Steps: run.Steps, StartedAt: run.StartedAt, EndedAt: run.EndedAt, Holder: reading.Lease, Stop: run.Stop,
+		Aborting: run.Aborting && !run.Finished(), ScalingPaused: steps.ScalingIsPaused(run), Notices: notices(run),
+	}
+	if reading.Abandoned && !run.Finished() {
+		status.State, status.Holder = string(state.Failed), nil
+		status.Stop = state.NewStop("the process that ran it has stopped answering: "+reading.Lease.Name, "")
+	}
+	return status
+}
+
+// notices are what an operator must know about a run's cluster right now.
+func notices(run *state.Run) []string {
+	if run.Finished() {
+		return run.Remarks
+	}
+	var notices []string
+	for _, undo := range run.Undo {
+		switch undo.Kind {
+		case state.UndoReplicas:
+			notices = append(notices, fmt.Sprintf("SCALING IS PAUSED: %s/%s is stopped, and had %d replicas.", undo.Namespace, undo.Name, undo.Replicas))
+		case state.UndoScaleDownHold:
+			notices = append(notices, "Scale-down is held on the workers.")
+		}
+	}
+	if steps.AutoscalerHasNoGroups(run) {
+		notices = append(notices, noGroupsNotice)
+	}
+	return notices
+}

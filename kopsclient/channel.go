@@ -1,0 +1,86 @@
+package kopsclient
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"os"
+	"time"
+
+	kopsapi "k8s.io/kops/pkg/apis/kops"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+)
+
+const maxChannelBytes = 4 << 20
+
+// RecommendedVersions reads the Kubernetes versions that a kops channel recommends, at most one a minor.
+// It calls open for a channel that is kept in S3.
+func RecommendedVersions(ctx context.Context, channel string, open func(url string) (Bucket, error)) ([]model.Version, error) {
+	location, err := kopsapi.ResolveChannel(cmp.Or(channel, kopsapi.DefaultChannel))
+	if err != nil {
+		return nil, err
+	}
+	if location == nil {
+		return nil, errors.New("the cluster has no channel")
+	}
+	raw, err := fetchChannel(ctx, location, open)
+	if err != nil {
+		return nil, fmt.Errorf("the channel %s cannot be read: %w", location.Redacted(), err)
+	}
+	var decoded kopsapi.Channel
+	if err := decodeTolerantly(raw, &decoded); err != nil {
+		return nil, fmt.Errorf("the channel %s cannot be decoded: %w", location.Redacted(), err)
+	}
+	var versions []model.Version
+	seen := map[string]bool{}
+	for _, entry := range decoded.Spec.KubernetesVersions {
+		// ParseTarget turns down a pre-release, which is no version to pass through.
+		if target, err := model.ParseTarget(entry.RecommendedVersion); err == nil && target.HasPatch && !seen[target.Series()] {
+			seen[target.Series()] = true
+			versions = append(versions, target.Version)
+		}
+	}
+	return versions, nil
+}
+
+func fetchChannel(ctx context.Context, location *url.URL, open func(url string) (Bucket, error)) ([]byte, error) {
+	const timeout = 20 * time.Second
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+
+	var body io.ReadCloser
+	switch location.Scheme {
+	case "s3":
+		bucket, err := open("s3://" + location.Host)
+		if err != nil {
+			return nil, err
+		}
+		object, err := bucket.Get(ctx, location.Path[min(1, len(location.Path)):], maxChannelBytes)
+		return object.Body, err
+	case "file":
+		file, err := os.Open(location.Host + location.Path)
+		if err != nil {
+			return nil, err
+		}
+		body = file
+	default:
+		request, err := http.NewRequestWithContext(ctx, http.MethodGet, location.String(), nil)
+		if err != nil {
+			return nil, err
+		}
+		response, err := http.DefaultClient.Do(request)
+		if err != nil {
+			return nil, err
+		}
+		if body = response.Body; response.StatusCode != http.StatusOK {
+			return nil, errors.Join(errors.New(response.Status), body.Close())
+		}
+	}
+	defer func() { _ = body.Close() }()
+	return io.ReadAll(io.LimitReader(body, maxChannelBytes))
+}

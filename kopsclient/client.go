@@ -1,0 +1,137 @@
+package kopsclient
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/child"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+)
+
+// readTimeout bounds a kops command that changes nothing. kops itself retries a failing task for ten minutes.
+const readTimeout = 15 * time.Minute
+
+// Config says which kops to run, and on what.
+type Config struct {
+	// Binary is a path, or a name to look for in PATH.
+	Binary  string
+	Cluster string
+	// StateStore is the store's URL, and Store reads the cluster in it.
+	StateStore string
+	Store      *Store
+	// APIServer and UseKubeconfig are passed on as --api-server and --use-kubeconfig.
+	APIServer     string
+	UseKubeconfig bool
+	// Scratch is a private directory.
+	Scratch string
+	// Log receives what kops writes to standard error, at debug level.
+	Log *zap.Logger
+}
+
+// Client runs kops on one cluster.
+type Client struct {
+	config  Config
+	release string
+	version model.Version
+	// extraEnv overrides the user's environment.
+	extraEnv []string
+}
+
+// New finds the binary and asks it for its version.
+func New(ctx context.Context, config Config) (*Client, error) {
+	binary, err := exec.LookPath(config.Binary)
+	if err != nil {
+		return nil, fault.New(fault.Usage, "the kops binary %q was not found", config.Binary).WithFix("Install kops, or name it with --kops PATH.")
+	}
+	config.Binary = binary
+	client := &Client{config: config}
+	stdout, err := client.read(ctx, "version", "--short")
+	if err == nil {
+		client.release = strings.TrimSpace(string(stdout))
+		client.version, err = model.ParseVersion(client.release)
+	}
+	if ctx.Err() != nil {
+		return nil, ctx.Err()
+	}
+	if err != nil {
+		return nil, fault.New(fault.Usage, "%s does not report a kops version: %w", binary, err).WithFix("Name the real kops with --kops PATH.")
+	}
+	for _, flag := range []struct {
+		name  string
+		given bool
+		since model.Version
+	}{
+		{"--api-server", config.APIServer != "", model.Version{Major: 1, Minor: 32, Patch: 1}},
+		{"--use-kubeconfig", config.UseKubeconfig, model.Version{Major: 1, Minor: 34}},
+	} {
+		if flag.given && client.version.Before(flag.since) {
+			return nil, fault.New(fault.Usage, "kops %s has no %s", client.release, flag.name).WithFix("Use kops %s or later.", flag.since)
+		}
+	}
+	return client, nil
+}
+
+// Release is the binary's exact version, with any suffix.
+func (c *Client) Release() string { return c.release }
+
+// Version is the binary's version.
+func (c *Client) Version() model.Version { return c.version }
+
+// on adds the cluster to a command. Without --name, kops would fall back to the current kubeconfig context.
+func (c *Client) on(args ...string) []string {
+	return slices.Concat(args, []string{"--name=" + c.config.Cluster, "--state=" + c.config.StateStore})
+}
+
+// apiAccess are the flags of a command that talks to the Kubernetes API.
+func (c *Client) apiAccess() []string {
+	var args []string
+	if c.config.APIServer != "" {
+		args = append(args, "--api-server="+c.config.APIServer)
+	}
+	if c.config.UseKubeconfig {
+		args = append(args, "--use-kubeconfig")
+	}
+	return args
+}
+
+func (c *Client) read(ctx context.Context, args ...string) ([]byte, error) {
+	limited, cancel := context.WithTimeout(ctx, readTimeout)
+	defer cancel()
+	stdout, err := c.run(limited, nil, args...)
+	if ctx.Err() == nil && limited.Err() != nil {
+		return nil, fmt.Errorf("kops %s did not finish within %s", args[0], readTimeout)
+	}
+	return stdout, err
+}
+
+// run returns standard output and never logs it: a dry run prints user data, which can hold keys.
+func (c *Client) run(ctx context.Context, onLine func(string), args ...string) ([]byte, error) {
+	env := slices.Concat(os.Environ(), c.extraEnv)
+	if !c.config.UseKubeconfig {
+		// Whatever kops does to a kubeconfig, it is not the user's.
+		env = append(env, "KUBECONFIG="+filepath.Join(c.config.Scratch, "unused-kubeconfig"))
+	}
+	c.config.Log.Debug("$ kops " + strings.Join(args, " "))
+	var report errorReport
+	stdout, err := child.Run(ctx, child.Command{Path: c.config.Binary, Args: args, Env: env, OnStderr: func(line string) {
+		c.config.Log.Debug("kops: " + line)
+		report.add(line)
+		if onLine != nil {
+			onLine(line)
+		}
+	}})
+	if _, exited := errors.AsType[*exec.ExitError](err); exited {
+		return stdout, report.err(args[0], err)
+	}
+	return stdout, err
+}

@@ -1,0 +1,87 @@
+package kopsclient
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+)
+
+// sections gives, for each heading of a dry run, what the entries under it mean.
+var sections = map[string]model.Change{
+	"Will create resources:":               {Action: "create", Kind: model.Routine},
+	"Will modify resources:":               {Action: "update", Kind: model.Routine},
+	"Items will be deleted during update:": {Action: "delete", Kind: model.Destructive},
+
+	"Items will be deleted only when the --prune flag is specified:": {Action: "delete", Kind: model.Deferred},
+}
+
+// entry is a change, with the two sides of the diff of its contents.
+type entry struct {
+	model.Change
+	removed, added strings.Builder
+}
+
+// parseDryRun reads the report of `kops update cluster`, which has no machine-readable form.
+// What it does not understand it refuses, so that a new wording can never hide a deletion.
+func parseDryRun(report string) (model.Changes, error) {
+	var entries []*entry
+	var section model.Change
+	complete := false
+	for line := range strings.Lines(report) {
+		line = strings.TrimRight(line, "\r\n")
+		heading, isHeading := sections[line]
+		switch {
+		case isHeading:
+			section = heading
+		case line == "No changes need to be applied", line == "Must specify --yes to apply changes":
+			complete = true
+		case strings.HasPrefix(line, "  \t") && len(entries) > 0:
+			entries[len(entries)-1].addDetail(line[3:])
+		case strings.HasPrefix(line, "  ") && !strings.HasPrefix(line, "   ") && section.Action != "":
+			next := &entry{Change: section}
+			// A deletion is printed as "Type   item", and the others as "Type/name".
+			if next.Address = strings.TrimSpace(line); section.Action == "delete" {
+				kind, item, _ := strings.Cut(next.Address, " ")
+				next.Address = kind + "/" + strings.TrimSpace(item)
+			}
+			entries = append(entries, next)
+		case strings.HasSuffix(line, ":") && (strings.HasPrefix(line, "Will ") || strings.HasPrefix(line, "Items ")):
+			return nil, fmt.Errorf("kops's dry run has a section that this release does not know: %.100q", line)
+		}
+	}
+	if !complete {
+		return nil, errors.New("kops's dry run did not end as expected, so it cannot be judged")
+	}
+	changes := make(model.Changes, len(entries))
+	for i, entry := range entries {
+		changes[i] = entry.judged()
+	}
+	return changes, nil
+}
+
+// addDetail takes "Field<tab>value", or a further line of a diff, in which the field is blank.
+func (e *entry) addDetail(detail string) {
+	field, value, _ := strings.Cut(detail, "\t")
+	if field = strings.TrimSpace(field); field != "" && e.Action == "update" {
+		e.Fields = append(e.Fields, field)
+	}
+	if len(e.Fields) == 0 || e.Fields[len(e.Fields)-1] != "Contents" {
+		return
+	}
+	if text, ok := strings.CutPrefix(value, "- "); ok {
+		e.removed.WriteString(text + "\n")
+	} else if text, ok := strings.CutPrefix(value, "+ "); ok {
+		e.added.WriteString(text + "\n")
+	}
+}
+
+func (e *entry) judged() model.Change {
+	change := e.Change
+	if strings.HasPrefix(e.Address, "ManagedFile/") && e.Kind == model.Routine &&
+		(e.Action == "create" || !model.SameButForDigests(e.removed.String(), e.added.String())) {
+		change.Kind = model.Content
+	}
+	return change
+}

@@ -1,0 +1,160 @@
+// Package kopsclient runs the user's kops binary and reads its state store.
+// Every write goes through that binary, since its version decides what the cluster runs.
+package kopsclient
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+	"k8s.io/kops/pkg/apis/kops/v1alpha2"
+	"k8s.io/kops/pkg/apis/nodeup"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
+)
+
+const maxObjectBytes = 16 << 20
+
+// Bucket is the read-only part of an S3 location.
+type Bucket interface {
+	Get(ctx context.Context, key string, maxBytes int64) (state.Object, error)
+	List(ctx context.Context, folder string) ([]string, error)
+	URL(key string) string
+}
+
+// Store reads one cluster from a kops state store. It cannot write.
+type Store struct {
+	name  string
+	specs Bucket
+	// published is the cluster's configBase, which need not be in the state store.
+	published Bucket
+}
+
+// OpenStore reads the named cluster. It calls open for the location at which the cluster publishes its configuration.
+func OpenStore(ctx context.Context, stateStore Bucket, name string, open func(url string) (Bucket, error)) (*Store, model.Cluster, error) {
+	store := &Store{name: name, specs: stateStore}
+	cluster, err := store.Cluster(ctx)
+	if err != nil {
+		return nil, model.Cluster{}, err
+	}
+	if cluster.ConfigBase == "" {
+		cluster.ConfigBase = stateStore.URL(name)
+	}
+	store.published, err = open(cluster.ConfigBase)
+	return store, cluster, err
+}
+
+// Cluster reads the cluster's spec and its instance groups.
+func (s *Store) Cluster(ctx context.Context) (model.Cluster, error) {
+	config, err := s.specs.Get(ctx, path.Join(s.name, "config"), maxObjectBytes)
+	if errors.Is(err, state.ErrNotFound) {
+		return model.Cluster{}, fault.New(fault.Usage, "there is no cluster named %s in %s", s.name, s.specs.URL("")).
+			WithFix("Check --name and --state; `kops get clusters` lists the clusters.")
+	}
+	if err != nil {
+		return model.Cluster{}, err
+	}
+	groups, err := s.folder(ctx, "instancegroup")
+	if err != nil {
+		return model.Cluster{}, err
+	}
+	cluster, err := decodeCluster(s.name, config.Body, groups)
+	if err != nil {
+		return model.Cluster{}, fault.New(fault.Usage, "the spec of %s cannot be read: %w", s.name, err).WithFix("Mend it with `kops edit`.")
+	}
+	return cluster, nil
+}
+
+// file is an object of the cluster's folder, by its path in that folder.
+type file struct {
+	path string
+	body []byte
+}
+
+func (s *Store) folder(ctx context.Context, name string) ([]file, error) {
+	keys, err := s.specs.List(ctx, path.Join(s.name, name))
+	if err != nil {
+		return nil, err
+	}
+	slices.Sort(keys)
+	files := make([]file, len(keys))
+	reads, ctx := errgroup.WithContext(ctx)
+	reads.SetLimit(8)
+	for i, key := range keys {
+		reads.Go(func() error {
+			object, err := s.specs.Get(ctx, key, maxObjectBytes)
+			files[i] = file{path: strings.TrimPrefix(key, s.name+"/"), body: object.Body}
+			return err
+		})
+	}
+	return files, reads.Wait()
+}
+
+// read returns a published object, or nil if there is none.
+func (s *Store) read(ctx context.Context, key string) ([]byte, error) {
+	object, err := s.published.Get(ctx, key, maxObjectBytes)
+	if errors.Is(err, state.ErrNotFound) {
+		return nil, nil
+	}
+	return object.Body, err
+}
+
+// NodeConfig reads what a group's nodes boot from. It is the zero value if nothing has been published.
+func (s *Store) NodeConfig(ctx context.Context, group model.Group) (model.NodeConfig, error) {
+	key := path.Join("igconfig", string(group.Role), group.Name, "nodeupconfig.yaml")
+	raw, err := s.read(ctx, key)
+	if raw == nil {
+		return model.NodeConfig{}, err
+	}
+	var config nodeup.Config
+	if err := decodeTolerantly(raw, &config); err != nil {
+		return model.NodeConfig{}, fmt.Errorf("decoding %s: %w", s.published.URL(key), err)
+	}
+	version, err := model.ParseVersion(config.KubernetesVersion)
+	if err != nil {
+		return model.NodeConfig{}, fmt.Errorf("decoding %s: %w", s.published.URL(key), err)
+	}
+	return model.NodeConfig{Raw: raw, Version: version}, nil
+}
+
+// AppliedVersion is the Kubernetes version of the last update, or zero if there has been none.
+func (s *Store) AppliedVersion(ctx context.Context) (model.Version, error) {
+	raw, err := s.read(ctx, "cluster-completed.spec")
+	if raw == nil {
+		return model.Version{}, err
+	}
+	var completed v1alpha2.Cluster
+	if err := decodeTolerantly(raw, &completed); err != nil {
+		return model.Version{}, fmt.Errorf("decoding the completed spec: %w", err)
+	}
+	return model.ParseVersion(completed.Spec.KubernetesVersion)
+}
+
+// LastKopsVersion is the version of the kops that made the last update, or zero if there has been none.
+func (s *Store) LastKopsVersion(ctx context.Context) (model.Version, error) {
+	raw, err := s.read(ctx, "kops-version.txt")
+	if raw == nil {
+		return model.Version{}, err
+	}
+	return model.ParseVersion(string(raw))
+}
+
+// Addons lists the addons that kops wants in the cluster.
+func (s *Store) Addons(ctx context.Context) ([]model.Addon, error) {
+	const key = "addons/bootstrap-channel.yaml"
+	object, err := s.published.Get(ctx, key, maxObjectBytes)
+	if err != nil {
+		return nil, err
+	}
+	addons, err := decodeAddons(object.Body)
+	if err != nil {
+		return nil, fmt.Errorf("decoding %s: %w", s.published.URL(key), err)
+	}
+	return addons, nil
+}

@@ -1,0 +1,77 @@
+package kopsclient
+
+import (
+	"context"
+	"os"
+	"strings"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+)
+
+// SetVersion edits the cluster's spec.
+func (c *Client) SetVersion(ctx context.Context, version model.Version) error {
+	_, err := c.run(ctx, nil, c.on("edit", "cluster", "--set=spec.kubernetesVersion="+version.String())...)
+	return err
+}
+
+// updateArgs turns kops's own skew guard off. That guard fails open, leaves kube-proxy out, and makes the result
+// depend on a kubeconfig; the order of our steps does its job.
+func (c *Client) updateArgs(phase model.Phase, more ...string) []string {
+	args := c.on("update", "cluster", "--create-kube-config=false", "--ignore-kubelet-version-skew")
+	if phase == model.ControlPlanePhase {
+		// Without bastion in the filter, kops would open SSH on the control plane to everyone in sshAccess.
+		args = append(args, "--instance-group-roles=control-plane,apiserver,bastion")
+	}
+	return append(args, more...)
+}
+
+// DryRun lists what Update would change.
+func (c *Client) DryRun(ctx context.Context, phase model.Phase) (model.Changes, error) {
+	return c.dryRun(ctx, c.updateArgs(phase))
+}
+
+func (c *Client) dryRun(ctx context.Context, args []string) (model.Changes, error) {
+	stdout, err := c.read(ctx, args...)
+	if err != nil {
+		return nil, err
+	}
+	return parseDryRun(string(stdout))
+}
+
+// Update makes AWS and S3 match the spec, for the groups of the phase.
+func (c *Client) Update(ctx context.Context, phase model.Phase) error {
+	_, err := c.run(ctx, nil, c.updateArgs(phase, "--yes")...)
+	return err
+}
+
+// Prune makes the deletions that an update defers. It is never filtered: that would cut the workers off.
+func (c *Client) Prune(ctx context.Context) error {
+	_, err := c.run(ctx, nil, c.updateArgs(model.NodesPhase, "--yes", "--prune")...)
+	return err
+}
+
+// Render writes the whole cluster as terraform into dir. It takes no phase, because kops leaves a filtered group
+// out of the files, and an apply would then destroy it.
+func (c *Client) Render(ctx context.Context, dir string) error {
+	if err := CheckRenderIsLocal(); err != nil {
+		return err
+	}
+	_, err := c.read(ctx, c.updateArgs(model.NodesPhase, "--target=terraform", "--out="+dir)...)
+	return err
+}
+
+// CheckRenderIsLocal refuses the feature flag under which rendering publishes to S3 at once.
+func CheckRenderIsLocal() error {
+	managed := true
+	for flag := range strings.SplitSeq(os.Getenv("KOPS_FEATURE_FLAGS"), ",") {
+		if flag = strings.TrimSpace(flag); strings.TrimLeft(flag, "+-") == "TerraformManagedFiles" {
+			managed = flag[0] != '-'
+		}
+	}
+	if managed {
+		return nil
+	}
+	return fault.New(fault.Usage, "with KOPS_FEATURE_FLAGS=-TerraformManagedFiles, rendering publishes the workers' configuration at once, so it cannot be held back").
+		WithFix("Remove that flag, render and apply once at the current version, and then upgrade.")
+}

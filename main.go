@@ -1,0 +1,20 @@
+// Command kops-safe-upgrade upgrades a kops cluster on AWS: the control plane first, then the workers.
+package main
+
+import (
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/cli"
+)
+
+func main() {
+	signals := make(chan os.Signal, 2)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+	// Under nohup a hang-up is meant to change nothing.
+	if !signal.Ignored(syscall.SIGHUP) {
+		signal.Notify(signals, syscall.SIGHUP)
+	}
+	os.Exit(cli.Run(os.Args[1:], signals, cli.Streams{In: os.Stdin, Out: os.Stdout, Err: os.Stderr}))
+}

@@ -1,0 +1,136 @@
+// Package orchestrator walks a list of steps under a lease, journals each one, and retries what may pass.
+// It knows nothing of kops.
+package orchestrator
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
+)
+
+// Step is one stage of an upgrade.
+type Step struct {
+	ID    string
+	Hop   string
+	Title string
+	// Holds looks at the world and reports whether the goal of a step that the journal calls done is still met.
+	Holds func(ctx context.Context, run *state.Run) (bool, error)
+	// Run reaches the goal from wherever an earlier attempt stopped, and proves it.
+	Run func(ctx context.Context, session *Session) error
+}
+
+// Named reports whether name, a step ID with or without "@HOP", means this step.
+func (s Step) Named(name string) bool { return name == s.ID || name == s.ID+"@"+s.Hop }
+
+// Machine runs steps in order.
+type Machine struct {
+	Steps []Step
+	// StopAfter names a step after whose first completion the run waits for the user.
+	StopAfter string
+	// RetryFor is how long a step may keep failing in ways that may pass.
+	RetryFor time.Duration
+	// Before, if set, runs ahead of the first step.
+	Before func(ctx context.Context, session *Session) error
+	// BeforeStop makes the cluster safe to leave when the run stops short, if the lease is still ours.
+	BeforeStop func(ctx context.Context, session *Session) error
+}
+
+// Run walks the steps, records the outcome, and releases the session's lease.
+// When ctx ends, it stops at the next safe point.
+func (m Machine) Run(ctx context.Context, session *Session) error {
+	ctx, stop := session.whileLeased(ctx)
+	defer stop()
+
+	err := session.explain(ctx, m.walk(ctx, session))
+	if err != nil && m.BeforeStop != nil && session.lease.Context().Err() == nil {
+		const tidyTimeout = time.Minute
+		tidy, cancel := context.WithTimeout(session.lease.Context(), tidyTimeout)
+		defer cancel()
+		if tidyErr := m.BeforeStop(tidy, session); tidyErr != nil {
+			session.log.Warn("Could not tidy up: " + tidyErr.Error())
+		}
+	}
+	return session.end(state.Done, err)
+}
+
+func (m Machine) walk(ctx context.Context, session *Session) error {
+	if m.Before != nil {
+		if err := session.retry(ctx, m.RetryFor, func() error { return m.Before(ctx, session) }); err != nil {
+			return err
+		}
+	}
+	for i, step := range m.Steps {
+		session := session.in(step)
+		doneBefore := session.Run().Completed(step.ID, step.Hop)
+		session.log.Info(fmt.Sprintf("[%d/%d] %s: %s", i+1, len(m.Steps), step.ID, step.Title))
+		if err := session.retry(ctx, m.RetryFor, func() error { return advance(ctx, session, step) }); err != nil {
+			return fmt.Errorf("%s: %w", step.ID, err)
+		}
+		if step.Named(m.StopAfter) && !doneBefore && i < len(m.Steps)-1 {
+			return fault.New(fault.Waiting, "stopped after %s, as asked", step.ID)
+		}
+	}
+	return nil
+}
+
+// advance skips a step only if the journal and the world agree that it is done.
+func advance(ctx context.Context, session *Session, step Step) error {
+	if run := session.Run(); run.Completed(step.ID, step.Hop) {
+		holds, err := step.Holds(ctx, run)
+		if err != nil {
+			return err
+		}
+		if holds {
+			session.log.Info("Already done.")
+			return nil
+		}
+	}
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	if err := mark(session, step, state.StepRunning); err != nil {
+		return err
+	}
+	if err := step.Run(ctx, session); err != nil {
+		return err
+	}
+	return mark(session, step, state.StepDone)
+}
+
+func mark(session *Session, step Step, to state.StepState) error {
+	if session.Run().Step(step.ID, step.Hop) == nil {
+		return errors.New("the journal does not list this step")
+	}
+	return session.Record(func(run *state.Run) {
+		record, now := run.Step(step.ID, step.Hop), time.Now().UTC()
+		record.State, record.EndedAt = to, time.Time{}
+		if record.StartedAt.IsZero() {
+			record.StartedAt = now
+		}
+		if to == state.StepDone {
+			record.EndedAt = now
+		}
+	})
+}
+
+// Records returns the journal entries for steps, with whatever progress run has made on each.
+func Records(steps []Step, run *state.Run) []state.Step {
+	records := make([]state.Step, len(steps))
+	for i, step := range steps {
+		records[i] = state.Step{ID: step.ID, Hop: step.Hop, State: state.StepPending}
+		if earlier := run.Step(step.ID, step.Hop); earlier != nil {
+			records[i] = *earlier
+		}
+	}
+	return records
+}
+
+func stepFields(step Step) []zap.Field {
+	return []zap.Field{zap.String("step", step.ID), zap.String("hop", step.Hop)}
+}

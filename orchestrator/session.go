@@ -1,0 +1,132 @@
+package orchestrator
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
+)
+
+// Session is one process's turn at a run: the way in which steps reach the journal, change things and wait.
+type Session struct {
+	lease  *state.Lease
+	log    *zap.Logger
+	redact func(string) string
+	step   Step
+}
+
+// NewSession starts a turn at the run that lease holds. Every text passes through redact on its way to the journal.
+func NewSession(lease *state.Lease, log *zap.Logger, redact func(string) string) *Session {
+	return &Session{lease: lease, log: log, redact: redact}
+}
+
+func (s *Session) in(step Step) *Session {
+	return &Session{lease: s.lease, log: s.log.With(stepFields(step)...), redact: s.redact, step: step}
+}
+
+// Log is where progress goes.
+func (s *Session) Log() *zap.Logger { return s.log }
+
+// Run returns a copy of the run as last saved.
+func (s *Session) Run() *state.Run { return s.lease.Run() }
+
+// Record saves a change to the run.
+func (s *Session) Record(change func(*state.Run)) error { return s.lease.Update(change) }
+
+// Note shows a message and keeps it in the run's history.
+func (s *Session) Note(message string) error { return s.event(state.EventNote, message) }
+
+func (s *Session) event(kind state.EventKind, message string) error {
+	s.log.Info(message)
+	return s.Record(func(run *state.Run) {
+		run.AddEvent(state.Event{Time: time.Now().UTC(), Kind: kind, Hop: s.step.Hop, Step: s.step.ID, Message: s.redact(message)})
+	})
+}
+
+// Change journals what is about to happen, which also proves that the lease is still ours, and then does it.
+// An interrupt cancels it, so it must be safe to leave half done.
+func (s *Session) Change(ctx context.Context, what string, timeout time.Duration, do func(context.Context) error) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	if err := s.event(state.EventChange, what); err != nil {
+		return err
+	}
+	limited, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	err := do(limited)
+	if err != nil && ctx.Err() == nil && limited.Err() != nil {
+		return fault.Permanent(fmt.Errorf("%q did not finish within %s: %w", what, timeout, err))
+	}
+	return err
+}
+
+// ChangeWhole is Change for a write that an interrupt must let finish. Only the loss of the lease stops it.
+func (s *Session) ChangeWhole(ctx context.Context, what string, timeout time.Duration, do func(context.Context) error) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	return s.Change(s.lease.Context(), what, timeout, do)
+}
+
+// whileLeased returns a context that also ends when the lease does.
+func (s *Session) whileLeased(ctx context.Context) (context.Context, func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	unhook := context.AfterFunc(s.lease.Context(), cancel)
+	return ctx, func() {
+		unhook()
+		cancel()
+	}
+}
+
+// explain replaces an error that only reports a cancellation with the reason for it.
+func (s *Session) explain(ctx context.Context, err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case s.lease.Context().Err() != nil:
+		return context.Cause(s.lease.Context())
+	case ctx.Err() != nil && (errors.Is(err, context.Canceled) || fault.IsTransient(err)):
+		return fault.New(fault.Interrupted, "interrupted")
+	case fault.KindOf(err) == fault.Usage:
+		// "Bad input" promises that nothing was changed, which no longer holds once a run has begun.
+		return fault.As(fault.Failed, err)
+	}
+	return err
+}
+
+// end records how the turn ended and frees the lease. A nil err finishes the run in the state given.
+func (s *Session) end(finished state.RunState, err error) error {
+	saveErr := s.lease.Release(func(run *state.Run) {
+		if err == nil {
+			run.State, run.EndedAt, run.Stop = finished, time.Now().UTC(), nil
+			return
+		}
+		runState, stepState := state.Failed, state.StepFailed
+		if kind := fault.KindOf(err); kind == fault.Waiting || kind == fault.Interrupted {
+			runState, stepState = state.Waiting, state.StepWaiting
+		}
+		run.State, run.Stop = runState, state.NewStop(s.redact(err.Error()), s.redact(fault.FixOf(err)))
+		for i := range run.Steps {
+			if run.Steps[i].State == state.StepRunning {
+				run.Steps[i].State = stepState
+			}
+		}
+	})
+	if err != nil {
+		return err
+	}
+	return saveErr
+}
+
+// Finish runs one procedure that is not a list of steps, such as an abort, records the outcome, and frees the lease.
+func (s *Session) Finish(ctx context.Context, finished state.RunState, retryFor time.Duration, do func(context.Context) error) error {
+	ctx, stop := s.whileLeased(ctx)
+	defer stop()
+	return s.end(finished, s.explain(ctx, s.retry(ctx, retryFor, func() error { return do(ctx) })))
+}

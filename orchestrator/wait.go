@@ -1,0 +1,110 @@
+package orchestrator
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
+)
+
+const (
+	pollEvery      = 5 * time.Second
+	heartbeatEvery = time.Minute
+	maxBackoff     = 30 * time.Second
+)
+
+// Condition says what is still missing, or returns "" when nothing is.
+type Condition func(ctx context.Context) (missing string, err error)
+
+// Wait polls until the condition holds. Errors that may pass count as "not yet".
+func (s *Session) Wait(ctx context.Context, what string, timeout time.Duration, condition Condition) error {
+	var shown string
+	var shownAt time.Time
+	for deadline := time.Now().Add(timeout); ; {
+		missing, err := condition(ctx)
+		if fault.IsTransient(err) {
+			missing, err = err.Error(), nil
+		}
+		if err != nil || missing == "" {
+			return err
+		}
+		if time.Now().After(deadline) {
+			return &TimeoutError{What: what, Timeout: timeout, Missing: missing}
+		}
+		if missing != shown || time.Since(shownAt) >= heartbeatEvery {
+			s.log.Info(fmt.Sprintf("Waiting for %s: %s", what, missing))
+			shown, shownAt = missing, time.Now()
+		}
+		if err := sleep(ctx, pollEvery); err != nil {
+			return err
+		}
+	}
+}
+
+// TimeoutError reports a wait that ran out of time.
+type TimeoutError struct {
+	What    string
+	Timeout time.Duration
+	Missing string
+}
+
+func (e *TimeoutError) Error() string {
+	return fmt.Sprintf("gave up after waiting %s for %s: %s", e.Timeout, e.What, e.Missing)
+}
+
+// retry repeats attempt, with backoff, until it has failed in ways that may pass for the whole of window.
+func (s *Session) retry(ctx context.Context, window time.Duration, attempt func() error) error {
+	var failingSince time.Time
+	for pause, tries := time.Second, 1; ; pause, tries = min(2*pause, maxBackoff), tries+1 {
+		began := time.Now()
+		err := attempt()
+		if !fault.IsTransient(err) || ctx.Err() != nil {
+			return err
+		}
+		// A roll that ran for an hour before it met an outage has a new window; maxTries bounds the total.
+		if failingSince.IsZero() || time.Since(began) > window {
+			failingSince = time.Now()
+		}
+		const maxTries = 100
+		if time.Since(failingSince) > window || tries == maxTries {
+			return fault.Permanent(fmt.Errorf("still failing after %d tries: %w", tries, err))
+		}
+		s.log.Warn(fmt.Sprintf("Trying again in %s: %v", pause, err))
+		if err := sleep(ctx, pause); err != nil {
+			return err
+		}
+	}
+}
+
+// Alongside runs work, and meanwhile calls upkeep at every poll. If upkeep fails for good, work is cancelled.
+func (s *Session) Alongside(ctx context.Context, upkeep, work func(context.Context) error) error {
+	ctx, cancel := context.WithCancel(ctx)
+	var upkeepErr error
+	var keeper sync.WaitGroup
+	keeper.Go(func() {
+		for sleep(ctx, pollEvery) == nil {
+			if err := upkeep(ctx); err != nil && !fault.IsTransient(err) && ctx.Err() == nil {
+				upkeepErr = err
+				cancel()
+			}
+		}
+	})
+	err := work(ctx)
+	cancel()
+	keeper.Wait()
+	if upkeepErr != nil {
+		return upkeepErr
+	}
+	return err
+}
+
+func sleep(ctx context.Context, duration time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(duration):
+		return nil
+	}
+}

@@ -1,0 +1,48 @@
+package state
+
+import "time"
+
+// Expected is how the run last left the things that other people can also write.
+type Expected struct {
+	// Spec names the attachment that holds the cluster's spec and its instance groups.
+	Spec string `json:"spec,omitempty"`
+	// Templates has the launch template of each instance group.
+	Templates map[string]Template `json:"templates,omitempty"`
+	// Changing names a write of ours that has begun and whose result is not recorded yet.
+	Changing string `json:"changing,omitempty"`
+}
+
+// Template identifies a launch template version and the nodeupconfig that it boots.
+type Template struct {
+	Revision   string `json:"revision"`
+	ConfigHash string `json:"configHash,omitempty"`
+}
+
+// UndoKind names a temporary change.
+type UndoKind string
+
+// The temporary changes that a run makes.
+const (
+	// UndoReplicas scales a Deployment back to Replicas.
+	UndoReplicas UndoKind = "replicas"
+	// UndoScaleDownHold removes our annotations from every node that has them.
+	UndoScaleDownHold UndoKind = "scale-down-hold"
+)
+
+// Undo is what it takes to reverse a temporary change. It is stored before that change is made.
+type Undo struct {
+	Kind      UndoKind `json:"kind"`
+	Namespace string   `json:"namespace,omitempty"`
+	Name      string   `json:"name,omitempty"`
+	Replicas  int32    `json:"replicas,omitempty"`
+}
+
+// TerraformCall is a terraform command of ours that was not seen to end, and so may have left the state locked.
+type TerraformCall struct {
+	// Who and Operation are spelled as terraform spells them in a lock.
+	Who       string    `json:"who"`
+	Operation string    `json:"operation"`
+	StartedAt time.Time `json:"startedAt"`
+	// DeadBy is the latest time, on the same clock, at which it can have taken the lock. The next holder sets it.
+	DeadBy time.Time `json:"deadBy,omitzero"`
+}

@@ -1,0 +1,43 @@
+package state
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+// requestTimeout keeps one hung request from using up the whole time that we have to renew.
+const requestTimeout = 8 * time.Second
+
+var errTryAgain = errors.New("the write did not land")
+
+// retry repeats attempt while it fails in a way that may pass, for no longer than a holder may go without renewing.
+func retry(ctx context.Context, attempt func(context.Context) error) error {
+	deadline := time.Now().Add(renewDeadline)
+	for pause := 200 * time.Millisecond; ; pause = min(2*pause, 3*time.Second) {
+		limited, cancel := context.WithTimeout(ctx, requestTimeout)
+		err := attempt(limited)
+		cancel()
+		if err == nil || !mayPass(err) || time.Now().After(deadline) {
+			return err
+		}
+		if sleep(ctx, pause) != nil {
+			return err
+		}
+	}
+}
+
+func mayPass(err error) bool {
+	var marked interface{ Transient() bool }
+	return errors.Is(err, errTryAgain) || errors.Is(err, context.DeadlineExceeded) ||
+		errors.As(err, &marked) && marked.Transient()
+}
+
+func sleep(ctx context.Context, duration time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case <-time.After(duration):
+		return nil
+	}
+}

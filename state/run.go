@@ -1,0 +1,194 @@
+package state
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+)
+
+// RunState is how far a run has come.
+type RunState string
+
+// The states of a run.
+const (
+	Running RunState = "running"
+	Waiting RunState = "waiting"
+	Failed  RunState = "failed"
+	Done    RunState = "done"
+	Aborted RunState = "aborted"
+)
+
+// StepState is how far a step has come.
+type StepState string
+
+// The states of a step.
+const (
+	StepPending StepState = "pending"
+	StepRunning StepState = "running"
+	StepWaiting StepState = "waiting"
+	StepFailed  StepState = "failed"
+	StepDone    StepState = "done"
+)
+
+// Run is one upgrade, over however many processes it takes. It holds no secret and no absolute path.
+type Run struct {
+	ID      string `json:"id"`
+	Cluster string `json:"cluster"`
+	// ClusterCreated tells this cluster from an earlier one of the same name, since the journal outlives both.
+	ClusterCreated time.Time `json:"clusterCreated"`
+	From           string    `json:"from"`
+	To             string    `json:"to"`
+	Hops           []Hop     `json:"hops"`
+	State          RunState  `json:"state"`
+	StartedAt      time.Time `json:"startedAt"`
+	EndedAt        time.Time `json:"endedAt,omitzero"`
+	// Stop says why the last process stopped short.
+	Stop *Stop `json:"stop,omitempty"`
+	// Aborting is set from the moment that an abort begins.
+	Aborting bool `json:"aborting,omitempty"`
+	// Remarks say how an abort left the cluster.
+	Remarks []string `json:"remarks,omitempty"`
+
+	KopsVersion string `json:"kopsVersion"`
+	// Environment has the variables that affect what kops renders: a digest where the value may be secret.
+	Environment map[string]string `json:"environment,omitempty"`
+	Options     Options           `json:"options"`
+	// ManagedAutoscaler is set when kops's own addon runs cluster-autoscaler.
+	ManagedAutoscaler bool `json:"managedAutoscaler,omitempty"`
+
+	Steps    []Step   `json:"steps"`
+	Expected Expected `json:"expected,omitzero"`
+	Undo     []Undo   `json:"undo,omitempty"`
+	// AddonsBefore has the hash of each addon as it was applied when the current hop began.
+	AddonsBefore   map[string]string `json:"addonsBefore,omitempty"`
+	TerraformCalls []TerraformCall   `json:"terraformCalls,omitempty"`
+	Events         []Event           `json:"events,omitempty"`
+}
+
+// Hop is one version on the run's path.
+type Hop struct {
+	Version      string `json:"version"`
+	RollsWorkers bool   `json:"rollsWorkers"`
+}
+
+// Stop is the reason for a stop, and its remedy.
+type Stop struct {
+	Message string `json:"message"`
+	Fix     string `json:"fix,omitempty"`
+}
+
+// Step is the progress of one step of one hop.
+type Step struct {
+	ID        string    `json:"id"`
+	Hop       string    `json:"hop"`
+	State     StepState `json:"state"`
+	StartedAt time.Time `json:"startedAt,omitzero"`
+	EndedAt   time.Time `json:"endedAt,omitzero"`
+}
+
+// EventKind sorts the entries of a run's history.
+type EventKind string
+
+// The kinds of event.
+const (
+	// EventChange is written before the change that it describes is made.
+	EventChange EventKind = "change"
+	EventNote   EventKind = "note"
+)
+
+// Event is one entry of a run's history.
+type Event struct {
+	Time    time.Time `json:"time"`
+	Kind    EventKind `json:"kind"`
+	Hop     string    `json:"hop,omitempty"`
+	Step    string    `json:"step,omitempty"`
+	Message string    `json:"message"`
+}
+
+const (
+	maxEvents       = 2000
+	maxMessageBytes = 2000
+)
+
+// Finished reports whether the run needs nothing more.
+func (r *Run) Finished() bool { return r.State == Done || r.State == Aborted }
+
+// Step returns the record of a step, or nil if the run has no such step.
+func (r *Run) Step(id, hop string) *Step {
+	for i := range r.Steps {
+		if r.Steps[i].ID == id && r.Steps[i].Hop == hop {
+			return &r.Steps[i]
+		}
+	}
+	return nil
+}
+
+// Started reports whether any process has begun the step.
+func (r *Run) Started(id, hop string) bool {
+	step := r.Step(id, hop)
+	return step != nil && !step.StartedAt.IsZero()
+}
+
+// Completed reports whether the step was last seen done.
+func (r *Run) Completed(id, hop string) bool {
+	step := r.Step(id, hop)
+	return step != nil && step.State == StepDone
+}
+
+// AddEvent appends to the history, and drops its oldest entries when it is full.
+func (r *Run) AddEvent(event Event) {
+	event.Message = clip(event.Message)
+	r.Events = append(r.Events, event)
+	r.Events = r.Events[max(0, len(r.Events)-maxEvents):]
+}
+
+// NewStop bounds the texts of a stop, which may quote other programs.
+func NewStop(message, fix string) *Stop { return &Stop{Message: clip(message), Fix: clip(fix)} }
+
+func clip(text string) string {
+	if len(text) <= maxMessageBytes {
+		return text
+	}
+	return strings.ToValidUTF8(text[:maxMessageBytes], "") + "…"
+}
+
+// clone copies the run deeply enough that a caller may change any part of the copy.
+func (r *Run) clone() *Run {
+	c := *r
+	c.Hops, c.Steps, c.Undo = slices.Clone(r.Hops), slices.Clone(r.Steps), slices.Clone(r.Undo)
+	c.AddonsBefore, c.TerraformCalls = maps.Clone(r.AddonsBefore), slices.Clone(r.TerraformCalls)
+	c.Events, c.Environment = slices.Clone(r.Events), maps.Clone(r.Environment)
+	c.Remarks = slices.Clone(r.Remarks)
+	c.Expected.Templates = maps.Clone(r.Expected.Templates)
+	return &c
+}
+
+var (
+	runIDPattern   = regexp.MustCompile(`^[A-Za-z0-9-]+$`)
+	versionPattern = regexp.MustCompile(`^\d{1,4}\.\d{1,4}\.\d{1,4}$`)
+)
+
+func (r *Run) validate() error {
+	if r == nil {
+		return errors.New("it holds no run")
+	}
+	if !runIDPattern.MatchString(r.ID) {
+		return errors.New("its run has no valid id")
+	}
+	if !slices.Contains([]RunState{Running, Waiting, Failed, Done, Aborted}, r.State) {
+		return fmt.Errorf("its run has the unknown state %.40q", r.State)
+	}
+	if len(r.Hops) == 0 || r.Hops[len(r.Hops)-1].Version != r.To {
+		return errors.New("its run's path does not end at its target")
+	}
+	for _, hop := range append([]Hop{{Version: r.From}}, r.Hops...) {
+		if !versionPattern.MatchString(hop.Version) {
+			return fmt.Errorf("%.40q is not a version", hop.Version)
+		}
+	}
+	return r.Options.validate()
+}

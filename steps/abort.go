@@ -1,0 +1,151 @@
+package steps
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
+)
+
+// Abort undoes what can be undone, and returns what the operator must know of the rest. It can be run again.
+func (u *Upgrade) Abort(ctx context.Context, s *orchestrator.Session) ([]string, error) {
+	if err := u.control(s).Restore(ctx); err != nil {
+		return nil, err
+	}
+	view, err := u.observe(ctx, u.Cluster.Groups)
+	if err != nil {
+		return nil, err
+	}
+	remarks := leftByRoll(view)
+	if err := u.clearRollMarks(ctx, s); err != nil {
+		return nil, err
+	}
+
+	run := s.Run()
+	current, previousID := currentHop(run)
+	previous, err := model.ParseVersion(previousID)
+	if err != nil {
+		return nil, err
+	}
+	switch {
+	case !run.Started(idSetVersion, current):
+		return append(remarks, "Nothing had been changed for "+current+"."), nil
+	case current == previousID || run.Started(idUpdateNodes, current) || hasMovedPast(view, previous):
+		return append(remarks, cannotGoBack(run, current, view)...), nil
+	}
+	reverted, err := hop{u, model.Hop{Version: previous}}.revert(ctx, s, run.Started(idUpdateControlPlane, current))
+	return append(remarks, reverted...), err
+}
+
+// hasMovedPast reports whether any API server runs, or is booting, something newer than version.
+func hasMovedPast(view model.View, version model.Version) bool {
+	for _, group := range view.Groups {
+		for _, instance := range group.Instances {
+			node, joined := view.NodeOf(instance)
+			booting := !joined && version.Before(group.Config.Version) && instance.ConfigHash == group.Config.Hash()
+			if group.Role.ServesAPI() && (booting || version.Before(node.Kubelet)) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// revert publishes the hop's version again. It is given the version that the cluster still runs.
+func (h hop) revert(ctx context.Context, s *orchestrator.Session, published bool) ([]string, error) {
+	moved, err := h.movedAddons(ctx, s.Run())
+	if err != nil {
+		return nil, err
+	}
+	if err := h.setVersion(ctx, s); err != nil {
+		return nil, err
+	}
+	if !published {
+		return []string{"The spec is back at " + h.id() + ". Nothing else had been changed."}, nil
+	}
+
+	procedure := []runFunc{h.update(model.ControlPlanePhase), h.apply(model.ControlPlanePhase)}
+	if h.Options.Mode == state.Direct {
+		// Only a full update gives kops's cluster-autoscaler its node groups back.
+		procedure = []runFunc{h.whileFrozen(h.update(model.NodesPhase)), h.resumeAutoscalers}
+	}
+	for _, run := range append(procedure, h.replaceAllStranded) {
+		if err := run(ctx, s); err != nil {
+			return nil, err
+		}
+	}
+
+	remarks := []string{
+		"The spec and the published configuration are back at " + h.id() + ".",
+		"kops may list nodes as needing an update, since their launch templates have new version numbers.",
+	}
+	if len(moved) > 0 {
+		remarks = append(remarks, "These addons had already moved, and kops now applies their earlier manifests again: "+strings.Join(moved, ", ")+".")
+	}
+	// AWS can replace a control-plane instance at any moment, also while we were putting things back.
+	view, err := h.observe(ctx, h.Cluster.APIGroups())
+	if hasMovedPast(view, h.Version) {
+		remarks = append(remarks, "A control-plane node booted at the new version meanwhile. Do not leave it so: run the upgrade again.")
+	}
+	return remarks, err
+}
+
+func (u *Upgrade) movedAddons(ctx context.Context, run *state.Run) ([]string, error) {
+	applied, err := u.Kube.AppliedAddons(ctx)
+	moved := map[string]bool{}
+	for _, addon := range applied {
+		if run.AddonsBefore[addon.Name] != addon.Hash {
+			moved[addon.Name] = true
+		}
+	}
+	return slices.Sorted(maps.Keys(moved)), err
+}
+
+func cannotGoBack(run *state.Run, current string, view model.View) []string {
+	behind := 0
+	for _, node := range view.Nodes {
+		if node.Kubelet.String() != run.To {
+			behind++
+		}
+	}
+	remarks := []string{
+		fmt.Sprintf("The control plane has reached %s, and Kubernetes cannot be downgraded. The spec stays at that version.", current),
+		fmt.Sprintf("Finishing takes replacing %s: run the upgrade again with --to %s.", model.Count(behind, "node"), run.To),
+	}
+	for _, group := range view.Groups {
+		if group.Exists && !group.Bootable() {
+			remarks = append(remarks, "Until then new instances of "+group.Name+" cannot join: its update is half applied.")
+		}
+	}
+	if AutoscalerHasNoGroups(run) {
+		remarks = append(remarks, "Until then kops's cluster-autoscaler has no node groups, and cannot scale up.")
+	}
+	return remarks
+}
+
+// leftByRoll names what an unfinished roll did that cannot be taken back.
+func leftByRoll(view model.View) []string {
+	var remarks []string
+	for _, group := range view.Groups {
+		for _, instance := range group.Instances {
+			if node, _ := view.NodeOf(instance); instance.Detached || node.Tainted && node.Cordoned {
+				remarks = append(remarks, fmt.Sprintf("%s had already left its group or its load balancers. To retire it, run `kops delete instance %[1]s --yes`.", instance.ID))
+			}
+		}
+	}
+	return remarks
+}
+
+// AutoscalerHasNoGroups reports whether a filtered update has left kops's own cluster-autoscaler with nothing to scale.
+func AutoscalerHasNoGroups(run *state.Run) bool {
+	filtered := false
+	for _, hop := range run.Hops {
+		filtered = (filtered || run.Started(idUpdateControlPlane, hop.Version)) && !run.Completed(idUpdateNodes, hop.Version)
+	}
+	return filtered && run.ManagedAutoscaler && run.Options.Mode == state.Direct
+}

@@ -1,0 +1,98 @@
+package steps
+
+import (
+	"context"
+	"slices"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
+)
+
+// Step IDs. Programs depend on them.
+const (
+	idPreflight          = "preflight"
+	idSnapshot           = "snapshot"
+	idSetVersion         = "set-version"
+	idUpdateControlPlane = "update-control-plane"
+	idApplyControlPlane  = "apply-control-plane"
+	idRollControlPlane   = "roll-control-plane"
+	idSettleAddons       = "settle-addons"
+	idPauseAutoscalers   = "pause-autoscalers"
+	idUpdateNodes        = "update-nodes"
+	idApplyNodes         = "apply-nodes"
+	idVerifyNodeConfig   = "verify-node-config"
+	idRollNodes          = "roll-nodes"
+	idResumeAutoscalers  = "resume-autoscalers"
+	idValidate           = "validate"
+)
+
+type (
+	holdsFunc = func(context.Context, *state.Run) (bool, error)
+	runFunc   = func(context.Context, *orchestrator.Session) error
+)
+
+// entry is a step, and whether this hop has it.
+type entry struct {
+	included bool
+	id       string
+	title    string
+	holds    holdsFunc
+	run      runFunc
+}
+
+// entries is the whole procedure.
+func (h hop) entries() []entry {
+	terraform, workers := h.Options.Mode != state.Direct, h.RollsWorkers
+	early := h.Options.PauseAutoscalers == state.PauseEarly
+	const first, second = model.ControlPlanePhase, model.NodesPhase
+	return []entry{
+		{true, idPreflight, "check what could go wrong", always, h.preflight},
+		{true, idSnapshot, "save the cluster's spec", always, h.snapshot},
+		{early, idPauseAutoscalers, "pause the autoscalers", h.pauseHolds, h.pauseAutoscalers},
+		{true, idSetVersion, "set the spec's version to " + h.id(), h.versionIsSet, h.setVersion},
+		{true, idUpdateControlPlane, h.updateTitle(first), h.phaseHolds(first), h.update(first)},
+		{terraform, idApplyControlPlane, h.applyTitle(first), h.phaseHolds(first), h.apply(first)},
+		{true, idRollControlPlane, "replace the control plane, a group at a time", h.controlPlaneIsRolled, h.rollControlPlane},
+		{true, idSettleAddons, "wait for kops's addons", h.addonsAreSettled, h.settleAddons},
+		{workers && !early, idPauseAutoscalers, "pause the autoscalers", h.pauseHolds, h.pauseAutoscalers},
+		{workers, idUpdateNodes, h.updateTitle(second), h.phaseHolds(second), h.update(second)},
+		{workers && terraform, idApplyNodes, h.applyTitle(second), h.phaseHolds(second), h.apply(second)},
+		{workers, idVerifyNodeConfig, "prove that new workers boot at " + h.id(), h.phaseHolds(second), h.verifyNodeConfig},
+		{workers, idRollNodes, "replace the workers, a group at a time", h.nothingIsStale, h.rollNodes},
+		{workers, idResumeAutoscalers, "restore the autoscalers", nothingToUndo, h.resumeAutoscalers},
+		{workers, idValidate, "prove that the upgrade is complete", never, h.validate},
+	}
+}
+
+// Steps lists the steps of every hop, in order. It drives the run, the plan and the status alike.
+func (u *Upgrade) Steps() []orchestrator.Step {
+	var list []orchestrator.Step
+	for i, stop := range u.Hops {
+		h, frozen := hop{u, stop}, false
+		for _, e := range slices.DeleteFunc(h.entries(), func(e entry) bool { return !e.included }) {
+			if frozen {
+				e.run = h.whileFrozen(e.run)
+			}
+			frozen = e.id == idPauseAutoscalers || frozen && e.id != idVerifyNodeConfig
+			if i+1 < len(u.Hops) {
+				e.holds = untilStarted(idSnapshot, u.Hops[i+1].Version.String(), e.holds)
+			}
+			list = append(list, orchestrator.Step{ID: e.id, Hop: h.id(), Title: e.title, Holds: e.holds, Run: e.run})
+		}
+	}
+	return list
+}
+
+// untilStarted stops looking at a goal once a later step has begun to move the cluster past it.
+func untilStarted(laterID, laterHop string, holds holdsFunc) holdsFunc {
+	return func(ctx context.Context, run *state.Run) (bool, error) {
+		if run.Started(laterID, laterHop) {
+			return true, nil
+		}
+		return holds(ctx, run)
+	}
+}
+
+func always(context.Context, *state.Run) (bool, error) { return true, nil }
+func never(context.Context, *state.Run) (bool, error)  { return false, nil }

@@ -1,0 +1,74 @@
+package steps
+
+import (
+	"context"
+	"slices"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/autoscalers"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
+)
+
+func (u *Upgrade) control(s *orchestrator.Session) autoscalers.Control {
+	return autoscalers.Control{Kube: u.Kube, Session: s}
+}
+
+// Freezes reports whether the run stops autoscalers while the workers' configuration changes.
+// With an external apply that would last through a code review, so it does so only on request.
+func (u *Upgrade) Freezes() bool {
+	policy := u.Options.PauseAutoscalers
+	return policy == state.PauseEarly || policy != state.PauseNever && u.Options.Mode != state.External
+}
+
+func (h hop) pauseHolds(ctx context.Context, run *state.Run) (bool, error) {
+	if !h.Freezes() || run.Completed(idVerifyNodeConfig, h.id()) {
+		return true, nil
+	}
+	found, err := h.Kube.Autoscalers(ctx)
+	return !slices.ContainsFunc(found, func(a model.Autoscaler) bool { return a.Replicas > 0 }), err
+}
+
+func (u *Upgrade) pauseAutoscalers(ctx context.Context, s *orchestrator.Session) error {
+	if !u.Freezes() {
+		s.Log().Info("Autoscalers are left running.")
+		return u.control(s).Thaw(ctx)
+	}
+	return u.control(s).Freeze(ctx)
+}
+
+// whileFrozen makes sure of the pause before a step, and puts it back whenever something undoes it meanwhile.
+func (u *Upgrade) whileFrozen(run runFunc) runFunc {
+	if !u.Freezes() {
+		return run
+	}
+	return func(ctx context.Context, s *orchestrator.Session) error {
+		if err := u.control(s).Freeze(ctx); err != nil {
+			return err
+		}
+		return s.Alongside(ctx, u.control(s).KeepFrozen(), func(ctx context.Context) error { return run(ctx, s) })
+	}
+}
+
+// BeforeStop lets the cluster scale up again when a run stops short, provided that a new worker would boot safely.
+func (u *Upgrade) BeforeStop(ctx context.Context, s *orchestrator.Session) error {
+	if !ScalingIsPaused(s.Run()) {
+		return nil
+	}
+	view, err := u.observe(ctx, u.Cluster.KubeletGroups())
+	if err != nil {
+		return err
+	}
+	servers := view.Kubelets(model.ControlPlane, model.APIServer)
+	for _, group := range view.Groups {
+		if group.Role == model.Worker && group.Exists && (!group.Bootable() || len(servers) == 0 || servers[0].Before(group.Config.Version)) {
+			return nil
+		}
+	}
+	return u.control(s).Thaw(ctx)
+}
+
+// ScalingIsPaused reports whether the run has stopped an autoscaler and not yet started it again.
+func ScalingIsPaused(run *state.Run) bool {
+	return slices.ContainsFunc(run.Undo, func(undo state.Undo) bool { return undo.Kind == state.UndoReplicas })
+}

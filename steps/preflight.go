@@ -1,0 +1,119 @@
+package steps
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/checks"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
+)
+
+// Facts returns what checks and plans are made from. Nothing is looked up until it is asked for, and nothing is written.
+// The caller sets Hops once it knows the path.
+func (u *Upgrade) Facts(ctx context.Context) checks.Facts {
+	facts := checks.Facts{Cluster: u.Cluster, Options: u.Options, KopsVersion: u.Kops.Version()}
+	facts.LastKopsVersion = sync.OnceValues(func() (model.Version, error) { return u.Store.LastKopsVersion(ctx) })
+	facts.Validation = sync.OnceValues(func() ([]model.Failure, error) { return u.Kops.Validate(ctx) })
+	facts.Autoscalers = sync.OnceValues(func() ([]model.Autoscaler, error) { return u.Kube.Autoscalers(ctx) })
+	facts.Groups = sync.OnceValues(func() ([]model.GroupView, error) { return u.observeGroups(ctx, u.Cluster.Groups) })
+	facts.View = sync.OnceValues(func() (model.View, error) {
+		groups, err := facts.Groups()
+		if err != nil {
+			return model.View{}, err
+		}
+		nodes, err := u.Kube.Nodes(ctx)
+		return model.NewView(groups, nodes), err
+	})
+	facts.Changes = oncePerHop(func(stop model.Hop) (model.Changes, error) { return hop{u, stop}.preview(ctx) })
+	return facts
+}
+
+func oncePerHop[T any](look func(model.Hop) (T, error)) func(model.Hop) (T, error) {
+	var looks sync.Map
+	return func(stop model.Hop) (T, error) {
+		once, _ := looks.LoadOrStore(stop, sync.OnceValues(func() (T, error) { return look(stop) }))
+		return once.(func() (T, error))()
+	}
+}
+
+// Assess runs the checks for the whole path, ahead of a run.
+func (u *Upgrade) Assess(facts checks.Facts) checks.Report {
+	facts.Hops = u.Hops
+	u.assessed, u.assessedAt = checks.Run(facts), time.Now()
+	return u.assessed
+}
+
+func (h hop) preflight(ctx context.Context, s *orchestrator.Session) error {
+	// A plan that sat at a prompt for longer than this is checked again.
+	const freshFor = 5 * time.Minute
+	report := h.assessed
+	h.assessed = nil
+	if report == nil || time.Since(h.assessedAt) > freshFor {
+		var err error
+		if report, err = h.reassess(ctx, s); err != nil {
+			return err
+		}
+	}
+	for _, finding := range report {
+		if finding.Waived {
+			if err := s.Note(fmt.Sprintf("Check %s was skipped on request: %s", finding.Label(), finding.Message)); err != nil {
+				return err
+			}
+		} else if finding.Result != checks.Pass {
+			s.Log().Warn(fmt.Sprintf("%s: %s: %s", finding.Label(), finding.Result, finding.Message))
+		}
+	}
+	return report.Err()
+}
+
+// reassess checks this hop and those after it, against the cluster as it is now.
+func (h hop) reassess(ctx context.Context, s *orchestrator.Session) (checks.Report, error) {
+	// The hop before may have only just replaced the control plane.
+	if h.Hop != h.Hops[0] && !slices.Contains(h.Options.SkipChecks, "cluster-validates") {
+		if err := s.Wait(ctx, "the cluster to validate", h.timeout(), h.unvalidated); err != nil {
+			return nil, err
+		}
+	}
+	cluster, err := h.Store.Cluster(ctx)
+	if err != nil {
+		return nil, err
+	}
+	facts := h.Facts(ctx)
+	facts.Cluster, facts.Hops = cluster, h.Hops[slices.Index(h.Hops, h.Hop):]
+	// An outage is the runner's to retry; as a finding it would block the run.
+	if _, err := facts.View(); err != nil {
+		return nil, err
+	}
+	if _, err := facts.Validation(); err != nil {
+		return nil, err
+	}
+	report := checks.Run(facts)
+	return report, ctx.Err()
+}
+
+func (u *Upgrade) unvalidated(ctx context.Context) (string, error) {
+	failures, err := u.Kops.Validate(ctx)
+	return model.Brief(model.Messages(failures)), err
+}
+
+// preview lists what updating everything to the hop's version would change.
+func (h hop) preview(ctx context.Context) (model.Changes, error) {
+	if h.Options.Mode == state.Direct {
+		return h.Kops.PreviewDryRun(ctx, h.Version)
+	}
+	if err := h.Layout.CheckOut(h.Cluster.Name); err != nil {
+		return nil, err
+	}
+	if _, err := h.workersToHold(ctx); err != nil {
+		return nil, err
+	}
+	if h.Options.Mode == state.External {
+		return h.unappliedFiles(ctx)
+	}
+	return h.previewPlan(ctx)
+}

@@ -1,0 +1,57 @@
+package steps
+
+import (
+	"context"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/tfrunner"
+)
+
+// render writes terraform for the whole cluster. In the first phase it then puts back what workers boot from today,
+// taken from AWS and not from the old files, so that a fresh checkout gives the same result.
+func (h hop) render(ctx context.Context, s *orchestrator.Session, phase model.Phase) error {
+	if err := h.Layout.CheckOut(h.Cluster.Name); err != nil {
+		return err
+	}
+	held, err := h.heldIn(ctx, phase)
+	if err != nil {
+		return err
+	}
+	// Stopping between the two halves would leave files that are not safe to apply.
+	return s.ChangeWhole(ctx, "Rendering terraform for "+whose(phase), updateTimeout, func(ctx context.Context) error {
+		if err := h.Kops.Render(ctx, h.Layout.Out); err != nil {
+			return err
+		}
+		for _, group := range held {
+			if err := h.Layout.HoldBack(group); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func (u *Upgrade) heldIn(ctx context.Context, phase model.Phase) ([]tfrunner.Held, error) {
+	if phase == model.NodesPhase {
+		return nil, nil
+	}
+	return u.workersToHold(ctx)
+}
+
+func (u *Upgrade) workersToHold(ctx context.Context) ([]tfrunner.Held, error) {
+	workers, err := u.observeGroups(ctx, u.Cluster.GroupsOf(model.Worker))
+	if err != nil {
+		return nil, err
+	}
+	var held []tfrunner.Held
+	for _, group := range workers {
+		if !group.Exists || group.Config.Raw == nil || len(group.Template.UserData) == 0 {
+			return nil, fault.New(fault.Blocked, "the instance group %s has never been applied, so there is nothing to hold it back to", group.Name).
+				WithFix("Render and apply it at the current version first, or delete it.")
+		}
+		held = append(held, tfrunner.Held{Group: group.Group, Config: group.Config.Raw, UserData: group.Template.UserData})
+	}
+	return held, nil
+}

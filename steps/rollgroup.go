@@ -1,0 +1,147 @@
+package steps
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/kopsclient"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
+)
+
+// selector picks the instances of a group that need replacing.
+type selector func(model.View, model.GroupView) []model.Instance
+
+// rollGroup has kops replace what is stale in one group, if selects finds anything, and proves that it did.
+func (u *Upgrade) rollGroup(ctx context.Context, s *orchestrator.Session, group model.Group, selects selector) error {
+	if _, err := u.checkUnchanged(ctx, s); err != nil {
+		return err
+	}
+	view, err := u.observe(ctx, []model.Group{group})
+	if err != nil {
+		return err
+	}
+	before := view.Groups[0]
+	stale := selects(view, before)
+	if len(stale) == 0 {
+		return nil
+	}
+	if !before.Bootable() {
+		return fault.New(fault.Failed, "a replacement in %s could not boot: its launch template and its nodeupconfig do not match", group.Name)
+	}
+	if err := u.markForKops(ctx, s, view, stale); err != nil {
+		return err
+	}
+
+	options := kopsclient.RollOptions{
+		ValidationTimeout: u.timeout(), DrainTimeout: u.Options.DrainTimeout.Duration, Interval: u.Options.NodeInterval.Duration,
+		OnProgress: func(message string) { s.Log().Info("  " + message) },
+	}
+	if group.Role == model.ControlPlane {
+		options.Interval = u.Options.ControlPlaneInterval.Duration
+	}
+	// kops puts no limit on leaving a load balancer, which can itself be set to take an hour.
+	perInstance := time.Hour + options.DrainTimeout + 2*(options.ValidationTimeout+options.Interval)
+	what := fmt.Sprintf("Replacing %s in %s", model.Count(len(stale), "instance"), group.Name)
+	err = s.Change(ctx, what, time.Duration(len(stale)+1)*perInstance, func(ctx context.Context) error {
+		return u.Kops.Roll(ctx, group.Name, options)
+	})
+	if err != nil {
+		return err
+	}
+	return u.confirmGone(ctx, s, group, stale)
+}
+
+// markForKops annotates nodes that are behind although their template is current: kops never compares versions.
+func (u *Upgrade) markForKops(ctx context.Context, s *orchestrator.Session, view model.View, stale []model.Instance) error {
+	for _, instance := range stale {
+		node, joined := view.NodeOf(instance)
+		if joined && !node.NeedsUpdate && !instance.Detached && instance.Revision == view.Groups[0].Template.Revision {
+			err := s.Change(ctx, "Marking "+node.Name+" for replacement", smallChangeTimeout, func(ctx context.Context) error {
+				return u.Kube.MarkNeedsUpdate(ctx, node.Name)
+			})
+			if err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// confirmGone does not take kops's word: it also exits 0 when it is told not to terminate.
+func (u *Upgrade) confirmGone(ctx context.Context, s *orchestrator.Session, group model.Group, stale []model.Instance) error {
+	err := s.Wait(ctx, "the old instances of "+group.Name+" to go", publishTimeout, func(ctx context.Context) (string, error) {
+		scaling, err := u.Cloud.ScalingGroups(ctx, []model.Group{group})
+		var left []string
+		for _, instance := range scaling[group.Name].Instances {
+			if slices.ContainsFunc(stale, func(old model.Instance) bool { return old.ID == instance.ID }) {
+				left = append(left, instance.ID)
+			}
+		}
+		return model.Brief(left), err
+	})
+	if err != nil && ctx.Err() == nil {
+		return fault.New(fault.Failed, "kops reported success, but %w", err).
+			WithFix("If rollingUpdate.drainAndTerminate is false for %s, replace these instances yourself.", group.Name)
+	}
+	return err
+}
+
+// replaceStranded terminates the instances that can never join, and names them. They would block kops's validation.
+func (u *Upgrade) replaceStranded(ctx context.Context, s *orchestrator.Session, view model.View) (string, error) {
+	var replaced []string
+	for _, group := range view.Groups {
+		for _, instance := range view.Stranded(group) {
+			what := fmt.Sprintf("Replacing %s in %s: it was launched for a configuration that is gone, and can never join", instance.ID, group.Name)
+			if err := s.Change(ctx, what, smallChangeTimeout, func(ctx context.Context) error { return u.Cloud.Terminate(ctx, instance.ID) }); err != nil {
+				return "", err
+			}
+			replaced = append(replaced, instance.ID+" is being replaced")
+		}
+	}
+	return model.Brief(replaced), nil
+}
+
+// unready says what keeps a group from full strength, going by the given instances of it.
+func unready(view model.View, group model.GroupView, instances []model.Instance) []string {
+	var faults []string
+	if serving := inService(group.Instances); len(serving) < group.Desired {
+		faults = append(faults, fmt.Sprintf("%s has %d of %d instances", group.Name, len(serving), group.Desired))
+	}
+	if group.Role == model.Bastion {
+		return faults
+	}
+	for _, instance := range inService(instances) {
+		if node, joined := view.NodeOf(instance); !joined {
+			faults = append(faults, fmt.Sprintf("%s of %s has not joined", instance.ID, group.Name))
+		} else if !node.Ready {
+			faults = append(faults, fmt.Sprintf("node %s of %s is not Ready", node.Name, group.Name))
+		}
+	}
+	return faults
+}
+
+func inService(instances []model.Instance) []model.Instance {
+	return slices.DeleteFunc(slices.Clone(instances), func(instance model.Instance) bool { return !instance.InService() })
+}
+
+// needingRoll returns the groups in which selects finds anything. One that a killed roll left half drained goes first.
+func needingRoll(view model.View, selects selector) []model.Group {
+	var begun, rest []model.Group
+	for _, group := range view.Groups {
+		stale := selects(view, group)
+		switch {
+		case slices.ContainsFunc(stale, func(instance model.Instance) bool {
+			node, _ := view.NodeOf(instance)
+			return instance.Detached || node.Tainted
+		}):
+			begun = append(begun, group.Group)
+		case len(stale) > 0:
+			rest = append(rest, group.Group)
+		}
+	}
+	return append(begun, rest...)
+}

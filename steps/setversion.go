@@ -1,0 +1,37 @@
+package steps
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
+)
+
+func (h hop) versionIsSet(ctx context.Context, _ *state.Run) (bool, error) {
+	cluster, err := h.Store.Cluster(ctx)
+	return cluster.Version == h.Version, err
+}
+
+func (h hop) setVersion(ctx context.Context, s *orchestrator.Session) error {
+	cluster, err := h.expect(ctx, s, changingSpec)
+	if err != nil {
+		return err
+	}
+	if cluster.Version != h.Version {
+		err := s.ChangeWhole(ctx, "Setting spec.kubernetesVersion to "+h.id(), smallChangeTimeout, func(ctx context.Context) error {
+			return h.Kops.SetVersion(ctx, h.Version)
+		})
+		if err != nil {
+			return err
+		}
+	}
+	if cluster, err = h.expect(ctx, s, changingNothing); err != nil {
+		return err
+	}
+	if cluster.Version != h.Version {
+		return fmt.Errorf("kops reported success, but the spec still says %s", cluster.Version)
+	}
+	s.Log().Info("If you keep the spec in git, commit this line, or the next `kops replace` undoes it: kubernetesVersion: " + h.id())
+	return nil
+}

@@ -1,0 +1,33 @@
+package steps
+
+import (
+	"context"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
+)
+
+// snapshot saves the spec in a form that `kops replace -f` takes, and notes what the cluster looks like before the hop.
+func (h hop) snapshot(ctx context.Context, s *orchestrator.Session) error {
+	cluster, err := h.expect(ctx, s, changingNothing)
+	if err != nil {
+		return err
+	}
+	runID, name := s.Run().ID, "before-"+h.id()+".yaml"
+	err = s.Change(ctx, "Saving the spec to "+h.Journal.AttachmentURL(runID, name), smallChangeTimeout, func(ctx context.Context) error {
+		return h.Journal.Attach(ctx, runID, name, cluster.Spec)
+	})
+	if err != nil {
+		return err
+	}
+	addons, err := h.Kube.AppliedAddons(ctx)
+	if err != nil {
+		return err
+	}
+	return s.Record(func(run *state.Run) {
+		run.AddonsBefore = map[string]string{}
+		for _, addon := range addons {
+			run.AddonsBefore[addon.Name] = addon.Hash
+		}
+	})
+}

@@ -1,0 +1,107 @@
+// Package steps is the upgrade procedure: one file a step, and the list that orders them.
+package steps
+
+import (
+	"context"
+	"time"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/autoscalers"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/checks"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/kopsclient"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/tfrunner"
+)
+
+// Kops is the user's kops binary.
+type Kops interface {
+	Version() model.Version
+	Release() string
+	SetVersion(ctx context.Context, version model.Version) error
+	DryRun(ctx context.Context, phase model.Phase) (model.Changes, error)
+	Update(ctx context.Context, phase model.Phase) error
+	Prune(ctx context.Context) error
+	Render(ctx context.Context, dir string) error
+	PreviewDryRun(ctx context.Context, version model.Version) (model.Changes, error)
+	PreviewRender(ctx context.Context, version model.Version, dir string) error
+	Roll(ctx context.Context, group string, options kopsclient.RollOptions) error
+	Validate(ctx context.Context) ([]model.Failure, error)
+}
+
+// Store reads the kops state store.
+type Store interface {
+	Cluster(ctx context.Context) (model.Cluster, error)
+	NodeConfig(ctx context.Context, group model.Group) (model.NodeConfig, error)
+	AppliedVersion(ctx context.Context) (model.Version, error)
+	LastKopsVersion(ctx context.Context) (model.Version, error)
+	Addons(ctx context.Context) ([]model.Addon, error)
+}
+
+// Cloud is the cluster's machines.
+type Cloud interface {
+	ScalingGroups(ctx context.Context, groups []model.Group) (map[string]model.ScalingGroup, error)
+	Terminate(ctx context.Context, instanceID string) error
+}
+
+// Kube is the cluster's Kubernetes API.
+type Kube interface {
+	autoscalers.Kube
+	StaticPods(ctx context.Context, components []string) ([]model.StaticPod, error)
+	EtcdHealthAt(ctx context.Context, address string) (model.EtcdHealth, error)
+	CheckEtcd(ctx context.Context) error
+	AppliedAddons(ctx context.Context) ([]model.Addon, error)
+	MarkNeedsUpdate(ctx context.Context, node string) error
+	ClearRollMarks(ctx context.Context, node string, uncordon bool) error
+}
+
+// Terraform is terraform or OpenTofu, in the user's directory.
+type Terraform interface {
+	Plan(ctx context.Context, waitForLock bool) (*tfrunner.Plan, error)
+	Apply(ctx context.Context, plan *tfrunner.Plan) error
+	Preview(ctx context.Context, render func(tfrunner.Layout) error) (*tfrunner.Plan, error)
+	ForceUnlock(ctx context.Context, id string) error
+}
+
+// Clients are the ways in which steps reach the world.
+type Clients struct {
+	Kops  Kops
+	Store Store
+	Cloud Cloud
+	Kube  Kube
+	// Layout is set in both terraform modes, and Terraform only when we apply.
+	Layout    tfrunner.Layout
+	Terraform Terraform
+}
+
+// Upgrade takes one cluster along one path.
+type Upgrade struct {
+	Clients
+	Journal *state.Store
+	Cluster model.Cluster
+	Options state.Options
+	Hops    []model.Hop
+	// ExternalWait is how long to wait for the user's pipeline to apply, before stopping to wait.
+	ExternalWait time.Duration
+
+	// assessed lets the first preflight step reuse the report that the user has just approved.
+	assessed   checks.Report
+	assessedAt time.Time
+}
+
+// hop is the part of an upgrade that reaches one version.
+type hop struct {
+	*Upgrade
+	model.Hop
+}
+
+// id is the hop's name in the journal.
+func (h hop) id() string { return h.Version.String() }
+
+func (u *Upgrade) timeout() time.Duration { return u.Options.ValidationTimeout.Duration }
+
+// Deadlines for single changes.
+const (
+	smallChangeTimeout = 5 * time.Minute
+	// updateTimeout is above the ten minutes for which kops retries a task, and the waits of terraform's provider.
+	updateTimeout = time.Hour
+)

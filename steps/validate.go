@@ -1,0 +1,176 @@
+package steps
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/checks"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
+)
+
+func (h hop) validate(ctx context.Context, s *orchestrator.Session) error {
+	if _, err := h.checkUnchanged(ctx, s); err != nil {
+		return err
+	}
+	if err := h.clearRollMarks(ctx, s); err != nil {
+		return err
+	}
+	if err := h.awaitComplete(ctx, s); err != nil {
+		return err
+	}
+	changes, err := h.remainingChanges(ctx, s)
+	if err != nil {
+		return err
+	}
+	if left := changes.Of(model.Content, model.Forbidden); len(left) > 0 {
+		if err := s.Record(h.reopenSecondPhase); err != nil {
+			return err
+		}
+		return fault.New(fault.Failed, "part of the upgrade is not published: %s", model.Brief(left.Strings())).WithFix("A resume publishes it.")
+	}
+	// An image that resolves anew, or a digest that a registry withheld, is no part of the upgrade.
+	if drift := changes.Of(model.Routine, model.Unrelated, model.Destructive); len(drift) > 0 {
+		if err := s.Note("Still differs from the spec, but not because of the upgrade: " + model.Brief(drift.Strings())); err != nil {
+			return err
+		}
+	}
+	if h.Hop != h.Hops[len(h.Hops)-1] {
+		return nil
+	}
+	return h.prune(ctx, s, changes)
+}
+
+func (h hop) awaitComplete(ctx context.Context, s *orchestrator.Session) error {
+	return s.Wait(ctx, "the whole cluster to be at "+h.id(), h.timeout(), func(ctx context.Context) (string, error) {
+		view, err := h.observe(ctx, h.Cluster.Groups)
+		if err != nil {
+			return "", err
+		}
+		// Waiting would not help.
+		if stale := needingRoll(view, model.View.Stale); len(stale) > 0 {
+			return "", fault.New(fault.Failed, "nodes of %s have turned stale again", stale[0].Name).WithFix("A resume replaces them.")
+		}
+		if missing, err := h.incomplete(ctx, view); err != nil || missing != "" {
+			return missing, err
+		}
+		return h.unvalidated(ctx)
+	})
+}
+
+// incomplete says what is not yet at the hop's version, or is left over from a roll.
+func (h hop) incomplete(ctx context.Context, view model.View) (string, error) {
+	var missing []string
+	for _, node := range view.Nodes {
+		if node.Kubelet != h.Version {
+			missing = append(missing, fmt.Sprintf("node %s runs %s", node.Name, node.Kubelet))
+		} else if node.Tainted || node.ScaleDownHeld {
+			missing = append(missing, fmt.Sprintf("node %s is still marked", node.Name))
+		}
+	}
+	if len(missing) > 0 {
+		return model.Brief(missing), nil
+	}
+	if missing, err := h.unpublished(ctx, model.NodesPhase); err != nil || missing != "" {
+		return missing, err
+	}
+	if missing, err := h.controlPlaneFaults(ctx, view); err != nil || missing != "" {
+		return missing, err
+	}
+	return h.laggingAddons(ctx)
+}
+
+// IsComplete reports, without writing, whether the cluster is already all that a run would make it.
+func (u *Upgrade) IsComplete(ctx context.Context, facts checks.Facts) (bool, error) {
+	h := hop{u, u.Hops[len(u.Hops)-1]}
+	view, err := facts.View()
+	if err != nil || u.Cluster.Version != h.Version || len(needingRoll(view, model.View.Stale)) > 0 {
+		return false, err
+	}
+	if missing, err := h.incomplete(ctx, view); err != nil || missing != "" {
+		return false, err
+	}
+	if failures, err := facts.Validation(); err != nil || len(failures) > 0 {
+		return false, err
+	}
+	changes, err := facts.Changes(h.Hop)
+	toPrune := u.Options.Prune && len(changes.Of(model.Deferred)) > 0
+	return err == nil && len(changes.Of(model.Content)) == 0 && !toPrune, nil
+}
+
+func (h hop) remainingChanges(ctx context.Context, s *orchestrator.Session) (model.Changes, error) {
+	switch h.Options.Mode {
+	case state.Direct:
+		return h.Kops.DryRun(ctx, model.NodesPhase)
+	case state.External:
+		return h.unappliedFiles(ctx)
+	}
+	// Rendering again also brings up to date a checkout that this process has not rendered into yet.
+	if err := h.render(ctx, s, model.NodesPhase); err != nil {
+		return nil, err
+	}
+	_, changes, err := h.plan(ctx, s, model.NodesPhase)
+	return changes, err
+}
+
+func (h hop) reopenSecondPhase(run *state.Run) {
+	for _, id := range []string{idUpdateNodes, idApplyNodes, idVerifyNodeConfig} {
+		if step := run.Step(id, h.id()); step != nil {
+			step.State = state.StepPending
+		}
+	}
+}
+
+// prune makes kops's deferred deletions if asked to, after listing them: they include rules that people added by hand.
+func (h hop) prune(ctx context.Context, s *orchestrator.Session, changes model.Changes) error {
+	deferred := changes.Of(model.Deferred)
+	if len(deferred) == 0 {
+		return nil
+	}
+	if !h.Options.Prune {
+		return s.Note("Left in place, since --prune was not given: " + model.Brief(deferred.Strings()))
+	}
+	// Pruning is an update too, and makes every other change with it.
+	if err := h.approve(s, "kops's dry run", changes); err != nil {
+		return err
+	}
+	for _, change := range deferred {
+		if err := s.Note("To be pruned: " + change.Address); err != nil {
+			return err
+		}
+	}
+	if _, err := h.expect(ctx, s, string(model.NodesPhase)); err != nil {
+		return err
+	}
+	if err := s.ChangeWhole(ctx, "Pruning with kops update", updateTimeout, h.Kops.Prune); err != nil {
+		return err
+	}
+	if err := h.confirmPublished(ctx, s, model.NodesPhase); err != nil {
+		return err
+	}
+	return h.awaitComplete(ctx, s)
+}
+
+// clearRollMarks removes what a killed kops left on nodes that are going to stay.
+// kops taints no node that is cordoned already, so a cordon beside its taint is its own.
+func (u *Upgrade) clearRollMarks(ctx context.Context, s *orchestrator.Session) error {
+	view, err := u.observe(ctx, u.Cluster.KubeletGroups())
+	if err != nil {
+		return err
+	}
+	for _, group := range view.Groups {
+		for _, instance := range group.Instances {
+			if node, _ := view.NodeOf(instance); node.Tainted {
+				err := s.Change(ctx, "Removing the marks of an unfinished roll from "+node.Name, smallChangeTimeout, func(ctx context.Context) error {
+					return u.Kube.ClearRollMarks(ctx, node.Name, node.Cordoned)
+				})
+				if err != nil {
+					return err
+				}
+			}
+		}
+	}
+	return nil
+}

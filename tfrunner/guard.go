@@ -1,0 +1,156 @@
+package tfrunner
+
+import (
+	"encoding/base64"
+	"slices"
+	"strings"
+
+	tfjson "github.com/hashicorp/terraform-json"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+)
+
+// Guard judges a terraform plan for one cluster.
+type Guard struct {
+	// Cluster is the cluster's name, and Folder the key prefix under which it publishes its files in S3.
+	Cluster string
+	Folder  string
+	// Rendered has the resources in kops's file, as Layout.Resources lists them. Any other is the user's.
+	Rendered map[string]bool
+	// Held has the worker groups that must go on booting from what they boot from now.
+	Held []Held
+	// Version is the Kubernetes version that the plan must publish for every other group.
+	Version model.Version
+}
+
+// Held is a group, and what it boots from now.
+type Held struct {
+	Group    model.Group
+	Config   []byte
+	UserData []byte
+}
+
+// Judge sorts a plan's changes. None of them holds a value from the plan.
+func (g Guard) Judge(plan *tfjson.Plan) model.Changes {
+	anchor := g.findCompletedSpec(plan)
+	if anchor == nil {
+		return model.Changes{{
+			Address: "aws_s3_object.cluster-completed-spec", Action: "find", Kind: model.Forbidden,
+			Reason: "this terraform state does not manage " + g.Cluster + ": it is another cluster's, or empty, or the plan was targeted",
+		}}
+	}
+	var changes model.Changes
+	for _, resource := range plan.ResourceChanges {
+		if resource.Mode != tfjson.ManagedResourceMode || resource.Change == nil {
+			continue
+		}
+		change := model.Change{Address: resource.Address, Action: actionOf(resource.Change.Actions)}
+		if change.Action == "update" {
+			change.Fields = changedFields(resource.Change)
+		}
+		before, after := valuesOf(resource.Change.Before), valuesOf(resource.Change.After)
+		// A file that the plan leaves alone can be wrong too: someone may have put the old rendering back.
+		if change.Reason = g.breach(resource, before, after); change.Reason != "" {
+			change.Kind = model.Forbidden
+		} else if change.Action == "keep" {
+			continue
+		} else {
+			change.Kind, change.Reason = g.kindOf(resource, change, before, after, resource.ModuleAddress == anchor.ModuleAddress)
+		}
+		changes = append(changes, change)
+	}
+	return changes
+}
+
+// findCompletedSpec finds the one object that every cluster has. It shows whose state this is, and kops's module.
+func (g Guard) findCompletedSpec(plan *tfjson.Plan) *tfjson.ResourceChange {
+	for _, resource := range plan.ResourceChanges {
+		if resource.Type == "aws_s3_object" && resource.Change != nil &&
+			valuesOf(resource.Change.Before).Key == g.Folder+"/cluster-completed.spec" &&
+			valuesOf(resource.Change.After).Key == g.Folder+"/cluster-completed.spec" {
+			return resource
+		}
+	}
+	return nil
+}
+
+func actionOf(actions tfjson.Actions) string {
+	switch {
+	case actions.NoOp(), actions.Read():
+		return "keep"
+	case actions.Create():
+		return "create"
+	case actions.Update():
+		return "update"
+	case actions.Delete():
+		return "delete"
+	case actions.Forget():
+		return "forget"
+	}
+	// Whatever else terraform may come up with is treated as the worst case.
+	return "replace"
+}
+
+// breach says how a resource would break the order of the upgrade, or returns "".
+func (g Guard) breach(resource *tfjson.ResourceChange, before, after values) string {
+	if resource.Change.Actions.Delete() {
+		return ""
+	}
+	const lostHoldBack = "it would change what workers boot from before the control plane is upgraded"
+	// What terraform leaves as its state has it, and what it sets to the bytes that are live, is no change.
+	differs := func(attribute, was, willBe, live string) bool {
+		return isUnknown(resource.Change, attribute) || willBe != was && willBe != live
+	}
+	for _, held := range g.Held {
+		switch {
+		case resource.Type == "aws_s3_object" && slices.Contains([]string{before.Key, after.Key}, g.configKey(held.Group)):
+			if differs("content", before.Content, after.Content, string(held.Config)) {
+				return lostHoldBack
+			}
+			return ""
+		case resource.Type == "aws_launch_template" && slices.Contains([]string{before.Name, after.Name}, held.Group.ASG):
+			if differs("user_data", before.UserData, after.UserData, base64.StdEncoding.EncodeToString(held.UserData)) {
+				return lostHoldBack
+			}
+			return ""
+		}
+	}
+	isNodeConfig := resource.Type == "aws_s3_object" && strings.HasPrefix(after.Key, g.Folder+"/igconfig/") &&
+		strings.HasSuffix(after.Key, "/nodeupconfig.yaml")
+	if isNodeConfig && !strings.Contains("\n"+after.Content, "\nKubernetesVersion: "+g.Version.String()+"\n") {
+		return "it is not the configuration for Kubernetes " + g.Version.String()
+	}
+	return ""
+}
+
+func (g Guard) configKey(group model.Group) string {
+	return g.Folder + "/igconfig/" + string(group.Role) + "/" + group.Name + "/nodeupconfig.yaml"
+}
+
+// capacityFields of an Auto Scaling group differ when someone has resized or suspended it by hand.
+var capacityFields = []string{"min_size", "max_size", "desired_capacity", "suspended_processes"}
+
+func (g Guard) kindOf(resource *tfjson.ResourceChange, change model.Change, before, after values, inKopsModule bool) (model.ChangeKind, string) {
+	key := before.Key
+	if key == "" {
+		key = after.Key
+	}
+	file, isPublished := strings.CutPrefix(key, g.Folder+"/")
+	isPublished = isPublished && inKopsModule && resource.Type == "aws_s3_object"
+	removes := change.Action == "delete" || change.Action == "replace"
+
+	switch {
+	// kops renames addons and manifests from release to release.
+	case removes && isPublished && (strings.HasPrefix(file, "addons/") || strings.HasPrefix(file, "manifests/")):
+		return model.Content, ""
+	case removes:
+		return model.Destructive, ""
+	case change.Action == "forget", !isPublished && (!inKopsModule || !g.Rendered[resource.Type+"."+resource.Name]):
+		return model.Unrelated, "not part of the upgrade"
+	case isPublished && !model.SameButForDigests(before.Content, after.Content):
+		return model.Content, ""
+	case resource.Type == "aws_autoscaling_group" && slices.ContainsFunc(change.Fields, func(f string) bool { return slices.Contains(capacityFields, f) }):
+		return model.Unrelated, "it would change the group's size limits or suspended processes"
+	}
+	return model.Routine, ""
+}

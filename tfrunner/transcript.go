@@ -1,0 +1,102 @@
+package tfrunner
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"go.uber.org/zap"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/child"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+)
+
+// transcript reads terraform's JSON messages. It keeps addresses and diagnostics, and drops all that holds a value.
+type transcript struct {
+	child.LineWriter
+	log    *zap.Logger
+	hide   *strings.Replacer
+	errors []string
+}
+
+func newTranscript(config Config) *transcript {
+	t := &transcript{log: config.Log, hide: hideInputs(config.BackendConfig)}
+	t.OnLine = t.read
+	return t
+}
+
+// hideInputs covers the values that the user gave terraform, which a diagnostic may quote.
+func hideInputs(backendConfig []string) *strings.Replacer {
+	const shortestSecret = 6
+	var values []string
+	for _, setting := range os.Environ() {
+		if name, value, _ := strings.Cut(setting, "="); strings.HasPrefix(name, "TF_VAR_") {
+			values = append(values, value)
+		}
+	}
+	for _, setting := range backendConfig {
+		_, value, _ := strings.Cut(setting, "=")
+		values = append(values, value)
+	}
+	// The longest goes first, in case one value begins with another.
+	slices.SortFunc(values, func(a, b string) int { return cmp.Compare(len(b), len(a)) })
+	var pairs []string
+	for _, value := range values {
+		if len(value) >= shortestSecret {
+			pairs = append(pairs, value, "[hidden]")
+		}
+	}
+	return strings.NewReplacer(pairs...)
+}
+
+func (t *transcript) read(line string) {
+	var message struct {
+		Type string `json:"type"`
+		Hook struct {
+			Resource struct {
+				Address string `json:"addr"`
+			} `json:"resource"`
+		} `json:"hook"`
+		Diagnostic struct {
+			Severity string `json:"severity"`
+			Summary  string `json:"summary"`
+			Detail   string `json:"detail"`
+			Address  string `json:"address"`
+		} `json:"diagnostic"`
+	}
+	if json.Unmarshal([]byte(line), &message) != nil {
+		return
+	}
+	const maxErrors = 20
+	switch diagnostic := message.Diagnostic; {
+	case strings.HasPrefix(message.Type, "apply_"):
+		t.log.Debug("terraform: " + message.Type + " " + message.Hook.Resource.Address)
+	case diagnostic.Severity == "error" && len(t.errors) < maxErrors:
+		parts := slices.DeleteFunc([]string{diagnostic.Address, diagnostic.Summary, diagnostic.Detail}, func(s string) bool { return s == "" })
+		t.errors = append(t.errors, strings.Join(parts, ": "))
+	}
+}
+
+// failure explains a failed command from its diagnostics or, without any, from its standard error.
+func (t *transcript) failure(command, stderr string) error {
+	reports := t.errors
+	if len(reports) == 0 {
+		reports = []string{stderr}
+	}
+	for i, report := range reports {
+		if lock := parseLockError(report); lock != nil {
+			return lock
+		}
+		reports[i] = strings.Join(strings.Fields(t.hide.Replace(report)), " ")
+	}
+	text := model.Brief(reports)
+	if strings.Contains(text, "ExpiredToken") || strings.Contains(text, "RequestExpired") {
+		return fault.New(fault.Usage, "terraform %s failed: the AWS credentials have expired", command).
+			WithFix("Renew them, for example with `aws sso login`.")
+	}
+	return fmt.Errorf("terraform %s failed: %.2000s", command, text)
+}
