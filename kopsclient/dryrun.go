@@ -3,6 +3,7 @@ package kopsclient
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
@@ -16,6 +17,9 @@ var sections = map[string]model.Change{
 
 	"Items will be deleted only when the --prune flag is specified:": {Action: "delete", Kind: model.Deferred},
 }
+
+// publishedFiles are the types of task that write a file to S3. Before kops 1.36 there was only the first.
+var publishedFiles = []string{"ManagedFile", "AddonManifest", "BootstrapChannel"}
 
 // entry is a change, with the two sides of the diff of its contents.
 type entry struct {
@@ -79,7 +83,8 @@ func (e *entry) addDetail(detail string) {
 
 func (e *entry) judged() model.Change {
 	change := e.Change
-	if strings.HasPrefix(e.Address, "ManagedFile/") && e.Kind == model.Routine &&
+	taskType, _, _ := strings.Cut(e.Address, "/")
+	if slices.Contains(publishedFiles, taskType) && e.Kind == model.Routine &&
 		(e.Action == "create" || !model.SameButForDigests(e.removed.String(), e.added.String())) {
 		change.Kind = model.Content
 	}

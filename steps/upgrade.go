@@ -68,6 +68,8 @@ type Clients struct {
 	Store Store
 	Cloud Cloud
 	Kube  Kube
+	// Inspector looks up what only the checks need.
+	Inspector checks.Inspector
 	// Layout is set in both terraform modes, and Terraform only when we apply.
 	Layout    tfrunner.Layout
 	Terraform Terraform

@@ -104,6 +104,7 @@ func (c *connection) connect(ctx context.Context, options state.Options) (steps.
 	if options.UseKubeconfig {
 		credentials = kube.FromUserKubeconfig(name, options.APIServer)
 	}
-	clients.Kops, clients.Kube = kops, kube.New(name, credentials)
+	api := kube.New(name, credentials)
+	clients.Kops, clients.Kube, clients.Inspector = kops, api, c.inspector(kops, api)
 	return clients, nil
 }

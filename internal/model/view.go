@@ -75,6 +75,7 @@ func (v View) isOutdated(group GroupView, instance Instance) bool {
 }
 
 // Stranded returns the instances that can never join, because they were launched for an earlier nodeupconfig.
+// That includes those in a warm pool, which a scale-up would take first.
 // While the group is not bootable there are none, since a replacement would fare no better.
 func (v View) Stranded(group GroupView) []Instance {
 	if group.Role == Bastion || !group.Bootable() {
@@ -82,7 +83,7 @@ func (v View) Stranded(group GroupView) []Instance {
 	}
 	return filter(group.Instances, func(instance Instance) bool {
 		_, joined := v.NodeOf(instance)
-		return !joined && instance.InService() && instance.ConfigHash != "" && instance.ConfigHash != group.Template.ConfigHash
+		return !joined && instance.ConfigHash != "" && instance.ConfigHash != group.Template.ConfigHash
 	})
 }
 

@@ -2,7 +2,6 @@ package upgrade
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
@@ -174,21 +173,7 @@ func (p *Plan) describe(upgrade *steps.Upgrade, facts checks.Facts, view model.V
 	}
 	p.EstimatedMinutes = int(total.Minutes())
 
-	autoscalers, _ := facts.Autoscalers()
-	for _, autoscaler := range autoscalers {
-		if autoscaler.Kind == model.ClusterAutoscaler {
-			p.Notices = append(p.Notices, fmt.Sprintf("%s %s.", autoscaler, pauseNotice(upgrade)))
-		}
-	}
-	if upgrade.Cluster.ManagedAutoscaler && p.Mode == state.Direct {
-		p.Notices = append(p.Notices, noGroupsNotice)
-	}
-	if len(upgrade.Cluster.APIGroups()) == 1 {
-		p.Notices = append(p.Notices, "There is one control-plane node, so the API is down while it is replaced.")
-	}
-	if p.Mode == state.External {
-		p.Notices = append(p.Notices, "Only the files in S3 were previewed. To have terraform's plan judged, run `kops-safe-upgrade check-plan` in your pipeline.")
-	}
+	p.Notices = planNotices(upgrade, facts)
 }
 
 func (p *Plan) replacements(view model.View, group model.GroupView) int {
@@ -203,19 +188,4 @@ func (p *Plan) replacements(view model.View, group model.GroupView) int {
 		return len(group.Instances)
 	}
 	return max(count, len(view.Stale(group)))
-}
-
-const noGroupsNotice = "From update-control-plane until update-nodes, kops's cluster-autoscaler has no node groups and cannot scale up."
-
-func pauseNotice(upgrade *steps.Upgrade) string {
-	const held = "scale-down is held while workers are replaced"
-	switch {
-	case upgrade.Options.PauseAutoscalers == state.PauseNever:
-		return "is left alone"
-	case upgrade.Options.PauseAutoscalers == state.PauseEarly:
-		return "is stopped from before the first change until the workers' configuration is verified, and " + held
-	case upgrade.Freezes():
-		return "is stopped while the workers' configuration changes, and " + held
-	}
-	return "keeps running, and " + held
 }

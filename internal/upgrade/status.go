@@ -2,7 +2,6 @@ package upgrade
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
@@ -53,24 +52,4 @@ func (s Service) status(reading state.Reading) *Status {
 		status.Stop = state.NewStop("the process that ran it has stopped answering: "+reading.Lease.Name, "")
 	}
 	return status
-}
-
-// notices are what an operator must know about a run's cluster right now.
-func notices(run *state.Run) []string {
-	if run.Finished() {
-		return run.Remarks
-	}
-	var notices []string
-	for _, undo := range run.Undo {
-		switch undo.Kind {
-		case state.UndoReplicas:
-			notices = append(notices, fmt.Sprintf("SCALING IS PAUSED: %s/%s is stopped, and had %d replicas.", undo.Namespace, undo.Name, undo.Replicas))
-		case state.UndoScaleDownHold:
-			notices = append(notices, "Scale-down is held on the workers.")
-		}
-	}
-	if steps.AutoscalerHasNoGroups(run) {
-		notices = append(notices, noGroupsNotice)
-	}
-	return notices
 }

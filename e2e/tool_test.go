@@ -1,0 +1,216 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/e2e/lab"
+)
+
+// binary is the product, built as a user would build it.
+var binary string
+
+func TestMain(m *testing.M) {
+	dir, err := os.MkdirTemp("", "kops-safe-upgrade-e2e-")
+	if err != nil {
+		panic(err)
+	}
+	binary = filepath.Join(dir, "kops-safe-upgrade")
+	code := 1
+	if output, err := exec.Command("go", "build", "-o", binary, "..").CombinedOutput(); err != nil {
+		fmt.Fprintf(os.Stderr, "building the tool: %v\n%s", err, output)
+	} else {
+		code = m.Run()
+	}
+	_ = os.RemoveAll(dir)
+	os.Exit(code)
+}
+
+// slow marks a scenario that only `make e2e-all` runs.
+func slow(t *testing.T) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("left to make e2e-all")
+	}
+}
+
+// operator runs the product against a lab.
+type operator struct {
+	t   *testing.T
+	lab *lab.Lab
+	env []string
+	// dir is the working directory. If it is empty, each command gets a new one.
+	dir string
+}
+
+func newOperator(t *testing.T, l *lab.Lab) *operator {
+	// kops's pauses are cut to a little more than a lab machine's boot.
+	env := append(l.Env(), "KOPS_SAFE_UPGRADE_CONTROL_PLANE_INTERVAL=8s", "KOPS_SAFE_UPGRADE_NODE_INTERVAL=6s")
+	if l.TerraformDir != "" {
+		env = append(env, "KOPS_SAFE_UPGRADE_TERRAFORM_DIR="+l.TerraformDir)
+	}
+	return &operator{t: t, lab: l, env: env}
+}
+
+// with returns an operator who also has these variables.
+func (o *operator) with(variables ...string) *operator {
+	other := *o
+	other.env = slices.Concat(o.env, variables)
+	return &other
+}
+
+func (o *operator) withKops(version string) *operator {
+	env, err := o.lab.EnvWithKops(version)
+	require.NoError(o.t, err)
+	return o.with(env...)
+}
+
+// process is one run of the product.
+type process struct {
+	t              *testing.T
+	cmd            *exec.Cmd
+	home, tmp      string
+	stdout, stderr transcript
+	exited         chan struct{}
+}
+
+// transcript can be read while it is written.
+type transcript struct {
+	mu   sync.Mutex
+	text bytes.Buffer
+}
+
+func (t *transcript) Write(p []byte) (int, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.text.Write(p)
+}
+
+func (t *transcript) String() string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.text.String()
+}
+
+// start runs the product as on a machine that has never seen it: with an empty home and an empty temporary directory.
+func (o *operator) start(args ...string) *process {
+	o.t.Helper()
+	p := &process{t: o.t, home: o.t.TempDir(), exited: make(chan struct{})}
+	// terraform's providers put sockets here, and a socket's path must be short.
+	tmp, err := os.MkdirTemp("", "ksu")
+	require.NoError(o.t, err)
+	p.tmp = tmp
+	p.cmd = o.lab.Command(o.t.Context(), slices.Concat(o.env, []string{"HOME=" + p.home, "TMPDIR=" + p.tmp}), binary, args...)
+	if p.cmd.Dir = o.dir; o.dir == "" {
+		p.cmd.Dir = o.t.TempDir()
+	}
+	o.t.Log("$ kops-safe-upgrade " + strings.Join(args, " "))
+	p.cmd.Stdout, p.cmd.Stderr = &p.stdout, io.MultiWriter(&p.stderr, o.t.Output())
+	require.NoError(o.t, p.cmd.Start())
+	go func() {
+		defer close(p.exited)
+		_ = p.cmd.Wait() // The exit code is read from ProcessState.
+	}()
+	o.t.Cleanup(func() {
+		<-p.exited
+		if !o.t.Failed() {
+			require.NoError(o.t, os.RemoveAll(tmp))
+		}
+	})
+	return p
+}
+
+// run runs the product to its end, and requires an exit code.
+func (o *operator) run(exitCode int, args ...string) *process {
+	o.t.Helper()
+	return o.start(args...).exits(exitCode)
+}
+
+func (p *process) exits(code int) *process {
+	p.t.Helper()
+	<-p.exited
+	require.Equal(p.t, code, p.cmd.ProcessState.ExitCode(), "the exit code of %v, which printed:\n%s", p.cmd.Args[1:], &p.stdout)
+	require.NoFileExists(p.t, filepath.Join(p.home, ".kube", "config"), "the user's kubeconfig is never written")
+	return p
+}
+
+func (p *process) hasExited() bool {
+	select {
+	case <-p.exited:
+		return true
+	default:
+		return false
+	}
+}
+
+// says waits for a text in the progress.
+func (p *process) says(text string) *process {
+	p.t.Helper()
+	awaitCondition(p.t, text, func() bool { return p.hasExited() || strings.Contains(p.stderr.String(), text) })
+	require.Contains(p.t, p.stderr.String(), text)
+	return p
+}
+
+// document is the documented JSON, spelled out here so that a change to it breaks a test.
+type document struct {
+	State         string `json:"state"`
+	From          string `json:"from"`
+	To            string `json:"to"`
+	NothingToDo   bool   `json:"nothingToDo"`
+	ScalingPaused bool   `json:"scalingPaused"`
+	Checks        []struct {
+		ID      string `json:"id"`
+		Result  string `json:"result"`
+		Message string `json:"message"`
+		Fix     string `json:"fix"`
+		Hop     string `json:"hop"`
+	} `json:"checks"`
+	Steps []struct {
+		ID    string `json:"id"`
+		State string `json:"state"`
+	} `json:"steps"`
+	Error struct {
+		ExitCode int    `json:"exitCode"`
+		Message  string `json:"message"`
+		Next     string `json:"next"`
+	} `json:"error"`
+}
+
+func (p *process) json() document {
+	p.t.Helper()
+	var d document
+	require.NoError(p.t, json.Unmarshal([]byte(p.stdout.String()), &d), "standard output is one JSON document")
+	return d
+}
+
+func (d document) stepIDs() []string {
+	var ids []string
+	for _, step := range d.Steps {
+		ids = append(ids, step.ID)
+	}
+	return ids
+}
+
+// results maps each check's ID to its worst result.
+func (d document) results() map[string]string {
+	results := map[string]string{}
+	for _, check := range d.Checks {
+		if results[check.ID] == "" || check.Result != "pass" {
+			results[check.ID] = check.Result
+		}
+	}
+	return results
+}

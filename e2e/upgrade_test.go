@@ -1,0 +1,163 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/e2e/lab"
+)
+
+// startProduction starts a cluster with three control-plane nodes, several groups, an autoscaler and a protected workload.
+func startProduction(t *testing.T, terraform bool) *lab.Lab {
+	t.Helper()
+	l := startLab(t, lab.Options{
+		Terraform: terraform, ControlPlaneNodes: 3, ClusterAutoscaler: true,
+		Workers: []lab.WorkerGroup{{Name: "batch", Size: 1}, {Name: "idle", Size: 0}, {Name: "web", Size: 2}},
+	})
+	require.NoError(t, l.Deploy(t.Context(), lab.Workload{Name: "shop", Replicas: 4, MinAvailable: 3}))
+	return l
+}
+
+// inBothModes runs a scenario in direct and in terraform mode, side by side.
+func inBothModes(t *testing.T, scenario func(t *testing.T, terraform bool)) {
+	t.Parallel()
+	for name, terraform := range map[string]bool{"direct": false, "terraform": true} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			scenario(t, terraform)
+		})
+	}
+}
+
+func TestUpgrade(t *testing.T) {
+	inBothModes(t, func(t *testing.T, terraform bool) {
+		l := startProduction(t, terraform)
+		sre := newOperator(t, l)
+		steps := []string{
+			"preflight", "snapshot", "set-version", "update-control-plane", "apply-control-plane", "roll-control-plane", "settle-addons",
+			"pause-autoscalers", "update-nodes", "apply-nodes", "verify-node-config", "roll-nodes", "resume-autoscalers", "validate",
+		}
+		if !terraform {
+			steps = slices.DeleteFunc(steps, func(id string) bool { return strings.HasPrefix(id, "apply-") })
+		}
+
+		requireNoWrites(t, l, func() {
+			require.Equal(t, "none", sre.run(0, "status", "--output=json").json().State)
+			plan := sre.run(0, "--output=json", "plan", "--to", "v1.31.9", "--state", lab.StateStore+"/").json()
+			require.Equal(t, steps, plan.stepIDs())
+			require.Equal(t, "pass", plan.results()["planned-changes"])
+		})
+
+		upgrade := sre.start("--to", "1.31.9", "--yes").says("Replacing 1 instance in control-plane-us-east-1b")
+		require.NoError(t, l.ScaleUp(t.Context(), "web"))
+		require.Equal(t, "running", sre.run(0, "status", "--output=json").json().State)
+		require.Contains(t, sre.run(4, "--to", "1.31.9", "--yes").stderr.String(), "another run holds the cluster")
+		upgrade.says("Scaling kube-system/cluster-autoscaler to 0").exits(0)
+
+		requireUpgraded(t, l, "1.31.9")
+		requireNoneReplacedTwice(t, l, "1.31.9")
+		require.Len(t, liveInstances(l, lab.Worker), 4)
+		require.EqualValues(t, 2, autoscalerReplicas(t, l))
+		require.Contains(t, mustKops(t, l, "rolling-update", "cluster"), "No rolling-update required")
+		if terraform {
+			mustTerraform(t, l, "plan", "-detailed-exitcode")
+		} else {
+			require.Contains(t, mustKops(t, l, "update", "cluster"), "No changes need to be applied")
+		}
+
+		requireNoWrites(t, l, func() {
+			status := sre.run(0, "status", "--output=json").json()
+			require.Equal(t, []string{"done", "1.30.8", "1.31.9"}, []string{status.State, status.From, status.To})
+			require.Equal(t, steps, status.stepIDs())
+			require.Contains(t, sre.run(0, "--to", "1.31.9", "--yes").stdout.String(), "nothing to do")
+		})
+	})
+}
+
+// With one control-plane node the API is down for a while, and from outside the VPC etcd's members cannot be asked.
+func TestNewKopsAndSingleControlPlane(t *testing.T) {
+	t.Parallel()
+	l := startLab(t, lab.Options{KopsVersion: "1.36.2", KubernetesVersion: "1.33.4", ClusterAutoscaler: true, OutsideVPC: true})
+
+	newOperator(t, l).start("--to", "1.34.3", "--yes").says("must stay healthy for").says("the only control-plane node").exits(0)
+
+	requireUpgraded(t, l, "1.34.3")
+	requireNoneReplacedTwice(t, l, "1.34.3")
+	require.Contains(t, mustKops(t, l, "update", "cluster"), "No changes need to be applied")
+}
+
+func TestPatchWithBastionAPIServerGroupAndWarmPool(t *testing.T) {
+	t.Parallel()
+	l := startLab(t, lab.Options{Bastion: true, APIServerNodes: 1, Workers: []lab.WorkerGroup{{Name: "nodes", Size: 1, WarmPool: 1}}})
+	// The upgrade alone would leave the bastion's template as it is.
+	mustKops(t, l, "edit", "instancegroup", "bastions", "--set", "spec.machineType=m5.xlarge")
+	before := len(l.Instances())
+
+	newOperator(t, l).run(0, "--to", "1.30.13", "--yes")
+
+	requireUpgraded(t, l, "1.30.13")
+	for _, instance := range l.Instances()[:before] {
+		require.NotZero(t, instance.Terminated, "%s of %s was not replaced", instance.ID, instance.Group)
+	}
+	require.Len(t, liveInstances(l, lab.Bastion), 1)
+	require.Contains(t, mustKops(t, l, "rolling-update", "cluster"), "No rolling-update required")
+	for _, write := range l.Writes() {
+		require.NotContains(t, write.String(), "AuthorizeSecurityGroupIngress", "a filtered update must not open SSH")
+	}
+}
+
+// The newer kops changes NodeLocal DNS, which marks every node, the new control-plane node among them, as stale.
+func TestUpgradeWithNewerKops(t *testing.T) {
+	inBothModes(t, func(t *testing.T, terraform bool) {
+		if terraform {
+			slow(t)
+		}
+		l := startLab(t, lab.Options{
+			Terraform: terraform, KubernetesVersion: "1.31.9", AddonDelay: 75 * time.Second,
+			Set: []string{"spec.kubeDNS.nodeLocalDNS.enabled=true"},
+		})
+		sre := newOperator(t, l).withKops("1.36.2")
+		requireNoWrites(t, l, func() { sre.run(2, "--to", "1.32.5").says("Add --yes") })
+
+		sre.start("--to", "1.32.5", "--yes").exits(0)
+
+		requireUpgraded(t, l, "1.32.5")
+		require.Contains(t, mustRunIn(t, l, sre.env, "kops", "rolling-update", "cluster"), "No rolling-update required")
+		require.Equal(t, "fail", newOperator(t, l).run(3, "plan", "--to", "1.32.6", "--output=json").json().results()["kops-version"])
+	})
+}
+
+func TestBadInputChangesNothing(t *testing.T) {
+	t.Parallel()
+	l := startLab(t, lab.Options{})
+	sre := newOperator(t, l)
+	upgrade := func(more ...string) []string { return append([]string{"--to", "1.31.9", "--yes"}, more...) }
+
+	requireNoWrites(t, l, func() {
+		for says, run := range map[string]*process{
+			`"1.31.x" is not a Kubernetes version`:      sre.run(2, "--to", "1.31.x", "--yes"),
+			"there is no cluster named other.k8s.local": sre.run(2, upgrade("--name", "other.k8s.local")...),
+			"the bucket nowhere does not exist":         sre.run(2, upgrade("--state", "s3://nowhere")...),
+			`the kops binary "/no/kops" was not found`:  sre.run(2, upgrade("--kops", "/no/kops")...),
+			"no usable AWS credentials":                 sre.with("AWS_ACCESS_KEY_ID=", "AWS_SECRET_ACCESS_KEY=").run(2, upgrade()...),
+			"has no unfinished upgrade":                 sre.run(2, "resume", "--yes"),
+		} {
+			require.Regexp(t, `^Error: [^\n]+\. [^\n]+\n$`, run.stderr.String(), "one line, with a cause and a fix")
+			require.Contains(t, run.stderr.String(), says)
+		}
+
+		sre.run(2, "--to", "1.32.5", "--yes").says("--via 1.31.PATCH")
+		require.Equal(t, "fail", sre.run(3, "--to", "1.30.2", "--yes", "--output=json").json().results()["version-path"])
+		require.Equal(t, "fail", sre.run(3, "plan", "--to", "1.33.1", "--via", "1.31.9,1.32.5", "--output=json").json().results()["kops-version"])
+		// The lab's proxy refuses everything once the name is not the load balancer's.
+		cutOff := sre.withKops("1.36.2").run(3, upgrade("--api-server", "https://elsewhere.invalid", "--output=json")...).json()
+		require.Equal(t, "fail", cutOff.results()["api-access"])
+		require.Equal(t, "unknown", cutOff.results()["cluster-validates"])
+	})
+}

@@ -1,0 +1,4 @@
+package checks
+
+// Inspector looks up what only the checks need. It cannot write.
+type Inspector interface{}
