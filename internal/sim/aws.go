@@ -1,0 +1,154 @@
+package sim
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"strings"
+	"time"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
+)
+
+// JournalKey is where the product keeps the journal.
+const JournalKey = ".kops-safe-upgrade/" + ClusterName + "/run.json"
+
+// JournalWrite is the name of the effect that writes it.
+const JournalWrite = "put run.json"
+
+type object struct {
+	body    []byte
+	etag    string
+	written time.Time
+}
+
+// Objects returns what the product has written to the state store, by key. Call it under Do.
+func (w *World) Objects() map[string][]byte {
+	bodies := map[string][]byte{}
+	for key, stored := range w.objects {
+		bodies[key] = stored.body
+	}
+	return bodies
+}
+
+// PutObject writes to the state store, as someone else would. Call it under Do.
+func (w *World) PutObject(key string, body []byte) string {
+	w.counts["etags"]++
+	w.objects[key] = object{body: body, etag: fmt.Sprint(w.counts["etags"]), written: time.Now()}
+	return w.objects[key].etag
+}
+
+type bucket struct{ *Process }
+
+var errCutOff = fault.Transient(errors.New("the state store does not answer"))
+
+func (b bucket) URL(key string) string { return "s3://sim/" + key }
+
+func (b bucket) Get(ctx context.Context, key string, maxBytes int64) (state.Object, error) {
+	return look(ctx, b.Process, func(w *World) (state.Object, error) {
+		stored, exists := w.objects[key]
+		switch {
+		case b.cutOff:
+			return state.Object{}, errCutOff
+		case !exists:
+			return state.Object{}, state.ErrNotFound
+		case int64(len(stored.body)) > maxBytes:
+			return state.Object{}, state.ErrTooLarge
+		}
+		return state.Object{Body: stored.body, ETag: stored.etag, Age: time.Since(stored.written)}, nil
+	})
+}
+
+func (b bucket) Put(ctx context.Context, key string, body []byte, condition state.Condition) (etag string, err error) {
+	name := path.Base(key)
+	if key != JournalKey && name == "run.json" {
+		name = "archive"
+	}
+	name, _, _ = strings.Cut(name, "-")
+	err = b.write(ctx, "put "+name, func(w *World) error {
+		stored, exists := w.objects[key]
+		if b.cutOff {
+			return errCutOff
+		}
+		if !w.Knobs.Unconditional && (condition.IfAbsent && exists || condition.IfMatch != "" && condition.IfMatch != stored.etag) {
+			return state.ErrConflict
+		}
+		etag = w.PutObject(key, body)
+		return nil
+	})
+	return etag, err
+}
+
+type store struct{ *Process }
+
+// Cluster reads the spec. Call it under Do.
+func (w *World) Cluster() model.Cluster {
+	cluster := model.Cluster{
+		Name: ClusterName, Created: w.created, Cloud: "aws", Region: "us-east-1", Version: w.specVersion,
+		ConfigBase: "s3://sim/" + ClusterName, ManagedAutoscaler: w.options.Autoscaler,
+	}
+	cluster.Spec = fmt.Appendf(nil, "kind: Cluster\nmetadata:\n  name: %s\nspec:\n  kubernetesVersion: %s\n  note: %q\n", ClusterName, w.specVersion, w.specNote)
+	for _, g := range w.groups {
+		cluster.Groups = append(cluster.Groups, g.Group)
+	}
+	return cluster
+}
+
+func (s store) Cluster(ctx context.Context) (model.Cluster, error) {
+	return look(ctx, s.Process, func(w *World) (model.Cluster, error) { return w.Cluster(), nil })
+}
+
+func (s store) NodeConfig(ctx context.Context, of model.Group) (model.NodeConfig, error) {
+	return look(ctx, s.Process, func(w *World) (model.NodeConfig, error) { return w.group(of.Name).config, nil })
+}
+
+func (s store) AppliedVersion(ctx context.Context) (model.Version, error) {
+	return look(ctx, s.Process, func(w *World) (model.Version, error) { return w.appliedVersion, nil })
+}
+
+func (s store) LastKopsVersion(ctx context.Context) (model.Version, error) {
+	return look(ctx, s.Process, func(*World) (model.Version, error) { return model.Version{Major: 1, Minor: 32}, nil })
+}
+
+func (s store) Addons(ctx context.Context) ([]model.Addon, error) {
+	return look(ctx, s.Process, func(w *World) (addons []model.Addon, _ error) {
+		for _, a := range w.addons {
+			addons = append(addons, model.Addon{Name: a.name, Hash: a.wanted})
+		}
+		return addons, nil
+	})
+}
+
+type cloud struct{ *Process }
+
+func (c cloud) ScalingGroups(ctx context.Context, groups []model.Group) (map[string]model.ScalingGroup, error) {
+	return look(ctx, c.Process, func(w *World) (map[string]model.ScalingGroup, error) {
+		found := map[string]model.ScalingGroup{}
+		for _, wanted := range groups {
+			g := w.group(wanted.Name)
+			scaling := model.ScalingGroup{Desired: g.desired, Template: g.template(g.launches), Pinned: w.options.Terraform}
+			for _, i := range w.live(g) {
+				described := model.Instance{ID: i.id, LaunchedAt: i.launched, Detached: i.detached}
+				if launchedFrom := g.template(i.template); !i.detached {
+					described.Revision, described.ConfigHash = launchedFrom.Revision, launchedFrom.ConfigHash
+				}
+				scaling.Instances = append(scaling.Instances, described)
+			}
+			found[g.Name] = scaling
+		}
+		return found, nil
+	})
+}
+
+func (c cloud) Terminate(ctx context.Context, id string) error {
+	return c.change(ctx, "terminate", func(w *World) {
+		for _, i := range w.live(nil) {
+			if i.id == id {
+				w.terminate(i)
+			}
+		}
+	})
+}

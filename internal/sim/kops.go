@@ -1,0 +1,126 @@
+package sim
+
+import (
+	"bytes"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+)
+
+type kops struct{ *Process }
+
+func (k kops) Release() (release string) {
+	k.world.Do(func() { release = k.world.Knobs.KopsRelease })
+	return release
+}
+
+func (k kops) Version() model.Version {
+	version, _ := model.ParseVersion(k.Release())
+	return version
+}
+
+func (k kops) SetVersion(ctx context.Context, version model.Version) error {
+	return k.change(ctx, "set version", func(w *World) { w.specVersion = version })
+}
+
+// task is one write of an update. They are independent, so a crash can fall between any two.
+type task struct {
+	model.Change
+	apply func(*World)
+}
+
+func publishAddon(a *addon, hash string) func(*World) {
+	return func(*World) { a.wanted, a.changed = hash, time.Now() }
+}
+
+// tasks lists what a direct update to version would write.
+func (w *World) tasks(version model.Version, phase model.Phase) []task {
+	var tasks []task
+	add := func(address string, kind model.ChangeKind, apply func(*World)) {
+		tasks = append(tasks, task{model.Change{Address: address, Action: "update", Kind: kind}, apply})
+	}
+	if w.appliedVersion != version {
+		add("ManagedFile/cluster-completed.spec", model.Content, func(w *World) { w.appliedVersion = version })
+	}
+	for _, g := range w.groups {
+		if phase == model.ControlPlanePhase && g.Role == model.Worker {
+			continue
+		}
+		config := nodeConfig(g, version)
+		if !bytes.Equal(config.Raw, g.config.Raw) {
+			add("ManagedFile/nodeupconfig-"+g.Name, model.Content, func(*World) { g.config = config })
+		}
+		if data := userData(g, config); !bytes.Equal(data, g.templates[g.launches]) {
+			add("LaunchTemplate/"+g.ASG, model.Routine, func(*World) { g.templates, g.launches = append(g.templates, data), len(g.templates) })
+		}
+	}
+	for _, a := range w.addons {
+		if hash := w.addonHash(a.name, version, phase); hash != a.wanted {
+			add("ManagedFile/addons-"+a.name, model.Content, publishAddon(a, hash))
+		}
+	}
+	return tasks
+}
+
+func (w *World) dryRun(version model.Version, phase model.Phase) (model.Changes, error) {
+	changes := slices.Clone(w.Knobs.ExtraChanges)
+	for _, t := range w.tasks(version, phase) {
+		changes = append(changes, t.Change)
+	}
+	return changes, nil
+}
+
+func (k kops) DryRun(ctx context.Context, phase model.Phase) (model.Changes, error) {
+	return look(ctx, k.Process, func(w *World) (model.Changes, error) { return w.dryRun(w.specVersion, phase) })
+}
+
+func (k kops) PreviewDryRun(ctx context.Context, version model.Version) (model.Changes, error) {
+	return look(ctx, k.Process, func(w *World) (model.Changes, error) { return w.dryRun(version, model.NodesPhase) })
+}
+
+func (k kops) Update(ctx context.Context, phase model.Phase) error {
+	tasks, err := look(ctx, k.Process, func(w *World) ([]task, error) {
+		if w.options.Terraform {
+			w.breach("a direct update was run on a cluster that terraform manages")
+		}
+		return w.tasks(w.specVersion, phase), nil
+	})
+	if err != nil {
+		return err
+	}
+	return k.perform(ctx, tasks)
+}
+
+func (p *Process) perform(ctx context.Context, tasks []task) error {
+	for _, t := range tasks {
+		if err := p.sleep(ctx, time.Second); err != nil {
+			return err
+		}
+		if err := p.change(ctx, "write "+t.Address, t.apply); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (k kops) Prune(ctx context.Context) error {
+	return k.change(ctx, "prune", func(w *World) { w.Knobs.ExtraChanges = nil })
+}
+
+func (k kops) Validate(ctx context.Context) ([]model.Failure, error) {
+	return ask(ctx, k.Process, func(w *World) []model.Failure { return w.failures(nil) })
+}
+
+// failures are those that hold up the roll of one group or, if it is nil, all of them.
+func (w *World) failures(rolling *group) []model.Failure {
+	var failures []model.Failure
+	for _, i := range w.live(nil) {
+		relevant := rolling == nil || i.group == rolling || i.group.Role == model.ControlPlane
+		if relevant && i.node == nil && !i.detached && i.group.Role != model.Bastion {
+			failures = append(failures, model.Failure{Type: "Machine", Name: i.id, Message: i.id + " has not yet joined"})
+		}
+	}
+	return failures
+}

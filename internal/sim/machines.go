@@ -1,0 +1,118 @@
+package sim
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+)
+
+// advance catches up with the clock. It runs before every look and every change, so nothing needs a goroutine.
+func (w *World) advance() {
+	now := time.Now()
+	for _, i := range w.live(nil) {
+		if i.group.Role == model.Bastion || i.node != nil {
+			continue
+		}
+		// nodeup reads its configuration halfway through the boot, and keeps trying if the hash is wrong.
+		if due := i.launched.Add(w.options.BootTime / 2); i.version.IsZero() && !now.Before(due) {
+			if i.group.template(i.template).ConfigHash != i.group.config.Hash() {
+				i.configured = now
+				continue
+			}
+			i.version = i.group.config.Version
+			if i.configured.IsZero() {
+				i.configured = due
+			}
+		}
+		if due := i.configured.Add(w.options.BootTime / 2); !i.version.IsZero() && !now.Before(due) {
+			i.joined = due
+			i.node = &model.Node{Name: "node-" + i.id, InstanceID: i.id, InternalIP: i.id, Kubelet: i.version, Ready: true, ServesAPI: i.group.Role.ServesAPI()}
+		}
+	}
+	for _, a := range w.addons {
+		if a.applied != a.wanted && now.Sub(a.changed) >= w.options.AddonDelay && w.apiIsUp() && !w.Knobs.FrozenAddons {
+			w.applyAddon(a)
+		}
+	}
+}
+
+func (w *World) applyAddon(a *addon) {
+	a.applied = a.wanted
+	switch a.name {
+	case autoscalerAddon:
+		w.autoscaler.replicas = 2
+	case markingAddon:
+		for _, node := range w.nodes() {
+			node.NeedsUpdate = true
+		}
+	}
+}
+
+// refill launches what each Auto Scaling group lacks.
+func (w *World) refill() {
+	for _, g := range w.groups {
+		members := slices.DeleteFunc(w.live(g), func(i *instance) bool { return i.detached })
+		for range g.desired - len(members) {
+			w.instances = append(w.instances, &instance{id: fmt.Sprintf("i-%04d", len(w.instances)), group: g, template: g.launches, launched: time.Now()})
+		}
+	}
+}
+
+func (w *World) nodes() []*model.Node {
+	var nodes []*model.Node
+	for _, i := range w.live(nil) {
+		if i.node != nil {
+			nodes = append(nodes, i.node)
+		}
+	}
+	return nodes
+}
+
+func (w *World) apiIsUp() bool {
+	return time.Now().After(w.outageUntil) && slices.ContainsFunc(w.nodes(), func(n *model.Node) bool { return n.ServesAPI })
+}
+
+func (i *instance) inQuorum() bool { return i.node != nil && time.Since(i.joined) >= etcdCatchUp }
+
+// The methods below disturb the world. Call them under Do, or from Knobs.Fault.
+
+// ScaleUp adds a worker to the nth worker group, as something that we cannot pause would.
+func (w *World) ScaleUp(n int) {
+	w.group(fmt.Sprintf("nodes-%c", 'a'+n)).desired++
+	w.refill()
+}
+
+// LoseInstance ends the oldest instance of a group without warning.
+func (w *World) LoseInstance(name string) {
+	if live := w.live(w.group(name)); len(live) > 0 {
+		live[0].terminated = true
+	}
+	w.refill()
+}
+
+// Outage takes the Kubernetes API down for a while.
+func (w *World) Outage(duration time.Duration) { w.outageUntil = time.Now().Add(duration) }
+
+// EditSpec changes a field of the spec other than the version.
+func (w *World) EditSpec(note string) { w.specNote = note }
+
+// SetSpecVersion changes the spec's version, as `kops replace` would.
+func (w *World) SetSpecVersion(version model.Version) { w.specVersion = version }
+
+// TouchTemplate gives a group a new template version with the same user data.
+func (w *World) TouchTemplate(name string) {
+	g := w.group(name)
+	g.templates, g.launches = append(g.templates, g.templates[g.launches]), len(g.templates)
+}
+
+// SetAutoscalerReplicas scales the autoscaler, as a user or a GitOps controller would.
+func (w *World) SetAutoscalerReplicas(replicas int32) { w.autoscaler.replicas = replicas }
+
+// EachNode visits the Nodes, and may change them.
+func (w *World) EachNode(visit func(*model.Node)) {
+	for _, node := range w.nodes() {
+		visit(node)
+	}
+}

@@ -1,0 +1,139 @@
+package sim
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+)
+
+func (w *World) breach(format string, args ...any) {
+	if text := fmt.Sprintf(format, args...); !slices.Contains(w.breaches, text) {
+		w.breaches = append(w.breaches, text)
+	}
+}
+
+// watchSkew runs after every effect. It judges what is published, so it does not depend on a worker being launched.
+func (w *World) watchSkew() {
+	for _, server := range w.live(nil) {
+		if !server.group.Role.ServesAPI() || server.version.IsZero() {
+			continue
+		}
+		for _, g := range w.groups {
+			if g.Role == model.Worker && server.version.Before(g.config.Version) {
+				w.breach("skew: %s would boot %s beside an API server at %s", g.Name, g.config.Version, server.version)
+			}
+		}
+		for _, other := range w.live(nil) {
+			lag := server.version.Minor - other.version.Minor
+			if !other.version.IsZero() && (lag > model.MaxKubeletLag || lag > 1 && other.group.Role.ServesAPI()) {
+				w.breach("skew: a node of %s runs %s beside an API server at %s", other.group.Name, other.version, server.version)
+			}
+		}
+	}
+}
+
+func (w *World) watchBootable() {
+	for _, g := range w.groups {
+		if g.Role != model.Bastion && g.template(g.launches).ConfigHash != g.config.Hash() {
+			w.breach("hash: %s cannot boot a node", g.Name)
+		}
+	}
+}
+
+// terminate ends an instance on behalf of the product, which must not cost a quorum or a running pod.
+func (w *World) terminate(victim *instance) {
+	if victim.terminated {
+		return
+	}
+	if victim.node != nil && !victim.drained {
+		w.breach("forced eviction: %s of %s was terminated without a drain", victim.id, victim.group.Name)
+	}
+	if victim.node != nil && victim.group.Role == model.ControlPlane {
+		for _, other := range w.live(nil) {
+			if other != victim && other.group.Role == model.ControlPlane && !other.inQuorum() {
+				w.breach("quorum: %s was terminated while the member in %s was not healthy", victim.group.Name, other.group.Name)
+			}
+		}
+	}
+	victim.terminated = true
+}
+
+// Breaches lists the promises that have been broken so far.
+func (w *World) Breaches() (breaches []string) {
+	w.Do(func() { breaches = slices.Clone(w.breaches) })
+	return breaches
+}
+
+// Summary is all that two upgrades of the same cluster should agree on at the end.
+type Summary struct {
+	Spec, Applied model.Version
+	Groups        map[string]GroupSummary
+	// Addons has the hash of each applied addon.
+	Addons             map[string]string
+	AutoscalerReplicas int32
+	StateLocked        bool
+}
+
+// GroupSummary is one group's part of a Summary.
+type GroupSummary struct {
+	Config   model.Version
+	Bootable bool
+	// Nodes describes each instance, without its name, in sorted order.
+	Nodes []string
+	// Replaced has the version of each node that was terminated.
+	Replaced []string
+}
+
+// Summary describes the world as it is now.
+func (w *World) Summary() (summary Summary) {
+	w.Do(func() {
+		summary = Summary{
+			Spec: w.specVersion, Applied: w.appliedVersion, Groups: map[string]GroupSummary{}, Addons: map[string]string{},
+			AutoscalerReplicas: w.autoscaler.replicas, StateLocked: w.stateLock != nil,
+		}
+		for _, a := range w.addons {
+			summary.Addons[a.name] = a.applied
+		}
+		for _, g := range w.groups {
+			summary.Groups[g.Name] = w.summarise(g)
+		}
+	})
+	return summary
+}
+
+func (w *World) summarise(g *group) GroupSummary {
+	summary := GroupSummary{Config: g.config.Version, Bootable: g.Role == model.Bastion || g.template(g.launches).ConfigHash == g.config.Hash()}
+	for _, i := range w.instances {
+		switch {
+		case i.group != g:
+		case !i.terminated:
+			summary.Nodes = append(summary.Nodes, i.describe())
+		case i.node != nil:
+			summary.Replaced = append(summary.Replaced, i.version.String())
+		}
+	}
+	slices.Sort(summary.Nodes)
+	slices.Sort(summary.Replaced)
+	return summary
+}
+
+// describe is just the version for a node that is in good order.
+func (i *instance) describe() string {
+	node, text := model.Node{}, "no node"
+	if i.node != nil {
+		node, text = *i.node, i.version.String()
+	}
+	for _, mark := range []struct {
+		name    string
+		present bool
+	}{
+		{"detached", i.detached}, {"cordoned", node.Cordoned}, {"tainted", node.Tainted}, {"needs-update", node.NeedsUpdate},
+		{"held", node.ScaleDownHeld}, {"kept", node.ScaleDownDisabled},
+	} {
+		if mark.present {
+			text += " " + mark.name
+		}
+	}
+	return text
+}

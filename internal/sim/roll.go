@@ -1,0 +1,117 @@
+package sim
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/kopsclient"
+)
+
+// roll is one `kops rolling-update` of one group. Like kops, it lists instances and Nodes only once, at its start.
+type roll struct {
+	*Process
+	options kopsclient.RollOptions
+	group   *group
+	stale   []*instance
+	hadNode map[*instance]bool
+	// surges is set if an instance is to be detached first, and knobs are as they were at the start.
+	surges bool
+	knobs  Knobs
+}
+
+func (k kops) Roll(ctx context.Context, name string, options kopsclient.RollOptions) error {
+	r, err := ask(ctx, k.Process, func(w *World) *roll {
+		w.watchBootable()
+		r := &roll{Process: k.Process, options: options, group: w.group(name), hadNode: map[*instance]bool{}, knobs: w.Knobs}
+		var detached []*instance
+		for _, i := range w.live(r.group) {
+			r.hadNode[i] = i.node != nil
+			if i.detached {
+				detached = append(detached, i)
+			} else if i.template != r.group.launches || i.node != nil && i.node.NeedsUpdate {
+				r.stale = append(r.stale, i)
+			}
+		}
+		r.stale, r.surges = slices.Concat(r.stale, detached), len(detached) == 0 && r.group.Role != model.ControlPlane
+		return r
+	})
+	if err != nil || len(r.stale) == 0 {
+		return err
+	}
+	return r.run(ctx)
+}
+
+func (r *roll) run(ctx context.Context) error {
+	if err := r.validate(ctx); err != nil {
+		return err
+	}
+	for _, i := range r.stale {
+		if r.hadNode[i] {
+			if err := r.tell(ctx, "taint", func(*World) { i.node.Tainted = i.node.Tainted || !i.node.Cordoned }); err != nil {
+				return err
+			}
+		}
+	}
+	if r.knobs.NeverTerminate {
+		return nil
+	}
+	if r.surges {
+		if err := r.change(ctx, "detach", func(*World) { r.stale[len(r.stale)-1].detached = true }); err != nil {
+			return err
+		}
+		if err := r.settle(ctx); err != nil {
+			return err
+		}
+	}
+	for _, i := range r.stale {
+		if r.hadNode[i] {
+			if err := r.drain(ctx, i); err != nil {
+				return err
+			}
+		}
+		if err := r.change(ctx, "terminate", func(w *World) { w.terminate(i) }); err != nil {
+			return err
+		}
+		if err := r.settle(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *roll) drain(ctx context.Context, i *instance) error {
+	if err := r.tell(ctx, "cordon", func(*World) { i.node.Cordoned = true }); err != nil {
+		return err
+	}
+	if r.knobs.BlockedDrain && r.group.Role == model.Worker {
+		return errors.Join(r.sleep(ctx, r.options.DrainTimeout), errors.New("failed to drain node: global timeout reached"))
+	}
+	if err := r.sleep(ctx, 2*time.Second); err != nil {
+		return err
+	}
+	return r.tell(ctx, "evict", func(*World) { i.drained = true })
+}
+
+func (r *roll) settle(ctx context.Context) error {
+	if err := r.sleep(ctx, r.options.Interval); err != nil {
+		return err
+	}
+	return r.validate(ctx)
+}
+
+func (r *roll) validate(ctx context.Context) error {
+	for deadline := time.Now().Add(r.options.ValidationTimeout); time.Now().Before(deadline); {
+		failures, err := ask(ctx, r.Process, func(w *World) []model.Failure { return w.failures(r.group) })
+		if !fault.IsTransient(err) && len(failures) == 0 {
+			return err
+		}
+		if err := r.sleep(ctx, 30*time.Second); err != nil {
+			return err
+		}
+	}
+	return errors.New("cluster did not validate")
+}

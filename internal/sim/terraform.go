@@ -1,0 +1,205 @@
+package sim
+
+import (
+	"context"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	tfjson "github.com/hashicorp/terraform-json"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/tfrunner"
+)
+
+// resource is one thing that kops renders: a data file, and what applying it does.
+type resource struct {
+	kind, name, file string
+	// identity is the S3 key or the template's name.
+	identity string
+	live     []byte
+	rendered func(model.Version) []byte
+	apply    func(content []byte) func(*World)
+}
+
+func (w *World) resources() []resource {
+	versionIn := func(content []byte) model.Version {
+		_, text, _ := strings.Cut(string(content), "KubernetesVersion: ")
+		version, _ := model.ParseVersion(text)
+		return version
+	}
+	spec := func(version model.Version) []byte { return fmt.Appendf(nil, "KubernetesVersion: %s\n", version) }
+	resources := []resource{{
+		kind: "aws_s3_object", name: "cluster-completed-spec", file: "aws_s3_object_cluster-completed.spec_content",
+		identity: ClusterName + "/cluster-completed.spec", live: spec(w.appliedVersion), rendered: spec,
+		apply: func(content []byte) func(*World) { return func(w *World) { w.appliedVersion = versionIn(content) } },
+	}}
+	for _, g := range w.groups {
+		if g.Role == model.Bastion {
+			continue
+		}
+		resources = append(resources, resource{
+			kind: "aws_launch_template", name: g.Name, file: "aws_launch_template_" + g.ASG + "_user_data", identity: g.ASG,
+			live: g.templates[g.launches], rendered: func(v model.Version) []byte { return userData(g, nodeConfig(g, v)) },
+			apply: func(content []byte) func(*World) {
+				return func(*World) { g.templates, g.launches = append(g.templates, content), len(g.templates) }
+			},
+		}, resource{
+			kind: "aws_s3_object", name: "nodeupconfig-" + g.Name, file: "aws_s3_object_nodeupconfig-" + g.Name + "_content",
+			identity: fmt.Sprintf("%s/igconfig/%s/%s/nodeupconfig.yaml", ClusterName, g.Role, g.Name),
+			live:     g.config.Raw, rendered: func(v model.Version) []byte { return nodeConfig(g, v).Raw },
+			apply: func(content []byte) func(*World) {
+				return func(*World) { g.config = model.NodeConfig{Raw: content, Version: versionIn(content)} }
+			},
+		})
+	}
+	for _, a := range w.addons {
+		resources = append(resources, resource{
+			kind: "aws_s3_object", name: a.name, file: "aws_s3_object_" + a.name + "_content", identity: ClusterName + "/addons/" + a.name,
+			live: []byte(a.wanted), rendered: func(v model.Version) []byte { return []byte(w.addonHash(a.name, v, model.NodesPhase)) },
+			apply: func(content []byte) func(*World) { return publishAddon(a, string(content)) },
+		})
+	}
+	return resources
+}
+
+func (w *World) render(version model.Version, dir string) error {
+	errs := []error{os.MkdirAll(filepath.Join(dir, "data"), 0o700)}
+	code := fmt.Appendf(nil, "locals {\n  cluster_name = %q\n}\n", ClusterName)
+	for _, r := range w.resources() {
+		code = fmt.Appendf(code, "resource %q %q {}\n", r.kind, r.name)
+		errs = append(errs, os.WriteFile(filepath.Join(dir, "data", r.file), r.rendered(version), 0o600))
+	}
+	return errors.Join(append(errs, os.WriteFile(filepath.Join(dir, "kubernetes.tf"), code, 0o600))...)
+}
+
+// Checkout fills dir with the files that were committed before the upgrade.
+func (w *World) Checkout(dir string) (err error) {
+	w.Do(func() { err = w.render(w.options.Version, dir) })
+	return err
+}
+
+func (k kops) Render(ctx context.Context, dir string) error {
+	return k.write(ctx, "render", func(w *World) error { return w.render(w.specVersion, dir) })
+}
+
+func (k kops) PreviewRender(ctx context.Context, version model.Version, dir string) error {
+	_, err := look(ctx, k.Process, func(w *World) (bool, error) { return true, w.render(version, dir) })
+	return err
+}
+
+// plan compares the files in dir with the world.
+func (w *World) plan(dir string) (*tfjson.Plan, []task, error) {
+	plan := &tfjson.Plan{}
+	var tasks []task
+	for _, r := range w.resources() {
+		content, err := os.ReadFile(filepath.Join(dir, "data", r.file))
+		if err != nil {
+			return nil, nil, err
+		}
+		values := func(content []byte) map[string]any {
+			if r.kind == "aws_s3_object" {
+				return map[string]any{"key": r.identity, "content": string(content)}
+			}
+			return map[string]any{"name": r.identity, "user_data": base64.StdEncoding.EncodeToString(content)}
+		}
+		address, action := r.kind+"."+r.name, tfjson.ActionNoop
+		if string(content) != string(r.live) {
+			action, tasks = tfjson.ActionUpdate, append(tasks, task{model.Change{Address: address}, r.apply(content)})
+		}
+		plan.ResourceChanges = append(plan.ResourceChanges, &tfjson.ResourceChange{
+			Address: address, Mode: tfjson.ManagedResourceMode, Type: r.kind, Name: r.name,
+			Change: &tfjson.Change{Actions: tfjson.Actions{action}, Before: values(r.live), After: values(content)},
+		})
+	}
+	return plan, tasks, nil
+}
+
+// PipelinePlan plans dir as the user's pipeline would, and returns a function that applies the first n changes, or all if n is negative.
+func (w *World) PipelinePlan(dir string) (plan *tfjson.Plan, apply func(n int), err error) {
+	var tasks []task
+	w.Do(func() { plan, tasks, err = w.plan(dir) })
+	return plan, func(n int) {
+		for i, t := range tasks {
+			if n < 0 || i < n {
+				w.Do(func() { t.apply(w); w.watchSkew() })
+			}
+		}
+	}, err
+}
+
+// stateLock is in a remote backend, so it outlives a terraform that is killed.
+type stateLock = tfrunner.LockError
+
+// LockState takes terraform's lock for someone else; nil releases it. Call it under Do.
+func (w *World) LockState(lock *tfrunner.LockError) { w.stateLock = lock }
+
+type terraform struct {
+	*Process
+	dir string
+	// saved are the tasks of the last plan.
+	saved []task
+}
+
+// locked holds the state lock around work. terraform's own failures are never ones that the product may retry.
+func (t *terraform) locked(ctx context.Context, operation string, work func() error) error {
+	id := fmt.Sprint(t.Name(), time.Now())
+	err := t.write(ctx, "lock state", func(w *World) error {
+		if w.stateLock != nil {
+			return w.stateLock
+		}
+		w.stateLock = &stateLock{ID: id, Who: tfrunner.LockOwner(), Operation: operation, Created: time.Now()}
+		return nil
+	})
+	if err == nil {
+		err = work()
+		err = errors.Join(err, t.write(context.WithoutCancel(ctx), "unlock state", func(w *World) error { w.stateLock = nil; return nil }))
+	}
+	if fault.IsTransient(err) {
+		return fault.Permanent(err)
+	}
+	return err
+}
+
+func (t *terraform) Plan(ctx context.Context, _ bool) (*tfrunner.Plan, error) {
+	plan := &tfrunner.Plan{}
+	return plan, t.locked(ctx, tfrunner.OperationPlan, func() (err error) {
+		t.saved, err = look(ctx, t.Process, func(w *World) (tasks []task, err error) {
+			plan.Contents, tasks, err = w.plan(t.dir)
+			return tasks, err
+		})
+		return err
+	})
+}
+
+func (t *terraform) Apply(ctx context.Context, _ *tfrunner.Plan) error {
+	return t.locked(ctx, tfrunner.OperationApply, func() error { return t.perform(ctx, t.saved) })
+}
+
+func (t *terraform) ForceUnlock(ctx context.Context, id string) error {
+	return t.change(ctx, "force unlock", func(w *World) {
+		if w.stateLock != nil && w.stateLock.ID == id {
+			w.stateLock = nil
+		}
+	})
+}
+
+func (t *terraform) Preview(ctx context.Context, render func(tfrunner.Layout) error) (*tfrunner.Plan, error) {
+	dir, err := os.MkdirTemp("", "sim-preview-")
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = os.RemoveAll(dir) }()
+	if err := render(tfrunner.Layout{Dir: dir, Out: dir}); err != nil {
+		return nil, err
+	}
+	return look(ctx, t.Process, func(w *World) (*tfrunner.Plan, error) {
+		contents, _, err := w.plan(dir)
+		return &tfrunner.Plan{Contents: contents}, err
+	})
+}

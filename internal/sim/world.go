@@ -1,0 +1,227 @@
+// Package sim is a kops cluster in memory, for tests that need thousands of upgrades. It stands behind the same
+// interfaces as the real clients, runs on the virtual clock of testing/synctest, and watches the product's promises.
+// It proves our logic; only the lab proves that kops behaves as it is modelled here. The product never links it.
+package sim
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+)
+
+// ClusterName is the name of every simulated cluster.
+const ClusterName = "sim.k8s.local"
+
+// Options describe a cluster. The zero value has one control-plane node and no workers.
+type Options struct {
+	Version      model.Version
+	ControlPlane int
+	// Workers has the size of each worker group.
+	Workers   []int
+	Bastion   bool
+	Terraform bool
+	// Autoscaler adds kops's cluster-autoscaler addon, with two replicas.
+	Autoscaler bool
+	// MarkingAddon adds an addon that, like a CNI, marks every node as stale when it is updated.
+	MarkingAddon bool
+	// OutsideVPC keeps API servers from being reached singly.
+	OutsideVPC bool
+	BootTime   time.Duration
+	AddonDelay time.Duration
+}
+
+// World is a cluster, with its AWS account and state store.
+type World struct {
+	options Options
+	mu      sync.Mutex
+
+	created     time.Time
+	specVersion model.Version
+	// specNote stands for any other field of the spec.
+	specNote       string
+	appliedVersion model.Version
+	groups         []*group
+	instances      []*instance
+	addons         []*addon
+	autoscaler     deployment
+	objects        map[string]object
+	stateLock      *stateLock
+	outageUntil    time.Time
+
+	// Knobs are set by tests, under Do.
+	Knobs Knobs
+
+	effects    []Effect
+	counts     map[string]int
+	processes  int
+	lastActor  int
+	pastActors []int
+	breaches   []string
+}
+
+// Knobs make the world misbehave.
+type Knobs struct {
+	// Fault decides what becomes of each effect. It is called with the world locked, just before the effect.
+	Fault func(Effect) Fault
+	// BlockedDrain makes every drain of a worker run into a budget that never allows it.
+	BlockedDrain bool
+	// NeverTerminate makes kops exit 0 without replacing anything.
+	NeverTerminate bool
+	// Unconditional makes the store ignore the conditions on writes.
+	Unconditional bool
+	// FrozenAddons keeps the addon manager from applying anything.
+	FrozenAddons bool
+	// ExtraChanges are added to every dry run until a prune.
+	ExtraChanges model.Changes
+	KopsRelease  string
+	Recommended  []model.Version
+}
+
+type group struct {
+	model.Group
+	desired int
+	// templates has the user data of each version, and launches the index of the one in use.
+	templates [][]byte
+	launches  int
+	config    model.NodeConfig
+}
+
+type instance struct {
+	id         string
+	group      *group
+	template   int
+	launched   time.Time
+	detached   bool
+	terminated bool
+	// version is zero until it has read a nodeupconfig that it accepts, at configured.
+	version    model.Version
+	configured time.Time
+	node       *model.Node
+	joined     time.Time
+	drained    bool
+}
+
+type addon struct {
+	name            string
+	wanted, applied string
+	changed         time.Time
+}
+
+type deployment struct {
+	replicas int32
+	// stopped is when it was scaled to zero; its pods take a moment to go.
+	stopped time.Time
+}
+
+const (
+	autoscalerAddon = "cluster-autoscaler"
+	markingAddon    = "networking"
+	// etcdCatchUp is how long a Ready control-plane node's etcd member stays out of the quorum. kops cannot see this.
+	etcdCatchUp = 20 * time.Second
+)
+
+// New builds a healthy cluster. It must be called inside a synctest bubble.
+func New(options Options) *World {
+	options.Version = cmp.Or(options.Version, model.Version{Major: 1, Minor: 30, Patch: 8})
+	options.BootTime = cmp.Or(options.BootTime, 10*time.Second)
+	options.AddonDelay = cmp.Or(options.AddonDelay, 5*time.Second)
+	w := &World{
+		options: options, created: time.Now().UTC(), specVersion: options.Version, appliedVersion: options.Version,
+		objects: map[string]object{}, counts: map[string]int{}, Knobs: Knobs{KopsRelease: "1.32.0"},
+	}
+	for i := range max(options.ControlPlane, 1) {
+		w.addGroup(fmt.Sprintf("control-plane-%c", 'a'+i), model.ControlPlane, 1)
+	}
+	for i, size := range options.Workers {
+		w.addGroup(fmt.Sprintf("nodes-%c", 'a'+i), model.Worker, size)
+	}
+	if options.Bastion {
+		w.addGroup("ssh", model.Bastion, 1)
+	}
+	for _, name := range w.addonNames() {
+		hash := w.addonHash(name, options.Version, model.NodesPhase)
+		w.addons = append(w.addons, &addon{name: name, wanted: hash, applied: hash})
+	}
+	if options.Autoscaler {
+		w.autoscaler.replicas = 2
+	}
+	w.refill()
+	time.Sleep(time.Hour)
+	w.advance()
+	return w
+}
+
+func (w *World) addGroup(name string, role model.Role, size int) {
+	g := &group{Group: model.NewGroup(ClusterName, name, role), desired: size}
+	if role == model.ControlPlane {
+		g.Etcd = []string{"main", "events"}
+	}
+	g.config = nodeConfig(g, w.specVersion)
+	g.templates = [][]byte{userData(g, g.config)}
+	w.groups = append(w.groups, g)
+}
+
+func nodeConfig(g *group, version model.Version) model.NodeConfig {
+	if g.Role == model.Bastion {
+		return model.NodeConfig{}
+	}
+	return model.NodeConfig{Raw: fmt.Appendf(nil, "Group: %s\nKubernetesVersion: %s\n", g.Name, version), Version: version}
+}
+
+func userData(g *group, config model.NodeConfig) []byte {
+	if g.Role == model.Bastion {
+		return nil
+	}
+	return fmt.Appendf(nil, "#!/bin/bash\nNodeupConfigHash: %s\n", config.Hash())
+}
+
+func (g *group) template(index int) model.Template {
+	return model.NewTemplate(fmt.Sprintf("lt-%s:%d", g.Name, index+1), g.templates[index])
+}
+
+func (w *World) addonNames() []string {
+	names := []string{"kops-controller"}
+	if w.options.Autoscaler {
+		names = append(names, autoscalerAddon)
+	}
+	if w.options.MarkingAddon {
+		names = append(names, markingAddon)
+	}
+	return names
+}
+
+// addonHash follows kops: the autoscaler's manifest lists the worker groups, unless a filter has left them out.
+func (w *World) addonHash(name string, version model.Version, phase model.Phase) string {
+	if name == autoscalerAddon && phase == model.ControlPlanePhase {
+		return version.Series() + "-no-groups"
+	}
+	return version.Series()
+}
+
+func (w *World) group(name string) *group {
+	return w.groups[slices.IndexFunc(w.groups, func(g *group) bool { return g.Name == name })]
+}
+
+// live returns the instances that exist, of one group or, if g is nil, of all.
+func (w *World) live(g *group) []*instance {
+	var live []*instance
+	for _, i := range w.instances {
+		if !i.terminated && (g == nil || i.group == g) {
+			live = append(live, i)
+		}
+	}
+	return live
+}
+
+// Do runs change with the world locked and up to date.
+func (w *World) Do(change func()) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.advance()
+	change()
+	w.refill()
+}

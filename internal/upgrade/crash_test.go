@@ -1,0 +1,153 @@
+package upgrade_test
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/sim"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
+)
+
+// scenario is an upgrade to put through every fault.
+type scenario struct {
+	name    string
+	mode    state.Mode
+	cluster sim.Options
+	prepare func(*bench)
+}
+
+func twoHops(b *bench) { b.request.Via = []model.Version{version("1.30.13")} }
+
+// oddAutoscaler gives the autoscaler a replica count that only our undo record can bring back, as with a patch
+// upgrade in terraform mode kops never applies its manifest again.
+func oddAutoscaler(b *bench) {
+	b.request.Target = target("1.30.13")
+	b.world.Do(func() { b.world.SetAutoscalerReplicas(5) })
+}
+
+var (
+	small  = sim.Options{Workers: []int{1}, Autoscaler: true}
+	behind = sim.Options{Version: version("1.29.15"), Workers: []int{1}, Autoscaler: true}
+
+	scenarios = []scenario{
+		{"direct", state.Direct, production, nil},
+		{"terraform", state.Terraform, production, nil},
+		{"external", state.External, small, nil},
+		{"two hops direct", state.Direct, behind, twoHops},
+		{"two hops terraform", state.Terraform, behind, twoHops},
+		{"patch", state.Terraform, small, oddAutoscaler},
+		{"early pause", state.Direct, small, func(b *bench) { b.options = func(o *state.Options) { o.PauseAutoscalers = state.PauseEarly } }},
+	}
+)
+
+func (s scenario) run(t *testing.T, test func(*bench)) {
+	t.Helper()
+	simulate(t, s.mode, s.cluster, func(b *bench) {
+		if s.prepare != nil {
+			s.prepare(b)
+		}
+		test(b)
+	})
+}
+
+// Each effect of a clean run meets each fault. Whatever happens, running the command again must end in the same place.
+func TestEveryFaultAtEveryEffect(t *testing.T) {
+	t.Parallel()
+	for _, s := range scenarios {
+		t.Run(s.name, func(t *testing.T) {
+			t.Parallel()
+			var effects []sim.Effect
+			var clean sim.Summary
+			s.run(t, func(b *bench) {
+				b.finish(0)
+				effects, clean = b.world.Effects(), b.requireUpgraded(b.request.Target.String())
+			})
+			t.Logf("%d effects", len(effects))
+
+			for _, effect := range effects {
+				for _, injected := range []sim.Fault{sim.CrashBefore, sim.CrashAfter, sim.LostReply} {
+					s.run(t, func(b *bench) {
+						defer func() {
+							if b.Failed() {
+								b.Logf("with the fault: %s %s", injected, effect)
+							}
+						}()
+						b.requireRecovery(effect, injected, clean)
+					})
+				}
+			}
+		})
+	}
+}
+
+func (b *bench) requireRecovery(effect sim.Effect, injected sim.Fault, clean sim.Summary) {
+	reached := false
+	b.onEffect(func(e sim.Effect) sim.Fault {
+		if e != effect {
+			return ""
+		}
+		reached = true
+		return injected
+	})
+	// A lost reply must not even stop the run, unless it is terraform that loses it.
+	failures := 1
+	if injected == sim.LostReply && (b.mode == state.Direct || strings.HasPrefix(effect.Name, "put ")) {
+		failures = 0
+	}
+	b.finish(failures)
+	require.True(b, reached, "the fault was never injected")
+	require.Equal(b, clean, b.requireUpgraded(b.request.Target.String()))
+	require.Empty(b, b.world.Breaches())
+}
+
+func TestRandomTrouble(t *testing.T) {
+	t.Parallel()
+	for seed := range uint64(300) {
+		s := scenarios[seed%uint64(len(scenarios))]
+		s.cluster.Workers, s.cluster.OutsideVPC, s.cluster.MarkingAddon = []int{2, 1}, seed%3 == 0, seed%4 == 0
+		s.cluster.AddonDelay = time.Duration(1+seed%60) * time.Second
+		t.Run(fmt.Sprintf("%s seed %d", s.name, seed), func(t *testing.T) {
+			s.run(t, func(b *bench) {
+				replicas := b.world.Summary().AutoscalerReplicas
+				const troubles = 12
+				b.onEffect(trouble(b.world, rand.New(rand.NewPCG(seed, 0)), troubles))
+				b.finish(2 * troubles)
+				// A worker that was added as the run ended may still be booting.
+				time.Sleep(time.Minute)
+				require.Equal(b, replicas, b.requireUpgraded(b.request.Target.String()).AutoscalerReplicas)
+			})
+		})
+	}
+}
+
+// trouble strikes at random effects, a limited number of times.
+func trouble(world *sim.World, random *rand.Rand, times int) func(sim.Effect) sim.Fault {
+	return func(effect sim.Effect) sim.Fault {
+		// Most effects are journal writes, and the others are where the danger is.
+		odds := 4
+		if effect.Name == sim.JournalWrite {
+			odds = 40
+		}
+		if times == 0 || random.IntN(odds) != 0 {
+			return ""
+		}
+		times--
+		switch random.IntN(7) {
+		case 0:
+			world.Outage(time.Duration(1+random.IntN(120)) * time.Second)
+		case 1:
+			world.ScaleUp(random.IntN(2))
+		case 2:
+			world.LoseInstance("nodes-a")
+		default:
+			return []sim.Fault{sim.CrashBefore, sim.CrashAfter, sim.LostReply, sim.Unavailable}[random.IntN(4)]
+		}
+		return ""
+	}
+}
