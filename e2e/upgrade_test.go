@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	"github.com/stretchr/testify/require"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/e2e/lab"
@@ -110,6 +112,21 @@ func TestPatchWithBastionAPIServerGroupAndWarmPool(t *testing.T) {
 	for _, write := range l.Writes() {
 		require.NotContains(t, write.String(), "AuthorizeSecurityGroupIngress", "a filtered update must not open SSH")
 	}
+
+	// A rule that someone added by hand is deleted only on request.
+	groups, err := l.AWS.EC2.DescribeSecurityGroups(t.Context(), &ec2.DescribeSecurityGroupsInput{
+		Filters: []ec2types.Filter{{Name: new("group-name"), Values: []string{"nodes." + lab.ClusterName}}},
+	})
+	require.NoError(t, err)
+	_, err = l.AWS.EC2.AuthorizeSecurityGroupIngress(t.Context(), &ec2.AuthorizeSecurityGroupIngressInput{
+		GroupId: groups.SecurityGroups[0].GroupId, IpProtocol: new("tcp"), FromPort: new(int32(22)), ToPort: new(int32(22)), CidrIp: new("192.0.2.0/24"),
+	})
+	require.NoError(t, err)
+	require.Contains(t, newOperator(t, l).run(0, "--to", "1.30.13", "--yes").stdout.String(), "nothing to do")
+	require.Empty(t, l.Breaches())
+	newOperator(t, l).run(0, "--to", "1.30.13", "--yes", "--prune").says("To be pruned: SecurityGroupRule/")
+	awaitBreach(t, l, lab.Destroyed, "")
+	require.Len(t, l.Breaches(), 1)
 }
 
 // The newer kops changes NodeLocal DNS, which marks every node, the new control-plane node among them, as stale.

@@ -32,11 +32,14 @@ func (c *Client) Roll(ctx context.Context, group string, options RollOptions) er
 		"--validation-timeout="+options.ValidationTimeout.String(), "--drain-timeout="+options.DrainTimeout.String(),
 		"--control-plane-interval="+options.Interval.String(), "--node-interval="+options.Interval.String(),
 		"--bastion-interval="+options.Interval.String())
-	last := ""
+	var last string
+	var lastAt time.Time
 	_, err := c.run(ctx, func(line string) {
-		if message := klogPrefix.ReplaceAllString(line, ""); progress.MatchString(message) && message != last {
+		// kops repeats itself every few seconds while it waits.
+		message := klogPrefix.ReplaceAllString(line, "")
+		if progress.MatchString(message) && (message != last || time.Since(lastAt) >= time.Minute) {
 			options.OnProgress(message)
-			last = message
+			last, lastAt = message, time.Now()
 		}
 	}, slices.Concat(args, c.apiAccess())...)
 	return err

@@ -37,8 +37,10 @@ type Options struct {
 	Prune            bool             `json:"prune,omitempty"`
 	SkipChecks       []string         `json:"skipChecks,omitempty"`
 	AllowChanges     []string         `json:"allowChanges,omitempty"`
-	APIServer        string           `json:"apiServer,omitempty"`
-	UseKubeconfig    bool             `json:"useKubeconfig,omitempty"`
+	// Parallel is how many workers to replace at once, as N or P%. If it is empty, kops replaces them.
+	Parallel      string `json:"parallel,omitempty"`
+	APIServer     string `json:"apiServer,omitempty"`
+	UseKubeconfig bool   `json:"useKubeconfig,omitempty"`
 
 	ValidationTimeout    Duration `json:"validationTimeout"`
 	DrainTimeout         Duration `json:"drainTimeout"`

@@ -11,7 +11,7 @@ import (
 )
 
 func (u *Upgrade) control(s *orchestrator.Session) autoscalers.Control {
-	return autoscalers.Control{Kube: u.Kube, Session: s}
+	return autoscalers.Control{Kube: u.Kube, Session: s, Timeout: u.timeout()}
 }
 
 // Freezes reports whether the run stops autoscalers while the workers' configuration changes.

@@ -68,10 +68,17 @@ func (u *Upgrade) rollPass(ctx context.Context, s *orchestrator.Session, stale [
 			return err
 		}
 	}
-	for _, group := range stale {
-		if group.Role.ServesAPI() {
-			continue
+	stale = slices.DeleteFunc(stale, func(group model.Group) bool { return group.Role.ServesAPI() })
+	if u.Options.Parallel != "" {
+		if err := u.awaitWorkers(ctx, s); err != nil {
+			return err
 		}
+		if err := u.rollInParallel(ctx, s, withRole(stale, model.Worker)); err != nil {
+			return err
+		}
+		stale = withRole(stale, model.Bastion)
+	}
+	for _, group := range stale {
 		if err := u.awaitWorkers(ctx, s); err != nil {
 			return err
 		}
@@ -80,6 +87,10 @@ func (u *Upgrade) rollPass(ctx context.Context, s *orchestrator.Session, stale [
 		}
 	}
 	return nil
+}
+
+func withRole(groups []model.Group, role model.Role) []model.Group {
+	return model.Cluster{Groups: groups}.GroupsOf(role)
 }
 
 // awaitWorkers waits for every worker group to be at full strength. kops looks only at the group that it rolls,

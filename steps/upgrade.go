@@ -70,6 +70,8 @@ type Clients struct {
 	Kube  Kube
 	// Inspector looks up what only the checks need.
 	Inspector checks.Inspector
+	// Roller is what replacing workers without kops needs.
+	Roller RollerClients
 	// Layout is set in both terraform modes, and Terraform only when we apply.
 	Layout    tfrunner.Layout
 	Terraform Terraform

@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	changeTimeout = 2 * time.Minute
-	stopTimeout   = 5 * time.Minute
+	changeTimeout  = 2 * time.Minute
+	removalTimeout = 5 * time.Minute
 	// maxReverts leaves room for kops's addon manager, which resets the replicas once for each change of the manifest.
 	maxReverts = 4
 )
@@ -35,6 +35,8 @@ type Kube interface {
 type Control struct {
 	Kube    Kube
 	Session *orchestrator.Session
+	// Timeout bounds each wait.
+	Timeout time.Duration
 }
 
 func (c Control) clusterAutoscalers(ctx context.Context) ([]model.Autoscaler, error) {
@@ -54,7 +56,7 @@ func (c Control) Freeze(ctx context.Context) error {
 		}
 	}
 	keepFrozen := c.KeepFrozen()
-	return c.Session.Wait(ctx, "cluster-autoscaler to stop", stopTimeout, func(ctx context.Context) (string, error) {
+	return c.Session.Wait(ctx, "cluster-autoscaler to stop", c.Timeout, func(ctx context.Context) (string, error) {
 		if err := keepFrozen(ctx); err != nil {
 			return "", err
 		}
@@ -70,7 +72,7 @@ func (c Control) Freeze(ctx context.Context) error {
 
 // awaitScaleDowns lets removals under way finish, since stopping in the middle of one can leave its node cordoned.
 func (c Control) awaitScaleDowns(ctx context.Context) error {
-	err := c.Session.Wait(ctx, "cluster-autoscaler to finish removing nodes", stopTimeout, func(ctx context.Context) (string, error) {
+	err := c.Session.Wait(ctx, "cluster-autoscaler to finish removing nodes", removalTimeout, func(ctx context.Context) (string, error) {
 		nodes, err := c.Kube.Nodes(ctx)
 		if i := slices.IndexFunc(nodes, func(n model.Node) bool { return n.ScalingDown }); i >= 0 {
 			return nodes[i].Name, nil

@@ -36,6 +36,7 @@ func (w *World) advance() {
 			w.applyAddon(a)
 		}
 	}
+	w.advanceWorkloads()
 }
 
 func (w *World) applyAddon(a *addon) {

@@ -51,6 +51,7 @@ type World struct {
 	objects        map[string]object
 	stateLock      *stateLock
 	outageUntil    time.Time
+	workloads      workloads
 
 	// Knobs are set by tests, under Do.
 	Knobs Knobs

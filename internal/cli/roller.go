@@ -1,0 +1,8 @@
+package cli
+
+import (
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/kube"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/steps"
+)
+
+func (c *connection) rollerClients(*kube.Client) steps.RollerClients { return steps.RollerClients{} }
