@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
+	appslisters "k8s.io/client-go/listers/apps/v1"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	policylisters "k8s.io/client-go/listers/policy/v1"
 )
@@ -24,6 +26,8 @@ type apiSession struct {
 	nodes      corelisters.NodeLister
 	pods       corelisters.PodLister
 	namespaces corelisters.NamespaceLister
+	services   corelisters.ServiceLister
+	daemonSets appslisters.DaemonSetLister
 	budgets    policylisters.PodDisruptionBudgetLister
 }
 
@@ -35,6 +39,8 @@ func newAPISession(ctx context.Context, client kubernetes.Interface, minor uint)
 		nodes:      factory.Core().V1().Nodes().Lister(),
 		pods:       factory.Core().V1().Pods().Lister(),
 		namespaces: factory.Core().V1().Namespaces().Lister(),
+		services:   factory.Core().V1().Services().Lister(),
+		daemonSets: factory.Apps().V1().DaemonSets().Lister(),
 		budgets:    factory.Policy().V1().PodDisruptionBudgets().Lister(),
 	}
 	factory.Start(ctx.Done())
@@ -60,6 +66,11 @@ func (a *apiSession) allNodes() []*corev1.Node {
 func (a *apiSession) allPods() []*corev1.Pod {
 	pods, _ := a.pods.List(labels.Everything())
 	return pods
+}
+
+func (a *apiSession) allDaemonSets() []*appsv1.DaemonSet {
+	sets, _ := a.daemonSets.List(labels.Everything())
+	return sets
 }
 
 func (a *apiSession) allBudgets() []*policyv1.PodDisruptionBudget {

@@ -11,7 +11,7 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-const machineType = "m5.large"
+const machineType, armMachineType = "m5.large", "m6g.large"
 
 // createSpec puts the cluster and its instance groups in the state store.
 func (l *Lab) createSpec(ctx context.Context) error {
@@ -87,6 +87,9 @@ func (l *Lab) instanceGroups() []map[string]any {
 		spec := map[string]any{
 			"role": role, "image": image, "machineType": machineType, "subnets": l.zones(),
 			"minSize": g.Size, "maxSize": cmp.Or(g.MaxSize, g.Size+2),
+		}
+		if g.ARM {
+			spec["image"], spec["machineType"] = armImage, armMachineType
 		}
 		if g.WarmPool > 0 {
 			spec["warmPool"] = map[string]int{"minSize": g.WarmPool, "maxSize": g.WarmPool}

@@ -10,12 +10,14 @@ import (
 )
 
 // The API server sends all that it would dial for webhooks, aggregated APIs and
-// kubelets to a socket that does not exist.
-const noEgress = `apiVersion: apiserver.k8s.io/v1beta1
+// kubelets to the log server, and the rest to a socket that does not exist.
+const egressTemplate = `apiVersion: apiserver.k8s.io/v1beta1
 kind: EgressSelectorConfiguration
 egressSelections:
 - name: cluster
-  connection: {proxyProtocol: HTTPConnect, transport: {uds: {udsName: the-lab-has-no-pod-network}}}
+  connection:
+    proxyProtocol: HTTPConnect
+    transport: {tcp: {url: "https://%s", tlsConfig: {caBundle: %q, clientCert: %q, clientKey: %q}}}
 - name: controlplane
   connection: {proxyProtocol: HTTPConnect, transport: {uds: {udsName: the-lab-has-no-network}}}
 `
@@ -79,7 +81,8 @@ func (l *Lab) serveMinor(ctx context.Context, s *system) (err error) {
 		}
 	})
 	start := func(name string, args ...string) error {
-		gone, err := l.startServer(ctx, name, l.ownEnv(), binaries.program(name), args...)
+		// Requests for a kubelet go to the log server, and not to the proxy.
+		gone, err := l.startServer(ctx, name, l.ownEnv("NO_PROXY=.ec2.internal"), binaries.program(name), args...)
 		if err == nil {
 			parts.Go(func() { <-gone })
 		}
@@ -123,7 +126,8 @@ func (l *Lab) apiServerArgs(s *system) ([]string, error) {
 		return nil, err
 	}
 	egress, key := l.path("run", "egress.yaml"), l.path("run", "server.key")
-	if err := os.WriteFile(egress, []byte(noEgress), 0o600); err != nil {
+	routes := fmt.Appendf(nil, egressTemplate, l.logAddress, l.path("run", "ca.crt"), l.path("run", "server.crt"), key)
+	if err := os.WriteFile(egress, routes, 0o600); err != nil {
 		return nil, fmt.Errorf("configuring the API server: %w", err)
 	}
 	return []string{

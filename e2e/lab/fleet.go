@@ -19,6 +19,8 @@ type machine struct {
 	started    time.Time // zero while it waits in a warm pool
 	stuckSince time.Time // when nodeup first met a hash mismatch
 	terminated time.Time
+	// refusedHash is that of the last nodeupconfig that nodeup turned down.
+	refusedHash string
 
 	system *system // nil until nodeup has succeeded
 	joined bool
@@ -31,6 +33,7 @@ type machine struct {
 type system struct {
 	versions
 	role         Role
+	launched     time.Time
 	kopsVersion  string
 	serviceRange string
 	node         *corev1.Node
@@ -109,6 +112,7 @@ func (f *fleet) runNodeup(m *machine) error {
 	}
 	content, matches := m.boot.fetch(f.account)
 	if !matches {
+		m.refusedHash = hashOf(content)
 		if m.stuckSince.IsZero() {
 			m.stuckSince = time.Now()
 			f.lab.event("%s of %s cannot boot: nodeup config hash mismatch", m.ID, m.Group)
@@ -128,6 +132,7 @@ func (f *fleet) runNodeup(m *machine) error {
 	m.system = &system{
 		versions:     versions,
 		role:         m.boot.role,
+		launched:     m.launched,
 		kopsVersion:  m.boot.kopsVersion,
 		serviceRange: config.Networking.ServiceClusterIPRange,
 		node:         newNode(m, config, versions.kubelet),
@@ -165,6 +170,13 @@ func (f *fleet) snapshot() *snapshot {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.account
+}
+
+// session is the last one to have started.
+func (f *fleet) session() *apiSession {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.api
 }
 
 func (f *fleet) setAPI(api *apiSession) {

@@ -53,6 +53,9 @@ func (g *gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, err.Error(), http.StatusBadRequest)
 		return
 	}
+	if form, _ := url.ParseQuery(string(body)); form.Get("Action") == "GetConsoleOutput" && g.lab.fleet.serveConsole(w, form.Get("InstanceId")) {
+		return
+	}
 	r.Body = io.NopCloser(bytes.NewReader(body))
 	r.ContentLength, r.TransferEncoding = int64(len(body)), nil
 

@@ -17,25 +17,29 @@ func (l *Lab) runKubelets(api *apiSession) {
 	for sleep(api.ctx, tick) {
 		systems := map[string]*system{}
 		var errs []error
-		for _, s := range l.fleet.systems() {
+		up, pods, networks := l.fleet.systems(), api.allPods(), map[string]ailment{}
+		causes := l.currentCauses(api, up)
+		for _, s := range up {
 			if s.role == ControlPlane && s.apiServer.Minor() > api.minor {
 				continue // it joins after the restart that it is about to cause
 			}
 			systems[s.node.Name] = s
 			errs = append(errs, l.register(api, s))
+			network, err := l.syncNetwork(api, s, causes, pods)
+			networks[s.node.Name], errs = network, append(errs, err)
 		}
 		for _, node := range api.allNodes() {
 			if l.fleet.hasEnded(node.Name) {
 				errs = append(errs, l.Kubernetes.CoreV1().Nodes().Delete(api.ctx, node.Name, metav1.DeleteOptions{}))
 			}
 		}
-		for _, pod := range api.allPods() {
+		for _, pod := range pods {
 			s := systems[pod.Spec.NodeName]
 			switch {
 			case l.fleet.hasEnded(pod.Spec.NodeName), s != nil && pod.DeletionTimestamp != nil:
 				errs = append(errs, l.removePod(api.ctx, pod))
-			case s != nil && pod.Status.Phase == corev1.PodPending:
-				errs = append(errs, l.startPod(api.ctx, pod, s.node))
+			case s != nil:
+				errs = append(errs, l.syncPod(api.ctx, pod, s, causes, networks[s.node.Name]))
 			}
 		}
 		for _, err := range errs {
@@ -93,7 +97,7 @@ func (l *Lab) startPod(ctx context.Context, pod *corev1.Pod, node *corev1.Node) 
 		n := l.podsStarted.Add(1)
 		status.PodIP = fmt.Sprintf("100.96.%d.%d", n/250%250, n%250+1)
 	}
-	status.Conditions = nil
+	status.Conditions, status.InitContainerStatuses, status.ContainerStatuses = nil, nil, nil
 	for _, kind := range []corev1.PodConditionType{corev1.PodScheduled, corev1.PodInitialized, corev1.ContainersReady, corev1.PodReady} {
 		status.Conditions = append(status.Conditions, corev1.PodCondition{Type: kind, Status: corev1.ConditionTrue, LastTransitionTime: now})
 	}

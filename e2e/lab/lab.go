@@ -18,6 +18,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 )
@@ -49,11 +50,12 @@ type Lab struct {
 	debug   *log.Logger // logs/lab.log
 	events  *log.Logger // Options.Progress
 
-	awsURL, assetsURL, proxyURL          string
-	motoAddress, etcdAddress, apiAddress string
+	awsURL, assetsURL, proxyURL                      string
+	motoAddress, etcdAddress, apiAddress, logAddress string
 
 	fleet       *fleet
 	gateway     *gateway
+	faults      faults
 	observing   sync.Mutex
 	podsStarted atomic.Int64
 
@@ -89,6 +91,7 @@ func Start(ctx context.Context, options Options) (*Lab, error) {
 		l.TerraformDir = l.path("terraform")
 	}
 	l.fleet, l.gateway = &fleet{lab: l}, &gateway{lab: l}
+	l.faults.sick, l.faults.withoutNetwork = map[types.UID]sickness{}, map[string]bool{}
 	l.life, l.fail = context.WithCancelCause(context.Background())
 
 	ctx, cancel := context.WithCancel(ctx)
@@ -119,6 +122,9 @@ func (l *Lab) start(ctx context.Context) error {
 		if err := step(ctx); err != nil {
 			return err
 		}
+	}
+	if err := l.startLogServer(); err != nil {
+		return err
 	}
 	l.background.Go(func() { l.fleet.run(l.life) })
 	l.background.Go(func() { l.runControlPlane(l.life) })

@@ -15,10 +15,14 @@ func (l *Lab) serve(handler http.Handler) (string, error) {
 	if err != nil {
 		return "", err
 	}
+	l.serveOn(listener, handler)
+	return "http://" + listener.Addr().String(), nil
+}
+
+func (l *Lab) serveOn(listener net.Listener, handler http.Handler) {
 	server := &http.Server{Handler: handler, ReadHeaderTimeout: time.Minute, ErrorLog: l.debug}
 	go func() { _ = server.Serve(listener) }()
 	l.onClose(func() { _ = server.Close() })
-	return "http://" + listener.Addr().String(), nil
 }
 
 // reserveAddress finds a loopback address for a child to listen on, and keeps it

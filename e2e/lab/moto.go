@@ -17,8 +17,11 @@ import (
 //go:embed launcher/*.py launcher/images.json
 var launcher embed.FS
 
-// image is the one in launcher/images.json.
-const image = "099720109477/ubuntu/images/hvm-ssd-gp3/ubuntu-noble-24.04-amd64-server-20250101"
+// The images in launcher/images.json.
+const (
+	image    = "099720109477/ubuntu/images/hvm-ssd-gp3/ubuntu-noble-24.04-amd64-server-20250101"
+	armImage = "099720109477/ubuntu/images/hvm-ssd-gp3/ubuntu-noble-24.04-arm64-server-20250101"
+)
 
 // loopbackTransport ignores any proxy in our own environment. moto closes every
 // connection, so there is nothing to keep alive.

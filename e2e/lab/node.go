@@ -25,7 +25,7 @@ func newNode(m *machine, config *nodeupConfig, kubelet *version.Version) *corev1
 		groupLabel:                     m.boot.group,
 		corev1.LabelHostname:           m.ID,
 		corev1.LabelOSStable:           "linux",
-		corev1.LabelArchStable:         "amd64",
+		corev1.LabelArchStable:         m.Architecture,
 		corev1.LabelInstanceTypeStable: m.Type,
 		corev1.LabelTopologyRegion:     Region,
 		corev1.LabelTopologyZone:       m.Zone,
@@ -60,7 +60,7 @@ func newNode(m *machine, config *nodeupConfig, kubelet *version.Version) *corev1
 			NodeInfo: corev1.NodeSystemInfo{
 				KubeletVersion:  "v" + kubelet.String(),
 				OperatingSystem: "linux",
-				Architecture:    "amd64",
+				Architecture:    m.Architecture,
 				OSImage:         "Ubuntu 24.04 LTS",
 			},
 		},

@@ -72,8 +72,12 @@ func (b bootConfig) fetch(s *snapshot) (content []byte, matches bool) {
 		folder = "control-plane"
 	}
 	content = s.object("igconfig/" + folder + "/" + b.group + "/nodeupconfig.yaml")
+	return content, hashOf(content) == b.configHash
+}
+
+func hashOf(content []byte) string {
 	sum := sha256.Sum256(content)
-	return content, base64.StdEncoding.EncodeToString(sum[:]) == b.configHash
+	return base64.StdEncoding.EncodeToString(sum[:])
 }
 
 // nodeupConfig is the part of nodeupconfig.yaml that shows on a node.

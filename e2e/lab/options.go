@@ -36,6 +36,8 @@ type Options struct {
 
 	// BootDelay is the time from an instance's launch to its boot; 2 s by default.
 	BootDelay time.Duration
+	// PodDelay is how long a new pod stays Pending, once the cluster is built.
+	PodDelay time.Duration
 	// AddonDelay is how long a changed addon waits to be applied. A real cluster
 	// takes up to a minute; the default is no wait.
 	AddonDelay time.Duration
@@ -62,6 +64,8 @@ type WorkerGroup struct {
 	WarmPool int
 	// MaxSurge is the group's rollingUpdate.maxSurge, such as "100%".
 	MaxSurge string
+	// ARM gives the group arm64 machines.
+	ARM bool
 }
 
 func (o Options) withDefaults() (Options, error) {

@@ -117,9 +117,10 @@ func (l *Lab) startServer(ctx context.Context, name string, env []string, progra
 	gone := make(chan struct{})
 	l.background.Go(func() {
 		defer close(gone)
-		if err := cmd.Wait(); ctx.Err() == nil {
+		_ = cmd.Wait() // How it ended is in ProcessState.
+		if ctx.Err() == nil {
 			output, _ := os.ReadFile(log.Name())
-			l.fail(fmt.Errorf("%s stopped by itself (%v):\n%s", name, err, tail(string(output))))
+			l.fail(fmt.Errorf("%s stopped by itself (%s):\n%s", name, cmd.ProcessState, tail(string(output))))
 		}
 	})
 	return gone, nil

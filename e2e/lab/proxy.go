@@ -25,7 +25,12 @@ func (l *Lab) tunnel(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "the API server is down", http.StatusBadGateway)
 		return
 	}
-	server, err := net.Dial("tcp", l.apiAddress)
+	relay(reachable, w, l.apiAddress)
+}
+
+// relay answers a CONNECT request with one of our own addresses, for as long as reachable lasts.
+func relay(reachable context.Context, w http.ResponseWriter, address string) {
+	server, err := net.Dial("tcp", address)
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusBadGateway)
 		return
@@ -43,12 +48,12 @@ func (l *Lab) tunnel(w http.ResponseWriter, r *http.Request) {
 
 	open, hangUp := context.WithCancel(reachable)
 	defer hangUp()
-	relay := func(to io.Writer, from io.Reader) {
+	pump := func(to io.Writer, from io.Reader) {
 		_, _ = io.Copy(to, from)
 		hangUp()
 	}
-	go relay(server, buffered)
-	go relay(client, server)
+	go pump(server, buffered)
+	go pump(client, server)
 	<-open.Done()
 }
 

@@ -20,8 +20,8 @@ type snapshot struct {
 }
 
 type ec2Instance struct {
-	ID, State, Group, Type, Zone, Address string
-	UserData                              []byte
+	ID, State, Group, Type, Architecture, Zone, Address string
+	UserData                                            []byte
 }
 
 type scalingGroup struct {

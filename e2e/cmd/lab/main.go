@@ -31,7 +31,7 @@ func parseFlags() (o lab.Options, envFile string) {
 	flag.StringVar(&o.KubernetesVersion, "kubernetes", "1.30.8", "Kubernetes `version` to start at")
 	flag.BoolVar(&o.Terraform, "terraform", false, "create the cluster with terraform")
 	flag.IntVar(&o.ControlPlaneNodes, "control-plane", 3, "number of control-plane nodes: 1 or 3")
-	flag.Func("workers", "a worker group as `name=size[+warm]`; repeatable (default nodes=2)", func(value string) error {
+	flag.Func("workers", "a worker group as `name=size[+warm][:arm64]`; repeatable (default nodes=2)", func(value string) error {
 		group, err := parseWorkerGroup(value)
 		o.Workers = append(o.Workers, group)
 		return err
@@ -45,6 +45,7 @@ func parseFlags() (o lab.Options, envFile string) {
 		return nil
 	})
 	flag.DurationVar(&o.BootDelay, "boot-delay", 0, "time from an instance's launch to its boot (default 2s)")
+	flag.DurationVar(&o.PodDelay, "pod-delay", 0, "time for which a new pod stays Pending")
 	flag.DurationVar(&o.AddonDelay, "addon-delay", 0, "time before a changed addon is applied")
 	flag.BoolVar(&o.OutsideVPC, "outside-vpc", false, "refuse connections to the instances' own addresses")
 	flag.StringVar(&o.Dir, "dir", "", "keep the lab's files in this new `directory` (default a temporary one)")
@@ -63,6 +64,7 @@ func parseFlags() (o lab.Options, envFile string) {
 }
 
 func parseWorkerGroup(value string) (group lab.WorkerGroup, err error) {
+	value, group.ARM = strings.CutSuffix(value, ":arm64")
 	name, sizes, _ := strings.Cut(value, "=")
 	size, warm, hasPool := strings.Cut(sizes, "+")
 	group.Name = name
@@ -70,7 +72,7 @@ func parseWorkerGroup(value string) (group lab.WorkerGroup, err error) {
 		group.WarmPool, err = strconv.Atoi(warm)
 	}
 	if err != nil || name == "" {
-		return group, fmt.Errorf("want name=size or name=size+warm, such as nodes=2")
+		return group, fmt.Errorf("want name=size or name=size+warm, with or without :arm64, such as nodes=2")
 	}
 	return group, nil
 }

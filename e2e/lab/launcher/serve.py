@@ -4,11 +4,13 @@ import json
 import logging
 import sys
 import threading
+from urllib.parse import parse_qsl
 
 from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
 from werkzeug.serving import make_server
 
 import autoscaling_patches
+import capacity  # wraps what autoscaling_patches replaced, so it comes second
 import ec2_patches  # noqa: F401 (patches on import)
 import snapshot
 
@@ -25,6 +27,11 @@ def application(environ, start_response):
             body = json.dumps(snapshot.take(region, bucket)).encode()
             start_response("200 OK", [("Content-Length", str(len(body)))])
             return [body]
+        if environ["PATH_INFO"] == "/_lab/capacity":
+            query = dict(parse_qsl(environ["QUERY_STRING"]))
+            found = capacity.set_capacity(region, query.get("group"), query.get("available") == "true")
+            start_response("200 OK" if found else "404 No Such Group", [("Content-Length", "0")])
+            return []
         try:
             return moto(environ, start_response)
         finally:

@@ -49,6 +49,7 @@ def instance(i):
         "state": i.state,
         "group": getattr(i, "kops_group", ""),
         "type": i.instance_type,
+        "architecture": "arm64" if i.architecture == "arm64" else "amd64",
         "zone": i._placement.zone,
         "address": address,
         "userData": user_data,
