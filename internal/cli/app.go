@@ -75,6 +75,7 @@ func (in *invocation) app() *cli.App {
 			command(cmdPlan, "run the checks and show what an upgrade would do", "", runPlan),
 			command(cmdResume, "continue the unfinished upgrade, with the options that it recorded", "", runResume),
 			command(cmdStatus, "show how far the last upgrade has come", "", runStatus),
+			command(cmdDiagnose, "say why a cluster, or its roll, is stuck", "", runDiagnose),
 			command(cmdAbort, "end the unfinished upgrade, and undo what can be undone", "", runAbort),
 			command(cmdUnlock, "take the cluster from a run that hangs; a dead one needs no unlock", "", runUnlock),
 			command(cmdCheckPlan, "judge the output of `terraform show -json` for the unfinished upgrade", "FILE", runCheckPlan),

@@ -13,6 +13,7 @@ const (
 	cmdPlan      = "plan"
 	cmdResume    = "resume"
 	cmdStatus    = "status"
+	cmdDiagnose  = "diagnose"
 	cmdAbort     = "abort"
 	cmdUnlock    = "unlock"
 	cmdCheckPlan = "check-plan"
@@ -37,11 +38,12 @@ type flagSpec struct {
 }
 
 var (
-	everywhere = []string{cmdUpgrade, cmdPlan, cmdResume, cmdStatus, cmdAbort, cmdUnlock, cmdCheckPlan}
+	everywhere = []string{cmdUpgrade, cmdPlan, cmdResume, cmdStatus, cmdDiagnose, cmdAbort, cmdUnlock, cmdCheckPlan}
 	starting   = []string{cmdUpgrade, cmdPlan}
 	running    = []string{cmdUpgrade, cmdResume}
 	judging    = []string{cmdUpgrade, cmdPlan, cmdResume}
 	connecting = []string{cmdUpgrade, cmdPlan, cmdResume, cmdAbort}
+	reaching   = []string{cmdUpgrade, cmdPlan, cmdResume, cmdAbort, cmdDiagnose}
 	guarding   = []string{cmdUpgrade, cmdPlan, cmdResume, cmdAbort, cmdCheckPlan}
 )
 
@@ -56,9 +58,10 @@ const (
 var flagSpecs = []flagSpec{
 	{"name", text, clusterFlags, "the cluster's `NAME`; default $KOPS_CLUSTER_NAME", everywhere},
 	{"state", text, clusterFlags, "the state store's `URL`; default $KOPS_STATE_STORE, then ~/.kops.yaml", everywhere},
-	{"kops", text, clusterFlags, "the kops binary's `PATH`; default kops", connecting},
-	{"api-server", text, clusterFlags, "reach the Kubernetes API at this `URL` (kops 1.32.1 or later)", connecting},
-	{"use-kubeconfig", toggle, clusterFlags, "reach the API through the kubeconfig context of the cluster's name (kops 1.34 or later)", connecting},
+	{"kops", text, clusterFlags, "the kops binary's `PATH`; default kops", reaching},
+	{"api-server", text, clusterFlags, "reach the Kubernetes API at this `URL` (kops 1.32.1 or later)", reaching},
+	{"use-kubeconfig", toggle, clusterFlags, "reach the API through the kubeconfig context of the cluster's name (kops 1.34 or later)", reaching},
+	{"kubeconfig", text, clusterFlags, "examine the current context of this `FILE`; AWS is then asked only if --name is given", []string{cmdDiagnose}},
 
 	{"to", text, upgradeFlags, "the Kubernetes `VERSION` to reach, as 1.31.9, or as 1.31 for the patch that the channel recommends", starting},
 	{"via", list, upgradeFlags, "the `VERSIONS` to pass through, with commas between; default from the channel", starting},
@@ -88,6 +91,7 @@ var flagSpecs = []flagSpec{
 
 	{"output", text, outputFlags, "the result's `FORMAT`, on standard output: text (default) or json", everywhere},
 	{"log-format", text, outputFlags, "progress's `FORMAT`, on standard error: text (default) or json", everywhere},
+	{"bundle", text, outputFlags, "save the findings and their evidence, without secrets, as JSON in this `FILE`", []string{cmdDiagnose}},
 	{"verbose", toggle, outputFlags, "also show what kops and terraform say", connecting},
 }
 

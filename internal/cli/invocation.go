@@ -33,9 +33,10 @@ type invocation struct {
 	logFile             *os.File
 
 	// The result is at most one of these.
-	plan    *upgrade.Plan
-	status  *upgrade.Status
-	verdict *upgrade.Verdict
+	plan      *upgrade.Plan
+	status    *upgrade.Status
+	verdict   *upgrade.Verdict
+	diagnosis *model.Diagnosis
 }
 
 type action func(ctx context.Context, in *invocation) error
@@ -67,7 +68,7 @@ func (in *invocation) start(run action, operand string) cli.ActionFunc {
 		})
 		defer unhook()
 
-		if err = run(flags.Context, in); errors.Is(err, context.Canceled) && flags.Context.Err() != nil {
+		if err = run(flags.Context, in); errors.Is(err, context.Canceled) && flags.Err() != nil {
 			return fault.New(fault.Interrupted, "interrupted")
 		}
 		return err
@@ -149,6 +150,11 @@ func (in *invocation) writeJSON(failure *output.Failure) {
 			*upgrade.Verdict
 			withError
 		}{in.verdict, withError{failure}}
+	case in.diagnosis != nil:
+		document = struct {
+			*model.Diagnosis
+			withError
+		}{in.diagnosis, withError{failure}}
 	}
 	var encoded strings.Builder
 	encoder := json.NewEncoder(&encoded)

@@ -28,6 +28,8 @@ type settings struct {
 	yes        bool
 	terraform  terraformSettings
 	request    upgrade.Request
+	// kubeconfig and bundle are for diagnose. With a kubeconfig, cluster and stateStore may be empty.
+	kubeconfig, bundle string
 }
 
 // reader reads flags and keeps the first fault that it finds, so that the user gets one line.
@@ -98,7 +100,16 @@ func readSettings(flags *cli.Context) (settings, error) {
 	s.request.ExternalWait, _ = r.duration("wait", 0)
 	r.runOptions()
 	s.terraform = r.terraform()
-	s.cluster, s.stateStore = r.clusterName(), r.stateStore()
+	if flags.Command.Name == cmdDiagnose {
+		s.kubeconfig, s.bundle = r.diagnosisFiles()
+	} else if r.text("kubeconfig") != "" && os.Getenv(flagSpec{name: "kubeconfig"}.variable()) == "" {
+		// Ignoring it could mislead the user about which cluster is meant.
+		r.fail(fault.New(fault.Usage, "only diagnose takes --kubeconfig").WithFix("Set KUBECONFIG and pass --use-kubeconfig."))
+	}
+	// kops's own variables may be left over from another cluster than the kubeconfig's.
+	if s.kubeconfig == "" || r.text("name") != "" {
+		s.cluster, s.stateStore = r.clusterName(), r.stateStore()
+	}
 	return s, r.err
 }
 

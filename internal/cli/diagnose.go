@@ -1,0 +1,129 @@
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"os"
+	"path/filepath"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/diagnose"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/kube"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/output"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/kopsclient"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
+)
+
+// doctor examines the connection's cluster through api and AWS.
+func (c *connection) doctor(api *kube.Client) *diagnose.Doctor {
+	return diagnose.New(api, &diagnose.Kops{Cluster: c.service.Cluster, Fleet: c.account.Fleet(c.service.Cluster), Store: c.store})
+}
+
+// runDiagnose succeeds if it could look, whatever it found.
+func runDiagnose(ctx context.Context, in *invocation) error {
+	doctor, err := in.findDoctor(ctx)
+	if err != nil {
+		return err
+	}
+	bundle, err := doctor.Survey(ctx)
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	in.diagnosis = &bundle.Diagnosis
+	in.show(output.DiagnosisText(bundle.Diagnosis))
+	if in.settings.bundle != "" {
+		if err := in.saveBundle(bundle); err != nil {
+			return fault.New(fault.Usage, "the bundle cannot be saved: %w", err).WithFix("Give --bundle a file that you can write.")
+		}
+		in.log.Info("The evidence is in " + in.settings.bundle + ". Known forms of secret are hidden; read it before you share it.")
+	}
+	if err != nil {
+		return fault.New(fault.Failed, "nothing could be examined, since the Kubernetes API cannot be read").
+			WithFix("For a kops cluster, --name and --state with AWS credentials show what AWS can tell.")
+	}
+	return nil
+}
+
+func (in *invocation) findDoctor(ctx context.Context) (*diagnose.Doctor, error) {
+	var credentials kube.Credentials
+	if in.settings.kubeconfig != "" {
+		credentials = kube.FromKubeconfigFile(in.settings.kubeconfig)
+		if _, err := credentials(ctx); err != nil {
+			return nil, err
+		}
+		if in.settings.cluster == "" {
+			return diagnose.New(kube.New("", credentials), nil), nil
+		}
+	}
+	c, err := in.open(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if credentials == nil {
+		if credentials, err = c.diagnosisCredentials(ctx); err != nil {
+			return nil, err
+		}
+	}
+	return c.doctor(kube.New(c.service.Cluster.Name, credentials)), nil
+}
+
+// diagnosisCredentials reach the API as the last run did, unless the flags say otherwise.
+func (c *connection) diagnosisCredentials(ctx context.Context) (kube.Credentials, error) {
+	var options state.Options
+	if reading, err := c.service.Journal.Read(ctx); err == nil && reading.Run != nil {
+		options = reading.Run.Options
+	}
+	c.settings.request.Override(&options)
+	name := c.service.Cluster.Name
+	if options.UseKubeconfig {
+		return kube.FromUserKubeconfig(name, options.APIServer), nil
+	}
+	kops, err := kopsclient.New(ctx, kopsclient.Config{
+		Binary: c.settings.kops, Cluster: name, StateStore: c.settings.stateStore.String(), Store: c.store,
+		APIServer: options.APIServer, Scratch: c.scratch, Log: c.log,
+	})
+	if err != nil {
+		return nil, fault.New(fault.KindOf(err), "%w", err).WithFix("%s With --kubeconfig FILE, no kops is needed.", fault.FixOf(err))
+	}
+	return kube.FromKubeconfigBytes(func(ctx context.Context) ([]byte, error) { return kops.AdminKubeconfig(ctx, adminLifetime) }), nil
+}
+
+// saveBundle leaves either the whole file, which only its owner can read, or what was there before.
+func (in *invocation) saveBundle(bundle diagnose.Bundle) error {
+	encoded, err := json.MarshalIndent(bundle, "", "  ")
+	if err != nil {
+		return err
+	}
+	file, err := os.CreateTemp(filepath.Dir(in.settings.bundle), "."+program+"-*")
+	if err != nil {
+		return err
+	}
+	defer func() { _ = os.Remove(file.Name()) }()
+	_, err = file.WriteString(in.redact(string(encoded)) + "\n")
+	if err := errors.Join(err, file.Close()); err != nil {
+		return err
+	}
+	return os.Rename(file.Name(), in.settings.bundle)
+}
+
+// diagnosisFiles checks --kubeconfig and --bundle before any time is spent.
+func (r *reader) diagnosisFiles() (kubeconfig, bundle string) {
+	if kubeconfig = r.text("kubeconfig"); kubeconfig != "" {
+		kubeconfig = r.existing("kubeconfig", kubeconfig, false)
+		const maxKubeconfigBytes = 16 << 20
+		if info, err := os.Stat(kubeconfig); err == nil && (!info.Mode().IsRegular() || info.Size() > maxKubeconfigBytes) {
+			r.fail(fault.New(fault.Usage, "--kubeconfig is not a regular file of at most 16 MiB").WithFix("Name one kubeconfig file."))
+		}
+	}
+	if bundle = r.text("bundle"); bundle == "" {
+		return kubeconfig, ""
+	}
+	r.existing("bundle", filepath.Dir(bundle), true)
+	if info, err := os.Stat(bundle); err == nil {
+		if source, err := os.Stat(kubeconfig); !info.Mode().IsRegular() || err == nil && os.SameFile(info, source) {
+			r.fail(fault.New(fault.Usage, "--bundle would replace %.200q, which is the kubeconfig or not a regular file", bundle).WithFix("Name a new file."))
+		}
+	}
+	return kubeconfig, bundle
+}

@@ -1,0 +1,142 @@
+package diagnose
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+)
+
+const (
+	webhookPatience = 45 * time.Second
+	// A controller that cannot create a pod tries again at least this often.
+	longestBackoff = 17 * time.Minute
+	// kops applies addons each minute, and records one only when its pods are healthy.
+	addonPatience = 10 * time.Minute
+)
+
+// findServiceRange compares each API server's flag with the Service that pods use. It needs no pod to have failed yet.
+func (e *exam) findServiceRange(ctx context.Context) {
+	servers := where(e.apiServers(), func(pod model.PodReport) bool { return pod.ServiceRange != "" })
+	if len(servers) == 0 {
+		return
+	}
+	text, err := e.kube.APIServiceAddress(ctx)
+	address, _ := netip.ParseAddr(text)
+	if e.noteFailure(err) || !address.IsValid() {
+		return
+	}
+	// The Service has the range's first address, but only an old API server still knows the range's size.
+	oldRange, howToSize := address.Prev().String()+"/BITS", " Up to kops 1.27, BITS was that of nonMasqueradeCIDR plus 3, and at least 12."
+	var nodes, evidence []string
+	var moved netip.Prefix
+	for _, pod := range servers {
+		primary, _, _ := strings.Cut(pod.ServiceRange, ",")
+		switch prefix, err := netip.ParsePrefix(primary); {
+		case err != nil:
+		case prefix.Masked().Addr().Next() == address:
+			oldRange, howToSize = prefix.String(), ""
+		default:
+			moved, nodes = prefix, append(nodes, pod.Node)
+			evidence = append(evidence, fmt.Sprintf("the API server on %s has --service-cluster-ip-range=%s", pod.Node, prefix))
+		}
+	}
+	if len(nodes) == 0 {
+		return
+	}
+	e.add("", model.Finding{
+		ID: model.FindingServiceRange, Nodes: nodes, Fatal: true,
+		Message:  fmt.Sprintf("The service range has moved to %s, but pods still reach the API at %s, which the new certificate does not name.", moved, address),
+		Evidence: append(evidence, "Service default/kubernetes has the address "+address.String()),
+		Fix: fmt.Sprintf("Pin the old range with %s, then update the cluster and replace the control plane with %s.%s",
+			e.kopsCommand("edit cluster --set spec.networking.serviceClusterIPRange="+oldRange),
+			e.kopsCommand("rolling-update cluster --cloudonly --instance-group-roles control-plane --yes"), howToSize),
+	})
+}
+
+// findUnreadyNodes names the nodes for which no failing pod accounts.
+func (e *exam) findUnreadyNodes() {
+	unready := where(e.nodes, func(node model.NodeReport) bool {
+		return !node.Ready && e.explained[node.Name].key == "" && e.lasted(node.Since, stallPatience)
+	})
+	if len(unready) == 0 {
+		return
+	}
+	slices.SortStableFunc(unready, func(a, b model.NodeReport) int { return a.Since.Compare(b.Since) })
+	var evidence []string
+	for _, node := range unready[:min(len(unready), 5)] {
+		evidence = append(evidence, fmt.Sprintf("node %s, for %s: %s", node.Name, e.age(node.Since), node.Complaint))
+	}
+	e.add("", model.Finding{
+		ID: "node-not-ready", Nodes: names(unready), Evidence: evidence,
+		Message: fmt.Sprintf("%s did not become Ready, or stopped being so.", model.Count(len(unready), "node")),
+		Fix:     fmt.Sprintf("Start from `kubectl describe node %s`, and `journalctl -u kubelet` on that node.", model.ShellQuote(unready[0].Name)),
+	})
+}
+
+func (e *exam) findDeadWebhooks(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, listTimeout)
+	defer cancel()
+	hooks, err := e.kube.DeadWebhooks(ctx)
+	if e.noteFailure(err) || len(hooks) == 0 {
+		return
+	}
+	events, err := e.kube.CreationFailures(ctx)
+	e.noteFailure(err)
+	for _, hook := range hooks {
+		var evidence []string
+		for _, event := range events {
+			if strings.Contains(event.Message, `failed calling webhook "`+hook.Name+`"`) &&
+				e.lasted(event.First, webhookPatience) && !e.lasted(event.Last, longestBackoff) {
+				evidence = append(evidence, "event of "+event.Object+": "+clean(event.Message))
+			}
+		}
+		if len(evidence) > 0 {
+			service := hook.Namespace + "/" + hook.Service
+			e.add(service, model.Finding{
+				ID: "webhook-down", Evidence: last(evidence, shownEvents),
+				Message: fmt.Sprintf("Pods cannot be created: the webhook %s fails closed, and its Service %s has no ready endpoint.", hook.Name, service),
+				Fix: fmt.Sprintf("Bring its pods back. If it blocks its own, exempt their namespace or set failurePolicy to Ignore for now: `kubectl edit %s`.",
+					model.ShellQuote(hook.Configuration)),
+			})
+		}
+	}
+}
+
+// findLaggingAddons comes after the pods: an addon whose pods fail lags too, and that is not the cause.
+func (e *exam) findLaggingAddons(ctx context.Context) {
+	if len(e.groups) == 0 || len(e.explained) > 0 {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, listTimeout)
+	defer cancel()
+	wanted, err := e.kops.Store.Addons(ctx)
+	if e.noteFailure(err) {
+		return
+	}
+	applied, err := e.kube.AppliedAddons(ctx)
+	lagging := where(wanted, func(addon model.Addon) bool { return !slices.Contains(applied, addon) })
+	if e.noteFailure(err) || len(lagging) == 0 {
+		return
+	}
+	age, err := e.kops.Store.AddonsAge(ctx)
+	// An addon may need the new control plane, so each replacement there starts the wait anew.
+	since := e.now.Add(-age)
+	for _, pod := range e.apiServers() {
+		since = latest(since, pod.Since)
+	}
+	if e.noteFailure(err) || !e.lasted(since, addonPatience) {
+		return
+	}
+	for _, addon := range lagging {
+		e.add(addon.Name, model.Finding{
+			ID: "addon-not-applied", Message: fmt.Sprintf("kops has not applied the addon %s, which was published %s ago.", addon.Name, age.Round(time.Second)),
+			Evidence: []string{fmt.Sprintf("the annotation addons.k8s.io/%s of namespace kube-system does not have the hash %s", addon.Name, addon.Hash)},
+			Fix:      "Read why on a control-plane node: `journalctl -u protokube`, or from kops 1.36 the log of the kops-channels pod.",
+		})
+	}
+}

@@ -1,0 +1,165 @@
+// Package diagnose says why a cluster is unwell: the root cause, its evidence and its fix. It only reads.
+package diagnose
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+)
+
+// Kubernetes is what a Doctor reads from the API.
+type Kubernetes interface {
+	NodeReports(ctx context.Context) ([]model.NodeReport, error)
+	PodReports(ctx context.Context, keep func(model.PodReport) bool) ([]model.PodReport, error)
+	ContainerLogTail(ctx context.Context, pod model.PodReport, previous bool) (string, error)
+	PodWarnings(ctx context.Context, pod model.PodReport) ([]model.EventReport, error)
+	CreationFailures(ctx context.Context) ([]model.EventReport, error)
+	BudgetReports(ctx context.Context) ([]model.BudgetReport, error)
+	DeadWebhooks(ctx context.Context) ([]model.DeadWebhook, error)
+	APIServiceAddress(ctx context.Context) (string, error)
+	AppliedAddons(ctx context.Context) ([]model.Addon, error)
+}
+
+// Fleet is what a Doctor reads from EC2 and Auto Scaling.
+type Fleet interface {
+	ScalingGroups(ctx context.Context, groups []model.Group) (map[string]model.ScalingGroup, error)
+	LaunchAttempts(ctx context.Context, group model.Group) ([]model.LaunchAttempt, error)
+	ConsoleOutput(ctx context.Context, instanceID string) (string, error)
+	TemplateWrittenAt(ctx context.Context, template model.Template) (time.Time, error)
+}
+
+// Store is what a Doctor reads from the kops state store.
+type Store interface {
+	NodeConfig(ctx context.Context, group model.Group) (model.NodeConfig, error)
+	NodeConfigAge(ctx context.Context, group model.Group) (time.Duration, error)
+	Addons(ctx context.Context) ([]model.Addon, error)
+	AddonsAge(ctx context.Context) (time.Duration, error)
+}
+
+// Kops is the AWS side of a kops cluster.
+type Kops struct {
+	Cluster model.Cluster
+	Fleet   Fleet
+	Store   Store
+}
+
+// Doctor examines one cluster. Its methods may be called concurrently.
+type Doctor struct {
+	kube Kubernetes
+	kops *Kops
+
+	mu sync.Mutex
+	// apiDownSince is the one duration that no object records.
+	apiDownSince time.Time
+	// joined has the instances that had a Node when the API last answered.
+	joined  map[string]bool
+	configs map[string]cachedConfig
+}
+
+// New returns a Doctor. With a nil kops it needs nothing but the API, and works on any cluster.
+func New(kube Kubernetes, kops *Kops) *Doctor { return &Doctor{kube: kube, kops: kops} }
+
+// Examine looks once, and is meant to be called again and again during a roll: an API that is down is a finding
+// only once it has stayed down. The error is set only if nothing at all could be read.
+func (d *Doctor) Examine(ctx context.Context) ([]model.Finding, error) {
+	e, err := d.examine(ctx, apiPatience)
+	return e.findings, err
+}
+
+// Survey is Examine for a caller who will not look again, and returns all that it saw.
+func (d *Doctor) Survey(ctx context.Context) (Bundle, error) {
+	e, err := d.examine(ctx, 0)
+	return e.bundle(), err
+}
+
+// exam is one look.
+type exam struct {
+	*Doctor
+	now time.Time
+
+	groups []model.GroupView
+	// apiErr is why nodes and pods are empty.
+	apiErr error
+	nodes  []model.NodeReport
+	node   map[string]model.NodeReport
+	// pods has those that are not Ready, are on a cordoned node, or tell a node's versions.
+	pods []model.PodReport
+	// runsOn has the architectures on which each image is in a Ready pod.
+	runsOn map[imageOn]bool
+
+	// explained has, by node, what accounts for other failures there.
+	explained map[string]nodeCause
+	findings  []model.Finding
+	notes     []string
+	excerpts  []Excerpt
+}
+
+type nodeCause struct {
+	// key is that of its finding, or "" while it is too soon to call it one.
+	key string
+	// onlyStarts means that it keeps new pods from starting, and leaves the running ones alone.
+	onlyStarts bool
+}
+
+type imageOn struct{ image, architecture string }
+
+func (d *Doctor) examine(ctx context.Context, apiPatience time.Duration) (*exam, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	e := &exam{Doctor: d, explained: map[string]nodeCause{}}
+	// AWS is read first, so that an instance which seems not to have joined really has not.
+	awsErr := e.readGroups(ctx)
+	e.apiErr = e.readCluster(ctx)
+	e.now = time.Now()
+	e.noteFailure(awsErr)
+	e.trackAPI()
+
+	if e.apiErr == nil {
+		e.findServiceRange(ctx)
+		e.findSkew()
+		e.findFailingPods(ctx)
+		e.findUnreadyNodes()
+		e.findBlockedDrains(ctx)
+		e.findDeadWebhooks(ctx)
+		e.findLaggingAddons(ctx)
+	}
+	e.findFailedLaunches(ctx)
+	e.findFailedBoots(ctx)
+	e.findOutage(apiPatience)
+	if ctx.Err() != nil {
+		return &exam{Doctor: d}, ctx.Err()
+	}
+	slices.SortStableFunc(e.findings, func(a, b model.Finding) int { return cmp.Compare(urgency(b), urgency(a)) })
+	if len(e.groups) == 0 {
+		return e, e.apiErr
+	}
+	return e, nil
+}
+
+func urgency(f model.Finding) int {
+	switch {
+	case f.Fatal:
+		return 2
+	case f.Cure != nil:
+		return 1
+	}
+	return 0
+}
+
+// lasted reports whether something that began at since has gone on for long enough.
+func (e *exam) lasted(since time.Time, patience time.Duration) bool {
+	return patience == 0 || e.now.Sub(since) >= patience
+}
+
+func (e *exam) age(since time.Time) time.Duration { return max(0, e.now.Sub(since)).Round(time.Second) }
+
+func latest(a, b time.Time) time.Time {
+	if a.After(b) {
+		return a
+	}
+	return b
+}

@@ -1,0 +1,106 @@
+package diagnose
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+)
+
+const (
+	drainPatience = 30 * time.Second
+	// drainCertainty leaves time for an operator that moves its pod, or lifts its budget, on seeing a cordon.
+	drainCertainty = time.Minute
+)
+
+// findBlockedDrains looks at what is still on the cordoned nodes.
+func (e *exam) findBlockedDrains(ctx context.Context) {
+	left := where(e.pods, func(pod model.PodReport) bool {
+		cordoned := e.node[pod.Node].CordonedAt
+		return !cordoned.IsZero() && e.lasted(cordoned, drainPatience) && !pod.Static && pod.Controller != "DaemonSet"
+	})
+	if len(left) == 0 {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, listTimeout)
+	defer cancel()
+	budgets, err := e.kube.BudgetReports(ctx)
+	e.noteFailure(err)
+	for _, pod := range left {
+		covering := where(budgets, func(b model.BudgetReport) bool { return covers(b, pod) })
+		switch {
+		case !pod.DueGone.IsZero():
+			e.judgeTermination(pod)
+		case pod.Pending:
+			// No budget protects it.
+		case len(covering) > 1:
+			e.addBlockedDrain(pod, covering, true, "it has more than one disruption budget, which the eviction API refuses",
+				"Change their selectors so that only one covers the pod")
+		case len(covering) == 1 && covering[0].Allowed == 0:
+			e.judgeBudget(pod, covering[0])
+		}
+	}
+}
+
+func covers(budget model.BudgetReport, pod model.PodReport) bool {
+	return budget.Namespace == pod.Namespace && budget.Selects(pod.Labels)
+}
+
+func (e *exam) judgeBudget(pod model.PodReport, budget model.BudgetReport) {
+	budgets := []model.BudgetReport{budget}
+	if pod.Ready && budget.Expected > 0 && budget.Desired >= budget.Expected {
+		e.addBlockedDrain(pod, budgets, !budget.Managed, fmt.Sprintf("its disruption budget %s can never allow an eviction", budget),
+			"Add a replica, or relax the budget")
+		return
+	}
+	// A budget that waits for the last evicted pod's replacement is how a drain should go.
+	failing := slices.IndexFunc(e.pods, func(other model.PodReport) bool {
+		return !other.Ready && covers(budget, other) && reportsError(other) && e.lasted(other.Since, crashPatience)
+	})
+	if failing >= 0 {
+		other := e.pods[failing]
+		e.addBlockedDrain(pod, budgets, false, fmt.Sprintf("its disruption budget %s waits for %s, whose %s", budget, other, other.Trouble()),
+			"Mend that pod, or relax the budget")
+	} else if e.lasted(latest(budget.Since, e.node[pod.Node].CordonedAt), stallPatience) {
+		e.addBlockedDrain(pod, budgets, false, fmt.Sprintf("its disruption budget %s waits for other pods to be Ready", budget),
+			"Find out why they are not, or relax the budget")
+	}
+}
+
+func (e *exam) addBlockedDrain(pod model.PodReport, budgets []model.BudgetReport, certain bool, why, fix string) {
+	node, first := e.node[pod.Node], budgets[0]
+	evidence := []string{fmt.Sprintf("pod %s is on %s, which has been cordoned for %s", pod, node.Name, e.age(node.CordonedAt))}
+	if e.finding(string(model.FindingDrainBlocked)+":"+first.String()) == nil {
+		for _, b := range budgets {
+			evidence = append(evidence, fmt.Sprintf("PodDisruptionBudget %s needs %d healthy, has %d of %d, and allows %s",
+				b, b.Desired, b.Healthy, b.Expected, model.Count(int(b.Allowed), "disruption")))
+		}
+	}
+	e.add(first.String(), model.Finding{
+		ID: model.FindingDrainBlocked, Nodes: []string{node.Name}, Evidence: evidence,
+		Message: fmt.Sprintf("%s cannot be drained of %s: %s.", node.Name, pod, why),
+		Fix:     fmt.Sprintf("%s: `kubectl edit pdb -n %s %s`.", fix, model.ShellQuote(first.Namespace), model.ShellQuote(first.Name)),
+		// A node that someone cordoned for reasons of their own holds nothing up.
+		Fatal: certain && node.Draining && e.lasted(latest(node.CordonedAt, first.Since), drainCertainty),
+	})
+}
+
+func (e *exam) judgeTermination(pod model.PodReport) {
+	why, patience := "its kubelet has not stopped it", stallPatience
+	fix := "See whether the node's kubelet and its volumes are well"
+	if len(pod.Finalizers) > 0 {
+		why, patience = "nothing removes its finalizer "+strings.Join(pod.Finalizers, ", "), drainPatience
+		fix = "Mend the controller that owns the finalizer, or remove it if that controller is gone"
+	}
+	if e.lasted(pod.DueGone, patience) {
+		e.add(pod.Namespace+"/"+pod.Workload+":terminating", model.Finding{
+			ID: model.FindingDrainBlocked, Nodes: []string{pod.Node},
+			Message:  fmt.Sprintf("%s cannot be drained of %s: %s.", pod.Node, pod, why),
+			Evidence: []string{fmt.Sprintf("the grace period of pod %s ended %s ago", pod, e.age(pod.DueGone))},
+			Fix:      fmt.Sprintf("%s: `kubectl describe pod -n %s %s`.", fix, model.ShellQuote(pod.Namespace), model.ShellQuote(pod.Name)),
+		})
+	}
+}

@@ -1,0 +1,182 @@
+package diagnose
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+)
+
+const (
+	// An update writes a launch template and its nodeupconfig apart. A mismatch is named after the first wait, and is fatal after the second.
+	hashPatience, hashCertainty = 40 * time.Second, 90 * time.Second
+	// consolePatience is how old an instance is before its console is read.
+	consolePatience = 30 * time.Second
+	// bootPatience is more than the slowest healthy boot.
+	bootPatience             = 10 * time.Minute
+	maxConsoles              = 4
+	consoleLines, shownLines = 60, 6
+	// A group that is short tries to launch more often than this.
+	launchMemory = time.Hour
+	hashMismatch = "nodeup config hash mismatch"
+)
+
+func (e *exam) findFailedLaunches(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, listTimeout)
+	defer cancel()
+	for _, group := range e.groups {
+		serving := len(where(group.Instances, model.Instance.InService))
+		if serving >= group.Desired {
+			continue
+		}
+		attempts, err := e.kops.Fleet.LaunchAttempts(ctx, group.Group)
+		if i := slices.IndexFunc(attempts, func(a model.LaunchAttempt) bool { return !a.Failed || e.lasted(a.At, launchMemory) }); i >= 0 {
+			attempts = attempts[:i]
+		}
+		if e.noteFailure(err) || len(attempts) == 0 {
+			continue
+		}
+		message, since := clean(attempts[0].Message), attempts[len(attempts)-1].At
+		if m, known := recognise(inLaunch, []string{message}, model.PodReport{}); known && e.lasted(since, m.patience) {
+			subject, finding := m.finding("{group}", group.Name)
+			finding.Shared.Group, finding.Evidence = group.Name, []string{
+				fmt.Sprintf("%s has %d of %d instances, and its launches have failed for %s", group.Name, serving, group.Desired, e.age(since)),
+				"scaling activity: " + message,
+			}
+			e.add(subject, finding)
+		}
+	}
+}
+
+// A boot is an instance that has no Node, and the end of its console.
+type boot struct {
+	model.Instance
+	console []string
+}
+
+// refusal returns nodeup's complaint about the hash, if that is the last that it said.
+func (b boot) refusal() []string {
+	said := last(where(b.console, func(line string) bool { return strings.Contains(line, "nodeup") }), 1)
+	return labelled("console of "+b.ID, where(said, func(line string) bool { return strings.Contains(line, hashMismatch) }))
+}
+
+func (e *exam) findFailedBoots(ctx context.Context) {
+	consoles := maxConsoles
+	for _, group := range e.groups {
+		waiting := where(e.unjoined(group), func(i model.Instance) bool { return e.lasted(i.LaunchedAt, consolePatience) })
+		if e.apiErr != nil && !group.Role.ServesAPI() {
+			waiting = nil // No worker joins without the API.
+		}
+		waiting = e.stillAlive(ctx, group.Group, waiting)
+		// The newest is the likeliest to be in trouble, where we cannot tell which have joined.
+		slices.SortStableFunc(waiting, func(a, b model.Instance) int { return b.LaunchedAt.Compare(a.LaunchedAt) })
+		var boots []boot
+		for _, instance := range waiting {
+			b := boot{Instance: instance}
+			if consoles > 0 {
+				consoles--
+				b.console = e.readConsole(ctx, instance.ID)
+			}
+			boots = append(boots, b)
+		}
+		if !group.Bootable() && group.Template.ConfigHash != "" {
+			e.judgeMismatch(ctx, group, boots)
+			continue
+		}
+		for _, b := range boots {
+			e.judgeBoot(group, b)
+		}
+	}
+}
+
+// stillAlive asks again, since an instance may have gone, and its Node with it, between our reading of the two.
+func (e *exam) stillAlive(ctx context.Context, group model.Group, instances []model.Instance) []model.Instance {
+	if len(instances) == 0 {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, listTimeout)
+	defer cancel()
+	scaling, err := e.kops.Fleet.ScalingGroups(ctx, []model.Group{group})
+	e.noteFailure(err)
+	return where(instances, func(instance model.Instance) bool {
+		return slices.ContainsFunc(scaling[group.Name].Instances, func(now model.Instance) bool { return now.ID == instance.ID })
+	})
+}
+
+func (e *exam) readConsole(ctx context.Context, id string) []string {
+	ctx, cancel := context.WithTimeout(ctx, detailTimeout)
+	defer cancel()
+	text, err := e.kops.Fleet.ConsoleOutput(ctx, id)
+	e.noteFailure(err)
+	lines := last(cleanLines(text), consoleLines)
+	e.keepExcerpt("console of "+id, lines)
+	return lines
+}
+
+// judgeMismatch is for a group none of whose new instances can boot, so that replacing one would cure nothing.
+func (e *exam) judgeMismatch(ctx context.Context, group model.GroupView, boots []boot) {
+	ctx, cancel := context.WithTimeout(ctx, detailTimeout)
+	defer cancel()
+	since, err := e.kops.Fleet.TemplateWrittenAt(ctx, group.Template)
+	published := "there is no nodeupconfig"
+	if err == nil && group.Config.Raw != nil {
+		var age time.Duration
+		age, err = e.kops.Store.NodeConfigAge(ctx, group.Group)
+		since, published = latest(since, e.now.Add(-age)), "the nodeupconfig has "+group.Config.Hash()
+	}
+	if e.noteFailure(err) || !e.lasted(since, hashPatience) {
+		return
+	}
+	finding := model.Finding{
+		ID: model.FindingHashMismatch, Shared: model.NodeTraits{Group: group.Name},
+		Message:  fmt.Sprintf("No new instance of %s can boot: its launch template and its nodeupconfig do not match.", group.Name),
+		Evidence: []string{fmt.Sprintf("for %s, launch template %s has asked for the hash %s, and %s", e.age(since), group.Template.Revision, group.Template.ConfigHash, published)},
+		Fix: fmt.Sprintf("Finish the update that wrote only one of them: `terraform apply` with no -target, or in direct mode %s. "+
+			"In the middle of an upgrade, let `kops-safe-upgrade resume` do it.", e.kopsCommand("update cluster --yes")),
+	}
+	for _, b := range boots {
+		if refusal := b.refusal(); b.ConfigHash != group.Config.Hash() && (e.apiErr == nil || refusal != nil) {
+			finding.Nodes, finding.Fatal = append(finding.Nodes, b.ID), e.lasted(since, hashCertainty)
+			finding.Evidence = slices.Concat(finding.Evidence, []string{e.notJoined(b)}, refusal)
+		}
+	}
+	e.add(group.Name, finding)
+}
+
+func (e *exam) notJoined(b boot) string {
+	return fmt.Sprintf("%s was launched %s ago, and has not joined", b.ID, e.age(b.LaunchedAt))
+}
+
+func (e *exam) judgeBoot(group model.GroupView, b boot) {
+	var subject string
+	var finding model.Finding
+	m, known := recognise(inConsole, last(b.console, recentLogLines), model.PodReport{})
+	switch refusal := b.refusal(); {
+	// With the API down, an old instance that serves well looks the same from outside: only its console can condemn it.
+	case group.Bootable() && b.ConfigHash != "" && b.ConfigHash != group.Config.Hash() && (e.apiErr == nil || refusal != nil):
+		subject, finding = b.ID, model.Finding{
+			ID:       model.FindingHashMismatch,
+			Message:  fmt.Sprintf("%s of %s can never boot: it was launched for a nodeupconfig that has since been replaced.", b.ID, group.Name),
+			Evidence: append(refusal, fmt.Sprintf("its user data asks for the hash %s, and the nodeupconfig has %s", b.ConfigHash, group.Config.Hash())),
+			Fix:      fmt.Sprintf("Terminate it, and its group launches one that can: `aws ec2 terminate-instances --instance-ids %s`.", model.ShellQuote(b.ID)),
+			Cure:     &model.Cure{ReplaceInstance: &model.InstanceToReplace{ID: b.ID, Group: group.Name}},
+		}
+	case known && e.lasted(b.LaunchedAt, m.patience):
+		subject, finding = m.finding("{group}", group.Name, "{instance}", b.ID)
+		finding.Evidence = labelled("console of "+b.ID, []string{m.line})
+	case e.apiErr == nil && e.lasted(latest(b.LaunchedAt, e.apiUpSince()), bootPatience):
+		subject, finding = group.Name, model.Finding{
+			ID: "instance-not-joined", Message: fmt.Sprintf("%s of %s runs, but has not joined the cluster.", b.ID, group.Name),
+			Evidence: labelled("console of "+b.ID, last(b.console, shownLines)),
+			Fix:      "Read `journalctl -u kops-configuration -u kubelet` on the instance, and the log of kops-controller.",
+		}
+	default:
+		return
+	}
+	finding.Nodes, finding.Shared.Group = []string{b.ID}, group.Name
+	finding.Evidence = append([]string{e.notJoined(b)}, finding.Evidence...)
+	e.add(subject, finding)
+}

@@ -1,0 +1,139 @@
+package diagnose
+
+import (
+	"slices"
+	"time"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+)
+
+const maxEvidence = 20
+
+// Bundle is a diagnosis and all that it rests on. It holds no secret.
+type Bundle struct {
+	Taken time.Time `json:"taken"`
+	model.Diagnosis
+	Groups []GroupStanding    `json:"groups,omitempty"`
+	Nodes  []model.NodeReport `json:"nodes,omitempty"`
+	// Pods has those that are not Ready.
+	Pods     []model.PodReport `json:"pods,omitempty"`
+	Excerpts []Excerpt         `json:"excerpts,omitempty"`
+}
+
+// GroupStanding is an instance group as EC2 and S3 have it, less the user data and the nodeupconfig.
+type GroupStanding struct {
+	Name          string             `json:"name"`
+	Desired       int                `json:"desired"`
+	ConfigVersion string             `json:"configVersion"`
+	ConfigHash    string             `json:"configHash"`
+	TemplateHash  string             `json:"templateHash"`
+	Instances     []InstanceStanding `json:"instances"`
+}
+
+// InstanceStanding is one instance of a group.
+type InstanceStanding struct {
+	ID         string    `json:"id"`
+	LaunchedAt time.Time `json:"launchedAt"`
+	ConfigHash string    `json:"configHash"`
+	InService  bool      `json:"inService"`
+}
+
+// Excerpt is the end of a log, of a console, or of a list of events.
+type Excerpt struct {
+	Source string   `json:"source"`
+	Lines  []string `json:"lines"`
+}
+
+func (e *exam) bundle() Bundle {
+	bundle := Bundle{
+		Taken: e.now, Diagnosis: model.Diagnosis{Findings: append([]model.Finding{}, e.findings...), Notes: e.notes},
+		Nodes: e.nodes, Pods: where(e.pods, func(pod model.PodReport) bool { return !pod.Ready }), Excerpts: e.excerpts,
+	}
+	for _, group := range e.groups {
+		standing := GroupStanding{
+			Name: group.Name, Desired: group.Desired,
+			ConfigVersion: group.Config.Version.String(), ConfigHash: group.Config.Hash(), TemplateHash: group.Template.ConfigHash,
+		}
+		for _, i := range group.Instances {
+			standing.Instances = append(standing.Instances, InstanceStanding{i.ID, i.LaunchedAt, i.ConfigHash, i.InService()})
+		}
+		bundle.Groups = append(bundle.Groups, standing)
+	}
+	return bundle
+}
+
+// add records a finding about a subject, which may be "", and returns its key.
+// A second sign of the same cause adds its evidence and its nodes to the first.
+func (e *exam) add(subject string, finding model.Finding) string {
+	if finding.Key = string(finding.ID); subject != "" {
+		finding.Key += ":" + subject
+	}
+	f := e.finding(finding.Key)
+	if f == nil {
+		e.findings = append(e.findings, finding)
+		f = &e.findings[len(e.findings)-1]
+	} else {
+		f.Evidence, f.Nodes, f.Fatal = append(f.Evidence, finding.Evidence...), append(f.Nodes, finding.Nodes...), f.Fatal || finding.Fatal
+	}
+	f.Evidence = f.Evidence[:min(len(f.Evidence), maxEvidence)]
+	f.Nodes = slices.Compact(slices.Sorted(slices.Values(f.Nodes)))
+	if finding.Shared == (model.NodeTraits{}) {
+		f.Shared = e.sharedBy(f.Nodes)
+	}
+	return f.Key
+}
+
+func (e *exam) finding(key string) *model.Finding {
+	if i := slices.IndexFunc(e.findings, func(f model.Finding) bool { return f.Key == key }); i >= 0 {
+		return &e.findings[i]
+	}
+	return nil
+}
+
+func (e *exam) sharedBy(nodes []string) model.NodeTraits {
+	if len(nodes) == 0 {
+		return model.NodeTraits{}
+	}
+	same := func(a, b string) string {
+		if a != b {
+			return ""
+		}
+		return a
+	}
+	shared := e.node[nodes[0]].Traits
+	for _, name := range nodes[1:] {
+		other := e.node[name].Traits
+		shared = model.NodeTraits{
+			Group: same(shared.Group, other.Group), Architecture: same(shared.Architecture, other.Architecture),
+			Version: same(shared.Version, other.Version), Image: same(shared.Image, other.Image),
+		}
+	}
+	return shared
+}
+
+// noteFailure records what could not be read, and reports whether there was an error. The diagnosis goes on without it.
+func (e *exam) noteFailure(err error) bool {
+	if err == nil {
+		return false
+	}
+	if note := "Not seen: " + clean(err.Error()); !slices.Contains(e.notes, note) {
+		e.notes = append(e.notes, note)
+	}
+	return true
+}
+
+func (e *exam) keepExcerpt(source string, lines []string) {
+	if len(lines) > 0 {
+		e.excerpts = append(e.excerpts, Excerpt{source, lines})
+	}
+}
+
+func last[T any](items []T, n int) []T { return items[max(0, len(items)-n):] }
+
+func labelled(label string, lines []string) []string {
+	var out []string
+	for _, line := range lines {
+		out = append(out, label+": "+line)
+	}
+	return out
+}

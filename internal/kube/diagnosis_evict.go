@@ -1,0 +1,97 @@
+package kube
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// EvictionRefusedError is a disruption budget's refusal to let a pod go.
+type EvictionRefusedError struct {
+	Pod    string
+	Reason string
+}
+
+func (e *EvictionRefusedError) Error() string {
+	return fmt.Sprintf("a disruption budget keeps %s from being evicted: %s", e.Pod, e.Reason)
+}
+
+// EvictPod asks the eviction API to delete a pod. One that is gone, or whose name another has taken, needs no eviction.
+// A budget's refusal is an *EvictionRefusedError.
+func (c *Client) EvictPod(ctx context.Context, namespace, name, uid string) error {
+	eviction := &policyv1.Eviction{
+		ObjectMeta:    metav1.ObjectMeta{Namespace: namespace, Name: name},
+		DeleteOptions: &metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(uid)},
+	}
+	var refusal error
+	err := c.do(ctx, "evicting "+namespace+"/"+name, func(api *connection) error {
+		// The client would sit out ten of a budget's "retry after 10 s".
+		err := api.CoreV1().RESTClient().Post().Namespace(namespace).Resource("pods").Name(name).SubResource("eviction").
+			MaxRetries(0).Body(eviction).Do(ctx).Error()
+		if err == nil || apierrors.IsNotFound(err) {
+			return nil
+		}
+		// A budget is consulted before the UID is, so any refusal may be about a successor.
+		if pod, getErr := api.CoreV1().Pods(namespace).Get(ctx, name, metav1.GetOptions{}); apierrors.IsNotFound(getErr) || getErr == nil && string(pod.UID) != uid {
+			return nil
+		}
+		if reason := budgetsReason(err); reason != "" {
+			refusal = &EvictionRefusedError{Pod: namespace + "/" + name, Reason: reason}
+			return nil
+		}
+		return err
+	})
+	return cmp.Or(err, refusal)
+}
+
+// RestartUnreadyPod is EvictPod, but for one gap in the eviction API. That lets an unready pod go only if its budget
+// needs at least one healthy pod, so it refuses the only replica under "maxUnavailable: 1" for as long as it is unready.
+// Such a budget holds whatever becomes of the pod, which is then deleted, provided that it is still not Ready.
+func (c *Client) RestartUnreadyPod(ctx context.Context, namespace, name, uid string) error {
+	refusal := c.EvictPod(ctx, namespace, name, uid)
+	if _, refused := errors.AsType[*EvictionRefusedError](refusal); !refused {
+		return refusal
+	}
+	err := c.do(ctx, "restarting "+namespace+"/"+name, func(api *connection) error {
+		pod, err := api.CoreV1().Pods(namespace).Get(ctx, name, metav1.GetOptions{})
+		if apierrors.IsNotFound(err) || err == nil && string(pod.UID) != uid {
+			refusal = nil
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		needed := reportOnPod(pod).Ready
+		err = eachPage(ctx, metav1.ListOptions{}, api.PolicyV1().PodDisruptionBudgets(namespace).List, func(page *policyv1.PodDisruptionBudgetList) {
+			for i := range page.Items {
+				budget := reportOnBudget(&page.Items[i])
+				counted := page.Items[i].Status.ObservedGeneration >= page.Items[i].Generation && budget.Expected > 0
+				needed = needed || budget.Selects(pod.Labels) && (!counted || budget.Desired > 0)
+			}
+		})
+		if err != nil || needed {
+			return err
+		}
+		refusal = nil
+		unchanged := &metav1.Preconditions{UID: &pod.UID, ResourceVersion: &pod.ResourceVersion}
+		return api.CoreV1().Pods(namespace).Delete(ctx, name, metav1.DeleteOptions{Preconditions: unchanged})
+	})
+	return cmp.Or(err, refusal)
+}
+
+// budgetsReason is "" for an error that is not a budget's, such as a busy server's own "too many requests".
+func budgetsReason(err error) string {
+	if cause, found := apierrors.StatusCause(err, policyv1.DisruptionBudgetCause); found {
+		return cause.Message
+	}
+	if text := err.Error(); strings.Contains(text, "disruption budget") || strings.Contains(text, "PodDisruptionBudget") {
+		return text
+	}
+	return ""
+}

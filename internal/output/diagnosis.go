@@ -1,0 +1,60 @@
+package output
+
+import (
+	"strings"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+)
+
+// DiagnosisText shows each finding, and then what could not be looked at.
+func DiagnosisText(diagnosis model.Diagnosis) string {
+	var p page
+	switch count := len(diagnosis.Findings); {
+	case count > 0:
+		p.line("%s.", model.Count(count, "finding"))
+	case len(diagnosis.Notes) > 0:
+		p.line("No finding in what could be seen.")
+	default:
+		p.line("No finding.")
+	}
+	for _, finding := range diagnosis.Findings {
+		p.line("")
+		p.WriteString(FindingText(finding))
+	}
+	if len(diagnosis.Notes) > 0 {
+		p.heading("Take note")
+		p.list(diagnosis.Notes, 30)
+	}
+	return p.String()
+}
+
+// FindingText shows a cause, where it strikes, its evidence and its fix.
+func FindingText(finding model.Finding) string {
+	var p page
+	p.line("%s: %s", finding.ID, finding.Message)
+	row := func(label, text string) {
+		if text != "" {
+			p.line("  %-9s %s", label, text)
+		}
+	}
+	row("Nodes:", model.Brief(finding.Nodes))
+	var shared []string
+	for _, trait := range [][2]string{
+		{"group ", finding.Shared.Group}, {"", finding.Shared.Architecture}, {"kubelet ", finding.Shared.Version}, {"", finding.Shared.Image},
+	} {
+		if trait[1] != "" {
+			shared = append(shared, trait[0]+trait[1])
+		}
+	}
+	row("Shared:", strings.Join(shared, ", "))
+	label := "Evidence:"
+	for _, line := range finding.Evidence {
+		row(label, line)
+		label = ""
+	}
+	if finding.Fatal {
+		row("Outlook:", "This will not clear by itself.")
+	}
+	row("Fix:", finding.Fix)
+	return p.String()
+}
