@@ -5,4 +5,6 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/steps"
 )
 
-func (c *connection) rollerClients(*kube.Client) steps.RollerClients { return steps.RollerClients{} }
+func (c *connection) rollerClients(api *kube.Client) steps.RollerClients {
+	return steps.RollerClients{Cloud: c.account.Roller(c.service.Cluster), Kube: api.Roller()}
+}

@@ -1,0 +1,162 @@
+package kube
+
+import (
+	"slices"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/selection"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller/live"
+)
+
+func liveName(object metav1.Object) live.Name {
+	return live.Name{Namespace: object.GetNamespace(), Name: object.GetName()}
+}
+
+func slimNode(node *corev1.Node) *live.Node {
+	described := describeNode(node)
+	slim := &live.Node{
+		Name: node.Name, InstanceID: described.InstanceID, Labels: node.Labels,
+		Ready: described.Ready, ServesAPI: described.ServesAPI, Cordoned: described.Cordoned, Marked: described.Tainted,
+	}
+	for _, condition := range node.Status.Conditions {
+		if condition.Type == corev1.NodeNetworkUnavailable && condition.Status == corev1.ConditionTrue {
+			slim.Ready = false
+		}
+	}
+	for _, taint := range node.Spec.Taints {
+		switch {
+		case taint.Effect == corev1.TaintEffectPreferNoSchedule:
+		// Kubernetes, Cilium and the CSI drivers all name their start-up taints so.
+		case strings.HasSuffix(taint.Key, "not-ready"), taint.Key == "node.cloudprovider.kubernetes.io/uninitialized":
+			slim.Ready = false
+		case !strings.HasPrefix(taint.Key, "node.kubernetes.io/"):
+			slim.Taints = append(slim.Taints, live.Taint{Key: taint.Key, Value: taint.Value, Effect: string(taint.Effect)})
+		}
+	}
+	return slim
+}
+
+func slimPod(pod *corev1.Pod) *live.Pod {
+	slim := &live.Pod{
+		Name: liveName(pod), UID: live.UID(pod.UID), Node: pod.Spec.NodeName, Labels: pod.Labels, Created: pod.CreationTimestamp.Time,
+		Static:      metav1.HasAnnotation(pod.ObjectMeta, corev1.MirrorPodAnnotationKey),
+		Terminating: pod.DeletionTimestamp != nil,
+		Finished:    pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed,
+		Ready: slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+			return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+		}),
+	}
+	if controller := metav1.GetControllerOfNoCopy(pod); controller != nil {
+		slim.Owner = live.Owner{Kind: live.Kind(controller.Kind), Name: live.Name{Namespace: pod.Namespace, Name: controller.Name}}
+		// A Deployment names its ReplicaSets after itself and this label, which saves watching them.
+		if name, found := strings.CutSuffix(controller.Name, "-"+pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey]); found && controller.Kind == "ReplicaSet" {
+			slim.Owner.Kind, slim.Owner.Name.Name = live.Deployment, name
+		}
+	}
+	switch pod.Spec.PriorityClassName {
+	case "system-cluster-critical":
+		slim.Priority = live.ClusterCritical
+	case "system-node-critical":
+		slim.Priority = live.NodeCritical
+	}
+	for _, volume := range pod.Spec.Volumes {
+		if volume.PersistentVolumeClaim != nil {
+			slim.Claims = append(slim.Claims, volume.PersistentVolumeClaim.ClaimName)
+		}
+	}
+	return slim
+}
+
+// slimVolume returns nil for a volume that no pod can be using, or that any zone can mount.
+func slimVolume(volume *corev1.PersistentVolume) (string, *live.Volume) {
+	claim := volume.Spec.ClaimRef
+	if claim == nil || volume.Spec.NodeAffinity == nil && volume.Spec.AWSElasticBlockStore == nil {
+		return volume.Name, nil
+	}
+	return volume.Name, &live.Volume{Claim: live.Name{Namespace: claim.Namespace, Name: claim.Name}}
+}
+
+func wantedReplicas(replicas *int32) int {
+	if replicas == nil {
+		return 1
+	}
+	return int(*replicas)
+}
+
+func slimDeployment(deployment *appsv1.Deployment) (live.Owner, *live.Workload) {
+	slim := &live.Workload{Replicas: wantedReplicas(deployment.Spec.Replicas), MaxUnavailable: 1}
+	if update := deployment.Spec.Strategy.RollingUpdate; update != nil && update.MaxUnavailable != nil {
+		// An eviction cannot surge, so one replica has to be allowed whatever the strategy says.
+		if n, err := intstr.GetScaledValueFromIntOrPercent(update.MaxUnavailable, slim.Replicas, false); err == nil {
+			slim.MaxUnavailable = max(1, n)
+		}
+	}
+	return live.Owner{Kind: live.Deployment, Name: liveName(deployment)}, slim
+}
+
+func slimStatefulSet(set *appsv1.StatefulSet) (live.Owner, *live.Workload) {
+	return live.Owner{Kind: live.StatefulSet, Name: liveName(set)}, &live.Workload{Replicas: wantedReplicas(set.Spec.Replicas), MaxUnavailable: 1}
+}
+
+func slimBudget(budget *policyv1.PodDisruptionBudget) (live.Name, *live.Budget) {
+	selector, err := metav1.LabelSelectorAsSelector(budget.Spec.Selector)
+	if err != nil {
+		// The API server, too, takes it to select nothing.
+		selector = labels.Nothing()
+	}
+	status := budget.Status
+	slim := &live.Budget{Selector: selector, Slack: int(status.ExpectedPods - status.DesiredHealthy)}
+	if status.ObservedGeneration >= budget.Generation {
+		slim.Allowed = int(status.DisruptionsAllowed)
+	}
+	return liveName(budget), slim
+}
+
+func slimDaemonSet(set *appsv1.DaemonSet) (live.Name, *live.Daemon) {
+	spec, slim := set.Spec.Template.Spec, &live.Daemon{}
+	if set.DeletionTimestamp != nil || spec.NodeName != "" {
+		return liveName(set), nil
+	}
+	for _, t := range spec.Tolerations {
+		anyValue := t.Operator != "" && t.Operator != corev1.TolerationOpEqual
+		slim.Tolerations = append(slim.Tolerations, live.Taint{Key: t.Key, Value: t.Value, Effect: string(t.Effect), AnyValue: anyValue})
+	}
+	base := labels.SelectorFromSet(spec.NodeSelector)
+	if spec.Affinity == nil || spec.Affinity.NodeAffinity == nil || spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution == nil {
+		slim.Selectors = []labels.Selector{base}
+		return liveName(set), slim
+	}
+	for _, term := range spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms {
+		slim.Selectors = append(slim.Selectors, narrowSelector(base, term))
+	}
+	return liveName(set), slim
+}
+
+var labelOperators = map[corev1.NodeSelectorOperator]selection.Operator{
+	corev1.NodeSelectorOpIn: selection.In, corev1.NodeSelectorOpNotIn: selection.NotIn,
+	corev1.NodeSelectorOpExists: selection.Exists, corev1.NodeSelectorOpDoesNotExist: selection.DoesNotExist,
+	corev1.NodeSelectorOpGt: selection.GreaterThan, corev1.NodeSelectorOpLt: selection.LessThan,
+}
+
+func narrowSelector(selector labels.Selector, term corev1.NodeSelectorTerm) labels.Selector {
+	// The only field that a term can match is the node's name, and none can have listed that of a new node.
+	listsNodes := slices.ContainsFunc(term.MatchFields, func(r corev1.NodeSelectorRequirement) bool { return r.Operator == corev1.NodeSelectorOpIn })
+	if listsNodes || len(term.MatchExpressions)+len(term.MatchFields) == 0 {
+		return labels.Nothing()
+	}
+	for _, expression := range term.MatchExpressions {
+		requirement, err := labels.NewRequirement(expression.Key, labelOperators[expression.Operator], expression.Values)
+		if err != nil {
+			return labels.Nothing()
+		}
+		selector = selector.Add(*requirement)
+	}
+	return selector
+}
