@@ -53,7 +53,12 @@ func useS3Backend(t *testing.T, l *lab.Lab) {
 
 func readObject(t *testing.T, l *lab.Lab, key string) []byte {
 	t.Helper()
-	object, err := l.AWS.S3.GetObject(t.Context(), &s3.GetObjectInput{Bucket: new(lab.Bucket), Key: &key})
+	return readVersion(t, l, key, nil)
+}
+
+func readVersion(t *testing.T, l *lab.Lab, key string, version *string) []byte {
+	t.Helper()
+	object, err := l.AWS.S3.GetObject(t.Context(), &s3.GetObjectInput{Bucket: new(lab.Bucket), Key: &key, VersionId: version})
 	require.NoError(t, err)
 	defer func() { _ = object.Body.Close() }()
 	body, err := io.ReadAll(object.Body)

@@ -116,11 +116,12 @@ func (c *Client) read(ctx context.Context, args ...string) ([]byte, error) {
 
 // run returns standard output and never logs it: a dry run prints user data, which can hold keys.
 func (c *Client) run(ctx context.Context, onLine func(string), args ...string) ([]byte, error) {
-	env := slices.Concat(os.Environ(), c.extraEnv)
+	env := os.Environ()
 	if !c.config.UseKubeconfig {
 		// Whatever kops does to a kubeconfig, it is not the user's.
 		env = append(env, "KUBECONFIG="+filepath.Join(c.config.Scratch, "unused-kubeconfig"))
 	}
+	env = append(env, c.extraEnv...)
 	c.config.Log.Debug("$ kops " + strings.Join(args, " "))
 	var report errorReport
 	stdout, err := child.Run(ctx, child.Command{Path: c.config.Binary, Args: args, Env: env, OnStderr: func(line string) {

@@ -16,7 +16,7 @@ const keepKeysAsTheyAre = "--lifecycle-overrides=Keypair=ExistsAndWarnIfChanges,
 // PreviewDryRun lists what a full update to version would change, and writes nothing.
 func (c *Client) PreviewDryRun(ctx context.Context, version model.Version) (changes model.Changes, err error) {
 	err = c.onCopy(ctx, version, func(future *Client) error {
-		changes, err = future.dryRun(ctx, future.updateArgs(model.NodesPhase, keepKeysAsTheyAre))
+		changes, err = future.dryRun(ctx, future.updateArgs(keepKeysAsTheyAre))
 		return err
 	})
 	return changes, err
@@ -25,7 +25,7 @@ func (c *Client) PreviewDryRun(ctx context.Context, version model.Version) (chan
 // PreviewRender renders the cluster as it would be at version into dir, and writes nothing else.
 func (c *Client) PreviewRender(ctx context.Context, version model.Version, dir string) error {
 	return c.onCopy(ctx, version, func(future *Client) error {
-		_, err := future.read(ctx, future.updateArgs(model.NodesPhase, "--target=terraform", "--out="+dir, keepKeysAsTheyAre)...)
+		_, err := future.read(ctx, future.updateArgs("--target=terraform", "--out="+dir, keepKeysAsTheyAre)...)
 		return err
 	})
 }

@@ -107,7 +107,7 @@ func (s *Store) read(ctx context.Context, key string) ([]byte, error) {
 
 // NodeConfig reads what a group's nodes boot from. It is the zero value if nothing has been published.
 func (s *Store) NodeConfig(ctx context.Context, group model.Group) (model.NodeConfig, error) {
-	key := path.Join("igconfig", string(group.Role), group.Name, "nodeupconfig.yaml")
+	key := group.Key("nodeupconfig.yaml")
 	raw, err := s.read(ctx, key)
 	if raw == nil {
 		return model.NodeConfig{}, err
@@ -120,7 +120,21 @@ func (s *Store) NodeConfig(ctx context.Context, group model.Group) (model.NodeCo
 	if err != nil {
 		return model.NodeConfig{}, fmt.Errorf("decoding %s: %w", s.published.URL(key), err)
 	}
-	return model.NodeConfig{Raw: raw, Version: version}, nil
+	published := model.NodeConfig{Raw: raw, Version: version}
+	if config.KubeProxy != nil {
+		published.KubeProxy = model.ImageVersion(config.KubeProxy.Image)
+	}
+	return published, nil
+}
+
+// BootScript reads the user data that kops publishes, from 1.34, for a group of Karpenter's. It is nil if there is none.
+func (s *Store) BootScript(ctx context.Context, group model.Group) ([]byte, error) {
+	return s.read(ctx, group.Key("nodeupscript.sh"))
+}
+
+// AddonManifest reads an addon's manifest.
+func (s *Store) AddonManifest(ctx context.Context, addon model.Addon) ([]byte, error) {
+	return s.read(ctx, addon.Key())
 }
 
 // AppliedVersion is the Kubernetes version of the last update, or zero if there has been none.

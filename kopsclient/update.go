@@ -17,18 +17,33 @@ func (c *Client) SetVersion(ctx context.Context, version model.Version) error {
 
 // updateArgs turns kops's own skew guard off. That guard fails open, leaves kube-proxy out, and makes the result
 // depend on a kubeconfig; the order of our steps does its job.
-func (c *Client) updateArgs(phase model.Phase, more ...string) []string {
-	args := c.on("update", "cluster", "--create-kube-config=false", "--ignore-kubelet-version-skew")
-	if phase == model.ControlPlanePhase {
+func (c *Client) updateArgs(more ...string) []string {
+	return append(c.on("update", "cluster", "--create-kube-config=false", "--ignore-kubelet-version-skew"), more...)
+}
+
+// inScope hands run a client and the arguments of an update that covers just the scope.
+func (c *Client) inScope(scope model.Scope, run func(*Client, []string) error) error {
+	switch {
+	case scope.Phase == model.NodesPhase:
+		return run(c, c.updateArgs())
+	case scope.Only == nil:
 		// Without bastion in the filter, kops would open SSH on the control plane to everyone in sshAccess.
-		args = append(args, "--instance-group-roles=control-plane,apiserver,bastion")
+		return run(c, c.updateArgs("--instance-group-roles=control-plane,apiserver,bastion"))
 	}
-	return append(args, more...)
+	args := c.on("update", "cluster", "--create-kube-config=false")
+	for _, group := range scope.Only {
+		args = append(args, "--instance-group="+group.Name)
+	}
+	return c.pinnedTo(scope.PinnedTo, func(pinned *Client) error { return run(pinned, args) })
 }
 
 // DryRun lists what Update would change.
-func (c *Client) DryRun(ctx context.Context, phase model.Phase) (model.Changes, error) {
-	return c.dryRun(ctx, c.updateArgs(phase))
+func (c *Client) DryRun(ctx context.Context, scope model.Scope) (changes model.Changes, err error) {
+	err = c.inScope(scope, func(c *Client, args []string) error {
+		changes, err = c.dryRun(ctx, args)
+		return err
+	})
+	return changes, err
 }
 
 func (c *Client) dryRun(ctx context.Context, args []string) (model.Changes, error) {
@@ -39,15 +54,17 @@ func (c *Client) dryRun(ctx context.Context, args []string) (model.Changes, erro
 	return parseDryRun(string(stdout))
 }
 
-// Update makes AWS and S3 match the spec, for the groups of the phase.
-func (c *Client) Update(ctx context.Context, phase model.Phase) error {
-	_, err := c.run(ctx, nil, c.updateArgs(phase, "--yes")...)
-	return err
+// Update makes AWS and S3 match the spec, for the groups in scope.
+func (c *Client) Update(ctx context.Context, scope model.Scope) error {
+	return c.inScope(scope, func(c *Client, args []string) error {
+		_, err := c.run(ctx, nil, append(args, "--yes")...)
+		return err
+	})
 }
 
 // Prune makes the deletions that an update defers. It is never filtered: that would cut the workers off.
 func (c *Client) Prune(ctx context.Context) error {
-	_, err := c.run(ctx, nil, c.updateArgs(model.NodesPhase, "--yes", "--prune")...)
+	_, err := c.run(ctx, nil, c.updateArgs("--yes", "--prune")...)
 	return err
 }
 
@@ -57,7 +74,7 @@ func (c *Client) Render(ctx context.Context, dir string) error {
 	if err := CheckRenderIsLocal(); err != nil {
 		return err
 	}
-	_, err := c.read(ctx, c.updateArgs(model.NodesPhase, "--target=terraform", "--out="+dir)...)
+	_, err := c.read(ctx, c.updateArgs("--target=terraform", "--out="+dir)...)
 	return err
 }
 

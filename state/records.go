@@ -27,6 +27,9 @@ const (
 	UndoReplicas UndoKind = "replicas"
 	// UndoScaleDownHold removes our annotations from every node that has them.
 	UndoScaleDownHold UndoKind = "scale-down-hold"
+	// UndoPoolLimit and UndoPoolDisruption put Original back at Field in the spec of one of Karpenter's pools.
+	UndoPoolLimit      UndoKind = "pool-limit"
+	UndoPoolDisruption UndoKind = "pool-disruption"
 )
 
 // Undo is what it takes to reverse a temporary change. It is stored before that change is made.
@@ -35,6 +38,10 @@ type Undo struct {
 	Namespace string   `json:"namespace,omitempty"`
 	Name      string   `json:"name,omitempty"`
 	Replicas  int32    `json:"replicas,omitempty"`
+	// PoolKind is NodePool or Provisioner. Field is a dotted path, and Original is JSON, or empty if the field was absent.
+	PoolKind string `json:"poolKind,omitempty"`
+	Field    string `json:"field,omitempty"`
+	Original string `json:"original,omitempty"`
 }
 
 // TerraformCall is a terraform command of ours that was not seen to end, and so may have left the state locked.

@@ -111,7 +111,8 @@ type Event struct {
 
 const (
 	maxEvents       = 2000
-	maxMessageBytes = 2000
+	maxMessageBytes = 500
+	maxStopBytes    = 4000
 )
 
 // Finished reports whether the run needs nothing more.
@@ -141,19 +142,21 @@ func (r *Run) Completed(id, hop string) bool {
 
 // AddEvent appends to the history, and drops its oldest entries when it is full.
 func (r *Run) AddEvent(event Event) {
-	event.Message = clip(event.Message)
+	event.Message = clip(event.Message, maxMessageBytes)
 	r.Events = append(r.Events, event)
 	r.Events = r.Events[max(0, len(r.Events)-maxEvents):]
 }
 
 // NewStop bounds the texts of a stop, which may quote other programs.
-func NewStop(message, fix string) *Stop { return &Stop{Message: clip(message), Fix: clip(fix)} }
+func NewStop(message, fix string) *Stop {
+	return &Stop{Message: clip(message, maxStopBytes), Fix: clip(fix, maxStopBytes)}
+}
 
-func clip(text string) string {
-	if len(text) <= maxMessageBytes {
+func clip(text string, maxBytes int) string {
+	if len(text) <= maxBytes {
 		return text
 	}
-	return strings.ToValidUTF8(text[:maxMessageBytes], "") + "…"
+	return strings.ToValidUTF8(text[:maxBytes], "") + "…"
 }
 
 // clone copies the run deeply enough that a caller may change any part of the copy.

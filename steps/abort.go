@@ -14,9 +14,14 @@ import (
 
 // Abort undoes what can be undone, and returns what the operator must know of the rest. It can be run again.
 func (u *Upgrade) Abort(ctx context.Context, s *orchestrator.Session) ([]string, error) {
-	if err := u.control(s).Restore(ctx); err != nil {
+	remarks, err := u.putBack(ctx, s)
+	if err != nil {
 		return nil, err
 	}
+	return remarks, u.control(s).Restore(ctx)
+}
+
+func (u *Upgrade) putBack(ctx context.Context, s *orchestrator.Session) ([]string, error) {
 	view, err := u.observe(ctx, u.Cluster.Groups)
 	if err != nil {
 		return nil, err
@@ -72,7 +77,7 @@ func (h hop) revert(ctx context.Context, s *orchestrator.Session, published bool
 	procedure := []runFunc{h.update(model.ControlPlanePhase), h.apply(model.ControlPlanePhase)}
 	if h.Options.Mode == state.Direct {
 		// Only a full update gives kops's cluster-autoscaler its node groups back.
-		procedure = []runFunc{h.whileFrozen(h.update(model.NodesPhase)), h.resumeAutoscalers}
+		procedure = []runFunc{h.whileFrozen(h.update(model.NodesPhase)), h.whileFrozen(h.awaitNodeClasses)}
 	}
 	for _, run := range append(procedure, h.replaceAllStranded) {
 		if err := run(ctx, s); err != nil {
@@ -117,9 +122,12 @@ func cannotGoBack(run *state.Run, current string, view model.View) []string {
 		fmt.Sprintf("The control plane has reached %s, and Kubernetes cannot be downgraded. The spec stays at that version.", current),
 		fmt.Sprintf("Finishing takes replacing %s: run the upgrade again with --to %s.", model.Count(behind, "node"), run.To),
 	}
+	servers := view.Kubelets(model.ControlPlane, model.APIServer)
 	for _, group := range view.Groups {
-		if group.Exists && !group.Bootable() {
+		if group.Config.Raw != nil && !group.Bootable() {
 			remarks = append(remarks, "Until then new instances of "+group.Name+" cannot join: its update is half applied.")
+		} else if group.Role == model.Worker && len(servers) > 0 && group.IsAheadOf(servers[0]) {
+			remarks = append(remarks, "Until then new nodes of "+group.Name+" get a kube-proxy that is newer than the oldest API server.")
 		}
 	}
 	if AutoscalerHasNoGroups(run) {

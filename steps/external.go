@@ -44,10 +44,10 @@ func (h hop) unapplied(ctx context.Context, phase model.Phase) (string, error) {
 // unappliedFiles uses kops to compare the files in S3 with the spec, for when we cannot run terraform.
 func (h hop) unappliedFiles(ctx context.Context) (model.Changes, error) {
 	changes, err := h.Kops.PreviewDryRun(ctx, h.Version)
-	// Only those files can be compared so. For the rest, nodeupconfigs included, a direct update always wants
-	// something a little different from what terraform made; we judge nodeupconfigs by their versions and hashes.
+	// In all else, a direct update always wants something a little different from what terraform made. That goes
+	// for the files that nodes boot from too, which we judge by their versions and hashes.
 	return slices.DeleteFunc(changes.Of(model.Content), func(c model.Change) bool {
-		return strings.HasPrefix(c.Address, "ManagedFile/nodeupconfig-")
+		return strings.HasPrefix(c.Address, "ManagedFile/nodeup") || strings.Contains(c.Address, "addons-"+model.KarpenterAddon)
 	}), err
 }
 

@@ -44,7 +44,7 @@ type entry struct {
 // entries is the whole procedure.
 func (h hop) entries() []entry {
 	terraform, workers := h.Options.Mode != state.Direct, h.RollsWorkers
-	early := h.Options.PauseAutoscalers == state.PauseEarly
+	early := h.FreezesEarly()
 	const first, second = model.ControlPlanePhase, model.NodesPhase
 	return []entry{
 		{true, idPreflight, "check what could go wrong", always, h.preflight},
@@ -59,7 +59,7 @@ func (h hop) entries() []entry {
 		{workers, idUpdateNodes, h.updateTitle(second), h.phaseHolds(second), h.update(second)},
 		{workers && terraform, idApplyNodes, h.applyTitle(second), h.phaseHolds(second), h.apply(second)},
 		{workers, idVerifyNodeConfig, "prove that new workers boot at " + h.id(), h.phaseHolds(second), h.verifyNodeConfig},
-		{workers, idRollNodes, "replace the workers, a group at a time", h.nothingIsStale, h.rollNodes},
+		{workers, idRollNodes, "replace the workers, a group at a time", h.workersAreRolled, h.rollNodes},
 		{workers, idResumeAutoscalers, "restore the autoscalers", nothingToUndo, h.resumeAutoscalers},
 		{workers, idValidate, "prove that the upgrade is complete", never, h.validate},
 	}

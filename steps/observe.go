@@ -20,6 +20,10 @@ func (c Clients) observeGroups(ctx context.Context, groups []model.Group) ([]mod
 	for i, group := range groups {
 		views[i].Group = group
 		views[i].ScalingGroup, views[i].Exists = scaling[group.Name]
+		if group.Karpenter {
+			views[i].Exists = false
+			reads.Go(func() error { return c.useBootScript(ctx, &views[i]) })
+		}
 		if group.Role != model.Bastion {
 			reads.Go(func() (err error) {
 				views[i].Config, err = c.Store.NodeConfig(ctx, group)

@@ -11,7 +11,7 @@ import (
 )
 
 func (u *Upgrade) control(s *orchestrator.Session) autoscalers.Control {
-	return autoscalers.Control{Kube: u.Kube, Session: s, Timeout: u.timeout()}
+	return autoscalers.Control{Kube: u.Kube, Session: s, Memory: &u.autoscalers, Timeout: u.timeout()}
 }
 
 // Freezes reports whether the run stops autoscalers while the workers' configuration changes.
@@ -21,18 +21,26 @@ func (u *Upgrade) Freezes() bool {
 	return policy == state.PauseEarly || policy != state.PauseNever && u.Options.Mode != state.External
 }
 
+// FreezesEarly reports whether that pause begins before the first write.
+func (u *Upgrade) FreezesEarly() bool {
+	return u.Options.PauseAutoscalers == state.PauseEarly || u.Freezes() && u.pinsKarpenter()
+}
+
 func (h hop) pauseHolds(ctx context.Context, run *state.Run) (bool, error) {
-	if !h.Freezes() || run.Completed(idVerifyNodeConfig, h.id()) {
+	if run.Completed(idVerifyNodeConfig, h.id()) {
 		return true, nil
 	}
-	found, err := h.Kube.Autoscalers(ctx)
-	return !slices.ContainsFunc(found, func(a model.Autoscaler) bool { return a.Replicas > 0 }), err
+	if !h.Freezes() {
+		return len(run.Undo) == 0, nil
+	}
+	return autoscalers.IsFrozen(ctx, h.Kube)
 }
 
 func (u *Upgrade) pauseAutoscalers(ctx context.Context, s *orchestrator.Session) error {
 	if !u.Freezes() {
 		s.Log().Info("Autoscalers are left running.")
-		return u.control(s).Thaw(ctx)
+		// An earlier process may have had another policy.
+		return u.control(s).Restore(ctx)
 	}
 	return u.control(s).Freeze(ctx)
 }
@@ -46,7 +54,7 @@ func (u *Upgrade) whileFrozen(run runFunc) runFunc {
 		if err := u.control(s).Freeze(ctx); err != nil {
 			return err
 		}
-		return s.Alongside(ctx, u.control(s).KeepFrozen(), func(ctx context.Context) error { return run(ctx, s) })
+		return s.Alongside(ctx, u.control(s).KeepFrozen, func(ctx context.Context) error { return run(ctx, s) })
 	}
 }
 
@@ -61,14 +69,17 @@ func (u *Upgrade) BeforeStop(ctx context.Context, s *orchestrator.Session) error
 	}
 	servers := view.Kubelets(model.ControlPlane, model.APIServer)
 	for _, group := range view.Groups {
-		if group.Role == model.Worker && group.Exists && (!group.Bootable() || len(servers) == 0 || servers[0].Before(group.Config.Version)) {
+		if group.Role == model.Worker && group.Config.Raw != nil && (!group.Bootable() || len(servers) == 0 || group.IsAheadOf(servers[0])) {
 			return nil
 		}
+	}
+	if stale, err := u.staleClasses(ctx, view.Groups); err != nil || len(stale) > 0 {
+		return err
 	}
 	return u.control(s).Thaw(ctx)
 }
 
-// ScalingIsPaused reports whether the run has stopped an autoscaler and not yet started it again.
+// ScalingIsPaused reports whether the run keeps an autoscaler from adding nodes.
 func ScalingIsPaused(run *state.Run) bool {
-	return slices.ContainsFunc(run.Undo, func(undo state.Undo) bool { return undo.Kind == state.UndoReplicas })
+	return slices.ContainsFunc(run.Undo, autoscalers.StopsScaleUp)
 }

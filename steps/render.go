@@ -24,12 +24,7 @@ func (h hop) render(ctx context.Context, s *orchestrator.Session, phase model.Ph
 		if err := h.Kops.Render(ctx, h.Layout.Out); err != nil {
 			return err
 		}
-		for _, group := range held {
-			if err := h.Layout.HoldBack(group); err != nil {
-				return err
-			}
-		}
-		return nil
+		return h.Layout.HoldBack(held)
 	})
 }
 
@@ -47,11 +42,16 @@ func (u *Upgrade) workersToHold(ctx context.Context) ([]tfrunner.Held, error) {
 	}
 	var held []tfrunner.Held
 	for _, group := range workers {
-		if !group.Exists || group.Config.Raw == nil || len(group.Template.UserData) == 0 {
+		if !group.Exists && !group.Karpenter || group.Config.Raw == nil || len(group.Template.UserData) == 0 {
 			return nil, fault.New(fault.Blocked, "the instance group %s has never been applied, so there is nothing to hold it back to", group.Name).
 				WithFix("Render and apply it at the current version first, or delete it.")
 		}
-		held = append(held, tfrunner.Held{Group: group.Group, Config: group.Config.Raw, UserData: group.Template.UserData})
+		held = append(held, tfrunner.HoldGroup(group)...)
 	}
-	return held, nil
+	if !u.generatesNodePools() {
+		return held, nil
+	}
+	// This addon carries the user data of Karpenter's groups, so it moves with the workers.
+	addon, manifest, err := u.karpenterAddon(ctx)
+	return append(held, tfrunner.HoldAddon(u.Cluster.Name, addon, manifest)), err
 }

@@ -13,72 +13,85 @@ import (
 // maxPasses bounds how often nodes that turn stale again are replaced.
 const maxPasses = 3
 
-func (u *Upgrade) nothingIsStale(ctx context.Context, _ *state.Run) (bool, error) {
-	view, err := u.observe(ctx, u.Cluster.Groups)
-	return len(needingRoll(view, model.View.Stale)) == 0, err
+func (h hop) workersAreRolled(ctx context.Context, _ *state.Run) (bool, error) {
+	view, err := h.observe(ctx, h.Cluster.Groups)
+	return len(needingRoll(view, model.View.Stale)) == 0 && len(h.undrifted(view.Nodes)) == 0, err
 }
 
 // rollNodes turns scale-up back on first: in a full cluster, evicted pods need new nodes.
-func (u *Upgrade) rollNodes(ctx context.Context, s *orchestrator.Session) error {
-	hold := u.control(s).HoldScaleDown
-	if u.Options.PauseAutoscalers == state.PauseNever {
+func (h hop) rollNodes(ctx context.Context, s *orchestrator.Session) error {
+	hold := h.control(s).HoldScaleDown
+	if h.Options.PauseAutoscalers == state.PauseNever {
 		hold = func(context.Context) error { return nil }
 	}
 	if err := hold(ctx); err != nil {
 		return err
 	}
-	if err := u.control(s).Thaw(ctx); err != nil {
+	if err := h.control(s).Thaw(ctx); err != nil {
 		return err
 	}
-	return s.Alongside(ctx, hold, func(ctx context.Context) error { return u.rollUntilFresh(ctx, s) })
+	return s.Alongside(ctx, hold, func(ctx context.Context) error { return h.rollUntilFresh(ctx, s) })
 }
 
-func (u *Upgrade) rollUntilFresh(ctx context.Context, s *orchestrator.Session) error {
+func (h hop) rollUntilFresh(ctx context.Context, s *orchestrator.Session) error {
 	// Bastions go last, since the user may be reaching the cluster through one.
-	groups := u.Cluster.GroupsOf(model.ControlPlane, model.APIServer, model.Worker, model.Bastion)
+	groups := h.Cluster.GroupsOf(model.ControlPlane, model.APIServer, model.Worker, model.Bastion)
 	for pass := 0; ; pass++ {
-		if err := u.settleAddons(ctx, s); err != nil {
+		if err := h.settleAddons(ctx, s); err != nil {
 			return err
 		}
-		view, err := u.observe(ctx, groups)
+		view, err := h.observe(ctx, groups)
 		if err != nil {
 			return err
 		}
 		stale := needingRoll(view, model.View.Stale)
-		if len(stale) == 0 {
+		if len(stale) == 0 && len(h.undrifted(view.Nodes)) == 0 {
 			return nil
 		}
 		if pass == maxPasses {
-			return fault.New(fault.Failed, "nodes of %s keep turning stale, and were replaced %d times", stale[0].Name, maxPasses).
+			return fault.New(fault.Failed, "nodes keep turning stale, and were replaced %d times", maxPasses).
 				WithFix("Find what sets the annotation kops.k8s.io/needs-update on them.")
 		}
 		if pass > 0 {
 			s.Log().Warn("Some nodes turned stale again while others were replaced.")
 		}
-		if err := u.rollPass(ctx, s, stale); err != nil {
+		if err := h.rollPass(ctx, s, stale); err != nil {
 			return err
 		}
 	}
 }
 
-func (u *Upgrade) rollPass(ctx context.Context, s *orchestrator.Session, stale []model.Group) error {
+func (h hop) rollPass(ctx context.Context, s *orchestrator.Session, stale []model.Group) error {
 	if slices.ContainsFunc(stale, func(group model.Group) bool { return group.Role.ServesAPI() }) {
 		s.Log().Info("The control plane has turned stale again, so it goes first.")
-		if err := u.rollServers(ctx, s, model.View.Stale); err != nil {
+		if err := h.rollServers(ctx, s, model.View.Stale); err != nil {
 			return err
 		}
 	}
-	stale = slices.DeleteFunc(stale, func(group model.Group) bool { return group.Role.ServesAPI() })
-	if u.Options.Parallel != "" {
-		if err := u.awaitWorkers(ctx, s); err != nil {
-			return err
-		}
-		if err := u.rollInParallel(ctx, s, withRole(stale, model.Worker)); err != nil {
-			return err
-		}
-		stale = withRole(stale, model.Bastion)
+	rolling := model.Cluster{Groups: stale}
+	workers := slices.DeleteFunc(rolling.GroupsOf(model.Worker), func(group model.Group) bool { return group.Karpenter })
+	if err := h.rollWorkers(ctx, s, workers); err != nil {
+		return err
 	}
-	for _, group := range stale {
+	if err := h.awaitDrift(ctx, s); err != nil {
+		return err
+	}
+	// What drift does not replace is left to kops: the nodes of Karpenter 0.31, and any that an addon has marked.
+	return h.rollInTurn(ctx, s, slices.Concat(rolling.KarpenterGroups(), rolling.GroupsOf(model.Bastion)))
+}
+
+func (h hop) rollWorkers(ctx context.Context, s *orchestrator.Session, groups []model.Group) error {
+	if h.Options.Parallel == "" || len(groups) == 0 {
+		return h.rollInTurn(ctx, s, groups)
+	}
+	if err := h.awaitWorkers(ctx, s); err != nil {
+		return err
+	}
+	return h.rollInParallel(ctx, s, groups)
+}
+
+func (u *Upgrade) rollInTurn(ctx context.Context, s *orchestrator.Session, groups []model.Group) error {
+	for _, group := range groups {
 		if err := u.awaitWorkers(ctx, s); err != nil {
 			return err
 		}
@@ -87,10 +100,6 @@ func (u *Upgrade) rollPass(ctx context.Context, s *orchestrator.Session, stale [
 		}
 	}
 	return nil
-}
-
-func withRole(groups []model.Group, role model.Role) []model.Group {
-	return model.Cluster{Groups: groups}.GroupsOf(role)
 }
 
 // awaitWorkers waits for every worker group to be at full strength. kops looks only at the group that it rolls,

@@ -77,7 +77,11 @@ func (h hop) update(phase model.Phase) runFunc {
 }
 
 func (h hop) updateDirectly(ctx context.Context, s *orchestrator.Session, phase model.Phase) error {
-	changes, err := h.Kops.DryRun(ctx, phase)
+	scope, err := h.scopeOf(ctx, phase)
+	if err != nil {
+		return err
+	}
+	changes, err := h.Kops.DryRun(ctx, scope)
 	if err != nil {
 		return err
 	}
@@ -89,8 +93,11 @@ func (h hop) updateDirectly(ctx context.Context, s *orchestrator.Session, phase 
 		return err
 	}
 	err = s.ChangeWhole(ctx, "Publishing "+whose(phase)+" with kops update", updateTimeout, func(ctx context.Context) error {
-		return h.Kops.Update(ctx, phase)
+		return h.Kops.Update(ctx, scope)
 	})
+	if err == nil {
+		err = h.confirmPinned(ctx, scope)
+	}
 	if err != nil {
 		return err
 	}

@@ -18,8 +18,8 @@ type Kops interface {
 	Version() model.Version
 	Release() string
 	SetVersion(ctx context.Context, version model.Version) error
-	DryRun(ctx context.Context, phase model.Phase) (model.Changes, error)
-	Update(ctx context.Context, phase model.Phase) error
+	DryRun(ctx context.Context, scope model.Scope) (model.Changes, error)
+	Update(ctx context.Context, scope model.Scope) error
 	Prune(ctx context.Context) error
 	Render(ctx context.Context, dir string) error
 	PreviewDryRun(ctx context.Context, version model.Version) (model.Changes, error)
@@ -32,6 +32,8 @@ type Kops interface {
 type Store interface {
 	Cluster(ctx context.Context) (model.Cluster, error)
 	NodeConfig(ctx context.Context, group model.Group) (model.NodeConfig, error)
+	BootScript(ctx context.Context, group model.Group) ([]byte, error)
+	AddonManifest(ctx context.Context, addon model.Addon) ([]byte, error)
 	AppliedVersion(ctx context.Context) (model.Version, error)
 	LastKopsVersion(ctx context.Context) (model.Version, error)
 	Addons(ctx context.Context) ([]model.Addon, error)
@@ -46,6 +48,7 @@ type Cloud interface {
 // Kube is the cluster's Kubernetes API.
 type Kube interface {
 	autoscalers.Kube
+	NodeClasses(ctx context.Context) ([]model.NodeClass, error)
 	StaticPods(ctx context.Context, components []string) ([]model.StaticPod, error)
 	EtcdHealthAt(ctx context.Context, address string) (model.EtcdHealth, error)
 	CheckEtcd(ctx context.Context) error
@@ -87,6 +90,7 @@ type Upgrade struct {
 	// ExternalWait is how long to wait for the user's pipeline to apply, before stopping to wait.
 	ExternalWait time.Duration
 
+	autoscalers autoscalers.Memory
 	// assessed lets the first preflight step reuse the report that the user has just approved.
 	assessed   checks.Report
 	assessedAt time.Time

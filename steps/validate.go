@@ -76,6 +76,9 @@ func (h hop) incomplete(ctx context.Context, view model.View) (string, error) {
 	if missing, err := h.unpublished(ctx, model.NodesPhase); err != nil || missing != "" {
 		return missing, err
 	}
+	if stale, err := h.staleClasses(ctx, view.Groups); err != nil || len(stale) > 0 {
+		return describeClasses(stale), err
+	}
 	if missing, err := h.controlPlaneFaults(ctx, view); err != nil || missing != "" {
 		return missing, err
 	}
@@ -103,7 +106,7 @@ func (u *Upgrade) IsComplete(ctx context.Context, facts checks.Facts) (bool, err
 func (h hop) remainingChanges(ctx context.Context, s *orchestrator.Session) (model.Changes, error) {
 	switch h.Options.Mode {
 	case state.Direct:
-		return h.Kops.DryRun(ctx, model.NodesPhase)
+		return h.Kops.DryRun(ctx, model.Scope{Phase: model.NodesPhase})
 	case state.External:
 		return h.unappliedFiles(ctx)
 	}

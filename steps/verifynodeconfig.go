@@ -12,6 +12,9 @@ func (h hop) verifyNodeConfig(ctx context.Context, s *orchestrator.Session) erro
 	if err := h.confirmPublished(ctx, s, model.NodesPhase); err != nil {
 		return err
 	}
+	if err := h.awaitNodeClasses(ctx, s); err != nil {
+		return err
+	}
 	return h.replaceAllStranded(ctx, s)
 }
 

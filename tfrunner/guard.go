@@ -17,17 +17,10 @@ type Guard struct {
 	Folder  string
 	// Rendered has the resources in kops's file, as Layout.Resources lists them. Any other is the user's.
 	Rendered map[string]bool
-	// Held has the worker groups that must go on booting from what they boot from now.
+	// Held is what must stay as it is, so that workers go on booting from what they boot from now.
 	Held []Held
 	// Version is the Kubernetes version that the plan must publish for every other group.
 	Version model.Version
-}
-
-// Held is a group, and what it boots from now.
-type Held struct {
-	Group    model.Group
-	Config   []byte
-	UserData []byte
 }
 
 // Judge sorts a plan's changes. None of them holds a value from the plan.
@@ -103,13 +96,13 @@ func (g Guard) breach(resource *tfjson.ResourceChange, before, after values) str
 	}
 	for _, held := range g.Held {
 		switch {
-		case resource.Type == "aws_s3_object" && slices.Contains([]string{before.Key, after.Key}, g.configKey(held.Group)):
-			if differs("content", before.Content, after.Content, string(held.Config)) {
+		case held.key != "" && resource.Type == "aws_s3_object" && slices.Contains([]string{before.Key, after.Key}, g.Folder+"/"+held.key):
+			if differs("content", before.Content, after.Content, string(held.live)) {
 				return lostHoldBack
 			}
 			return ""
-		case resource.Type == "aws_launch_template" && slices.Contains([]string{before.Name, after.Name}, held.Group.ASG):
-			if differs("user_data", before.UserData, after.UserData, base64.StdEncoding.EncodeToString(held.UserData)) {
+		case held.template != "" && resource.Type == "aws_launch_template" && slices.Contains([]string{before.Name, after.Name}, held.template):
+			if differs("user_data", before.UserData, after.UserData, base64.StdEncoding.EncodeToString(held.live)) {
 				return lostHoldBack
 			}
 			return ""
@@ -121,10 +114,6 @@ func (g Guard) breach(resource *tfjson.ResourceChange, before, after values) str
 		return "it is not the configuration for Kubernetes " + g.Version.String()
 	}
 	return ""
-}
-
-func (g Guard) configKey(group model.Group) string {
-	return g.Folder + "/igconfig/" + string(group.Role) + "/" + group.Name + "/nodeupconfig.yaml"
 }
 
 // capacityFields of an Auto Scaling group differ when someone has resized or suspended it by hand.

@@ -65,24 +65,3 @@ func (l Layout) rendered() ([]byte, error) {
 	defer func() { _ = file.Close() }()
 	return io.ReadAll(io.LimitReader(file, maxRenderedBytes))
 }
-
-// HoldBack puts what a worker group boots from today in place of what kops has just rendered for it.
-// A plain apply then leaves that group's nodes as they are.
-func (l Layout) HoldBack(held Held) error {
-	group := held.Group
-	for name, live := range map[string][]byte{
-		"aws_s3_object_nodeupconfig-" + group.Name + "_content": held.Config,
-		"aws_launch_template_" + group.ASG + "_user_data":       held.UserData,
-	} {
-		path := filepath.Join(l.Out, "data", name)
-		rendered, err := os.Stat(path)
-		if err != nil {
-			return fault.New(fault.Blocked, "the group %s cannot be held back, because kops did not render %s", group.Name, path).
-				WithFix("This release does not know the files of this kops version: look for a newer one.")
-		}
-		if err := os.WriteFile(path, live, rendered.Mode()); err != nil {
-			return err
-		}
-	}
-	return nil
-}

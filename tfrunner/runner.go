@@ -16,6 +16,7 @@ import (
 	tfjson "github.com/hashicorp/terraform-json"
 	"go.uber.org/zap"
 
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/child"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
@@ -74,7 +75,9 @@ func New(config Config) (*Runner, error) {
 				WithFix("Take it out of %s.", variable)
 		}
 	}
-	return &Runner{config: config}, nil
+	var err error
+	config.Binary, err = child.Watched(config.Binary, config.Scratch)
+	return &Runner{config: config}, err
 }
 
 // Plan saves a plan and reads it. Unless waitForLock is set, a locked state is at once a *LockError.

@@ -12,12 +12,16 @@ import (
 // scaleDownHold is one record for all nodes, since each node that we annotate also carries the value to put back.
 var scaleDownHold = state.Undo{Kind: state.UndoScaleDownHold}
 
-// HoldScaleDown keeps cluster-autoscaler from removing workers, so that it does not drain beside us or take away
-// a replacement. Call it again to cover new nodes.
+// HoldScaleDown keeps autoscalers from removing workers, so that they do not drain beside us or take away
+// a replacement. Call it again to cover new nodes, but never from two goroutines at once.
 func (c Control) HoldScaleDown(ctx context.Context) error {
+	if err := c.holdPools(ctx); err != nil || c.Memory.noClusterAutoscaler {
+		return err
+	}
 	if !slices.Contains(c.Session.Run().Undo, scaleDownHold) {
-		found, err := c.clusterAutoscalers(ctx)
+		found, err := clusterAutoscalers(ctx, c.Kube)
 		if err != nil || len(found) == 0 {
+			c.Memory.noClusterAutoscaler = err == nil
 			return err
 		}
 		if err := c.remember(scaleDownHold); err != nil {
@@ -26,17 +30,6 @@ func (c Control) HoldScaleDown(ctx context.Context) error {
 	}
 	unheld := func(node model.Node) bool { return !node.ServesAPI && !node.ScaleDownDisabled }
 	return c.eachNode(ctx, "Holding scale-down on ", unheld, c.Kube.HoldScaleDown)
-}
-
-func (c Control) releaseScaleDown(ctx context.Context) error {
-	if !slices.Contains(c.Session.Run().Undo, scaleDownHold) {
-		return nil
-	}
-	held := func(node model.Node) bool { return node.ScaleDownHeld }
-	if err := c.eachNode(ctx, "Releasing scale-down on ", held, c.Kube.ReleaseScaleDown); err != nil {
-		return err
-	}
-	return c.forget(scaleDownHold)
 }
 
 func (c Control) eachNode(ctx context.Context, doing string, selects func(model.Node) bool, edit func(context.Context, string) error) error {

@@ -26,6 +26,8 @@ type Fleet struct {
 	ec2     *ec2.Client
 	// templates holds numbered template versions, which never change.
 	templates sync.Map
+	// bootHashes holds, by instance, the hash in the user data that Karpenter gave it.
+	bootHashes sync.Map
 }
 
 // Fleet connects to the cluster's region.
@@ -34,7 +36,7 @@ func (a *Account) Fleet(cluster model.Cluster) *Fleet {
 	return &Fleet{cluster: cluster.Name, asg: autoscaling.NewFromConfig(regional), ec2: ec2.NewFromConfig(regional)}
 }
 
-// ScalingGroups returns, by instance group name, the Auto Scaling groups that exist.
+// ScalingGroups returns, by instance group name, the Auto Scaling groups that exist, and the like for Karpenter's groups.
 func (f *Fleet) ScalingGroups(ctx context.Context, groups []model.Group) (map[string]model.ScalingGroup, error) {
 	described, err := f.describeGroups(ctx, groups)
 	if err != nil {
@@ -47,10 +49,13 @@ func (f *Fleet) ScalingGroups(ctx context.Context, groups []model.Group) (map[st
 	}
 	found := map[string]model.ScalingGroup{}
 	for _, group := range groups {
-		if asg, ok := described[group.ASG]; ok {
-			if found[group.Name], err = f.scalingGroup(ctx, asg, alive); err != nil {
-				return nil, err
-			}
+		if group.Karpenter {
+			found[group.Name], err = f.karpenterGroup(ctx, group, alive)
+		} else if asg, ok := described[group.ASG]; ok {
+			found[group.Name], err = f.scalingGroup(ctx, asg, alive)
+		}
+		if err != nil {
+			return nil, err
 		}
 	}
 	return found, nil
@@ -89,6 +94,7 @@ func (f *Fleet) describeGroups(ctx context.Context, groups []model.Group) (map[s
 type liveInstance struct {
 	launchedAt   time.Time
 	detachedFrom string
+	tags         []ec2types.Tag
 }
 
 // liveInstances has, by ID, each instance that is not shutting down.
@@ -106,7 +112,7 @@ func (f *Fleet) liveInstances(ctx context.Context) (map[string]liveInstance, err
 		}
 		for _, reservation := range page.Reservations {
 			for _, instance := range reservation.Instances {
-				alive[aws.ToString(instance.InstanceId)] = liveInstance{aws.ToTime(instance.LaunchTime), tagValue(instance.Tags, detachedTag)}
+				alive[aws.ToString(instance.InstanceId)] = liveInstance{aws.ToTime(instance.LaunchTime), tagValue(instance.Tags, detachedTag), instance.Tags}
 			}
 		}
 	}

@@ -26,7 +26,7 @@ func (c *Client) Autoscalers(ctx context.Context) ([]model.Autoscaler, error) {
 				if kind, ok := autoscalerKind(deployment); ok {
 					found = append(found, model.Autoscaler{
 						Kind: kind, Namespace: deployment.Namespace, Name: deployment.Name,
-						Replicas: ptr.Deref(deployment.Spec.Replicas, 1), Pods: deployment.Status.Replicas,
+						Replicas: ptr.Deref(deployment.Spec.Replicas, 1), Pods: deployment.Status.Replicas, Manager: managerOf(deployment),
 					})
 				}
 			}

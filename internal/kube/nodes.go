@@ -41,6 +41,7 @@ func describeNode(node *corev1.Node) model.Node {
 	kubelet, _ := model.ParseVersion(node.Status.NodeInfo.KubeletVersion)
 	described := model.Node{
 		Name:              node.Name,
+		NodePool:          node.Labels["karpenter.sh/nodepool"],
 		Kubelet:           kubelet,
 		ServesAPI:         servesAPI(node),
 		Cordoned:          node.Spec.Unschedulable,

@@ -1,7 +1,7 @@
 package model
 
 import (
-	"slices"
+	"path"
 	"time"
 )
 
@@ -42,6 +42,9 @@ func NewGroup(cluster, name string, role Role) Group {
 	return Group{Name: name, Role: role, ASG: name + infix + cluster}
 }
 
+// Key is the place of one of the group's files, under the cluster's configBase.
+func (g Group) Key(file string) string { return path.Join("igconfig", string(g.Role), g.Name, file) }
+
 // Cluster is what the state store says that a cluster should be.
 type Cluster struct {
 	Name    string
@@ -80,15 +83,23 @@ func (c Cluster) APIGroups() []Group { return c.GroupsOf(ControlPlane, APIServer
 // KubeletGroups returns every group whose instances become Nodes.
 func (c Cluster) KubeletGroups() []Group { return c.GroupsOf(ControlPlane, APIServer, Worker) }
 
+// KarpenterGroups returns the groups whose instances Karpenter launches.
+func (c Cluster) KarpenterGroups() []Group {
+	return filter(c.Groups, func(g Group) bool { return g.Karpenter })
+}
+
 // UsesKarpenter reports whether the spec turns Karpenter on in any way.
 func (c Cluster) UsesKarpenter() bool {
-	return c.Karpenter || slices.ContainsFunc(c.Groups, func(g Group) bool { return g.Karpenter })
+	return c.Karpenter || len(c.KarpenterGroups()) > 0
 }
 
 // Addon identifies one revision of a kops addon.
 type Addon struct {
 	Name, ID, Hash string
 }
+
+// Key is the place of the addon's manifest, under the cluster's configBase.
+func (a Addon) Key() string { return path.Join("addons", a.Name, a.ID+".yaml") }
 
 // Phase says whose configuration an update publishes.
 type Phase string
@@ -100,6 +111,14 @@ const (
 	// NodesPhase changes everything.
 	NodesPhase Phase = "nodes"
 )
+
+// Scope is what a direct update covers.
+type Scope struct {
+	Phase Phase
+	// Only, if set, replaces the first phase's choice of groups. The workers among them get the kubelet PinnedTo.
+	Only     []Group
+	PinnedTo Version
+}
 
 // Hop is one stop on the way to the target version.
 type Hop struct {

@@ -47,6 +47,8 @@ func (i Instance) InService() bool { return !i.Warm && !i.Detached }
 type NodeConfig struct {
 	Raw     []byte
 	Version Version
+	// KubeProxy is zero if kube-proxy is off, or its image has no version.
+	KubeProxy Version
 }
 
 // Hash is the value that nodeup compares with the one in its user data.
@@ -57,18 +59,19 @@ func (c NodeConfig) Hash() string {
 
 // NewTemplate finds the nodeupconfig hash in a template's user data.
 func NewTemplate(revision string, userData []byte) Template {
-	return Template{Revision: revision, UserData: userData, ConfigHash: configHash(userData)}
+	return Template{Revision: revision, UserData: userData, ConfigHash: bootSetting(userData, hashLine)}
 }
 
 var (
-	hashLine = regexp.MustCompile(`(?m)^NodeupConfigHash: "?([A-Za-z0-9+/=]+)`)
+	hashLine  = regexp.MustCompile(`(?m)^NodeupConfigHash: "?([A-Za-z0-9+/=]+)`)
+	groupLine = regexp.MustCompile(`(?m)^InstanceGroupName: "?([A-Za-z0-9._-]+)`)
 	// With compressUserData, kops packs the settings that hold the hash into one line.
 	packedSettings = regexp.MustCompile(`echo "([A-Za-z0-9+/=]+)" \| base64 -d \| gzip -d > conf/kube_env\.yaml`)
 )
 
 const maxUnpackedSettings = 1 << 20
 
-func configHash(userData []byte) string {
+func bootSetting(userData []byte, line *regexp.Regexp) string {
 	if packed := packedSettings.FindSubmatch(userData); packed != nil {
 		reader, err := gzip.NewReader(base64.NewDecoder(base64.StdEncoding, bytes.NewReader(packed[1])))
 		if err != nil {
@@ -78,7 +81,7 @@ func configHash(userData []byte) string {
 			return ""
 		}
 	}
-	if match := hashLine.FindSubmatch(userData); match != nil {
+	if match := line.FindSubmatch(userData); match != nil {
 		return string(match[1])
 	}
 	return ""

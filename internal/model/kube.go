@@ -5,10 +5,12 @@ type Node struct {
 	Name       string
 	InstanceID string
 	InternalIP string
-	Kubelet    Version
-	Ready      bool
-	ServesAPI  bool
-	Cordoned   bool
+	// NodePool is set on a node that Karpenter replaces when it drifts.
+	NodePool  string
+	Kubelet   Version
+	Ready     bool
+	ServesAPI bool
+	Cordoned  bool
 	// NeedsUpdate is kops's annotation, which makes it replace a node whatever its template.
 	NeedsUpdate bool
 	// Tainted is the taint that kops puts on the nodes of a group that it is about to roll.
@@ -50,27 +52,6 @@ const (
 	EtcdUnhealthy
 	EtcdHealthy
 )
-
-// AutoscalerKind names an autoscaler.
-type AutoscalerKind string
-
-// The autoscalers that we recognise.
-const (
-	ClusterAutoscaler AutoscalerKind = "cluster-autoscaler"
-	Karpenter         AutoscalerKind = "karpenter"
-)
-
-// Autoscaler is the Deployment of a node autoscaler.
-type Autoscaler struct {
-	Kind      AutoscalerKind
-	Namespace string
-	Name      string
-	// Replicas is what the Deployment asks for, and Pods what still runs.
-	Replicas int32
-	Pods     int32
-}
-
-func (a Autoscaler) String() string { return a.Namespace + "/" + a.Name }
 
 // Failure is one complaint of `kops validate cluster`.
 type Failure struct {

@@ -8,7 +8,7 @@ import (
 // GroupView is an instance group as it stands in EC2 and S3.
 type GroupView struct {
 	Group
-	// Exists is false for a group that has no Auto Scaling group.
+	// Exists is false for a group that has no Auto Scaling group, as one of Karpenter's never has.
 	Exists bool
 	ScalingGroup
 	Config NodeConfig
@@ -19,17 +19,22 @@ func (g GroupView) Bootable() bool {
 	return g.Role == Bastion || g.Config.Raw != nil && g.Template.ConfigHash == g.Config.Hash()
 }
 
+// IsAheadOf reports whether a node launched now would run anything newer than an API server at version.
+func (g GroupView) IsAheadOf(version Version) bool {
+	return version.Before(g.Config.Version) || version.Before(g.Config.KubeProxy)
+}
+
 // Unpublished says why an instance launched now would not become a node at version, or returns "".
 func (g GroupView) Unpublished(version Version) string {
 	switch {
-	case !g.Exists:
+	case !g.Exists && !g.Karpenter:
 		return fmt.Sprintf("%s has no Auto Scaling group", g.Name)
 	case g.Role == Bastion:
 		return ""
 	case g.Config.Version != version:
 		return fmt.Sprintf("the nodeupconfig of %s is for Kubernetes %s", g.Name, g.Config.Version)
 	case !g.Bootable():
-		return fmt.Sprintf("the launch template of %s does not carry the hash of its nodeupconfig", g.Name)
+		return fmt.Sprintf("the user data of %s does not carry the hash of its nodeupconfig", g.Name)
 	}
 	return ""
 }

@@ -88,7 +88,7 @@ type store struct{ *Process }
 func (w *World) Cluster() model.Cluster {
 	cluster := model.Cluster{
 		Name: ClusterName, Created: w.created, Cloud: "aws", Region: "us-east-1", Version: w.specVersion,
-		ConfigBase: "s3://sim/" + ClusterName, ManagedAutoscaler: w.options.Autoscaler,
+		ConfigBase: "s3://sim/" + ClusterName, ManagedAutoscaler: w.options.Autoscaler, Karpenter: w.pool != nil,
 	}
 	cluster.Spec = fmt.Appendf(nil, "kind: Cluster\nmetadata:\n  name: %s\nspec:\n  kubernetesVersion: %s\n  note: %q\n", ClusterName, w.specVersion, w.specNote)
 	for _, g := range w.groups {
@@ -116,7 +116,7 @@ func (s store) LastKopsVersion(ctx context.Context) (model.Version, error) {
 func (s store) Addons(ctx context.Context) ([]model.Addon, error) {
 	return look(ctx, s.Process, func(w *World) (addons []model.Addon, _ error) {
 		for _, a := range w.addons {
-			addons = append(addons, model.Addon{Name: a.name, Hash: a.wanted})
+			addons = append(addons, model.Addon{Name: a.name, ID: addonID, Hash: a.wanted})
 		}
 		return addons, nil
 	})
@@ -130,6 +130,12 @@ func (c cloud) ScalingGroups(ctx context.Context, groups []model.Group) (map[str
 		for _, wanted := range groups {
 			g := w.group(wanted.Name)
 			scaling := model.ScalingGroup{Desired: g.desired, Template: g.template(g.launches), Pinned: w.options.Terraform}
+			if g.Karpenter {
+				scaling.Desired = 0
+			}
+			if w.hasScript(g) {
+				scaling.Template = model.Template{}
+			}
 			for _, i := range w.live(g) {
 				described := model.Instance{ID: i.id, LaunchedAt: i.launched, Detached: i.detached}
 				if launchedFrom := g.template(i.template); !i.detached {

@@ -35,9 +35,18 @@ func publishAddon(a *addon, hash string) func(*World) {
 	return func(*World) { a.wanted, a.changed = hash, time.Now() }
 }
 
+func publishKarpenter(manifest []byte) func(*World) {
+	return func(w *World) {
+		if w.pool.manifest = manifest; len(manifest) == 0 {
+			w.breach("destroyed: the NodePool was left out of kops's addon")
+		}
+	}
+}
+
 // tasks lists what a direct update to version would write.
-func (w *World) tasks(version model.Version, phase model.Phase) []task {
+func (w *World) tasks(version model.Version, scope model.Scope) []task {
 	var tasks []task
+	var manifest []byte
 	add := func(address string, kind model.ChangeKind, apply func(*World)) {
 		tasks = append(tasks, task{model.Change{Address: address, Action: "update", Kind: kind}, apply})
 	}
@@ -45,10 +54,17 @@ func (w *World) tasks(version model.Version, phase model.Phase) []task {
 		add("ManagedFile/cluster-completed.spec", model.Content, func(w *World) { w.appliedVersion = version })
 	}
 	for _, g := range w.groups {
-		if phase == model.ControlPlanePhase && g.Role == model.Worker {
-			continue
+		config := nodeConfig(g, version, version)
+		if scope.Phase == model.ControlPlanePhase && g.Role == model.Worker {
+			if !slices.ContainsFunc(scope.Only, func(listed model.Group) bool { return listed.Name == g.Name }) {
+				continue
+			}
+			// kops's guard pins the kubelet, and not kube-proxy.
+			config = nodeConfig(g, scope.PinnedTo, version)
 		}
-		config := nodeConfig(g, version)
+		if g.Karpenter {
+			manifest = karpenterManifest(userData(g, config))
+		}
 		if !bytes.Equal(config.Raw, g.config.Raw) {
 			add("ManagedFile/nodeupconfig-"+g.Name, model.Content, func(*World) { g.config = config })
 		}
@@ -57,35 +73,41 @@ func (w *World) tasks(version model.Version, phase model.Phase) []task {
 		}
 	}
 	for _, a := range w.addons {
-		if hash := w.addonHash(a.name, version, phase); hash != a.wanted {
+		hash := w.addonHash(a.name, version, scope.Phase)
+		if a.name == model.KarpenterAddon {
+			if hash = manifestHash(manifest); !bytes.Equal(manifest, w.pool.manifest) {
+				add("AddonManifest/addons-karpenter.sh", model.Content, publishKarpenter(manifest))
+			}
+		}
+		if hash != a.wanted {
 			add("ManagedFile/addons-"+a.name, model.Content, publishAddon(a, hash))
 		}
 	}
 	return tasks
 }
 
-func (w *World) dryRun(version model.Version, phase model.Phase) (model.Changes, error) {
+func (w *World) dryRun(version model.Version, scope model.Scope) (model.Changes, error) {
 	changes := slices.Clone(w.Knobs.ExtraChanges)
-	for _, t := range w.tasks(version, phase) {
+	for _, t := range w.tasks(version, scope) {
 		changes = append(changes, t.Change)
 	}
 	return changes, nil
 }
 
-func (k kops) DryRun(ctx context.Context, phase model.Phase) (model.Changes, error) {
-	return look(ctx, k.Process, func(w *World) (model.Changes, error) { return w.dryRun(w.specVersion, phase) })
+func (k kops) DryRun(ctx context.Context, scope model.Scope) (model.Changes, error) {
+	return look(ctx, k.Process, func(w *World) (model.Changes, error) { return w.dryRun(w.specVersion, scope) })
 }
 
 func (k kops) PreviewDryRun(ctx context.Context, version model.Version) (model.Changes, error) {
-	return look(ctx, k.Process, func(w *World) (model.Changes, error) { return w.dryRun(version, model.NodesPhase) })
+	return look(ctx, k.Process, func(w *World) (model.Changes, error) { return w.dryRun(version, model.Scope{Phase: model.NodesPhase}) })
 }
 
-func (k kops) Update(ctx context.Context, phase model.Phase) error {
+func (k kops) Update(ctx context.Context, scope model.Scope) error {
 	tasks, err := look(ctx, k.Process, func(w *World) ([]task, error) {
 		if w.options.Terraform {
 			w.breach("a direct update was run on a cluster that terraform manages")
 		}
-		return w.tasks(w.specVersion, phase), nil
+		return w.tasks(w.specVersion, scope), nil
 	})
 	if err != nil {
 		return err

@@ -85,7 +85,7 @@ func (k kube) CheckEtcd(ctx context.Context) error {
 func (k kube) AppliedAddons(ctx context.Context) ([]model.Addon, error) {
 	return ask(ctx, k.Process, func(w *World) (addons []model.Addon) {
 		for _, a := range w.addons {
-			addons = append(addons, model.Addon{Name: a.name, Hash: a.applied})
+			addons = append(addons, model.Addon{Name: a.name, ID: addonID, Hash: a.applied})
 		}
 		return addons
 	})
@@ -120,7 +120,7 @@ func (k kube) Autoscalers(ctx context.Context) ([]model.Autoscaler, error) {
 		if !w.options.Autoscaler {
 			return nil
 		}
-		found := model.Autoscaler{Kind: model.ClusterAutoscaler, Namespace: "kube-system", Name: autoscalerAddon, Replicas: w.autoscaler.replicas}
+		found := model.Autoscaler{Kind: model.ClusterAutoscaler, Namespace: "kube-system", Name: autoscalerAddon, Replicas: w.autoscaler.replicas, Manager: w.Knobs.Manager}
 		if found.Pods = found.Replicas; found.Pods == 0 && time.Since(w.autoscaler.stopped) < 3*time.Second {
 			found.Pods = 1
 		}

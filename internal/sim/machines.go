@@ -22,6 +22,7 @@ func (w *World) advance() {
 				continue
 			}
 			i.version = i.group.config.Version
+			w.watchBoot(i)
 			if i.configured.IsZero() {
 				i.configured = due
 			}
@@ -29,6 +30,9 @@ func (w *World) advance() {
 		if due := i.configured.Add(w.options.BootTime / 2); !i.version.IsZero() && !now.Before(due) {
 			i.joined = due
 			i.node = &model.Node{Name: "node-" + i.id, InstanceID: i.id, InternalIP: i.id, Kubelet: i.version, Ready: true, ServesAPI: i.group.Role.ServesAPI()}
+			if w.hasScript(i.group) {
+				i.node.NodePool = PoolName
+			}
 		}
 	}
 	for _, a := range w.addons {
@@ -44,6 +48,8 @@ func (w *World) applyAddon(a *addon) {
 	switch a.name {
 	case autoscalerAddon:
 		w.autoscaler.replicas = 2
+	case model.KarpenterAddon:
+		w.applyKarpenterAddon()
 	case markingAddon:
 		for _, node := range w.nodes() {
 			node.NeedsUpdate = true
@@ -54,11 +60,19 @@ func (w *World) applyAddon(a *addon) {
 // refill launches what each Auto Scaling group lacks.
 func (w *World) refill() {
 	for _, g := range w.groups {
+		if g.Karpenter {
+			w.runKarpenter()
+			continue
+		}
 		members := slices.DeleteFunc(w.live(g), func(i *instance) bool { return i.detached })
 		for range g.desired - len(members) {
-			w.instances = append(w.instances, &instance{id: fmt.Sprintf("i-%04d", len(w.instances)), group: g, template: g.launches, launched: time.Now()})
+			w.launch(g, g.launches)
 		}
 	}
+}
+
+func (w *World) launch(g *group, template int) {
+	w.instances = append(w.instances, &instance{id: fmt.Sprintf("i-%04d", len(w.instances)), group: g, template: template, launched: time.Now()})
 }
 
 func (w *World) nodes() []*model.Node {

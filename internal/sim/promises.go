@@ -33,6 +33,15 @@ func (w *World) watchSkew() {
 	}
 }
 
+// watchBoot covers kube-proxy, which may be published too new as long as nothing launches.
+func (w *World) watchBoot(booting *instance) {
+	for _, server := range w.live(nil) {
+		if booting.group.Role == model.Worker && server.node != nil && server.node.ServesAPI && server.version.Before(booting.group.config.KubeProxy) {
+			w.breach("skew: a node of %s booted a kube-proxy newer than an API server", booting.group.Name)
+		}
+	}
+}
+
 func (w *World) watchBootable() {
 	for _, g := range w.groups {
 		if g.Role != model.Bastion && g.template(g.launches).ConfigHash != g.config.Hash() {
@@ -72,6 +81,7 @@ type Summary struct {
 	// Addons has the hash of each applied addon.
 	Addons             map[string]string
 	AutoscalerReplicas int32
+	PoolSpec           string
 	StateLocked        bool
 }
 
@@ -93,7 +103,12 @@ func (w *World) Summary() (summary Summary) {
 			AutoscalerReplicas: w.autoscaler.replicas, StateLocked: w.stateLock != nil,
 		}
 		for _, a := range w.addons {
-			summary.Addons[a.name] = a.applied
+			if a.name != model.KarpenterAddon {
+				summary.Addons[a.name] = a.applied
+			}
+		}
+		if w.pool != nil {
+			summary.PoolSpec = string(w.pool.spec)
 		}
 		for _, g := range w.groups {
 			summary.Groups[g.Name] = w.summarise(g)

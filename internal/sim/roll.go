@@ -32,11 +32,11 @@ func (k kops) Roll(ctx context.Context, name string, options kopsclient.RollOpti
 			r.hadNode[i] = i.node != nil
 			if i.detached {
 				detached = append(detached, i)
-			} else if i.template != r.group.launches || i.node != nil && i.node.NeedsUpdate {
+			} else if i.template != r.group.launches && !w.hasScript(r.group) || i.node != nil && i.node.NeedsUpdate {
 				r.stale = append(r.stale, i)
 			}
 		}
-		r.stale, r.surges = slices.Concat(r.stale, detached), len(detached) == 0 && r.group.Role != model.ControlPlane
+		r.stale, r.surges = slices.Concat(r.stale, detached), len(detached) == 0 && r.group.Role != model.ControlPlane && !r.group.Karpenter
 		return r
 	})
 	if err != nil || len(r.stale) == 0 {

@@ -45,20 +45,30 @@ func (w *World) resources() []resource {
 		}
 		resources = append(resources, resource{
 			kind: "aws_launch_template", name: g.Name, file: "aws_launch_template_" + g.ASG + "_user_data", identity: g.ASG,
-			live: g.templates[g.launches], rendered: func(v model.Version) []byte { return userData(g, nodeConfig(g, v)) },
+			live: g.templates[g.launches], rendered: func(v model.Version) []byte { return userData(g, nodeConfig(g, v, v)) },
 			apply: func(content []byte) func(*World) {
 				return func(*World) { g.templates, g.launches = append(g.templates, content), len(g.templates) }
 			},
 		}, resource{
 			kind: "aws_s3_object", name: "nodeupconfig-" + g.Name, file: "aws_s3_object_nodeupconfig-" + g.Name + "_content",
 			identity: fmt.Sprintf("%s/igconfig/%s/%s/nodeupconfig.yaml", ClusterName, g.Role, g.Name),
-			live:     g.config.Raw, rendered: func(v model.Version) []byte { return nodeConfig(g, v).Raw },
+			live:     g.config.Raw, rendered: func(v model.Version) []byte { return nodeConfig(g, v, v).Raw },
 			apply: func(content []byte) func(*World) {
-				return func(*World) { g.config = model.NodeConfig{Raw: content, Version: versionIn(content)} }
+				return func(*World) {
+					g.config = model.NodeConfig{Raw: content, Version: versionIn(content), KubeProxy: versionIn(content)}
+				}
 			},
 		})
+		if script := &resources[len(resources)-2]; w.hasScript(g) {
+			script.kind, script.name, script.identity = "aws_s3_object", "nodeupscript-"+g.Name, ClusterName+"/"+g.Key("nodeupscript.sh")
+			script.file = "aws_s3_object_" + script.name + "_content"
+		}
 	}
 	for _, a := range w.addons {
+		if a.name == model.KarpenterAddon {
+			resources = append(resources, w.karpenterResources(a)...)
+			continue
+		}
 		resources = append(resources, resource{
 			kind: "aws_s3_object", name: a.name, file: "aws_s3_object_" + a.name + "_content", identity: ClusterName + "/addons/" + a.name,
 			live: []byte(a.wanted), rendered: func(v model.Version) []byte { return []byte(w.addonHash(a.name, v, model.NodesPhase)) },
@@ -66,6 +76,20 @@ func (w *World) resources() []resource {
 		})
 	}
 	return resources
+}
+
+// karpenterResources are the addon's manifest, and the channel that lists its hash.
+func (w *World) karpenterResources(a *addon) []resource {
+	g, prefix := w.pool.group, "aws_s3_object_"+ClusterName+"-addons-"
+	manifest := func(v model.Version) []byte { return karpenterManifest(userData(g, nodeConfig(g, v, v))) }
+	return []resource{{
+		kind: "aws_s3_object", name: "karpenter", file: prefix + a.name + "-" + addonID + "_content",
+		identity: ClusterName + "/" + model.Addon{Name: a.name, ID: addonID}.Key(), live: w.pool.manifest, rendered: manifest, apply: publishKarpenter,
+	}, {
+		kind: "aws_s3_object", name: "bootstrap", file: prefix + "bootstrap_content", identity: ClusterName + "/addons/bootstrap-channel.yaml",
+		live: []byte(a.wanted), rendered: func(v model.Version) []byte { return []byte(manifestHash(manifest(v))) },
+		apply: func(content []byte) func(*World) { return publishAddon(a, string(content)) },
+	}}
 }
 
 func (w *World) render(version model.Version, dir string) error {

@@ -26,6 +26,8 @@ type Options struct {
 	Terraform bool
 	// Autoscaler adds kops's cluster-autoscaler addon, with two replicas.
 	Autoscaler bool
+	// Karpenter adds a group of two nodes that it manages.
+	Karpenter Generation
 	// MarkingAddon adds an addon that, like a CNI, marks every node as stale when it is updated.
 	MarkingAddon bool
 	// OutsideVPC keeps API servers from being reached singly.
@@ -48,6 +50,7 @@ type World struct {
 	instances      []*instance
 	addons         []*addon
 	autoscaler     deployment
+	pool           *pool
 	objects        map[string]object
 	stateLock      *stateLock
 	outageUntil    time.Time
@@ -78,8 +81,10 @@ type Knobs struct {
 	FrozenAddons bool
 	// ExtraChanges are added to every dry run until a prune.
 	ExtraChanges model.Changes
-	KopsRelease  string
-	Recommended  []model.Version
+	// Manager is what the autoscalers' objects say manages them.
+	Manager     model.Manager
+	KopsRelease string
+	Recommended []model.Version
 }
 
 type group struct {
@@ -120,6 +125,7 @@ type deployment struct {
 
 const (
 	autoscalerAddon = "cluster-autoscaler"
+	addonID         = "k8s"
 	markingAddon    = "networking"
 	// etcdCatchUp is how long a Ready control-plane node's etcd member stays out of the quorum. kops cannot see this.
 	etcdCatchUp = 20 * time.Second
@@ -150,6 +156,11 @@ func New(options Options) *World {
 	if options.Autoscaler {
 		w.autoscaler.replicas = 2
 	}
+	if options.Karpenter != 0 {
+		w.addKarpenter()
+		w.launch(w.pool.group, 0)
+		w.launch(w.pool.group, 0)
+	}
 	w.refill()
 	time.Sleep(time.Hour)
 	w.advance()
@@ -161,23 +172,24 @@ func (w *World) addGroup(name string, role model.Role, size int) {
 	if role == model.ControlPlane {
 		g.Etcd = []string{"main", "events"}
 	}
-	g.config = nodeConfig(g, w.specVersion)
+	g.config = nodeConfig(g, w.specVersion, w.specVersion)
 	g.templates = [][]byte{userData(g, g.config)}
 	w.groups = append(w.groups, g)
 }
 
-func nodeConfig(g *group, version model.Version) model.NodeConfig {
+func nodeConfig(g *group, kubelet, proxy model.Version) model.NodeConfig {
 	if g.Role == model.Bastion {
 		return model.NodeConfig{}
 	}
-	return model.NodeConfig{Raw: fmt.Appendf(nil, "Group: %s\nKubernetesVersion: %s\n", g.Name, version), Version: version}
+	raw := fmt.Appendf(nil, "Group: %s\nKubeProxy: %s\nKubernetesVersion: %s\n", g.Name, proxy, kubelet)
+	return model.NodeConfig{Raw: raw, Version: kubelet, KubeProxy: proxy}
 }
 
 func userData(g *group, config model.NodeConfig) []byte {
 	if g.Role == model.Bastion {
 		return nil
 	}
-	return fmt.Appendf(nil, "#!/bin/bash\nNodeupConfigHash: %s\n", config.Hash())
+	return fmt.Appendf(nil, "#!/bin/bash\nInstanceGroupName: %s\nNodeupConfigHash: %s\n", g.Name, config.Hash())
 }
 
 func (g *group) template(index int) model.Template {

@@ -3,6 +3,7 @@ package upgrade_test
 import (
 	"context"
 	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -131,7 +132,7 @@ func (b *bench) stopAfter(step string) {
 	b.request.StopAfter = ""
 }
 
-// finish runs the command until it succeeds, with a pipeline that applies what it is handed, and counts the failures.
+// finish runs the command until it succeeds, with a user who does what each stop asks, and counts the failures.
 func (b *bench) finish(maxFailures int) (failures int) {
 	b.Helper()
 	for range 100 {
@@ -139,6 +140,8 @@ func (b *bench) finish(maxFailures int) (failures int) {
 		switch {
 		case err == nil:
 			return failures
+		case fault.KindOf(err) == fault.Waiting && strings.Contains(err.Error(), "EC2NodeClass"):
+			b.world.Do(b.world.UpdateNodeClass)
 		case fault.KindOf(err) == fault.Waiting && b.mode == state.External:
 			b.pipelineApplies(-1)
 		default:

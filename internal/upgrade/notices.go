@@ -1,6 +1,7 @@
 package upgrade
 
 import (
+	"context"
 	"fmt"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/checks"
@@ -16,6 +17,7 @@ func planNotices(upgrade *steps.Upgrade, facts checks.Facts) []string {
 	for _, autoscaler := range autoscalers {
 		if autoscaler.Kind == model.ClusterAutoscaler {
 			notices = append(notices, fmt.Sprintf("%s %s.", autoscaler, pauseNotice(upgrade)))
+			notices = append(notices, revertNotice(upgrade, autoscaler.String(), autoscaler.Manager)...)
 		}
 	}
 	if upgrade.Cluster.ManagedAutoscaler && upgrade.Options.Mode == state.Direct {
@@ -37,12 +39,51 @@ func pauseNotice(upgrade *steps.Upgrade) string {
 	switch {
 	case upgrade.Options.PauseAutoscalers == state.PauseNever:
 		return "is left alone"
-	case upgrade.Options.PauseAutoscalers == state.PauseEarly:
+	case upgrade.FreezesEarly():
 		return "is stopped from before the first change until the workers' configuration is verified, and " + held
 	case upgrade.Freezes():
 		return "is stopped while the workers' configuration changes, and " + held
 	}
 	return "keeps running, and " + held
+}
+
+// karpenterNotices say what will be done to each of Karpenter's pools.
+func karpenterNotices(ctx context.Context, upgrade *steps.Upgrade) (notices []string) {
+	pools, _ := upgrade.Kube.Pools(ctx)
+	for _, pool := range pools {
+		notices = append(notices, fmt.Sprintf("Karpenter's %s %s.", pool, poolNotice(upgrade, pool)))
+		notices = append(notices, revertNotice(upgrade, pool.String(), pool.Manager)...)
+	}
+	classes, _ := upgrade.Kube.NodeClasses(ctx)
+	for _, class := range classes {
+		if class.Group != "" && !class.ByKops {
+			notices = append(notices, fmt.Sprintf("The run stops at verify-node-config for you to update the userData of EC2NodeClass %s.", class.Name))
+		}
+	}
+	return notices
+}
+
+func poolNotice(upgrade *steps.Upgrade, pool model.Pool) string {
+	replaced := "drift then replaces its nodes, one first and then at most 10% at a time"
+	if pool.Kind == model.Provisioner {
+		replaced = "kops then replaces its nodes"
+	}
+	switch {
+	case upgrade.Options.PauseAutoscalers == state.PauseNever:
+		return "is left alone, and the run waits for its nodes to be replaced"
+	case upgrade.FreezesEarly():
+		return "launches and removes nothing from before the first change until the workers' configuration is verified; " + replaced
+	case upgrade.Freezes():
+		return "launches and removes nothing while the workers' configuration changes; " + replaced
+	}
+	return "keeps running until the workers' configuration is verified; " + replaced
+}
+
+func revertNotice(upgrade *steps.Upgrade, object string, manager model.Manager) []string {
+	if manager.Suspend == "" || upgrade.Options.PauseAutoscalers == state.PauseNever {
+		return nil
+	}
+	return []string{fmt.Sprintf("%s manages %s and may undo the pause. To suspend it: %s", manager.Name, object, manager.Suspend)}
 }
 
 // notices are what an operator must know about a run's cluster right now.
@@ -55,6 +96,10 @@ func notices(run *state.Run) []string {
 		switch undo.Kind {
 		case state.UndoReplicas:
 			notices = append(notices, fmt.Sprintf("SCALING IS PAUSED: %s/%s is stopped, and had %d replicas.", undo.Namespace, undo.Name, undo.Replicas))
+		case state.UndoPoolLimit:
+			notices = append(notices, fmt.Sprintf("SCALING IS PAUSED: %s %s has a limit of 0.", undo.PoolKind, undo.Name))
+		case state.UndoPoolDisruption:
+			notices = append(notices, fmt.Sprintf("Consolidation is held in %s %s.", undo.PoolKind, undo.Name))
 		case state.UndoScaleDownHold:
 			notices = append(notices, "Scale-down is held on the workers.")
 		}

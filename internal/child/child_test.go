@@ -1,0 +1,72 @@
+package child
+
+import (
+	"context"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+// family is a script whose background child holds a pipe open. The pipe ends only when that grandchild is dead.
+func family(t *testing.T) (script string, awaitStart, awaitDeath func()) {
+	t.Helper()
+	dir := t.TempDir()
+	pipe := filepath.Join(dir, "pipe")
+	require.NoError(t, syscall.Mkfifo(pipe, 0o600))
+	script = filepath.Join(dir, "it's a script")
+	require.NoError(t, os.WriteFile(script, []byte("#!/bin/sh\nsleep 3600 >"+pipe+" 2>&1 &\nwait\n"), 0o700))
+	var reader *os.File
+	return script, func() {
+			var err error
+			reader, err = os.Open(pipe)
+			require.NoError(t, err)
+		}, func() {
+			_, err := io.ReadAll(reader)
+			require.NoError(t, err)
+			require.NoError(t, reader.Close())
+		}
+}
+
+func TestCancellingKillsGrandchildren(t *testing.T) {
+	script, awaitStart, awaitDeath := family(t)
+	ctx, cancel := context.WithCancel(t.Context())
+	result := make(chan error)
+	go func() {
+		_, err := Run(ctx, Command{Path: script})
+		result <- err
+	}()
+	awaitStart()
+	cancel()
+	require.ErrorIs(t, <-result, context.Canceled)
+	awaitDeath()
+}
+
+func TestWatchedProgramTakesItsChildrenWithIt(t *testing.T) {
+	script, awaitStart, awaitDeath := family(t)
+	watched, err := Watched(script, t.TempDir())
+	require.NoError(t, err)
+	cmd := exec.Command(watched)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	require.NoError(t, cmd.Start())
+	awaitStart()
+	require.NoError(t, cmd.Process.Kill())
+	require.Error(t, cmd.Wait())
+	awaitDeath()
+}
+
+func TestOutputIsKeptApartAndBounded(t *testing.T) {
+	var lines []string
+	stdout, err := Run(t.Context(), Command{
+		Path: "/bin/sh", Args: []string{"-c", `echo "$1"; printf 'one\n%s\nlast' "$2" >&2; exit 3`, "sh", "$(text)", strings.Repeat("x", 2*maxLine)},
+		OnStderr: func(line string) { lines = append(lines, line) },
+	})
+	require.EqualError(t, err, "exit status 3")
+	require.Equal(t, "$(text)\n", string(stdout))
+	require.Equal(t, []string{"one", strings.Repeat("x", maxLine), "last"}, lines)
+}
