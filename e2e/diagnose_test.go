@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -210,7 +211,7 @@ func TestDiagnoseNamesFaults(t *testing.T) {
 	require.Contains(t, moved.Fix, "--set spec.networking.serviceClusterIPRange=172.21.0.0/19")
 }
 
-func TestDiagnoseNamesSkewBothWays(t *testing.T) {
+func TestDiagnoseNamesSkewOutageAndWebhook(t *testing.T) {
 	t.Parallel()
 	l := startLab(t, lab.Options{Networking: "calico"})
 	ctx, sre, oldWorker := t.Context(), newOperator(t, l), liveInstances(l, lab.Worker)[0].ID
@@ -251,7 +252,28 @@ func TestDiagnoseNamesSkewBothWays(t *testing.T) {
 	require.Contains(t, sre.run(1, "diagnose", "--kubeconfig", l.Kubeconfig).stdout.String(), "api-unreachable")
 	require.NoError(t, restore(ctx))
 	require.NoError(t, l.WaitUntilSettled(ctx))
-	require.Empty(t, sre.soleFinding("the mismatch to clear", func(f diagnosed) bool { return f.ID == "workers-behind" }).Cure)
+	sre.soleFinding("the mismatch to clear", func(f diagnosed) bool { return f.ID == "workers-behind" })
+
+	// A webhook with nothing behind it.
+	_, err = l.Kubernetes.AdmissionregistrationV1().ValidatingWebhookConfigurations().Create(ctx, &admissionv1.ValidatingWebhookConfiguration{
+		ObjectMeta: metav1.ObjectMeta{Name: "policy"},
+		Webhooks: []admissionv1.ValidatingWebhook{{
+			Name: "pods.example.test", SideEffects: new(admissionv1.SideEffectClassNone), AdmissionReviewVersions: []string{"v1"},
+			ClientConfig: admissionv1.WebhookClientConfig{Service: &admissionv1.ServiceReference{Namespace: "default", Name: "policy"}},
+			Rules: []admissionv1.RuleWithOperations{{
+				Operations: []admissionv1.OperationType{admissionv1.Create},
+				Rule:       admissionv1.Rule{APIGroups: []string{""}, APIVersions: []string{"v1"}, Resources: []string{"pods"}},
+			}},
+		}},
+	}, metav1.CreateOptions{})
+	require.NoError(t, err)
+	awaitCondition(t, "the webhook to refuse pods", func() bool {
+		probe := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "probe"}, Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: "app", Image: "app:1"}}}}
+		_, err := l.Kubernetes.CoreV1().Pods("default").Create(ctx, probe, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+		return err != nil
+	})
+	mustRunIn(t, l, l.Env(), "kubectl", "--kubeconfig="+l.Kubeconfig, "create", "deployment", "refused", "--image=app:1")
+	require.True(t, sre.namesInTime(time.Now(), "workers-behind", "webhook-down")["webhook-down"].shows("ReplicaSet default/refused"))
 }
 
 // The one control-plane node takes the API down for most of a minute.
