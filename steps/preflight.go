@@ -1,6 +1,7 @@
 package steps
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -8,6 +9,7 @@ import (
 	"time"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/checks"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
@@ -29,16 +31,68 @@ func (u *Upgrade) Facts(ctx context.Context) checks.Facts {
 		nodes, err := u.Kube.Nodes(ctx)
 		return model.NewView(groups, nodes), err
 	})
-	facts.Changes = oncePerHop(func(stop model.Hop) (model.Changes, error) { return hop{u, stop}.preview(ctx) })
+	facts.EtcdPods = sync.OnceValues(func() ([]model.StaticPod, error) { return u.etcdPods(ctx) })
+	facts.EtcdAnswers = sync.OnceValue(func() error { return u.Kube.CheckEtcd(ctx) })
+	facts.WantedAddons = sync.OnceValues(func() ([]model.Addon, error) { return u.Store.Addons(ctx) })
+	facts.AppliedAddons = sync.OnceValues(func() ([]model.Addon, error) { return u.Kube.AppliedAddons(ctx) })
+	facts.Inspected = u.Inspector.Look(ctx)
+
+	foresee := checks.OncePer(func(stop model.Hop) (foresight, error) { return u.foresee(ctx, stop) })
+	facts.Changes = func(stop model.Hop) (model.Changes, error) {
+		seen, err := foresee(stop)
+		return seen.changes, err
+	}
+	if u.Options.Mode == state.Terraform {
+		renderAlone := facts.Future
+		facts.Future = func(stop model.Hop) (inspect.Config, error) {
+			if seen, _ := foresee(stop); seen.rendered {
+				return seen.future, seen.renderErr
+			}
+			return renderAlone(stop)
+		}
+	}
 	return facts
 }
 
-func oncePerHop[T any](look func(model.Hop) (T, error)) func(model.Hop) (T, error) {
-	var looks sync.Map
-	return func(stop model.Hop) (T, error) {
-		once, _ := looks.LoadOrStore(stop, sync.OnceValues(func() (T, error) { return look(stop) }))
-		return once.(func() (T, error))()
+func (u *Upgrade) etcdPods(ctx context.Context) ([]model.StaticPod, error) {
+	var components []string
+	for _, group := range u.Cluster.Groups {
+		for _, etcd := range group.Etcd {
+			components = append(components, model.EtcdComponent(etcd))
+		}
 	}
+	slices.Sort(components)
+	return u.Kube.StaticPods(ctx, slices.Compact(components))
+}
+
+// foresight is the preview of one hop. Terraform plans from a render, which is kept so that kops need not make another.
+type foresight struct {
+	changes   model.Changes
+	rendered  bool
+	future    inspect.Config
+	renderErr error
+}
+
+func (u *Upgrade) foresee(ctx context.Context, stop model.Hop) (seen foresight, err error) {
+	previewing := Upgrade{Clients: u.Clients, Cluster: u.Cluster, Options: u.Options}
+	previewing.Kops = keepingRender{Kops: u.Kops, inspector: u.Inspector.Kops, into: &seen}
+	seen.changes, err = hop{&previewing, stop}.preview(ctx)
+	return seen, err
+}
+
+// keepingRender reads a preview's files before terraform's stand-in directory is removed.
+type keepingRender struct {
+	Kops
+	inspector checks.KopsInspector
+	into      *foresight
+}
+
+func (k keepingRender) PreviewRender(ctx context.Context, version model.Version, dir string) error {
+	err := k.Kops.PreviewRender(ctx, version, dir)
+	if k.into.rendered, k.into.renderErr = true, err; err == nil {
+		k.into.future, k.into.renderErr = k.inspector.ReadRender(ctx, version, dir)
+	}
+	return err
 }
 
 // Assess runs the checks for the whole path, ahead of a run.
@@ -93,7 +147,7 @@ func (h hop) reassess(ctx context.Context, s *orchestrator.Session) (checks.Repo
 		return nil, err
 	}
 	report := checks.Run(facts)
-	return report, ctx.Err()
+	return report, cmp.Or(ctx.Err(), report.Outage())
 }
 
 func (u *Upgrade) unvalidated(ctx context.Context) (string, error) {

@@ -34,6 +34,9 @@ type Finding struct {
 	// Waived is set when --skip-check lets the upgrade past it, and Blocks when it stops the upgrade.
 	Waived bool `json:"waived,omitempty"`
 	Blocks bool `json:"blocks,omitempty"`
+
+	// cause is why the check could not run.
+	cause error
 }
 
 // Facts are what checks judge. Each function looks only once, and may be called from several goroutines.
@@ -51,7 +54,16 @@ type Facts struct {
 	Autoscalers func() ([]model.Autoscaler, error)
 	// Changes previews the update to a hop's version.
 	Changes func(model.Hop) (model.Changes, error)
+	// EtcdPods are the members of every etcd cluster, and EtcdAnswers whether an API server can read from them.
+	EtcdPods    func() ([]model.StaticPod, error)
+	EtcdAnswers func() error
+	// WantedAddons are those in the state store, and AppliedAddons those in the cluster.
+	WantedAddons, AppliedAddons func() ([]model.Addon, error)
+
+	Inspected
 }
+
+func (f Facts) lastHop() model.Hop { return f.Hops[len(f.Hops)-1] }
 
 // check has either judge or, if it is run once a hop, judgeHop. An error makes the result Unknown.
 type check struct {
@@ -61,17 +73,6 @@ type check struct {
 	unwaivable bool
 	judge      func(Facts) (Finding, error)
 	judgeHop   func(Facts, model.Hop) (Finding, error)
-}
-
-var all = []check{
-	{id: "cloud-provider", essential: true, unwaivable: true, judge: cloudProvider},
-	{id: "version-path", essential: true, unwaivable: true, judge: versionPath},
-	{id: "kops-version", essential: true, unwaivable: true, judge: kopsVersion},
-	{id: "api-access", essential: true, unwaivable: true, judge: apiAccess},
-	{id: "cluster-validates", essential: true, judge: clusterValidates},
-	{id: "karpenter", essential: true, unwaivable: true, judge: noKarpenter},
-	{id: "mode", essential: true, judge: modeMatches},
-	{id: "planned-changes", essential: true, judgeHop: plannedChanges},
 }
 
 // IDs lists every check.
@@ -132,7 +133,7 @@ func (c check) run(facts Facts) []Finding {
 
 func (c check) conclude(facts Facts, finding Finding, err error) Finding {
 	if err != nil {
-		finding = Finding{Result: Unknown, Message: "could not be checked: " + err.Error(), Fix: fault.FixOf(err)}
+		finding = Finding{Result: Unknown, Message: "could not be checked: " + err.Error(), Fix: fault.FixOf(err), cause: err}
 		if fault.KindOf(err) == fault.Blocked {
 			finding.Result, finding.Message = Fail, err.Error()
 		}
@@ -147,8 +148,8 @@ func (c check) conclude(facts Facts, finding Finding, err error) Finding {
 func (r Report) Err() error {
 	var reasons []string
 	fix := ""
-	for _, finding := range r {
-		if finding.Blocks {
+	for i, finding := range r {
+		if finding.Blocks && !r.Repeats(i) {
 			reasons = append(reasons, fmt.Sprintf("%s (%s)", finding.Label(), finding.Message))
 			if fix == "" {
 				fix = finding.Fix
@@ -159,6 +160,21 @@ func (r Report) Err() error {
 		return nil
 	}
 	return fault.New(fault.Blocked, "blocked by %s", model.Brief(reasons)).WithFix("%s", fix)
+}
+
+// Repeats reports whether a finding says just what its check said of the hop before.
+func (r Report) Repeats(i int) bool {
+	return i > 0 && r[i-1].ID == r[i].ID && r[i-1].Result == r[i].Result && r[i-1].Message == r[i].Message && slices.Equal(r[i-1].Objects, r[i].Objects)
+}
+
+// Outage returns the error of a check that blocks only because of a fault that may pass, or nil.
+func (r Report) Outage() error {
+	for _, finding := range r {
+		if finding.Blocks && finding.Result == Unknown && fault.IsTransient(finding.cause) {
+			return finding.cause
+		}
+	}
+	return nil
 }
 
 // Label is the check's ID, and its hop if it has one.

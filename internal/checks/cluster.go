@@ -70,24 +70,6 @@ func bootingWorkers(view model.View) map[string]bool {
 	return booting
 }
 
-func noKarpenter(facts Facts) (Finding, error) {
-	refusal := found(Fail, "the cluster uses Karpenter, whose nodes this release cannot upgrade safely").
-		withFix("Upgrade this cluster by hand, as kops's documentation describes.")
-	if facts.Cluster.UsesKarpenter() {
-		return refusal, nil
-	}
-	autoscalers, err := facts.Autoscalers()
-	if err != nil {
-		return Finding{}, err
-	}
-	for _, autoscaler := range autoscalers {
-		if autoscaler.Kind == model.Karpenter {
-			return refusal.about([]string{autoscaler.String()}), nil
-		}
-	}
-	return found(Pass, "the cluster does not use Karpenter"), nil
-}
-
 // modeMatches tells who manages the cluster: terraform pins a template's version, where kops uses $Latest.
 func modeMatches(facts Facts) (Finding, error) {
 	groups, err := facts.Groups()

@@ -1,7 +1,9 @@
 package output
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -24,9 +26,14 @@ func PlanText(plan upgrade.Plan) string {
 	}
 	p.line("%s %s from %s to %s, in %s mode, with kops %s.", verb, plan.Cluster, plan.From, plan.To, plan.Mode, plan.KopsVersion)
 	p.checks(plan.Checks, len(plan.Hops) > 1)
-	p.groups(plan.Groups)
+	p.groups(plan)
+	p.addons(plan.Addons)
 	p.changes(plan.Changes)
 	p.plannedSteps(plan)
+	if len(plan.Paused) > 0 {
+		p.heading("Paused while the workers change")
+		p.list(plan.Paused, len(plan.Paused))
+	}
 	if len(plan.Notices) > 0 {
 		p.heading("Take note")
 		p.list(plan.Notices, len(plan.Notices))
@@ -37,51 +44,111 @@ func PlanText(plan upgrade.Plan) string {
 	return p.String()
 }
 
+// checks spells out what did not pass, and only names the rest.
 func (p *page) checks(report checks.Report, manyHops bool) {
 	if len(report) == 0 {
 		return
 	}
-	const maxObjects = 10
 	var rows [][]string
+	troubled := map[string]bool{}
+	for i, finding := range report {
+		if finding.Result == checks.Pass {
+			continue
+		}
+		troubled[finding.ID] = true
+		if !report.Repeats(i) {
+			rows = append(rows, findingRows(finding, manyHops)...)
+		}
+	}
+	var passed []string
 	for _, finding := range report {
-		result, label := string(finding.Result), finding.ID
-		if finding.Waived {
-			result = "skipped"
-		} else if finding.Blocks {
-			result = strings.ToUpper(result)
-		}
-		if manyHops {
-			label = finding.Label()
-		}
-		rows = append(rows, []string{result, label, finding.Message})
-		for _, object := range finding.Objects[:min(len(finding.Objects), maxObjects)] {
-			rows = append(rows, []string{"", "", "- " + object})
-		}
-		if more := len(finding.Objects) - maxObjects; more > 0 {
-			rows = append(rows, []string{"", "", fmt.Sprintf("- and %d more", more)})
-		}
-		if finding.Fix != "" && finding.Result != checks.Pass {
-			rows = append(rows, []string{"", "", "Fix: " + finding.Fix})
+		if !troubled[finding.ID] && !slices.Contains(passed, finding.ID) {
+			passed = append(passed, finding.ID)
 		}
 	}
 	p.heading("Checks")
 	p.table(rows)
+	const namesPerLine = 6
+	for names := range slices.Chunk(passed, namesPerLine) {
+		p.line("  pass  %s", strings.Join(names, ", "))
+	}
 }
 
-func (p *page) groups(groups []upgrade.GroupPlan) {
-	if len(groups) == 0 {
+func findingRows(finding checks.Finding, manyHops bool) [][]string {
+	const maxObjects = 10
+	result, label := string(finding.Result), finding.ID
+	if finding.Waived {
+		result = "skipped"
+	} else if finding.Blocks {
+		result = strings.ToUpper(result)
+	}
+	if manyHops {
+		label = finding.Label()
+	}
+	rows := [][]string{{result, label, finding.Message}}
+	objects := slices.DeleteFunc(slices.Clone(finding.Objects), func(object string) bool { return strings.Contains(finding.Message, object) })
+	for _, object := range objects[:min(len(objects), maxObjects)] {
+		rows = append(rows, []string{"", "", "- " + object})
+	}
+	if more := len(objects) - maxObjects; more > 0 {
+		rows = append(rows, []string{"", "", fmt.Sprintf("- and %d more; --output json lists them all", more)})
+	}
+	if finding.Fix != "" {
+		rows = append(rows, []string{"", "", "Fix: " + finding.Fix})
+	}
+	return rows
+}
+
+func (p *page) groups(plan upgrade.Plan) {
+	if len(plan.Groups) == 0 {
 		return
 	}
-	rows := [][]string{{"GROUP", "ROLE", "INSTANCES", "RUNS", "TO REPLACE"}}
-	for _, group := range groups {
+	const maxNames = 3
+	rows := [][]string{{"GROUP", "ROLE", "INSTANCES", "KUBERNETES", "TO REPLACE"}}
+	var images [][]string
+	for _, group := range plan.Groups {
 		var versions []string
 		for _, version := range group.Versions {
 			versions = append(versions, version.String())
 		}
-		rows = append(rows, []string{group.Name, string(group.Role), strconv.Itoa(group.Instances), strings.Join(versions, ", "), strconv.Itoa(group.Replacements)})
+		moves := strings.Join(versions, ", ")
+		if moves != "" && moves != plan.To.String() {
+			moves += " → " + plan.To.String()
+		}
+		replaced := strconv.Itoa(group.Replacements)
+		if names := group.Replaced; len(names) > maxNames {
+			replaced += ": " + strings.Join(names[:maxNames], ", ") + ", …"
+		} else if len(names) > 0 {
+			replaced += ": " + strings.Join(names, ", ")
+		}
+		rows = append(rows, []string{group.Name, string(group.Role), strconv.Itoa(group.Instances), moves, replaced})
+		if group.Image != nil {
+			images = append(images, []string{group.Name, imageMove(*group.Image)})
+		}
 	}
 	p.heading("Instance groups")
 	p.table(rows)
+	if len(images) > 0 {
+		p.heading("Machine images")
+		p.table(images)
+	}
+}
+
+func (p *page) addons(addons []upgrade.AddonPlan) {
+	if len(addons) == 0 {
+		return
+	}
+	p.heading("Addons")
+	for _, addon := range addons {
+		p.line("  %s %s", addon.Action, addon.Name)
+		for _, image := range addon.Images {
+			p.line("      %s %s", image.Name, imageMove(image))
+		}
+	}
+}
+
+func imageMove(change upgrade.ImageChange) string {
+	return cmp.Or(change.From, "none") + " → " + cmp.Or(change.To, "none")
 }
 
 func (p *page) changes(changes model.Changes) {

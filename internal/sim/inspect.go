@@ -1,5 +1,164 @@
 package sim
 
-import "github.com/kops-safe-upgrade/kops-safe-upgrade/internal/checks"
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"time"
 
-func (p *Process) inspector() checks.Inspector { return nil }
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/kops/pkg/apis/kops/v1alpha2"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/checks"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+)
+
+// inspector shows the checks an ordinary cluster with no workloads. The checks' own tests show them broken ones.
+type inspector struct{ *Process }
+
+func (p *Process) inspector() checks.Inspector {
+	i := inspector{p}
+	return checks.Inspector{Kops: i, Kube: i, Cloud: i, Mirrors: i}
+}
+
+const machineImage = "ami-sim"
+
+var (
+	completedSpec = v1alpha2.ClusterSpec{
+		ServiceClusterIPRange: "100.64.0.0/13", PodCIDR: "100.96.0.0/11", KubeDNS: &v1alpha2.KubeDNSConfig{ServerIP: "100.64.0.10"},
+		EtcdClusters: []v1alpha2.EtcdClusterSpec{{Name: "main", Version: "3.5.21", Backups: &v1alpha2.EtcdBackupSpec{BackupStore: "s3://sim/backups"}}},
+	}
+	etcdBinaries = map[string][]string{"main": {"3.5.21"}}
+	addresses    = inspect.Addresses{API: netip.MustParseAddr("100.64.0.1"), DNS: netip.MustParseAddr("100.64.0.10")}
+	writtenSpec  = inspect.Spec{Cluster: v1alpha2.ClusterSpec{
+		Authorization: &v1alpha2.AuthorizationSpec{RBAC: &v1alpha2.RBACAuthorizationSpec{}},
+		Topology:      &v1alpha2.TopologySpec{LegacyDNS: &v1alpha2.DNSSpec{Type: "None"}},
+	}}
+)
+
+// constant answers from AWS or the state store with what never changes.
+func constant[T any](ctx context.Context, i inspector, value T) (T, error) {
+	return look(ctx, i.Process, func(*World) (T, error) { return value, nil })
+}
+
+// none answers through the Kubernetes API that there are no such objects.
+func none[T any](ctx context.Context, i inspector) (T, error) {
+	return ask(ctx, i.Process, func(*World) (nothing T) { return nothing })
+}
+
+func (i inspector) config(ctx context.Context, addonHash func(*World, *addon) string) (inspect.Config, error) {
+	return look(ctx, i.Process, func(w *World) (inspect.Config, error) {
+		config := inspect.Config{Completed: completedSpec, EtcdBinaries: etcdBinaries, Groups: map[string]inspect.GroupConfig{}}
+		for _, g := range w.groups {
+			config.Groups[g.Name] = inspect.GroupConfig{MachineImage: machineImage}
+		}
+		for _, a := range w.addons {
+			config.Addons = append(config.Addons, inspect.Addon{Name: a.name, Hash: addonHash(w, a)})
+		}
+		return config, nil
+	})
+}
+
+func (i inspector) Spec(ctx context.Context) (inspect.Spec, error) {
+	return constant(ctx, i, writtenSpec)
+}
+
+func (i inspector) Published(ctx context.Context) (inspect.Config, error) {
+	return i.config(ctx, func(_ *World, a *addon) string { return a.wanted })
+}
+
+func (i inspector) Render(ctx context.Context, version model.Version) (inspect.Config, error) {
+	return i.config(ctx, func(w *World, a *addon) string { return w.addonHash(a.name, version, model.NodesPhase) })
+}
+
+func (i inspector) ReadRender(ctx context.Context, version model.Version, _ string) (inspect.Config, error) {
+	return i.Render(ctx, version)
+}
+
+func (i inspector) DryRunAt(ctx context.Context, version model.Version) (model.Changes, error) {
+	return kops(i).PreviewDryRun(ctx, version)
+}
+
+func (i inspector) LastBackup(ctx context.Context, _ string) (time.Time, error) {
+	return constant(ctx, i, time.Now())
+}
+
+func (i inspector) Addresses(ctx context.Context) (inspect.Addresses, error) {
+	return ask(ctx, i.Process, func(*World) inspect.Addresses { return addresses })
+}
+
+func (i inspector) Machines(ctx context.Context) ([]inspect.Machine, error) {
+	return ask(ctx, i.Process, func(w *World) (machines []inspect.Machine) {
+		for _, live := range w.live(nil) {
+			if live.node != nil {
+				machines = append(machines, inspect.Machine{Node: live.node.Name, Created: live.joined, OS: "Ubuntu 24.04 LTS", Architecture: "amd64"})
+			}
+		}
+		return machines
+	})
+}
+
+func (i inspector) Pods(ctx context.Context) ([]inspect.Pod, error) {
+	return none[[]inspect.Pod](ctx, i)
+}
+
+func (i inspector) Budgets(ctx context.Context) ([]inspect.Budget, error) {
+	return none[[]inspect.Budget](ctx, i)
+}
+
+func (i inspector) Webhooks(ctx context.Context) ([]inspect.Webhook, error) {
+	return none[[]inspect.Webhook](ctx, i)
+}
+
+func (i inspector) NamespaceLabels(ctx context.Context) (map[string]labels.Set, error) {
+	return none[map[string]labels.Set](ctx, i)
+}
+
+func (i inspector) LocalClaims(ctx context.Context) ([]inspect.Ref, error) {
+	return none[[]inspect.Ref](ctx, i)
+}
+
+func (i inspector) DaemonSets(ctx context.Context) ([]inspect.DaemonSet, error) {
+	return none[[]inspect.DaemonSet](ctx, i)
+}
+
+func (i inspector) DeploymentImages(ctx context.Context, _ inspect.Ref) ([]string, error) {
+	return none[[]string](ctx, i)
+}
+
+func (i inspector) DeprecatedAPIs(ctx context.Context) ([]inspect.DeprecatedAPI, error) {
+	return none[[]inspect.DeprecatedAPI](ctx, i)
+}
+
+func (i inspector) Scaling(ctx context.Context) (map[string]inspect.Scaling, error) {
+	return look(ctx, i.Process, func(w *World) (map[string]inspect.Scaling, error) {
+		scaling := map[string]inspect.Scaling{}
+		for _, g := range w.groups {
+			scaling[g.ASG] = inspect.Scaling{Instances: g.desired, Subnets: []string{"subnet-sim"}, MachineImage: machineImage}
+		}
+		return scaling, nil
+	})
+}
+
+func (i inspector) MachineImage(ctx context.Context, _ string) (*inspect.MachineImage, error) {
+	return constant(ctx, i, &inspect.MachineImage{Name: "ubuntu-noble-24.04", Architecture: "amd64"})
+}
+
+func (i inspector) FreeAddresses(ctx context.Context, _ []string) (map[string]int, error) {
+	return constant(ctx, i, map[string]int{"subnet-sim": 8000})
+}
+
+func (i inspector) RolePolicy(ctx context.Context, _, _ string) ([]byte, error) {
+	return constant[[]byte](ctx, i, nil)
+}
+
+var errNoMirror = errors.New("the simulated cluster has no mirror to ask")
+
+func (inspector) HasFile(context.Context, string) (inspect.Presence, error) {
+	return inspect.Absent, errNoMirror
+}
+
+func (inspector) HasImage(context.Context, string) (inspect.Presence, error) {
+	return inspect.Absent, errNoMirror
+}

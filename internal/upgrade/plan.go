@@ -1,12 +1,14 @@
 package upgrade
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/checks"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
@@ -27,7 +29,10 @@ type Plan struct {
 	Checks      checks.Report `json:"checks"`
 	Groups      []GroupPlan   `json:"groups,omitempty"`
 	// Changes are those from today's cluster to the target.
-	Changes          model.Changes `json:"changes,omitempty"`
+	Changes model.Changes `json:"changes,omitempty"`
+	Addons  []AddonPlan   `json:"addons,omitempty"`
+	// Paused names the autoscalers that the run holds for a while.
+	Paused           []string      `json:"paused,omitempty"`
 	Steps            []PlannedStep `json:"steps"`
 	Notices          []string      `json:"notices,omitempty"`
 	EstimatedMinutes int           `json:"estimatedMinutes,omitempty"`
@@ -41,6 +46,24 @@ type GroupPlan struct {
 	Versions  []model.Version `json:"versions,omitempty"`
 	// Replacements counts an instance once for each hop that replaces it.
 	Replacements int `json:"replacements"`
+	// Replaced names those instances, by their Node if they have one.
+	Replaced []string `json:"replaced,omitempty"`
+	// Image is set if the group's machine image changes.
+	Image *ImageChange `json:"image,omitempty"`
+}
+
+// AddonPlan is what happens to one of kops's addons: "add", "update" or "drop".
+type AddonPlan struct {
+	Name   string        `json:"name"`
+	Action string        `json:"action"`
+	Images []ImageChange `json:"images,omitempty"`
+}
+
+// ImageChange is a container image, by its tags, or a machine image, by its IDs. One side is "" if it comes or goes.
+type ImageChange struct {
+	Name string `json:"name,omitempty"`
+	From string `json:"from"`
+	To   string `json:"to"`
 }
 
 // PlannedStep is one step of one hop.
@@ -157,12 +180,21 @@ const (
 
 func (p *Plan) describe(upgrade *steps.Upgrade, facts checks.Facts, view model.View) {
 	// A preview that failed is already among the findings.
-	p.Changes, _ = facts.Changes(p.Hops[len(p.Hops)-1])
+	last := p.Hops[len(p.Hops)-1]
+	p.Changes, _ = facts.Changes(last)
+	future, errFuture := facts.Future(last)
+	scaling, _ := facts.Scaling()
+	if published, err := facts.Published(); err == nil && errFuture == nil {
+		p.Addons = addonPlans(published.Addons, future.Addons)
+	}
 	total := time.Duration(len(p.Hops)) * timePerHop
 	for _, group := range view.Groups {
 		planned := GroupPlan{
 			Name: group.Name, Role: group.Role, Instances: len(group.Instances), Versions: view.KubeletsOf(group),
-			Replacements: p.replacements(view, group),
+		}
+		planned.Replacements, planned.Replaced = p.replacements(view, group)
+		if from, to := scaling[group.ASG].MachineImage, future.Groups[group.Name].MachineImage; from != "" && to != "" && from != to {
+			planned.Image = &ImageChange{From: from, To: to}
 		}
 		each := timePerInstance
 		if group.Role.ServesAPI() {
@@ -173,19 +205,71 @@ func (p *Plan) describe(upgrade *steps.Upgrade, facts checks.Facts, view model.V
 	}
 	p.EstimatedMinutes = int(total.Minutes())
 
+	if autoscalers, _ := facts.Autoscalers(); upgrade.Options.PauseAutoscalers != state.PauseNever {
+		for _, autoscaler := range autoscalers {
+			p.Paused = append(p.Paused, autoscaler.String())
+		}
+	}
 	p.Notices = planNotices(upgrade, facts)
 }
 
-func (p *Plan) replacements(view model.View, group model.GroupView) int {
-	count := 0
+func (p *Plan) replacements(view model.View, group model.GroupView) (count int, names []string) {
+	rolls := 0
 	for _, hop := range p.Hops {
 		if hop.Version != group.Config.Version && (group.Role.ServesAPI() || group.Role == model.Worker && hop.RollsWorkers) {
-			count += len(group.Instances)
+			rolls++
 		}
 	}
-	changesTemplate := func(c model.Change) bool { return c.ChangesTemplateOf(group.Group) }
-	if count == 0 && slices.ContainsFunc(p.Changes, changesTemplate) {
-		return len(group.Instances)
+	replaced := group.Instances
+	if rolls == 0 && !slices.ContainsFunc(p.Changes, func(c model.Change) bool { return c.ChangesTemplateOf(group.Group) }) {
+		replaced = view.Stale(group)
 	}
-	return max(count, len(view.Stale(group)))
+	for _, instance := range replaced {
+		node, _ := view.NodeOf(instance)
+		names = append(names, cmp.Or(node.Name, instance.ID))
+	}
+	return max(rolls, 1) * len(replaced), names
+}
+
+func addonPlans(now, next []inspect.Addon) []AddonPlan {
+	before := map[string]inspect.Addon{}
+	for _, addon := range now {
+		before[addon.Name] = addon
+	}
+	var plans []AddonPlan
+	for _, addon := range next {
+		old, exists := before[addon.Name]
+		delete(before, addon.Name)
+		if !exists {
+			plans = append(plans, AddonPlan{Name: addon.Name, Action: "add", Images: imageChanges(nil, addon.Images)})
+		} else if old.Hash != addon.Hash {
+			plans = append(plans, AddonPlan{Name: addon.Name, Action: "update", Images: imageChanges(old.Images, addon.Images)})
+		}
+	}
+	for _, name := range inspect.SortedKeys(before) {
+		plans = append(plans, AddonPlan{Name: name, Action: "drop"})
+	}
+	return plans
+}
+
+// imageChanges goes by tags, since kops looks digests up anew at each render.
+func imageChanges(now, next []string) []ImageChange {
+	byName := map[string]ImageChange{}
+	for i, reference := range slices.Concat(now, next) {
+		image := inspect.ParseImage(reference)
+		change := byName[image.Repository]
+		if change.Name = image.Repository; i < len(now) {
+			change.From = cmp.Or(image.Tag, image.Digest)
+		} else {
+			change.To = cmp.Or(image.Tag, image.Digest)
+		}
+		byName[image.Repository] = change
+	}
+	var changes []ImageChange
+	for _, name := range inspect.SortedKeys(byName) {
+		if change := byName[name]; change.From != change.To {
+			changes = append(changes, change)
+		}
+	}
+	return changes
 }

@@ -1,0 +1,149 @@
+package checks
+
+import (
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"k8s.io/kops/pkg/apis/kops/v1alpha2"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+)
+
+func withScaling(change func(*inspect.Scaling)) func(*cluster) {
+	return func(c *cluster) { edit(c.scaling, workersASG, change) }
+}
+
+func withStrayNode(machine inspect.Machine) func(*cluster) {
+	return func(c *cluster) {
+		machine.Node = "stray"
+		c.nodes, c.machines = append(c.nodes, model.Node{Name: "stray", Kubelet: c.Version, Ready: true}), append(c.machines, machine)
+	}
+}
+
+// withNewPolicies is a newer kops that renders these policies for the workers.
+func withNewPolicies(documents ...string) func(*cluster) {
+	return func(c *cluster) {
+		c.kops, c.future.WorkerPolicies = v("1.36.2"), nil
+		for _, document := range documents {
+			c.future.WorkerPolicies = append(c.future.WorkerPolicies, inspect.Policy{Role: nodesRole, Document: []byte(document)})
+		}
+	}
+}
+
+const (
+	repository = "https://user:hunter2@files.example"
+	oldKubelet = repository + "/v1.30.8/kubelet"
+	newKubelet = repository + "/v1.31.9/kubelet"
+)
+
+func withFiles(before, after inspect.Presence) func(*cluster) {
+	return func(c *cluster) {
+		c.spec.Cluster.Assets = &v1alpha2.AssetsSpec{FileRepository: new(repository)}
+		c.published.Groups["nodes"] = inspect.GroupConfig{Files: map[string][]string{"amd64": {oldKubelet}}}
+		edit(c.future.Groups, "nodes", func(g *inspect.GroupConfig) {
+			g.Files = map[string][]string{"amd64": {newKubelet}, "arm64": {newKubelet + "-arm64"}}
+		})
+		c.mirrored = map[string]inspect.Presence{oldKubelet: before, newKubelet: after, newKubelet + "-arm64": inspect.Absent}
+	}
+}
+
+func withImages(presence inspect.Presence) func(*cluster) {
+	return func(c *cluster) {
+		c.spec.Cluster.Assets = &v1alpha2.AssetsSpec{ContainerRegistry: new("registry.example")}
+		c.future.ControlPlaneImages = []string{"registry.example/etcd:3.5", "other.example/x:1"}
+		c.mirrored = map[string]inspect.Presence{"registry.example/etcd:3.5": presence, "other.example/x:1": inspect.Absent}
+	}
+}
+
+var withoutRandom = policyOf("ec2:Describe*")
+
+var awsScenarios = []scenario{
+	{"etcd-members", "one is down", Fail, func(c *cluster) { c.etcdPods[1].Ready = false }, "control-plane-b", "quorum"},
+	{"etcd-members", "etcd does not answer", Unknown, func(c *cluster) { c.etcdErr = errors.New("etcd failed") }, "etcd failed", ""},
+	{"etcd-version", "the manifest lacks it", Fail, func(c *cluster) { c.published.Completed.EtcdClusters[0].Version = "3.4.13" }, "runs 3.4.13", ""},
+	{"etcd-version", "backwards", Fail, func(c *cluster) { c.published.Completed.EtcdClusters[0].Version = "3.6.5" }, "go back", "version=3.6.5"},
+	{"etcd-version", "a new minor", Warn, func(c *cluster) { c.future.Completed.EtcdClusters[0].Version = "3.6.5" }, "from 3.5.21 to 3.6.5", "backup"},
+	{"etcd-backup", "none", Warn, func(c *cluster) { c.backup = time.Time{} }, "no backup in s3://b/main", ""},
+	{"etcd-backup", "stale", Warn, func(c *cluster) { c.backup = time.Now().Add(-2 * time.Hour) }, "last backup", ""},
+	{"single-control-plane", "one", Warn, func(c *cluster) { c.Groups = c.Groups[2:] }, "API is down", ""},
+	{"spot-control-plane", "a price", Warn, func(c *cluster) { c.spec.Groups["control-plane-a"] = v1alpha2.InstanceGroupSpec{MaxPrice: new("1")} }, "control-plane-a", "--unset spec.maxPrice"},
+	{"spot-control-plane", "a mix", Warn, func(c *cluster) {
+		c.spec.Groups["control-plane-a"] = v1alpha2.InstanceGroupSpec{MixedInstancesPolicy: &v1alpha2.MixedInstancesPolicySpec{OnDemandAboveBase: new(int64(0))}}
+	}, "spot", "onDemandBase=1"},
+	{"spot-control-plane", "spot workers", Pass, withWorkerSpec(v1alpha2.InstanceGroupSpec{MaxPrice: new("1")}), "", ""},
+
+	{"groups-match", "a group with no ASG", Fail, func(c *cluster) { c.workers().Exists = false }, "nodes has no Auto Scaling group", ""},
+	{"groups-match", "an ASG with no group", Warn, func(c *cluster) { c.scaling["old.example.com"] = inspect.Scaling{} }, "old.example.com", ""},
+	{"groups-match", "an instance with no Node", Warn, func(c *cluster) { c.nodes = c.nodes[:4] }, "nodes-1", "diagnose"},
+	{"groups-match", "a Node with no group", Fail, withStrayNode(inspect.Machine{}), "stray", ""},
+	{"groups-match", "a Node that has just come", Warn, withStrayNode(inspect.Machine{Created: time.Now()}), "stray", ""},
+	{"groups-match", "a Node of Karpenter's", Pass, withStrayNode(inspect.Machine{Karpenter: true}), "", ""},
+
+	{"config-hashes", "one byte changed", Fail, func(c *cluster) { c.workers().Config.Raw[0]++ }, "group nodes cannot boot", "kops update cluster"},
+	{"config-hashes", "half upgraded", Warn, func(c *cluster) { c.controlPlaneAt("1.31.9"); c.workers().Config.Raw[0]++ }, "cannot boot", "Go ahead"},
+
+	{"suspended-processes", "in AWS", Fail, withScaling(func(s *inspect.Scaling) { s.Suspended = []string{"AZRebalance", "Launch"} }),
+		"has Launch suspended", "--auto-scaling-group-name nodes.example.com --scaling-processes Launch`"},
+	{"suspended-processes", "in the spec", Fail, withWorkerSpec(v1alpha2.InstanceGroupSpec{SuspendProcesses: []string{"AZRebalance", "HealthCheck"}}),
+		"HealthCheck", "--unset spec.suspendProcesses --set spec.suspendProcesses=AZRebalance`"},
+	{"suspended-processes", "rebalancing", Pass, withScaling(func(s *inspect.Scaling) { s.Suspended = []string{"AZRebalance"} }), "", ""},
+	{"launch-failures", "no capacity", Warn, withScaling(func(s *inspect.Scaling) { s.LaunchFailure = "no Spot capacity" }), "no Spot capacity", ""},
+
+	{"subnet-room", "full", Fail, func(c *cluster) { c.free = 0 }, "subnet-1 has 0 free", "maxSurge=0"},
+	{"subnet-room", "full, with no surge", Pass, func(c *cluster) { c.free, c.spec.Cluster.RollingUpdate = 0, &v1alpha2.RollingUpdate{MaxSurge: zero} }, "", ""},
+	{"subnet-room", "no room for the pods", Warn, func(c *cluster) {
+		c.addPods("many", "ReplicaSet", 98)
+		c.free, c.spec.Cluster.LegacyNetworking = 10, &v1alpha2.NetworkingSpec{AmazonVPC: &v1alpha2.AmazonVPCNetworkingSpec{}}
+	}, "about 21 addresses", ""},
+
+	{"iam-permissions", "one is lost", Fail, withNewPolicies(withoutRandom), "takes kms:GenerateRandom from", `""Action"":[""kms:GenerateRandom""]`},
+	{"iam-permissions", "bridged", Pass, withNewPolicies(withoutRandom, policyOf("KMS:*")), "keeps", ""},
+	{"iam-permissions", "allowed on one key only", Fail, withNewPolicies(withoutRandom, `{"Statement":{"Effect":"Allow","Action":"kms:*","Resource":"arn:key"}}`), "kms:", ""},
+	{"iam-permissions", "beside the user's own", Fail, func(c *cluster) {
+		withNewPolicies(withoutRandom)(c)
+		c.spec.Cluster.AdditionalPolicies = map[string]string{"node": `[{"Sid": "mine"}]`}
+	}, "kms:", `node=[{""Sid"":""mine""},{`},
+	{"iam-permissions", "the workers have this nodeup", Pass, func(c *cluster) { withNewPolicies(withoutRandom)(c); c.kops = v("1.32.0") }, "", ""},
+	{"iam-permissions", "gossip workers read S3", Fail, func(c *cluster) {
+		withNewPolicies(c.policies[nodesRole])(c)
+		c.published.Groups["nodes"] = inspect.GroupConfig{Gossip: true}
+		c.policies["additional."+nodesRole] = `{"Statement":[{"Effect":"Allow","Action":"s3:Get*","Resource":"arn:igconfig/*"}]}`
+	}, "s3:GetObject", `""Resource"":[""arn:igconfig/*""]`},
+
+	{"mirror-files", "all that the nodes need", Pass, withFiles(inspect.Present, inspect.Present), "all 1 file", ""},
+	{"mirror-files", "one is missing", Fail, withFiles(inspect.Present, inspect.Absent), "https://files.example/v1.31.9/kubelet", "kops get assets --copy"},
+	{"mirror-files", "one is refused, as by S3", Fail, withFiles(inspect.Present, inspect.Refused), "lacks", ""},
+	{"mirror-files", "closed to us", Unknown, withFiles(inspect.Refused, inspect.Refused), "shows this machine no file", ""},
+	{"mirror-images", "all there", Pass, withImages(inspect.Present), "all 1 image", ""},
+	{"mirror-images", "one is missing", Fail, withImages(inspect.Absent), "registry.example/etcd:3.5", "kops get assets --copy"},
+	{"mirror-images", "no login", Unknown, withImages(inspect.Refused), "no image at all", ""},
+}
+
+func TestAMirrorsPasswordReachesNoFinding(t *testing.T) {
+	for _, before := range []inspect.Presence{inspect.Present, inspect.Refused} {
+		c := healthy()
+		withFiles(before, inspect.Absent)(c)
+		finding := Run(c.facts()).of("mirror-files")
+		require.NotEqual(t, Pass, finding.Result)
+		for _, text := range append(finding.Objects, finding.Message, finding.Fix) {
+			require.NotContains(t, text, "hunter2")
+		}
+	}
+}
+
+func TestNoMirrorIsAskedUnlessTheSpecNamesOne(t *testing.T) {
+	c := healthy()
+	withFiles(inspect.Present, inspect.Present)(c)
+	withImages(inspect.Present)(c)
+	c.spec.Cluster.Assets = nil
+	facts := c.facts()
+	facts.HasFile = func(name string) (inspect.Presence, error) {
+		t.Errorf("asked for %s", name)
+		return inspect.Absent, nil
+	}
+	facts.HasImage = facts.HasFile
+	require.NoError(t, Run(facts).Err())
+}

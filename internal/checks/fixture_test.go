@@ -1,0 +1,224 @@
+package checks
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/kops/pkg/apis/kops/v1alpha2"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
+)
+
+// cluster is everything that the checks can see, as plain values for a test to change.
+type cluster struct {
+	model.Cluster
+	options        state.Options
+	hops           []model.Hop
+	kops, lastKops model.Version
+
+	groups   []model.GroupView
+	nodes    []model.Node
+	machines []inspect.Machine
+	failures []model.Failure
+	etcdPods []model.StaticPod
+
+	spec              inspect.Spec
+	published, future inspect.Config
+	changes, pending  model.Changes
+	backup            time.Time
+	wanted, applied   []model.Addon
+
+	addresses   inspect.Addresses
+	pods        []inspect.Pod
+	budgets     []inspect.Budget
+	webhooks    []inspect.Webhook
+	localClaims []inspect.Ref
+	daemonSets  []inspect.DaemonSet
+	autoscalers []model.Autoscaler
+	// autoscalerImage is that of every autoscaler.
+	autoscalerImage string
+	deprecated      []inspect.DeprecatedAPI
+
+	scaling  map[string]inspect.Scaling
+	images   map[string]*inspect.MachineImage
+	free     int
+	policies map[string]string
+	mirrored map[string]inspect.Presence
+
+	awsErr, apiErr, renderErr, etcdErr error
+}
+
+func v(text string) model.Version {
+	version, err := model.ParseVersion(text)
+	if err != nil {
+		panic(err)
+	}
+	return version
+}
+
+const (
+	workersASG = "nodes.example.com"
+	nodesRole  = "nodes.example.com"
+)
+
+// healthy has three control-plane nodes and two workers at 1.30.8, on their way to 1.31.9.
+func healthy() *cluster {
+	c := &cluster{
+		Cluster: model.Cluster{Name: "example.com", Cloud: "aws", Region: "eu-west-1", Version: v("1.30.8")},
+		options: state.Options{Mode: state.Direct}, kops: v("1.32.0"), lastKops: v("1.32.0"),
+		spec: inspect.Spec{
+			Cluster: v1alpha2.ClusterSpec{Authorization: &v1alpha2.AuthorizationSpec{RBAC: &v1alpha2.RBACAuthorizationSpec{}}},
+			Groups:  map[string]v1alpha2.InstanceGroupSpec{},
+		},
+		published: rendered(), future: rendered(), backup: time.Now().Add(-10 * time.Minute),
+		wanted: []model.Addon{{Name: "coredns", Hash: "a"}}, applied: []model.Addon{{Name: "coredns", Hash: "a"}},
+		addresses: inspect.Addresses{API: netip.MustParseAddr("100.64.0.1"), DNS: netip.MustParseAddr("100.64.0.10")},
+		scaling:   map[string]inspect.Scaling{}, free: 4000, mirrored: map[string]inspect.Presence{},
+		images:   map[string]*inspect.MachineImage{"ami-1": {Name: "ubuntu-noble-24.04-amd64-server", Architecture: "amd64"}},
+		policies: map[string]string{nodesRole: policyOf("kms:GenerateRandom", "ec2:DescribeInstanceTypes")},
+	}
+	c.future.WorkerPolicies = []inspect.Policy{{Role: nodesRole, Name: nodesRole, Document: []byte(c.policies[nodesRole])}}
+	c.to("1.31.9")
+	for _, zone := range []string{"a", "b", "c"} {
+		c.addGroup("control-plane-"+zone, model.ControlPlane, 1)
+	}
+	c.addGroup("nodes", model.Worker, 2)
+	c.addPods("web", "ReplicaSet", 2)
+	return c
+}
+
+func rendered() inspect.Config {
+	return inspect.Config{
+		Completed: v1alpha2.ClusterSpec{
+			NonMasqueradeCIDR: "100.64.0.0/10", ServiceClusterIPRange: "100.64.0.0/13", PodCIDR: "100.96.0.0/11",
+			KubeDNS:      &v1alpha2.KubeDNSConfig{ServerIP: "100.64.0.10"},
+			EtcdClusters: []v1alpha2.EtcdClusterSpec{{Name: "main", Version: "3.5.21", Backups: &v1alpha2.EtcdBackupSpec{BackupStore: "s3://b/main"}}},
+		},
+		Groups: map[string]inspect.GroupConfig{}, EtcdBinaries: map[string][]string{"main": {"3.5.21", "3.6.5"}},
+	}
+}
+
+func policyOf(actions ...string) string {
+	statements := ""
+	for _, action := range actions {
+		statements += fmt.Sprintf(`{"Effect":"Allow","Action":%q,"Resource":"*"},`, action)
+	}
+	return `{"Statement":[` + statements + `{"Effect":"Deny","Action":"*","Resource":"arn:other"}]}`
+}
+
+// to sets the path. Only its last hop rolls the workers.
+func (c *cluster) to(versions ...string) {
+	c.hops = nil
+	for i, version := range versions {
+		c.hops = append(c.hops, model.Hop{Version: v(version), RollsWorkers: i == len(versions)-1})
+	}
+}
+
+func (c *cluster) addGroup(name string, role model.Role, size int) {
+	group := model.GroupView{Group: model.NewGroup(c.Name, name, role), Exists: true}
+	if role == model.ControlPlane {
+		group.Etcd = []string{"main"}
+	}
+	c.publish(&group, c.Version)
+	for i := range size {
+		id := fmt.Sprintf("%s-%d", name, i)
+		group.Instances = append(group.Instances, model.Instance{ID: id, Revision: group.Template.Revision})
+		c.nodes = append(c.nodes, model.Node{Name: id, InstanceID: id, Kubelet: c.Version, Ready: true})
+		c.machines = append(c.machines, inspect.Machine{Node: id, OS: "Ubuntu 24.04 LTS", Runtime: "containerd://1.7.25", Architecture: "amd64"})
+		if role == model.ControlPlane {
+			c.etcdPods = append(c.etcdPods, model.StaticPod{Component: "etcd-manager-main", Node: id, Ready: true})
+		}
+	}
+	c.Groups, c.groups = append(c.Groups, group.Group), append(c.groups, group)
+	c.scaling[group.ASG] = inspect.Scaling{Instances: size, Subnets: []string{"subnet-1"}, MachineImage: "ami-1"}
+	c.future.Groups[name] = inspect.GroupConfig{MachineImage: "ami-1", Containerd: v("1.7.25")}
+}
+
+func (c *cluster) publish(group *model.GroupView, version model.Version) {
+	group.Config = model.NodeConfig{Raw: []byte(group.Name + version.String()), Version: version}
+	userData := "NODEUP_URL_AMD64=https://files.example/kops/1.32.0/linux/amd64/nodeup\nNodeupConfigHash: " + group.Config.Hash()
+	group.Template = model.NewTemplate("lt:1", []byte(userData))
+}
+
+// controlPlaneAt leaves the cluster as a hop that rolls no workers does.
+func (c *cluster) controlPlaneAt(version string) {
+	c.Version = v(version)
+	for i := range 3 {
+		c.publish(&c.groups[i], c.Version)
+		c.nodes[i].Kubelet = c.Version
+	}
+}
+
+func (c *cluster) workers() *model.GroupView { return &c.groups[3] }
+
+func (c *cluster) addPods(app, controller string, count int) []inspect.Pod {
+	for i := range count {
+		c.pods = append(c.pods, inspect.Pod{
+			Ref: inspect.Ref{Namespace: "shop", Name: fmt.Sprintf("%s-%d", app, i)}, Node: fmt.Sprintf("nodes-%d", i%2),
+			Labels: labels.Set{"app": app}, Controller: controller, Ready: true,
+		})
+	}
+	return c.pods[len(c.pods)-count:]
+}
+
+// configure puts a program's settings into the spec, and so into the render.
+func (c *cluster) configure(component inspect.Component) {
+	c.spec.Components = append(c.spec.Components, component)
+	c.future.Components = append(c.future.Components, component)
+}
+
+// edit changes one value of a map.
+func edit[V any](values map[string]V, key string, change func(*V)) {
+	value := values[key]
+	change(&value)
+	values[key] = value
+}
+
+func answer[T any](value T, err error) func() (T, error) {
+	return func() (result T, _ error) {
+		if err == nil {
+			result = value
+		}
+		return result, err
+	}
+}
+
+func (c *cluster) facts() Facts {
+	mirrored := func(name string) (inspect.Presence, error) { return c.mirrored[name], nil }
+	return Facts{
+		Cluster: c.Cluster, Options: c.options, Hops: c.hops, KopsVersion: c.kops, LastKopsVersion: answer(c.lastKops, nil),
+		Groups: answer(c.groups, c.awsErr), View: answer(model.NewView(c.groups, c.nodes), c.apiErr),
+		Validation: answer(c.failures, c.apiErr), Autoscalers: answer(c.autoscalers, c.apiErr),
+		Changes:  func(model.Hop) (model.Changes, error) { return c.changes, c.renderErr },
+		EtcdPods: answer(c.etcdPods, c.apiErr), EtcdAnswers: func() error { return c.etcdErr },
+		WantedAddons: answer(c.wanted, nil), AppliedAddons: answer(c.applied, c.apiErr),
+		Inspected: Inspected{
+			Spec: answer(c.spec, nil), Published: answer(c.published, nil),
+			Future:     func(model.Hop) (inspect.Config, error) { return answer(c.future, c.renderErr)() },
+			DryRunAt:   func(model.Version) (model.Changes, error) { return slices.Clone(c.pending), c.renderErr },
+			LastBackup: func(string) (time.Time, error) { return c.backup, c.awsErr },
+
+			Addresses: answer(c.addresses, c.apiErr), Machines: answer(c.machines, c.apiErr), Pods: answer(c.pods, c.apiErr),
+			Budgets: answer(c.budgets, c.apiErr), Webhooks: answer(c.webhooks, c.apiErr), LocalClaims: answer(c.localClaims, c.apiErr),
+			NamespaceLabels: answer(map[string]labels.Set{"shop": {"name": "shop"}}, c.apiErr),
+			DaemonSets:      answer(c.daemonSets, c.apiErr), DeprecatedAPIs: answer(c.deprecated, c.apiErr),
+			DeploymentImages: func(inspect.Ref) ([]string, error) { return []string{c.autoscalerImage}, c.apiErr },
+
+			Scaling:       answer(c.scaling, c.awsErr),
+			MachineImage:  func(id string) (*inspect.MachineImage, error) { return c.images[id], c.awsErr },
+			FreeAddresses: func([]string) (map[string]int, error) { return map[string]int{"subnet-1": c.free}, c.awsErr },
+			RolePolicy: func(_, name string) ([]byte, error) {
+				if c.policies[name] == "" {
+					return nil, c.awsErr
+				}
+				return []byte(c.policies[name]), c.awsErr
+			},
+			HasFile: mirrored, HasImage: mirrored,
+		},
+	}
+}

@@ -1,0 +1,215 @@
+package checks
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/kops/pkg/apis/kops/v1alpha2"
+	"k8s.io/utils/ptr"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+)
+
+func groupsMatch(facts Facts) (Finding, error) {
+	view, errView := facts.View()
+	scaling, errScaling := facts.Scaling()
+	machines, errMachines := facts.Machines()
+	if err := cmp.Or(errView, errScaling, errMachines); err != nil {
+		return Finding{}, err
+	}
+	var wrong problems
+	knownASGs, accounted, booting := map[string]bool{}, map[string]bool{}, bootingWorkers(view)
+	for _, group := range view.Groups {
+		knownASGs[group.ASG] = true
+		if !group.Exists && !group.Karpenter {
+			wrong.add(Fail, "Apply it at the current version first, or delete it.", "the group %s has no Auto Scaling group", group.Name)
+		}
+		for _, instance := range group.Instances {
+			if node, joined := view.NodeOf(instance); joined {
+				accounted[node.Name] = true
+			} else if instance.InService() && group.Role != model.Bastion && !booting[instance.ID] {
+				wrong.add(Warn, "Find out why with `kops-safe-upgrade diagnose`.", "the instance %s of the group %s has no Node", instance.ID, group.Name)
+			}
+		}
+	}
+	for _, name := range inspect.SortedKeys(scaling) {
+		if !knownASGs[name] {
+			wrong.add(Warn, "Delete it, or give it an instance group.", "the Auto Scaling group %s belongs to no instance group, and is not upgraded", name)
+		}
+	}
+
+	// A node that has just come or is just going may have done so between our looks at AWS and at Kubernetes.
+	const settling = 2 * time.Minute
+	settled := map[string]bool{}
+	for _, machine := range machines {
+		settled[machine.Node] = time.Since(machine.Created) > settling
+		accounted[machine.Node] = accounted[machine.Node] || machine.Karpenter
+	}
+	target := facts.lastHop().Version
+	for _, node := range view.Nodes {
+		if accounted[node.Name] || node.Kubelet == target {
+			continue
+		}
+		result := Warn
+		if settled[node.Name] && node.Ready && !node.ScalingDown {
+			result = Fail
+		}
+		wrong.add(result, "Drain and remove it: the upgrade ends only when every node runs "+target.String()+".",
+			"the node %s is in no instance group, so nothing would replace it", node.Name)
+	}
+	return wrong.or("instance groups, Auto Scaling groups and Nodes match up"), nil
+}
+
+// versionsIn lists, each once, the versions that the groups publish and that their nodes run.
+func versionsIn(view model.View) []model.Version {
+	versions := view.Kubelets(model.ControlPlane, model.APIServer, model.Worker)
+	for _, group := range view.Groups {
+		if version := group.Config.Version; !version.IsZero() && !slices.Contains(versions, version) {
+			versions = append(versions, version)
+		}
+	}
+	return versions
+}
+
+func configHashes(facts Facts) (Finding, error) {
+	view, err := facts.View()
+	if err != nil {
+		return Finding{}, err
+	}
+	result, fix := Fail, "Publish both again at the current version, with `kops update cluster` or a render and an apply."
+	// Partway through an upgrade, an update by hand could give the workers a kubelet that is too new.
+	if !slices.Equal(versionsIn(view), []model.Version{facts.Cluster.Version}) {
+		result, fix = Warn, "Go ahead: the upgrade publishes both again before it replaces that group's nodes."
+	}
+	var wrong problems
+	for _, group := range view.Groups {
+		if group.Exists && !group.Karpenter && !group.Bootable() {
+			wrong.add(result, fix, "a new instance of the group %s cannot boot: its launch template does not carry the hash of its nodeupconfig", group.Name)
+		}
+	}
+	return wrong.or("each launch template carries the hash of its nodeupconfig"), nil
+}
+
+// replacingProcesses are those by which a group notices an instance that kops has terminated, and launches another.
+var replacingProcesses = []string{"Launch", "Terminate", "HealthCheck", "ReplaceUnhealthy"}
+
+func suspendedProcesses(facts Facts) (Finding, error) {
+	scaling, errScaling := facts.Scaling()
+	spec, errSpec := facts.Spec()
+	var wrong problems
+	for _, group := range facts.Cluster.Groups {
+		matters := func(process string) bool {
+			return slices.Contains(replacingProcesses, process) || process == "AddToLoadBalancer" && group.Role.ServesAPI()
+		}
+		if scaling[group.ASG].Instances == 0 {
+			continue
+		}
+		written := spec.Groups[group.Name].SuspendProcesses
+		var needed []string
+		for _, process := range slices.Concat(scaling[group.ASG].Suspended, written) {
+			if matters(process) && !slices.Contains(needed, process) {
+				needed = append(needed, process)
+			}
+		}
+		if needed == nil {
+			continue
+		}
+		fix := run("aws autoscaling resume-processes --region " + model.ShellQuote(facts.Cluster.Region) +
+			" --auto-scaling-group-name " + model.ShellQuote(group.ASG) + " --scaling-processes " + strings.Join(needed, " "))
+		if slices.ContainsFunc(written, matters) {
+			flags := []string{unset("spec.suspendProcesses")}
+			for _, kept := range slices.DeleteFunc(slices.Clone(written), matters) {
+				flags = append(flags, set("spec.suspendProcesses", kept))
+			}
+			fix = run(facts.kopsEdit(group.Name, flags...)) + " " + fix
+		}
+		wrong.add(Fail, fix, "the group %s has %s suspended, so its instances would not be replaced", group.Name, strings.Join(needed, ", "))
+	}
+	return wrong.or("no process that a roll needs is suspended"), cmp.Or(errScaling, errSpec)
+}
+
+func launchFailures(facts Facts) (Finding, error) {
+	scaling, err := facts.Scaling()
+	var failing problems
+	for _, group := range facts.Cluster.Groups {
+		if reason := scaling[group.ASG].LaunchFailure; reason != "" {
+			failing.add(Warn, "Raise the quota, or give the group more instance types or zones.", "the group %s cannot launch instances: %q", group.Name, reason)
+		}
+	}
+	return failing.or("no group is failing to launch instances"), err
+}
+
+// rollSettings are a group's settings for a roll, resolved as kops does.
+type rollSettings struct {
+	replaces           bool
+	surge, unavailable int
+}
+
+func rollSettingsOf(spec inspect.Spec, group model.Group, instances int) rollSettings {
+	own := ptr.Deref(spec.Groups[group.Name].RollingUpdate, v1alpha2.RollingUpdate{})
+	common := ptr.Deref(spec.Cluster.RollingUpdate, v1alpha2.RollingUpdate{})
+	settings := rollSettings{replaces: *cmp.Or(own.DrainAndTerminate, common.DrainAndTerminate, new(true))}
+	// kops has validated both.
+	settings.surge, _ = intstr.GetScaledValueFromIntOrPercent(cmp.Or(own.MaxSurge, common.MaxSurge, new(intstr.FromInt(1))), instances, true)
+	settings.unavailable = 1
+	if limit := cmp.Or(own.MaxUnavailable, common.MaxUnavailable); limit != nil && limit.Type == intstr.Int {
+		settings.unavailable = int(limit.IntVal)
+	}
+	if settings.surge = min(settings.surge, instances); group.Role == model.ControlPlane || group.Karpenter {
+		settings.surge, settings.unavailable = 0, 1
+	}
+	return settings
+}
+
+func subnetRoom(facts Facts) (Finding, error) {
+	scaling, errScaling := facts.Scaling()
+	spec, errSpec := facts.Spec()
+	if err := cmp.Or(errScaling, errSpec); err != nil {
+		return Finding{}, err
+	}
+	var subnets []string
+	for _, group := range facts.Cluster.Groups {
+		subnets = append(subnets, scaling[group.ASG].Subnets...)
+	}
+	slices.Sort(subnets)
+	free, errFree := facts.FreeAddresses(slices.Compact(subnets))
+	each, errEach := addressesPerNode(facts, spec)
+	if err := cmp.Or(errFree, errEach); err != nil {
+		return Finding{}, err
+	}
+	var tight problems
+	for _, group := range facts.Cluster.Groups {
+		asg := scaling[group.ASG]
+		surge, room, counted := rollSettingsOf(spec, group, asg.Instances).surge, 0, false
+		for _, subnet := range asg.Subnets {
+			count, hasIPv4 := free[subnet]
+			room, counted = room+count, counted || hasIPv4
+		}
+		if !counted || room >= surge*each {
+			continue
+		}
+		result := Warn
+		if room == 0 {
+			result = Fail
+		}
+		tight.add(result, "Free some addresses, or roll without surging: `"+
+			facts.kopsEdit(group.Name, set("spec.rollingUpdate.maxSurge", "0"), set("spec.rollingUpdate.maxUnavailable", "1"))+"`.",
+			"the group %s needs about %d addresses to surge, and %s has %d free", group.Name, surge*each, strings.Join(asg.Subnets, " with "), room)
+	}
+	return tight.or("each group's subnets have room to surge"), nil
+}
+
+// addressesPerNode is one, or where pods take their addresses from the subnet, one more for each pod of an average node.
+func addressesPerNode(facts Facts, spec inspect.Spec) (int, error) {
+	network := ptr.Deref(spec.Cluster.LegacyNetworking, v1alpha2.NetworkingSpec{})
+	if network.AmazonVPC == nil && (network.Cilium == nil || network.Cilium.IPAM != "eni") {
+		return 1, nil
+	}
+	pods, errPods := facts.Pods()
+	machines, errMachines := facts.Machines()
+	return 1 + len(pods)/max(len(machines), 1), cmp.Or(errPods, errMachines)
+}

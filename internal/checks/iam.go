@@ -1,0 +1,155 @@
+package checks
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+)
+
+// statement is one of an IAM policy.
+type statement struct {
+	Effect    string
+	Action    oneOrMany[string]
+	Resource  oneOrMany[string]
+	Condition json.RawMessage `json:",omitempty"`
+}
+
+// oneOrMany is a list that IAM also lets one write as a single item.
+type oneOrMany[T any] []T
+
+func (list *oneOrMany[T]) UnmarshalJSON(raw []byte) error {
+	if !bytes.HasPrefix(bytes.TrimSpace(raw), []byte("[")) {
+		raw = slices.Concat([]byte("["), raw, []byte("]"))
+	}
+	return json.Unmarshal(raw, (*[]T)(list))
+}
+
+// grantsIn appends the statements of a policy that allow something. A policy that does not exist is nil.
+func grantsIn(grants []statement, document []byte) ([]statement, error) {
+	if document == nil {
+		return grants, nil
+	}
+	var policy struct{ Statement oneOrMany[statement] }
+	if err := json.Unmarshal(document, &policy); err != nil {
+		return nil, fmt.Errorf("decoding an IAM policy: %w", err)
+	}
+	return append(grants, slices.DeleteFunc(policy.Statement, func(s statement) bool { return s.Effect != "Allow" })...), nil
+}
+
+// anyMatches compares as IAM does, with * and ? as wildcards.
+func anyMatches(patterns []string, text string) bool {
+	wildcards := strings.NewReplacer(`\*`, ".*", `\?`, ".")
+	return slices.ContainsFunc(patterns, func(pattern string) bool {
+		matched, _ := regexp.MatchString("(?i)^"+wildcards.Replace(regexp.QuoteMeta(pattern))+"$", text)
+		return matched
+	})
+}
+
+// iamPermissions guards the time between the first update, which rewrites every role's policy, and the second, which
+// gives the workers a nodeup that suits it.
+func iamPermissions(facts Facts, hop model.Hop) (Finding, error) {
+	future, errFuture := facts.future(hop)
+	needed, errNeeded := heldWorkersNeed(facts)
+	spec, errSpec := facts.Spec()
+	if err := cmp.Or(errFuture, errNeeded, errSpec); err != nil {
+		return Finding{}, err
+	}
+	if len(needed) == 0 || len(future.WorkerPolicies) == 0 {
+		return found(Pass, "kops changes no role under workers that an older kops set up"), nil
+	}
+	role := future.WorkerPolicies[0].Role
+	var now, next []statement
+	for _, name := range []string{role, "additional." + role} {
+		document, err := facts.RolePolicy(role, name)
+		if err == nil {
+			now, err = grantsIn(now, document)
+		}
+		if err != nil {
+			return Finding{}, err
+		}
+	}
+	for _, policy := range future.WorkerPolicies {
+		var err error
+		if next, err = grantsIn(next, policy.Document); err != nil {
+			return Finding{}, err
+		}
+	}
+
+	lost, bridge := lostGrants(needed, now, next)
+	if len(lost) == 0 {
+		return found(Pass, "the role %s keeps what today's workers need to boot", role), nil
+	}
+	additional, err := withStatements(spec, bridge)
+	return found(Fail, "kops %s takes %s from the role %s, and a worker launched before update-nodes needs that to boot", facts.KopsVersion, strings.Join(lost, ", "), role).
+		about([]string{role}).
+		withFix("%s It can go again after the upgrade.", run(facts.kopsEdit("", set("spec.additionalPolicies", "node="+additional)))), err
+}
+
+var nodeupVersion = regexp.MustCompile(`(?m)^NODEUP_URL_\w+=[^,\s]*/v?(\d+\.\d+\.\d+)[^/,\s]*/`)
+
+// heldWorkersNeed lists what workers call at boot, for the groups that are not yet on this kops's nodeup.
+func heldWorkersNeed(facts Facts) ([]string, error) {
+	groups, errGroups := facts.Groups()
+	published, errPublished := facts.Published()
+	var needed []string
+	for _, group := range groups {
+		var nodeup model.Version
+		if match := nodeupVersion.FindSubmatch(group.Template.UserData); match != nil {
+			nodeup, _ = model.ParseVersion(string(match[1]))
+		}
+		if group.Role != model.Worker || nodeup == facts.KopsVersion {
+			continue
+		}
+		for _, action := range bootActions {
+			applies := (action.until == 0 || nodeup.Minor < action.until) && (!action.gossipOnly || published.Groups[group.Name].Gossip)
+			if applies && !slices.Contains(needed, action.name) {
+				needed = append(needed, action.name)
+			}
+		}
+	}
+	return needed, cmp.Or(errGroups, errPublished)
+}
+
+// lostGrants returns the needed actions that lose a resource, and the statements that would give back just that.
+func lostGrants(needed []string, now, next []statement) (lost []string, bridge []statement) {
+	for _, action := range needed {
+		for _, grant := range now {
+			gone := slices.DeleteFunc(slices.Clone(grant.Resource), func(resource string) bool {
+				return slices.ContainsFunc(next, func(kept statement) bool {
+					return anyMatches(kept.Action, action) && anyMatches(kept.Resource, resource)
+				})
+			})
+			if anyMatches(grant.Action, action) && len(gone) > 0 {
+				lost = append(lost, action)
+				bridge = append(bridge, statement{Effect: "Allow", Action: []string{action}, Resource: gone, Condition: grant.Condition})
+			}
+		}
+	}
+	return slices.Compact(lost), bridge
+}
+
+// withStatements adds to the workers' additionalPolicies, which kops can only set whole.
+func withStatements(spec inspect.Spec, added []statement) (string, error) {
+	var statements []json.RawMessage
+	if written := spec.Cluster.AdditionalPolicies["node"]; strings.TrimSpace(written) != "" {
+		if err := json.Unmarshal([]byte(written), &statements); err != nil {
+			return "", fmt.Errorf("decoding spec.additionalPolicies.node: %w", err)
+		}
+	}
+	for _, s := range added {
+		raw, err := json.Marshal(s)
+		if err != nil {
+			return "", err
+		}
+		statements = append(statements, raw)
+	}
+	whole, err := json.Marshal(statements)
+	return string(whole), err
+}

@@ -1,0 +1,185 @@
+package checks
+
+import (
+	"cmp"
+	"regexp"
+	"slices"
+	"strings"
+
+	"k8s.io/kops/pkg/apis/kops/v1alpha2"
+	"k8s.io/utils/ptr"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+)
+
+// The facts in this file are from kops's release notes, docs/releases, and from pkg/apis/kops/validation.
+
+// droppedSettings gives the first minor of kops that refuses a program's setting.
+var droppedSettings = []struct {
+	program, field string
+	in             int
+}{
+	{inspect.Kubelet, "bootstrapKubeconfig", 28},
+	{model.KubeAPIServer, "enableBootstrapTokenAuth", 28},
+	{inspect.Kubelet, "networkPluginName", 29},
+	{inspect.Kubelet, "networkPluginMTU", 29},
+	{inspect.Kubelet, "nonMasqueradeCIDR", 29},
+	{model.KubeScheduler, "usePolicyConfigMap", 29},
+	{inspect.Kubelet, "podInfraContainerImage", 35},
+}
+
+// droppedTools gives, by minor of kops, the programs that it stopped installing on nodes.
+var droppedTools = []struct {
+	in    int
+	names *regexp.Regexp
+}{
+	{34, regexp.MustCompile(`\b(crictl|nerdctl|socat|ebtables|ethtool)\b`)},
+	{35, regexp.MustCompile(`\b(conntrack|brctl|pigz|libltdl)\b`)},
+}
+
+// kopsChange is the move from the kops that last updated the cluster to the one in use.
+type kopsChange struct {
+	Facts
+	spec inspect.Spec
+	last model.Version
+	problems
+}
+
+func (k *kopsChange) has(minor int) bool     { return k.KopsVersion.Minor >= minor }
+func (k *kopsChange) crosses(minor int) bool { return k.has(minor) && k.last.Minor < minor }
+
+func kopsSettings(facts Facts) (Finding, error) {
+	spec, errSpec := facts.Spec()
+	last, errLast := facts.LastKopsVersion()
+	if err := cmp.Or(errSpec, errLast); err != nil {
+		return Finding{}, err
+	}
+	k := &kopsChange{Facts: facts, spec: spec, last: last}
+	k.refusedSettings()
+	k.changedBehaviour()
+	k.nodeSetup("", spec.Cluster.Hooks, spec.Cluster.Packages, spec.Cluster.Containerd)
+	for _, name := range inspect.SortedKeys(spec.Groups) {
+		group := spec.Groups[name]
+		k.nodeSetup(name, group.Hooks, slices.Concat(spec.Cluster.Packages, group.Packages), cmp.Or(group.Containerd, spec.Cluster.Containerd))
+	}
+	return k.orInTables(facts.KopsVersion, "the spec uses nothing that kops %s has dropped or changed", facts.KopsVersion.Series()), nil
+}
+
+func (k *kopsChange) refusedSettings() {
+	for _, component := range k.spec.Components {
+		for _, dropped := range droppedSettings {
+			if field := component.Section + "." + dropped.field; dropped.program == component.Program && k.has(dropped.in) && slices.Contains(component.Fields, dropped.field) {
+				k.add(Fail, "Remove it with `"+k.kopsEdit(component.Group)+"`.", "kops dropped %s in %s", field, series(dropped.in))
+			}
+		}
+	}
+	cluster := k.spec.Cluster
+	if cluster.Docker != nil || cluster.ContainerRuntime == "docker" {
+		k.add(Fail, "Remove spec.docker and spec.containerRuntime with `"+k.kopsEdit("")+"`.", "kops dropped Docker in 1.29")
+	}
+	if !k.has(36) {
+		return
+	}
+	for _, etcd := range cluster.EtcdClusters {
+		if strings.HasPrefix(strings.TrimPrefix(etcd.Version, "v"), "3.4.") {
+			k.add(Fail, "Move etcd to 3.5 first, with the kops that built the cluster.", "etcd %s is pinned to 3.4, which kops dropped in 1.36", etcd.Name)
+		}
+	}
+	if slices.ContainsFunc(cluster.Addons, func(addon v1alpha2.AddonSpec) bool { return strings.HasPrefix(addon.Manifest, "file://") }) {
+		k.add(Fail, "Put the manifest in S3, and name it there with `"+k.kopsEdit("")+"`.", "spec.addons has a file:// manifest, which kops dropped in 1.36")
+	}
+}
+
+func (k *kopsChange) changedBehaviour() {
+	cluster := k.spec.Cluster
+	if k.crosses(34) && k.Cluster.Karpenter {
+		k.add(Fail, "Uninstall the old Karpenter first, as the release notes of kops 1.34 describe.",
+			"kops 1.34 replaces Karpenter 0.31 with 1.x, which cannot be installed over it")
+	}
+	if k.crosses(36) && (cluster.Authorization == nil || cluster.Authorization.RBAC == nil) {
+		k.add(Warn, "Keep spec.authorization spelled out in the manifest that you apply.",
+			"the cluster does not use RBAC, and from kops 1.36 a manifest without spec.authorization turns it on")
+	}
+	// These two are announced for the release after the newest that the tables cover.
+	if !k.has(newestInTables) {
+		return
+	}
+	if api := cluster.LegacyAPI; api != nil && api.LoadBalancer != nil && api.LoadBalancer.Class != v1alpha2.LoadBalancerClassNetwork {
+		k.add(Warn, "Move to a Network load balancer, apart from an upgrade.", "the API has a Classic load balancer, which kops drops after 1.36")
+	}
+	withoutDNS := cluster.Topology != nil && cluster.Topology.LegacyDNS != nil && cluster.Topology.LegacyDNS.Type == "None"
+	if strings.HasSuffix(k.Cluster.Name, ".k8s.local") && !withoutDNS {
+		k.add(Warn, "Move to the DNS type None, apart from an upgrade.", "the cluster uses gossip, which kops drops after 1.36")
+	}
+}
+
+// nodeSetup judges what the cluster, or one group, adds to its nodes.
+func (k *kopsChange) nodeSetup(group string, hooks []v1alpha2.HookSpec, packages []string, containerd *v1alpha2.ContainerdConfig) {
+	runtime := ptr.Deref(containerd, v1alpha2.ContainerdConfig{})
+	installed := map[string]bool{"crictl": runtime.InstallCriCtl, "nerdctl": runtime.InstallNerdCtl, "brctl": slices.Contains(packages, "bridge-utils")}
+	for _, hook := range hooks {
+		for _, dropped := range droppedTools {
+			// A hook can hold secrets, so only the tool is quoted.
+			for _, tool := range dropped.names.FindAllString(hook.Manifest, -1) {
+				if k.crosses(dropped.in) && !installed[tool] && !slices.Contains(packages, tool) {
+					k.add(Warn, "Add it to spec.packages, or set spec.containerd.installCriCtl or installNerdCtl.",
+						"the hook %s uses %s, which kops stopped installing in %s", hook.Name, tool, series(dropped.in))
+				}
+			}
+		}
+	}
+
+	inherited := group != "" && containerd == k.spec.Cluster.Containerd
+	if inherited {
+		return
+	}
+	owner := "the cluster"
+	if group != "" {
+		owner = "the group " + group
+	}
+	for _, key := range inspect.SortedKeys(runtime.ConfigAdditions) {
+		if k.has(36) && strings.Contains(key, "io.containerd.grpc.v1.cri") {
+			k.add(Warn, "Rewrite it for version 3 with `"+k.kopsEdit(group)+"`.",
+				"containerd.configAdditions of %s has %s, from version 2 of containerd's configuration, and kops 1.36 writes version 3", owner, key)
+		}
+	}
+	if k.crosses(34) && runtime.ConfigOverride != nil && runtime.Version == nil && k.lastHop().Version.Minor >= 32 {
+		k.add(Warn, "Try it with containerd 2, or pin spec.containerd.version.", "%s overrides containerd's whole configuration, and kops 1.34 moves to containerd 2", owner)
+	}
+}
+
+func networking(facts Facts) (Finding, error) {
+	spec, err := facts.Spec()
+	if err != nil {
+		return Finding{}, err
+	}
+	network, kops, target := ptr.Deref(spec.Cluster.LegacyNetworking, v1alpha2.NetworkingSpec{}), facts.KopsVersion, facts.lastHop().Version
+	var wrong problems
+	for _, provider := range []struct {
+		name    string
+		dropped bool
+	}{
+		{"weave", network.Weave != nil},
+		{"romana", network.Romana != nil},
+		{"external", network.External != nil && kops.Minor >= 32},
+		{"lyftvpc", network.LyftVPC != nil && kops.Minor >= 32},
+		{"canal", network.Canal != nil && (target.Minor >= 28 || kops.Minor >= 34)},
+		{"flannel", network.Flannel != nil && target.Minor >= 28 && kops.Minor < 32},
+	} {
+		if provider.dropped {
+			wrong.add(Fail, "Move the cluster to another provider first, or to `cni` and run this one yourself.",
+				"kops %s does not support the networking provider %s on Kubernetes %s", kops.Series(), provider.name, target.Series())
+		}
+	}
+	if want, known := ciliumSeries[kops.Minor]; known && network.Cilium != nil && network.Cilium.Version != "" {
+		if pinned, _ := model.ParseVersion(network.Cilium.Version); pinned.Series() != want {
+			wrong.add(Fail, run(facts.kopsEdit("", unset("spec.networking.cilium.version"))),
+				"Cilium is pinned to %s, and kops %s takes only %s", network.Cilium.Version, kops.Series(), want)
+		}
+	}
+	if proxy := spec.Cluster.KubeProxy; kops.Minor >= 36 && network.Calico != nil && network.Calico.BPFEnabled && proxy != nil && ptr.Deref(proxy.Enabled, true) {
+		wrong.add(Fail, run(facts.kopsEdit("", set("spec.kubeProxy.enabled", "false"))), "from kops 1.36, Calico's eBPF mode needs kube-proxy off")
+	}
+	return wrong.orInTables(kops, "kops %s supports the cluster's networking", kops.Series()), nil
+}

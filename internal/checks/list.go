@@ -1,0 +1,60 @@
+package checks
+
+// all is in the order of the report. A check that names a cause comes before one that would only show its effect,
+// because a blocked run repeats the first fix. docs/checks.md describes each.
+var all = []check{
+	{id: "cloud-provider", essential: true, unwaivable: true, judge: cloudProvider},
+	{id: "version-path", essential: true, unwaivable: true, judge: versionPath},
+	{id: "kops-version", essential: true, unwaivable: true, judge: kopsVersion},
+	{id: "api-access", essential: true, unwaivable: true, judge: apiAccess},
+	{id: "cluster-validates", essential: true, judge: clusterValidates},
+	{id: "karpenter", essential: true, unwaivable: true, judge: noKarpenter},
+	{id: "mode", essential: true, judge: modeMatches},
+
+	{id: "kops-settings", judge: kopsSettings},
+	{id: "networking", judge: networking},
+	{id: "machine-images", judge: machineImages},
+	{id: "render", essential: true, judgeHop: renders},
+	{id: "groups-roll", judge: groupsRoll},
+	{id: "pending-changes", judge: pendingChanges},
+	{id: "addons-applied", judge: addonsApplied},
+
+	{id: "service-range", essential: true, judgeHop: serviceRange},
+	{id: "dns-address", judgeHop: dnsAddress},
+	{id: "pod-range", judgeHop: podRange},
+
+	{id: "admission-plugins", judgeHop: admissionPlugins},
+	{id: "feature-gates", judgeHop: featureGates},
+	{id: "component-flags", judgeHop: componentFlags},
+	{id: "pinned-versions", judgeHop: pinnedVersions},
+	{id: "node-os", judgeHop: nodeOS},
+	{id: "container-runtime", judgeHop: containerRuntime},
+	{id: "addon-images", judgeHop: addonImages},
+	{id: "karpenter-version", judgeHop: karpenterVersion},
+	{id: "autoscaler-version", judge: autoscalerVersion},
+	{id: "removed-apis", judgeHop: removedAPIs},
+
+	{id: "disruption-budgets", judge: disruptionBudgets},
+	{id: "stuck-pods", judge: stuckPods},
+	{id: "webhooks", judge: webhooks},
+	{id: "bare-pods", judge: barePods},
+	{id: "local-data", judge: localData},
+
+	{id: "etcd-members", judge: etcdMembers},
+	{id: "etcd-version", judgeHop: etcdVersion},
+	{id: "etcd-backup", judge: etcdBackup},
+	{id: "single-control-plane", judge: singleControlPlane},
+	{id: "spot-control-plane", judge: spotControlPlane},
+
+	{id: "groups-match", judge: groupsMatch},
+	{id: "config-hashes", judge: configHashes},
+	{id: "suspended-processes", judge: suspendedProcesses},
+	{id: "launch-failures", judge: launchFailures},
+	{id: "subnet-room", judge: subnetRoom},
+	{id: "iam-permissions", judgeHop: iamPermissions},
+
+	{id: "mirror-files", judgeHop: mirrorFiles},
+	{id: "mirror-images", judgeHop: mirrorImages},
+
+	{id: "planned-changes", essential: true, judgeHop: plannedChanges},
+}

@@ -1,0 +1,110 @@
+package checks
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+)
+
+// problem is one thing that is wrong. Its text names the object, and its fix is a sentence.
+type problem struct {
+	result    Result
+	text, fix string
+}
+
+// problems collects what a check finds, so that it is all reported together.
+type problems []problem
+
+func (ps *problems) add(result Result, fix, format string, args ...any) {
+	*ps = append(*ps, problem{result: result, text: fmt.Sprintf(format, args...), fix: fix})
+}
+
+// or returns the problems as one finding, the worst first, or if there are none a pass with this message.
+func (ps problems) or(format string, args ...any) Finding {
+	if len(ps) == 0 {
+		return found(Pass, format, args...)
+	}
+	worstFirst := []Result{Fail, Warn, Unknown}
+	slices.SortStableFunc(ps, func(a, b problem) int { return slices.Index(worstFirst, a.result) - slices.Index(worstFirst, b.result) })
+
+	const maxFixes = 5
+	finding := Finding{Result: ps[0].result, Message: ps[0].text}
+	var fixes []string
+	seen := map[string]bool{}
+	for _, p := range ps {
+		if !seen[p.text] {
+			seen[p.text], finding.Objects = true, append(finding.Objects, p.text)
+		}
+		// What blocks is not mixed up with what is only advice.
+		if p.result == finding.Result && p.fix != "" && len(fixes) <= maxFixes && !slices.Contains(fixes, p.fix) {
+			fixes = append(fixes, p.fix)
+		}
+	}
+	if more := len(finding.Objects) - 1; more > 0 {
+		finding.Message += fmt.Sprintf("; and %d more", more)
+	}
+	if len(fixes) > maxFixes {
+		fixes[maxFixes] = "Then plan again for the rest."
+	}
+	finding.Fix = strings.Join(fixes, " ")
+	return finding
+}
+
+// orInTables is or for a check that rests on tables of releases. What was removed stays removed, so a problem holds
+// beyond the tables too; its absence does not.
+func (ps problems) orInTables(version model.Version, format string, args ...any) Finding {
+	if len(ps) == 0 && (version.Minor < oldestInTables || version.Minor > newestInTables) {
+		return found(Unknown, "this release knows 1.%d to 1.%d, and not %s", oldestInTables, newestInTables, version.Series()).
+			withFix("Read the release notes of %s, or use a newer kops-safe-upgrade.", version.Series())
+	}
+	return ps.or(format, args...)
+}
+
+// run is a fix that is one command.
+func run(command string) string { return "Run `" + command + "`." }
+
+// kopsEdit is the command that changes the cluster's spec or, if group is not "", that instance group's.
+func (f Facts) kopsEdit(group string, flags ...string) string {
+	target := "cluster"
+	if group != "" {
+		target = "instancegroup " + model.ShellQuote(group)
+	}
+	return strings.Join(append([]string{"kops edit", target, "--name", model.ShellQuote(f.Cluster.Name)}, flags...), " ")
+}
+
+func unset(field string) string { return "--unset " + field }
+
+// set quotes for the shell and for kops, which reads the flag as a line of CSV.
+func set(field, value string) string {
+	setting := field + "=" + value
+	if strings.ContainsAny(setting, ",\"\n") {
+		setting = `"` + strings.ReplaceAll(setting, `"`, `""`) + `"`
+	}
+	return "--set " + model.ShellQuote(setting)
+}
+
+func kubectl(verb string, object inspect.Ref, rest ...string) string {
+	return strings.Join(append([]string{"kubectl --namespace", model.ShellQuote(object.Namespace), verb, model.ShellQuote(object.Name)}, rest...), " ")
+}
+
+// noRender spares each check that needs a render from repeating kops's error, which the check "render" quotes.
+type noRender struct{ error }
+
+func (noRender) Error() string   { return "kops did not render the future configuration" }
+func (e noRender) Unwrap() error { return e.error }
+
+func (f Facts) future(hop model.Hop) (inspect.Config, error) {
+	config, err := f.Future(hop)
+	if err != nil {
+		return config, noRender{err}
+	}
+	return config, nil
+}
+
+// replacedIn reports whether a hop gives the group new instances.
+func replacedIn(hop model.Hop, group model.Group) bool {
+	return group.Role.ServesAPI() || group.Role == model.Worker && hop.RollsWorkers
+}

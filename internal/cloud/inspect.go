@@ -1,0 +1,145 @@
+package cloud
+
+import (
+	"cmp"
+	"context"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
+	asgtypes "github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
+	"github.com/aws/aws-sdk-go-v2/service/iam"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+)
+
+// valuesPerFilter is the most that EC2 takes.
+const valuesPerFilter = 200
+
+// Inspector reads what only the checks need. It cannot write.
+type Inspector struct {
+	cluster string
+	asg     *autoscaling.Client
+	ec2     *ec2.Client
+	iam     *iam.Client
+}
+
+// Inspector connects to the cluster's region.
+func (a *Account) Inspector(cluster model.Cluster) Inspector {
+	regional := a.forRegion(cluster.Region)
+	return Inspector{
+		cluster: cluster.Name,
+		asg:     autoscaling.NewFromConfig(regional), ec2: ec2.NewFromConfig(regional), iam: iam.NewFromConfig(regional),
+	}
+}
+
+// Scaling has, by name, every Auto Scaling group that carries the cluster's tag, whether or not kops knows it.
+func (i Inspector) Scaling(ctx context.Context) (map[string]inspect.Scaling, error) {
+	input := &autoscaling.DescribeAutoScalingGroupsInput{Filters: []asgtypes.Filter{{Name: aws.String("tag:KubernetesCluster"), Values: []string{i.cluster}}}}
+	found := map[string]inspect.Scaling{}
+	for pages := autoscaling.NewDescribeAutoScalingGroupsPaginator(i.asg, input); pages.HasMorePages(); {
+		page, err := pages.NextPage(ctx)
+		if err != nil {
+			return nil, classify("describing Auto Scaling groups", err)
+		}
+		for _, asg := range page.AutoScalingGroups {
+			if found[aws.ToString(asg.AutoScalingGroupName)], err = i.scaling(ctx, asg); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return found, nil
+}
+
+func (i Inspector) scaling(ctx context.Context, asg asgtypes.AutoScalingGroup) (scaling inspect.Scaling, err error) {
+	scaling.Instances = len(asg.Instances)
+	scaling.Subnets = strings.FieldsFunc(aws.ToString(asg.VPCZoneIdentifier), func(r rune) bool { return r == ',' || r == ' ' })
+	for _, process := range asg.SuspendedProcesses {
+		scaling.Suspended = append(scaling.Suspended, aws.ToString(process.ProcessName))
+	}
+	if scaling.MachineImage, err = i.launchedImage(ctx, templateSpec(asg)); err != nil || scaling.Instances >= int(aws.ToInt32(asg.DesiredCapacity)) {
+		return scaling, err
+	}
+	latest, err := i.asg.DescribeScalingActivities(ctx, &autoscaling.DescribeScalingActivitiesInput{
+		AutoScalingGroupName: asg.AutoScalingGroupName, MaxRecords: aws.Int32(1),
+	})
+	if err != nil {
+		return scaling, classify("describing the activities of "+aws.ToString(asg.AutoScalingGroupName), err)
+	}
+	if len(latest.Activities) > 0 && latest.Activities[0].StatusCode == asgtypes.ScalingActivityStatusCodeFailed {
+		scaling.LaunchFailure = cmp.Or(aws.ToString(latest.Activities[0].StatusMessage), "no reason was given")
+	}
+	return scaling, nil
+}
+
+func (i Inspector) launchedImage(ctx context.Context, spec *asgtypes.LaunchTemplateSpecification) (string, error) {
+	if spec == nil {
+		return "", nil
+	}
+	input := &ec2.DescribeLaunchTemplateVersionsInput{LaunchTemplateId: spec.LaunchTemplateId, Versions: []string{cmp.Or(aws.ToString(spec.Version), "$Default")}}
+	if aws.ToString(spec.LaunchTemplateId) == "" {
+		input.LaunchTemplateId, input.LaunchTemplateName = nil, spec.LaunchTemplateName
+	}
+	output, err := i.ec2.DescribeLaunchTemplateVersions(ctx, input)
+	if err != nil && !strings.Contains(errorCode(err), "NotFound") {
+		return "", classify("describing a launch template", err)
+	}
+	if output == nil || len(output.LaunchTemplateVersions) == 0 || output.LaunchTemplateVersions[0].LaunchTemplateData == nil {
+		return "", nil
+	}
+	return aws.ToString(output.LaunchTemplateVersions[0].LaunchTemplateData.ImageId), nil
+}
+
+// MachineImage describes an AMI. It is nil if no instance can be launched from it.
+func (i Inspector) MachineImage(ctx context.Context, id string) (*inspect.MachineImage, error) {
+	output, err := i.ec2.DescribeImages(ctx, &ec2.DescribeImagesInput{ImageIds: []string{id}, IncludeDeprecated: aws.Bool(true)})
+	if strings.HasPrefix(errorCode(err), "InvalidAMIID") {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, classify("describing the image "+id, err)
+	}
+	if len(output.Images) == 0 || output.Images[0].State != ec2types.ImageStateAvailable {
+		return nil, nil
+	}
+	image := output.Images[0]
+	return &inspect.MachineImage{Name: aws.ToString(image.Name), Architecture: strings.Replace(string(image.Architecture), "x86_64", "amd64", 1)}, nil
+}
+
+// FreeAddresses has, by ID, how many IPv4 addresses each subnet has left. It leaves out those that have only IPv6.
+func (i Inspector) FreeAddresses(ctx context.Context, subnets []string) (map[string]int, error) {
+	free := map[string]int{}
+	for batch := range slices.Chunk(subnets, valuesPerFilter) {
+		input := &ec2.DescribeSubnetsInput{Filters: []ec2types.Filter{{Name: aws.String("subnet-id"), Values: batch}}}
+		for pages := ec2.NewDescribeSubnetsPaginator(i.ec2, input); pages.HasMorePages(); {
+			page, err := pages.NextPage(ctx)
+			if err != nil {
+				return nil, classify("describing subnets", err)
+			}
+			for _, subnet := range page.Subnets {
+				if !aws.ToBool(subnet.Ipv6Native) {
+					free[aws.ToString(subnet.SubnetId)] = int(aws.ToInt32(subnet.AvailableIpAddressCount))
+				}
+			}
+		}
+	}
+	return free, nil
+}
+
+// RolePolicy reads an inline policy. It is nil if the role has none of that name.
+func (i Inspector) RolePolicy(ctx context.Context, role, name string) ([]byte, error) {
+	output, err := i.iam.GetRolePolicy(ctx, &iam.GetRolePolicyInput{RoleName: &role, PolicyName: &name})
+	if errorCode(err) == "NoSuchEntity" {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, classify("reading the policy of the role "+role, err)
+	}
+	document, err := url.PathUnescape(aws.ToString(output.PolicyDocument))
+	return []byte(document), err
+}

@@ -1,0 +1,104 @@
+// Package inspect describes what the checks look at beyond the shared model: the configuration that kops renders,
+// the workloads, and the AWS resources around the machines.
+package inspect
+
+import (
+	"maps"
+	"slices"
+
+	"k8s.io/kops/pkg/apis/kops/v1alpha2"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+)
+
+// Spec is a cluster and its instance groups as the user wrote them, without kops's defaults.
+type Spec struct {
+	Cluster v1alpha2.ClusterSpec
+	Groups  map[string]v1alpha2.InstanceGroupSpec
+	// Components has each section that configures a Kubernetes program.
+	Components []Component
+}
+
+// Config is what kops makes of a Spec: either as it is published now, or as it would be rendered for a hop.
+type Config struct {
+	// Completed is the cluster's spec with every default filled in.
+	Completed  v1alpha2.ClusterSpec
+	Components []Component
+	// Groups has, by name, each group whose instances become Nodes.
+	Groups map[string]GroupConfig
+	Addons []Addon
+	// ControlPlaneImages are those of etcd's manifests and of the other static pods that are published whole.
+	ControlPlaneImages []string
+	// EtcdBinaries gives, by etcd cluster, the versions that its manifests can run.
+	EtcdBinaries map[string][]string
+	// WorkerPolicies are the inline policies of the workers' role. Only a render has them.
+	WorkerPolicies []Policy
+}
+
+// GroupConfig is what one group's instances boot with.
+type GroupConfig struct {
+	// MachineImage is the ID of the AMI. Only a render has it.
+	MachineImage string
+	// Containerd is the version that nodeup installs, or zero if the machine image brings its own.
+	Containerd model.Version
+	// Gossip is set if its instances find the control plane, and their configuration, through AWS and not by DNS.
+	Gossip bool
+	// Files has, by architecture, the URLs that an instance downloads.
+	Files map[string][]string
+}
+
+// Kubelet and KubeProxy complete the programs that model names.
+const (
+	Kubelet   = "kubelet"
+	KubeProxy = "kube-proxy"
+)
+
+// Component is the configuration of one Kubernetes program.
+type Component struct {
+	Program string
+	// Group is set if it is for one instance group only.
+	Group string
+	// Section is its place in the spec, as `kops edit --set` spells it.
+	Section string
+	Image   string
+	// Fields names every setting that has a value.
+	Fields []string
+	Gates  map[string]string
+	// Plugins has the API server's lists of admission plugins, by field.
+	Plugins map[string][]string
+}
+
+// Addon is one of kops's addons, with the images that it runs.
+type Addon struct {
+	Name   string
+	Hash   string
+	Images []string
+}
+
+// Policy is an inline policy of an IAM role.
+type Policy struct {
+	Role, Name string
+	Document   []byte
+}
+
+// Images lists, sorted and each once, every container image that the configuration names.
+func (c Config) Images() []string {
+	images := slices.Clone(c.ControlPlaneImages)
+	for _, component := range c.Components {
+		images = append(images, component.Image)
+	}
+	for _, addon := range c.Addons {
+		images = append(images, addon.Images...)
+	}
+	if kubelet := c.Completed.Kubelet; kubelet != nil {
+		images = append(images, kubelet.PodInfraContainerImage)
+	}
+	if containerd := c.Completed.Containerd; containerd != nil && containerd.SandboxImage != nil {
+		images = append(images, *containerd.SandboxImage)
+	}
+	slices.Sort(images)
+	return slices.DeleteFunc(slices.Compact(images), func(image string) bool { return image == "" })
+}
+
+// SortedKeys keeps map order out of what is reported.
+func SortedKeys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }

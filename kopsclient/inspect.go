@@ -1,0 +1,166 @@
+package kopsclient
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+)
+
+// Inspector reads, for the checks, what kops has published and what it would. It cannot write.
+type Inspector struct {
+	client  *Client
+	cluster model.Cluster
+	open    func(ctx context.Context, url string) (Bucket, error)
+}
+
+// Inspector calls open for a backup store, which need not be in the state store.
+func (c *Client) Inspector(cluster model.Cluster, open func(ctx context.Context, url string) (Bucket, error)) Inspector {
+	return Inspector{client: c, cluster: cluster, open: open}
+}
+
+// Spec reads the cluster and its groups as the user wrote them.
+func (i Inspector) Spec(ctx context.Context) (inspect.Spec, error) {
+	store := i.client.config.Store
+	config, err := store.specs.Get(ctx, path.Join(store.name, "config"), maxObjectBytes)
+	if err != nil {
+		return inspect.Spec{}, err
+	}
+	groups, err := store.folder(ctx, "instancegroup")
+	if err != nil {
+		return inspect.Spec{}, err
+	}
+	return decodeUserSpec(config.Body, groups)
+}
+
+// Published reads the configuration that is in force.
+func (i Inspector) Published(ctx context.Context) (inspect.Config, error) {
+	return decodeConfig(i.cluster, func(key string) ([]byte, error) { return i.client.config.Store.read(ctx, key) })
+}
+
+// DryRunAt lists what a direct update to version would change.
+func (i Inspector) DryRunAt(ctx context.Context, version model.Version) (model.Changes, error) {
+	return i.client.PreviewDryRun(ctx, version)
+}
+
+// Render has kops render the configuration that the cluster would have at version.
+func (i Inspector) Render(ctx context.Context, version model.Version) (inspect.Config, error) {
+	dir, err := os.MkdirTemp(i.client.config.Scratch, "render-")
+	if err != nil {
+		return inspect.Config{}, err
+	}
+	defer func() { _ = os.RemoveAll(dir) }()
+	if err := i.client.PreviewRender(ctx, version, dir); err != nil {
+		return inspect.Config{}, err
+	}
+	return i.ReadRender(ctx, version, dir)
+}
+
+var (
+	renderedResource = regexp.MustCompile(`(?ms)^resource "(\w+)" "[^"]+" \{\n(.*?)^\}`)
+	// An attribute is a string, or a file in data/.
+	renderedAttribute = regexp.MustCompile(`(?m)^  (\w+) += (?:"([^"]*)"|file\w*\("\$\{path.module\}/(data/[^"/]+)"\))`)
+	nodeupURL         = regexp.MustCompile(`(?m)^NODEUP_URL_(\w+)=([^,\s]+)`)
+)
+
+// ReadRender reads what PreviewRender left in dir. It goes by kubernetes.tf, because kops leaves stale files in data/.
+func (i Inspector) ReadRender(_ context.Context, version model.Version, dir string) (inspect.Config, error) {
+	terraform, err := readRendered(dir, "kubernetes.tf")
+	if err != nil {
+		return inspect.Config{}, err
+	}
+	_, folder, _ := strings.Cut(strings.TrimPrefix(i.cluster.ConfigBase, "s3://"), "/")
+	objects, templates := map[string]string{}, map[string]map[string]string{}
+	var policies []inspect.Policy
+	for _, resource := range renderedResource.FindAllSubmatch(terraform, -1) {
+		attributes := map[string]string{}
+		for _, match := range renderedAttribute.FindAllSubmatch(resource[2], -1) {
+			attributes[string(match[1])] = string(match[2]) + string(match[3])
+		}
+		switch name := attributes["name"]; string(resource[1]) {
+		case "aws_s3_object":
+			objects[strings.TrimPrefix(strings.TrimLeft(attributes["key"], "/"), strings.Trim(folder, "/")+"/")] = attributes["content"]
+		case "aws_launch_template":
+			templates[name] = attributes
+		case "aws_iam_role_policy":
+			if role := strings.TrimPrefix(name, "additional."); strings.HasPrefix(role, "nodes.") {
+				document, err := readRendered(dir, attributes["policy"])
+				if err != nil {
+					return inspect.Config{}, err
+				}
+				policies = append(policies, inspect.Policy{Role: role, Name: name, Document: document})
+			}
+		}
+	}
+
+	config, err := decodeConfig(i.cluster, func(key string) ([]byte, error) { return readRendered(dir, objects[key]) })
+	if err != nil {
+		return inspect.Config{}, err
+	}
+	if rendered, _ := model.ParseVersion(config.Completed.KubernetesVersion); rendered != version {
+		return inspect.Config{}, fmt.Errorf("kops rendered Kubernetes %s, and not %s", rendered, version)
+	}
+	config.WorkerPolicies = policies
+	for _, group := range i.cluster.KubeletGroups() {
+		boot, rendered := config.Groups[group.Name]
+		if !rendered {
+			return inspect.Config{}, fmt.Errorf("kops rendered no nodeupconfig for %s", group.Name)
+		}
+		userData, err := readRendered(dir, templates[group.ASG]["user_data"])
+		if err != nil {
+			return inspect.Config{}, err
+		}
+		for _, match := range nodeupURL.FindAllSubmatch(userData, -1) {
+			architecture := strings.ToLower(string(match[1]))
+			boot.Files[architecture] = append(boot.Files[architecture], string(match[2]))
+		}
+		boot.MachineImage = templates[group.ASG]["image_id"]
+		config.Groups[group.Name] = boot
+	}
+	return config, nil
+}
+
+// readRendered returns nil for a file that was not rendered, whose name is "".
+func readRendered(dir, name string) ([]byte, error) {
+	const maxRenderedBytes = 64 << 20
+	if name == "" {
+		return nil, nil
+	}
+	file, err := os.Open(filepath.Join(dir, name))
+	if err != nil {
+		return nil, err
+	}
+	body, err := io.ReadAll(io.LimitReader(file, maxRenderedBytes))
+	return body, errors.Join(err, file.Close())
+}
+
+// LastBackup is the time of the newest backup in one of etcd-manager's stores, or zero if it has none.
+func (i Inspector) LastBackup(ctx context.Context, store string) (time.Time, error) {
+	bucketName, folder, _ := strings.Cut(strings.TrimPrefix(store, "s3://"), "/")
+	if !strings.HasPrefix(store, "s3://") || folder == "" {
+		return time.Time{}, errors.New("the backup store is not a folder in S3")
+	}
+	bucket, err := i.open(ctx, "s3://"+bucketName)
+	if err != nil {
+		return time.Time{}, err
+	}
+	keys, err := bucket.List(ctx, strings.Trim(folder, "/"))
+	var newest time.Time
+	for _, key := range keys {
+		// A backup is a folder named like 2025-01-31T12:00:00Z-000042.
+		stamp, _, _ := strings.Cut(path.Base(path.Dir(key)), "Z-")
+		if taken, err := time.Parse(time.RFC3339, stamp+"Z"); err == nil && path.Base(key) == "etcd.backup.gz" && taken.After(newest) {
+			newest = taken
+		}
+	}
+	return newest, err
+}
