@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 	"github.com/stretchr/testify/require"
@@ -146,7 +147,13 @@ func TestChecksBlockAndTheirFixesClear(t *testing.T) {
 	_, err = l.AWS.AutoScaling.ResumeProcesses(ctx, &autoscaling.ResumeProcessesInput{AutoScalingGroupName: suspension.AutoScalingGroupName, ScalingProcesses: suspension.ScalingProcesses})
 	require.NoError(t, err)
 	require.Contains(t, mustKops(t, l, "get", "instancegroup", "nodes", "-o", "yaml"), "MemoryQoS")
-	requireHealthy(t, sre.run(0, "plan", "--to", "1.31.9", "--via", "1.30.8", "--output=json").json(), "pending-changes")
+	for etcd, age := range map[string]time.Duration{"main": time.Minute, "events": 3 * time.Hour} {
+		putObject(t, l, lab.ClusterName+"/backups/etcd/"+etcd+"/"+time.Now().Add(-age).UTC().Format(time.RFC3339)+"-000001/etcd.backup.gz", "backup")
+	}
+	plan = sre.run(0, "plan", "--to", "1.31.9", "--via", "1.30.8", "--output=json").json()
+	requireHealthy(t, plan, "pending-changes")
+	message, _ = plan.says("etcd-backup")
+	require.Regexp(t, `^the last backup of etcd events is from \S+$`, message)
 }
 
 func addDeadWebhook(t *testing.T, l *lab.Lab) {

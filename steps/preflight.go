@@ -74,7 +74,7 @@ type foresight struct {
 }
 
 func (u *Upgrade) foresee(ctx context.Context, stop model.Hop) (seen foresight, err error) {
-	previewing := Upgrade{Clients: u.Clients, Cluster: u.Cluster, Options: u.Options}
+	previewing := Upgrade{Clients: u.Clients, Cluster: u.Cluster, Options: u.Options, Hops: u.Hops}
 	previewing.Kops = keepingRender{Kops: u.Kops, inspector: u.Inspector.Kops, into: &seen}
 	seen.changes, err = hop{&previewing, stop}.preview(ctx)
 	return seen, err

@@ -70,7 +70,7 @@ var brokenImages = []brokenImage{
 }
 
 // oldestKarpenter gives, by Kubernetes minor, the oldest Karpenter that supports it.
-// Source: the compatibility matrix in Karpenter's documentation, https://karpenter.sh/docs/upgrading/compatibility/.
+// Source: the compatibility matrix in Karpenter's documentation, upgrading/compatibility.
 var oldestKarpenter = map[int]model.Version{
 	27: {Minor: 28}, 28: {Minor: 31}, 29: {Minor: 34}, 30: {Minor: 37}, 31: {Major: 1, Patch: 5},
 	32: {Major: 1, Minor: 2}, 33: {Major: 1, Minor: 5}, 34: {Major: 1, Minor: 6}, 35: {Major: 1, Minor: 9}, 36: {Major: 1, Minor: 13},

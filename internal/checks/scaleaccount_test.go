@@ -1,0 +1,126 @@
+package checks_test
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"k8s.io/kops/pkg/apis/kops/v1alpha2"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/checks"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/steps"
+)
+
+// largeAccount is kops and AWS for largeAPI's nodes. What a plan must not call is left nil.
+type largeAccount struct {
+	unused
+	cluster model.Cluster
+	groups  map[string]model.ScalingGroup
+}
+
+type unused struct {
+	steps.Kops
+	steps.Store
+	steps.Cloud
+	checks.MirrorInspector
+}
+
+var (
+	running    = model.Version{Major: 1, Minor: 30, Patch: 8}
+	nodeConfig = model.NodeConfig{Raw: []byte("config"), Version: running}
+)
+
+// newLargeAccount has one control-plane node, and the rest in groups of fifty.
+func newLargeAccount(nodes int) *largeAccount {
+	a := &largeAccount{cluster: model.Cluster{Name: "large.example", Cloud: "aws", Version: running}, groups: map[string]model.ScalingGroup{}}
+	for i := range nodes {
+		group := model.NewGroup(a.cluster.Name, fmt.Sprintf("nodes-%d", i/50), model.Worker)
+		if i == 0 {
+			group = model.NewGroup(a.cluster.Name, "control-plane", model.ControlPlane)
+		}
+		scaling, exists := a.groups[group.Name]
+		if !exists {
+			a.cluster.Groups = append(a.cluster.Groups, group)
+			scaling.Template = model.Template{ConfigHash: nodeConfig.Hash()}
+		}
+		scaling.Instances = append(scaling.Instances, model.Instance{ID: fmt.Sprintf("i-%d", i)})
+		a.groups[group.Name] = scaling
+	}
+	return a
+}
+
+func (*largeAccount) Version() model.Version { return model.Version{Major: 1, Minor: 32} }
+func (*largeAccount) Release() string        { return "1.32.0" }
+
+func (a *largeAccount) LastKopsVersion(context.Context) (model.Version, error) {
+	return a.Version(), nil
+}
+func (*largeAccount) Validate(context.Context) ([]model.Failure, error)     { return nil, nil }
+func (*largeAccount) Addons(context.Context) ([]model.Addon, error)         { return nil, nil }
+func (*largeAccount) Spec(context.Context) (inspect.Spec, error)            { return inspect.Spec{}, nil }
+func (*largeAccount) LastBackup(context.Context, string) (time.Time, error) { return time.Now(), nil }
+
+func (*largeAccount) PreviewDryRun(context.Context, model.Version) (model.Changes, error) {
+	return nil, nil
+}
+func (*largeAccount) DryRunAt(context.Context, model.Version) (model.Changes, error) { return nil, nil }
+func (*largeAccount) FreeAddresses(context.Context, []string) (map[string]int, error) {
+	return nil, nil
+}
+func (*largeAccount) RolePolicy(context.Context, string, string) ([]byte, error) { return nil, nil }
+
+func (*largeAccount) NodeConfig(context.Context, model.Group) (model.NodeConfig, error) {
+	return nodeConfig, nil
+}
+
+func (a *largeAccount) ScalingGroups(context.Context, []model.Group) (map[string]model.ScalingGroup, error) {
+	return a.groups, nil
+}
+
+func (a *largeAccount) Scaling(context.Context) (map[string]inspect.Scaling, error) {
+	scaling := map[string]inspect.Scaling{}
+	for _, group := range a.cluster.Groups {
+		scaling[group.ASG] = inspect.Scaling{Instances: len(a.groups[group.Name].Instances), MachineImage: "ami-old"}
+	}
+	return scaling, nil
+}
+
+func (*largeAccount) MachineImage(context.Context, string) (*inspect.MachineImage, error) {
+	return &inspect.MachineImage{Architecture: "amd64"}, nil
+}
+
+func configWith(addons ...inspect.Addon) inspect.Config {
+	return inspect.Config{
+		Completed: v1alpha2.ClusterSpec{ServiceClusterIPRange: "100.64.0.0/13"}, Addons: addons,
+		Groups: map[string]inspect.GroupConfig{"control-plane": {MachineImage: "ami-new"}},
+	}
+}
+
+func (*largeAccount) Published(context.Context) (inspect.Config, error) {
+	return configWith(inspect.Addon{Name: "coredns", Hash: "1", Images: []string{"x/coredns:v1", "x/same:v1@sha256:a"}}, inspect.Addon{Name: "retired"}), nil
+}
+
+// largeKops is apart because a step's Render, which writes, has the same name as the inspector's.
+type largeKops struct{ *largeAccount }
+
+func (largeKops) Render(context.Context, model.Version) (inspect.Config, error) {
+	return configWith(
+		inspect.Addon{Name: "coredns", Hash: "2", Images: []string{"x/coredns:v2", "x/same:v1@sha256:b"}},
+		inspect.Addon{Name: "extra", Images: []string{"x/extra:v1"}},
+	), nil
+}
+
+func (k largeKops) ReadRender(ctx context.Context, version model.Version, _ string) (inspect.Config, error) {
+	return k.Render(ctx, version)
+}
+
+type noJournal struct{ state.Bucket }
+
+func (noJournal) Get(context.Context, string, int64) (state.Object, error) {
+	return state.Object{}, state.ErrNotFound
+}
+
+func (noJournal) URL(key string) string { return key }
