@@ -20,6 +20,7 @@ lint:
 	go vet -tags e2e ./...
 	e2e/install-tools.sh lint
 	"$(LAB_CACHE)"/golangci-lint-2.12.2/bin/golangci-lint run
+	"$(LAB_CACHE)"/actionlint-1.7.12/bin/actionlint docs/examples/github-actions.yml
 
 e2e:
 	e2e/install-tools.sh

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -14,7 +15,8 @@ import (
 )
 
 // The controls follow the usual recipes for a terraform upgrade, without our
-// tool. Each goes wrong, and a lab in which they look safe is broken.
+// tool. Each goes wrong, and a lab in which they look safe is broken. Two of them
+// then leave the mess to the tool.
 
 // renderUpgrade sets the version to 1.31.9 and writes the terraform code for it.
 func renderUpgrade(t *testing.T, l *lab.Lab, env []string) {
@@ -42,6 +44,11 @@ func TestControlOnePassLeavesWorkersBehind(t *testing.T) {
 		liveInstances(l, lab.Worker)[0].ID:       "1.30.8",
 	}, versions)
 	require.Empty(t, l.Breaches())
+
+	t.Log("one command rescues it, and replaces only the worker")
+	newOperator(t, l).run(0, "--to", "1.31.9", "--yes")
+	requireUpgraded(t, l, "1.31.9")
+	requireNoneReplacedTwice(t, l, "1.31.9")
 }
 
 // Without a kubeconfig there is no pin, and a scale-up outruns the control plane.
@@ -56,6 +63,17 @@ func TestControlScaleUpDuringRollBreachesSkew(t *testing.T) {
 	require.NoError(t, l.ScaleUp(t.Context(), "nodes"))
 
 	awaitBreach(t, l, lab.Skew, "joined with kubelet 1.31.9 beside the 1.30.8 API server")
+
+	t.Log("kops cannot go on, and one command rescues it")
+	awaitCondition(t, "kops's validation to fail on the new worker's pods", func() bool {
+		report, err := l.Kops(t.Context(), "validate", "cluster")
+		return err != nil && strings.Contains(report, "is pending")
+	})
+	breaches := l.Breaches()
+	newOperator(t, l).run(0, "--to", "1.31.9", "--yes").says("gated on the control plane alone")
+	requireAllAt(t, l, "1.31.9")
+	requireNoneReplacedTwice(t, l, "1.31.9")
+	require.Equal(t, breaches, l.Breaches())
 }
 
 // No Auto Scaling group depends on its nodeupconfig, so -target leaves that behind.

@@ -114,15 +114,14 @@ func replaceInstance(t *testing.T, l *lab.Lab, id string) {
 }
 
 func TestDiagnoseNamesFaults(t *testing.T) {
+	slow(t)
 	t.Parallel()
 	l := startLab(t, lab.Options{
 		ControlPlaneNodes: 3, Networking: "calico", Set: []string{"spec.networking.serviceClusterIPRange=172.21.0.0/19"},
 		Workers: []lab.WorkerGroup{{Name: "nodes", Size: 1}, {Name: "arm", ARM: true}, {Name: "scarce"}, {Name: "altered"}},
 	})
 	ctx, sre, api := t.Context(), newOperator(t, l), kube.New(lab.ClusterName, kube.FromKubeconfigFile(l.Kubeconfig))
-	kubectl := func(args ...string) string {
-		return mustRunIn(t, l, l.Env(), "kubectl", append(args, "--kubeconfig="+l.Kubeconfig)...)
-	}
+	kubectl := func(args ...string) string { return kubectl(t, l, args...) }
 	require.NoError(t, l.Deploy(ctx, lab.Workload{Name: "single", Replicas: 1, MinAvailable: 1}))
 	require.Equal(t, diagnosis{Findings: []diagnosed{}}, sre.diagnoseWith(), "with credentials from kops")
 
@@ -151,7 +150,7 @@ func TestDiagnoseNamesFaults(t *testing.T) {
 
 	faults, err := api.DaemonSetFaults(ctx, armWorker)
 	require.NoError(t, err)
-	require.Contains(t, strings.Join(faults, "\n"), "kube-system/calico-node has no Ready pod on "+armWorker+": init container mount-bpffs exits with code 127")
+	require.Contains(t, faults["kube-system/calico-node"], "kube-system/calico-node has no Ready pod on "+armWorker+": init container mount-bpffs exits with code 127")
 	faults, err = api.DaemonSetFaults(ctx, oldWorker)
 	require.NoError(t, err)
 	require.Empty(t, faults)
@@ -278,6 +277,7 @@ func TestDiagnoseNamesSkewOutageAndWebhook(t *testing.T) {
 
 // The one control-plane node takes the API down for most of a minute.
 func TestDiagnoseFindsNothingInASlowHealthyUpgrade(t *testing.T) {
+	slow(t)
 	t.Parallel()
 	l := startLab(t, lab.Options{Networking: "calico", BootDelay: 50 * time.Second, PodDelay: 25 * time.Second})
 	require.NoError(t, l.Deploy(t.Context(), lab.Workload{Name: "shop", Replicas: 2, MinAvailable: 1}))

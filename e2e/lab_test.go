@@ -93,6 +93,7 @@ func awaitCondition(t *testing.T, what string, holds func() bool) {
 // The tests below check the lab's own fidelity, where scenarios rely on it.
 
 func TestLabRollsEveryKindOfGroup(t *testing.T) {
+	slow(t)
 	t.Parallel()
 	l := startLab(t, lab.Options{
 		KubernetesVersion: "1.31.9",

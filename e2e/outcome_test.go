@@ -19,6 +19,12 @@ import (
 // requireUpgraded judges the end of an upgrade by what the lab sees, and not by what the tool says.
 func requireUpgraded(t *testing.T, l *lab.Lab, version string) {
 	t.Helper()
+	requireAllAt(t, l, version)
+	require.Empty(t, l.Breaches())
+}
+
+func requireAllAt(t *testing.T, l *lab.Lab, version string) {
+	t.Helper()
 	nodes, err := l.Kubernetes.CoreV1().Nodes().List(t.Context(), metav1.ListOptions{})
 	require.NoError(t, err)
 	require.NotEmpty(t, nodes.Items)
@@ -28,7 +34,6 @@ func requireUpgraded(t *testing.T, l *lab.Lab, version string) {
 		require.NotContains(t, fmt.Sprint(node.Spec.Taints), "kops.k8s.io", node.Name)
 		require.NotContains(t, fmt.Sprint(node.Annotations), "scale-down-disabled", node.Name)
 	}
-	require.Empty(t, l.Breaches())
 }
 
 // requireNoneReplacedTwice holds if no instance that had reached the version was terminated.

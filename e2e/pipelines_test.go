@@ -176,6 +176,7 @@ const gateOverride = `resource "aws_s3_object" "nodeupconfig-control-plane-us-ea
 `
 
 func TestPlanGuardAndFailedApply(t *testing.T) {
+	slow(t)
 	t.Parallel()
 	l := startLab(t, lab.Options{Terraform: true, HashGrace: 10 * time.Minute, Workers: []lab.WorkerGroup{{Name: "nodes", Size: 1}, {Name: "spare", Size: 0}}})
 	const secret = "hunter2-correct-horse"

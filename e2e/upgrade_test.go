@@ -130,6 +130,7 @@ func TestPatchWithBastionAPIServerGroupAndWarmPool(t *testing.T) {
 }
 
 // The newer kops changes NodeLocal DNS, which marks every node, the new control-plane node among them, as stale.
+// It also changes the node termination handler, whose rollout cannot finish by itself on a single control-plane node.
 func TestUpgradeWithNewerKops(t *testing.T) {
 	inBothModes(t, func(t *testing.T, terraform bool) {
 		if terraform {
@@ -140,9 +141,10 @@ func TestUpgradeWithNewerKops(t *testing.T) {
 			Set: []string{"spec.kubeDNS.nodeLocalDNS.enabled=true"},
 		})
 		sre := newOperator(t, l).withKops("1.36.2")
+		sre.bridgeIAM("1.32.5")
 		requireNoWrites(t, l, func() { sre.run(2, "--to", "1.32.5").says("Add --yes") })
 
-		sre.start("--to", "1.32.5", "--yes").exits(0)
+		sre.run(0, "--to", "1.32.5", "--yes").says("The control plane has turned stale again").says("Curing rollout-blocked")
 
 		requireUpgraded(t, l, "1.32.5")
 		require.Contains(t, mustRunIn(t, l, sre.env, "kops", "rolling-update", "cluster"), "No rolling-update required")

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"strings"
 	"time"
 
 	kopsapi "k8s.io/kops/pkg/apis/kops"
@@ -53,34 +54,33 @@ func fetchChannel(ctx context.Context, location *url.URL, open func(url string) 
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 
-	var body io.ReadCloser
 	switch location.Scheme {
 	case "s3":
 		bucket, err := open("s3://" + location.Host)
 		if err != nil {
 			return nil, err
 		}
-		object, err := bucket.Get(ctx, location.Path[min(1, len(location.Path)):], maxChannelBytes)
+		object, err := bucket.Get(ctx, strings.TrimPrefix(location.Path, "/"), maxChannelBytes)
 		return object.Body, err
 	case "file":
 		file, err := os.Open(location.Host + location.Path)
 		if err != nil {
 			return nil, err
 		}
-		body = file
-	default:
-		request, err := http.NewRequestWithContext(ctx, http.MethodGet, location.String(), nil)
-		if err != nil {
-			return nil, err
-		}
-		response, err := http.DefaultClient.Do(request)
-		if err != nil {
-			return nil, err
-		}
-		if body = response.Body; response.StatusCode != http.StatusOK {
-			return nil, errors.Join(errors.New(response.Status), body.Close())
-		}
+		defer func() { _ = file.Close() }()
+		return io.ReadAll(io.LimitReader(file, maxChannelBytes))
 	}
-	defer func() { _ = body.Close() }()
-	return io.ReadAll(io.LimitReader(body, maxChannelBytes))
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, location.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = response.Body.Close() }()
+	if response.StatusCode != http.StatusOK {
+		return nil, errors.New(response.Status)
+	}
+	return io.ReadAll(io.LimitReader(response.Body, maxChannelBytes))
 }

@@ -37,8 +37,8 @@ func RenderEnvironment(salt string) map[string]string {
 
 // ConfiguredStateStore reads the state store from kops's own configuration file. It is "" if none is set.
 func ConfiguredStateStore() (string, error) {
-	home, err := os.UserHomeDir()
-	if err != nil {
+	home := os.Getenv("HOME")
+	if home == "" {
 		return "", nil
 	}
 	for _, file := range []string{filepath.Join(home, ".kops.yaml"), filepath.Join(home, ".kops", "config")} {

@@ -45,6 +45,12 @@ func (c *Client) Roll(ctx context.Context, group string, options RollOptions) er
 	return err
 }
 
+// DeleteInstance drains and terminates one instance. Unlike a roll, it does not need the cluster to validate.
+func (c *Client) DeleteInstance(ctx context.Context, id string) error {
+	_, err := c.run(ctx, nil, slices.Concat(c.on("delete", "instance", id, "--yes", "--surge=false", "--fail-on-drain-error=true"), c.apiAccess())...)
+	return err
+}
+
 // Validate returns what kops finds wrong with the cluster. An error means that kops could not look.
 func (c *Client) Validate(ctx context.Context) ([]model.Failure, error) {
 	stdout, runErr := c.read(ctx, slices.Concat(c.on("validate", "cluster", "--output=json"), c.apiAccess())...)

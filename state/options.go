@@ -38,14 +38,18 @@ type Options struct {
 	SkipChecks       []string         `json:"skipChecks,omitempty"`
 	AllowChanges     []string         `json:"allowChanges,omitempty"`
 	// Parallel is how many workers to replace at once, as N or P%. If it is empty, kops replaces them.
-	Parallel      string `json:"parallel,omitempty"`
-	APIServer     string `json:"apiServer,omitempty"`
-	UseKubeconfig bool   `json:"useKubeconfig,omitempty"`
+	Parallel string `json:"parallel,omitempty"`
+	NoHeal   bool   `json:"noHeal,omitempty"`
+	// Hooks names the events that have a hook. The commands are never recorded.
+	Hooks         []string `json:"hooks,omitempty"`
+	APIServer     string   `json:"apiServer,omitempty"`
+	UseKubeconfig bool     `json:"useKubeconfig,omitempty"`
 
 	ValidationTimeout    Duration `json:"validationTimeout"`
 	DrainTimeout         Duration `json:"drainTimeout"`
 	ControlPlaneInterval Duration `json:"controlPlaneInterval"`
 	NodeInterval         Duration `json:"nodeInterval"`
+	Soak                 Duration `json:"soak,omitzero"`
 }
 
 // TerraformOptions describe the terraform layout. Paths are relative to the terraform directory.

@@ -53,3 +53,10 @@ type TerraformCall struct {
 	// DeadBy is the latest time, on the same clock, at which it can have taken the lock. The next holder sets it.
 	DeadBy time.Time `json:"deadBy,omitzero"`
 }
+
+// Cure is a repair that the run made by itself. It is stored before it is made.
+type Cure struct {
+	Finding string `json:"finding"`
+	Key     string `json:"key"`
+	Action  string `json:"action"`
+}

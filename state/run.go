@@ -66,7 +66,10 @@ type Run struct {
 	// AddonsBefore has the hash of each addon as it was applied when the current hop began.
 	AddonsBefore   map[string]string `json:"addonsBefore,omitempty"`
 	TerraformCalls []TerraformCall   `json:"terraformCalls,omitempty"`
-	Events         []Event           `json:"events,omitempty"`
+	// CanariesPassed names the hops whose canaries have been proved.
+	CanariesPassed []string `json:"canariesPassed,omitempty"`
+	Cures          []Cure   `json:"cures,omitempty"`
+	Events         []Event  `json:"events,omitempty"`
 }
 
 // Hop is one version on the run's path.
@@ -165,7 +168,7 @@ func (r *Run) clone() *Run {
 	c.Hops, c.Steps, c.Undo = slices.Clone(r.Hops), slices.Clone(r.Steps), slices.Clone(r.Undo)
 	c.AddonsBefore, c.TerraformCalls = maps.Clone(r.AddonsBefore), slices.Clone(r.TerraformCalls)
 	c.Events, c.Environment = slices.Clone(r.Events), maps.Clone(r.Environment)
-	c.Remarks = slices.Clone(r.Remarks)
+	c.Remarks, c.CanariesPassed, c.Cures = slices.Clone(r.Remarks), slices.Clone(r.CanariesPassed), slices.Clone(r.Cures)
 	c.Expected.Templates = maps.Clone(r.Expected.Templates)
 	return &c
 }

@@ -67,11 +67,9 @@ func (u *Upgrade) BeforeStop(ctx context.Context, s *orchestrator.Session) error
 	if err != nil {
 		return err
 	}
-	servers := view.Kubelets(model.ControlPlane, model.APIServer)
-	for _, group := range view.Groups {
-		if group.Role == model.Worker && group.Config.Raw != nil && (!group.Bootable() || len(servers) == 0 || group.IsAheadOf(servers[0])) {
-			return nil
-		}
+	unbootable := func(g model.GroupView) bool { return g.Role == model.Worker && g.Config.Raw != nil && !g.Bootable() }
+	if view.LaunchesWorkersAhead() || slices.ContainsFunc(view.Groups, unbootable) {
+		return nil
 	}
 	if stale, err := u.staleClasses(ctx, view.Groups); err != nil || len(stale) > 0 {
 		return err

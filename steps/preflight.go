@@ -22,6 +22,8 @@ func (u *Upgrade) Facts(ctx context.Context) checks.Facts {
 	facts.LastKopsVersion = sync.OnceValues(func() (model.Version, error) { return u.Store.LastKopsVersion(ctx) })
 	facts.Validation = sync.OnceValues(func() ([]model.Failure, error) { return u.Kops.Validate(ctx) })
 	facts.Autoscalers = sync.OnceValues(func() ([]model.Autoscaler, error) { return u.Kube.Autoscalers(ctx) })
+	facts.Pools = sync.OnceValues(func() ([]model.Pool, error) { return u.Kube.Pools(ctx) })
+	facts.NodeClasses = sync.OnceValues(func() ([]model.NodeClass, error) { return u.Kube.NodeClasses(ctx) })
 	facts.Groups = sync.OnceValues(func() ([]model.GroupView, error) { return u.observeGroups(ctx, u.Cluster.Groups) })
 	facts.View = sync.OnceValues(func() (model.View, error) {
 		groups, err := facts.Groups()

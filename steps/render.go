@@ -20,12 +20,16 @@ func (h hop) render(ctx context.Context, s *orchestrator.Session, phase model.Ph
 		return err
 	}
 	// Stopping between the two halves would leave files that are not safe to apply.
-	return s.ChangeWhole(ctx, "Rendering terraform for "+whose(phase), updateTimeout, func(ctx context.Context) error {
+	err = s.ChangeWhole(ctx, "Rendering terraform for "+whose(phase), updateTimeout, func(ctx context.Context) error {
 		if err := h.Kops.Render(ctx, h.Layout.Out); err != nil {
 			return err
 		}
 		return h.Layout.HoldBack(held)
 	})
+	if err != nil {
+		return err
+	}
+	return h.runHook(ctx, s, model.HookContext{Event: model.AfterRender, Phase: phase, TerraformOut: h.Layout.Out})
 }
 
 func (u *Upgrade) heldIn(ctx context.Context, phase model.Phase) ([]tfrunner.Held, error) {

@@ -33,11 +33,15 @@ func (u *Upgrade) rollServers(ctx context.Context, s *orchestrator.Session, sele
 	if err != nil {
 		return err
 	}
+	roll := u.rollGroup
+	if view.HasWorkersAhead() {
+		roll = u.replaceUnvalidated
+	}
 	for _, group := range needingRoll(view, selects) {
 		if len(u.Cluster.APIGroups()) == 1 {
 			s.Log().Warn("This is the only control-plane node: the API is down until its replacement is up. Workloads keep running.")
 		}
-		if err := u.rollGroup(ctx, s, group, selects); err != nil {
+		if err := roll(ctx, s, group, selects); err != nil {
 			return err
 		}
 		if err := u.gate(ctx, s); err != nil {

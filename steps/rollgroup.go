@@ -15,22 +15,27 @@ import (
 // selector picks the instances of a group that need replacing.
 type selector func(model.View, model.GroupView) []model.Instance
 
-// rollGroup has kops replace what is stale in one group, if selects finds anything, and proves that it did.
-func (u *Upgrade) rollGroup(ctx context.Context, s *orchestrator.Session, group model.Group, selects selector) error {
+// prepareRoll returns what selects finds in a group, once it is known that replacements could boot.
+func (u *Upgrade) prepareRoll(ctx context.Context, s *orchestrator.Session, group model.Group, selects selector) (model.View, []model.Instance, error) {
 	if _, err := u.checkUnchanged(ctx, s); err != nil {
-		return err
+		return model.View{}, nil, err
 	}
 	view, err := u.observe(ctx, []model.Group{group})
 	if err != nil {
+		return view, nil, err
+	}
+	stale := selects(view, view.Groups[0])
+	if len(stale) > 0 && !view.Groups[0].Bootable() {
+		return view, nil, fault.New(fault.Failed, "a replacement in %s could not boot: its launch template and its nodeupconfig do not match", group.Name)
+	}
+	return view, stale, nil
+}
+
+// rollGroup has kops replace what is stale in one group, if selects finds anything, and proves that it did.
+func (u *Upgrade) rollGroup(ctx context.Context, s *orchestrator.Session, group model.Group, selects selector) error {
+	view, stale, err := u.prepareRoll(ctx, s, group, selects)
+	if err != nil || len(stale) == 0 {
 		return err
-	}
-	before := view.Groups[0]
-	stale := selects(view, before)
-	if len(stale) == 0 {
-		return nil
-	}
-	if !before.Bootable() {
-		return fault.New(fault.Failed, "a replacement in %s could not boot: its launch template and its nodeupconfig do not match", group.Name)
 	}
 	if err := u.markForKops(ctx, s, view, stale); err != nil {
 		return err
@@ -95,6 +100,10 @@ func (u *Upgrade) replaceStranded(ctx context.Context, s *orchestrator.Session, 
 	var replaced []string
 	for _, group := range view.Groups {
 		for _, instance := range view.Stranded(group) {
+			if u.Options.NoHeal {
+				return "", fault.New(fault.Failed, "%s of %s can never join, and was not replaced, because of --heal=false", instance.ID, group.Name).
+					WithFix("Run `aws ec2 terminate-instances --instance-ids %s`.", model.ShellQuote(instance.ID))
+			}
 			what := fmt.Sprintf("Replacing %s in %s: it was launched for a configuration that is gone, and can never join", instance.ID, group.Name)
 			if err := s.Change(ctx, what, smallChangeTimeout, func(ctx context.Context) error { return u.Cloud.Terminate(ctx, instance.ID) }); err != nil {
 				return "", err

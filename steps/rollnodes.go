@@ -70,6 +70,9 @@ func (h hop) rollPass(ctx context.Context, s *orchestrator.Session, stale []mode
 	}
 	rolling := model.Cluster{Groups: stale}
 	workers := slices.DeleteFunc(rolling.GroupsOf(model.Worker), func(group model.Group) bool { return group.Karpenter })
+	if err := h.proveCanaries(ctx, s, workers); err != nil {
+		return err
+	}
 	if err := h.rollWorkers(ctx, s, workers); err != nil {
 		return err
 	}

@@ -25,6 +25,7 @@ type Kops interface {
 	PreviewDryRun(ctx context.Context, version model.Version) (model.Changes, error)
 	PreviewRender(ctx context.Context, version model.Version, dir string) error
 	Roll(ctx context.Context, group string, options kopsclient.RollOptions) error
+	DeleteInstance(ctx context.Context, id string) error
 	Validate(ctx context.Context) ([]model.Failure, error)
 }
 
@@ -53,8 +54,16 @@ type Kube interface {
 	EtcdHealthAt(ctx context.Context, address string) (model.EtcdHealth, error)
 	CheckEtcd(ctx context.Context) error
 	AppliedAddons(ctx context.Context) ([]model.Addon, error)
+	// DaemonSetFaults says, by DaemonSet, why each that belongs on the node has no Ready pod there.
+	DaemonSetFaults(ctx context.Context, node string) (map[string]string, error)
+	RestartUnreadyPod(ctx context.Context, namespace, name, uid string) error
 	MarkNeedsUpdate(ctx context.Context, node string) error
 	ClearRollMarks(ctx context.Context, node string, uncordon bool) error
+}
+
+// Doctor says why a cluster is unwell.
+type Doctor interface {
+	Examine(ctx context.Context) ([]model.Finding, error)
 }
 
 // Terraform is terraform or OpenTofu, in the user's directory.
@@ -67,10 +76,12 @@ type Terraform interface {
 
 // Clients are the ways in which steps reach the world.
 type Clients struct {
-	Kops  Kops
-	Store Store
-	Cloud Cloud
-	Kube  Kube
+	Kops   Kops
+	Store  Store
+	Cloud  Cloud
+	Kube   Kube
+	Doctor Doctor
+	Hooks  map[model.HookEvent][]Hook
 	// Inspector looks up what only the checks need.
 	Inspector checks.Inspector
 	// Roller is what replacing workers without kops needs.

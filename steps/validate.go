@@ -18,7 +18,7 @@ func (h hop) validate(ctx context.Context, s *orchestrator.Session) error {
 	if err := h.clearRollMarks(ctx, s); err != nil {
 		return err
 	}
-	if err := h.awaitComplete(ctx, s); err != nil {
+	if err := h.whileDiagnosing(h.awaitComplete)(ctx, s); err != nil {
 		return err
 	}
 	changes, err := h.remainingChanges(ctx, s)

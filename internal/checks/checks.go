@@ -52,6 +52,8 @@ type Facts struct {
 	View        func() (model.View, error)
 	Validation  func() ([]model.Failure, error)
 	Autoscalers func() ([]model.Autoscaler, error)
+	Pools       func() ([]model.Pool, error)
+	NodeClasses func() ([]model.NodeClass, error)
 	// Changes previews the update to a hop's version.
 	Changes func(model.Hop) (model.Changes, error)
 	// EtcdPods are the members of every etcd cluster, and EtcdAnswers whether an API server can read from them.

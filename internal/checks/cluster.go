@@ -48,6 +48,11 @@ func clusterValidates(facts Facts) (Finding, error) {
 	if len(lasting) == 0 {
 		return found(Warn, "new workers are still joining").about(model.Messages(failures)), nil
 	}
+	// A fault of the control plane's is not explained by this, but the gate looks for those before each replacement.
+	if view.HasWorkersAhead() {
+		return found(Warn, "some workers are newer than an API server, which fails kops's validation; finishing the control plane cures that").
+			about(model.Messages(lasting)), nil
+	}
 	return found(Fail, "kops finds %s, and would not roll the cluster", model.Count(len(lasting), "fault")).about(model.Messages(lasting)).
 		withFix("Repair these first; `kops validate cluster --name %s` shows them.", facts.Cluster.Name), nil
 }

@@ -40,6 +40,8 @@ type cluster struct {
 	localClaims []inspect.Ref
 	daemonSets  []inspect.DaemonSet
 	autoscalers []model.Autoscaler
+	pools       []model.Pool
+	classes     []model.NodeClass
 	// autoscalerImage is that of every autoscaler.
 	autoscalerImage string
 	deprecated      []inspect.DeprecatedAPI
@@ -194,6 +196,7 @@ func (c *cluster) facts() Facts {
 		Cluster: c.Cluster, Options: c.options, Hops: c.hops, KopsVersion: c.kops, LastKopsVersion: answer(c.lastKops, nil),
 		Groups: answer(c.groups, c.awsErr), View: answer(model.NewView(c.groups, c.nodes), c.apiErr),
 		Validation: answer(c.failures, c.apiErr), Autoscalers: answer(c.autoscalers, c.apiErr),
+		Pools: answer(c.pools, c.apiErr), NodeClasses: answer(c.classes, c.apiErr),
 		Changes:  func(model.Hop) (model.Changes, error) { return c.changes, c.renderErr },
 		EtcdPods: answer(c.etcdPods, c.apiErr), EtcdAnswers: func() error { return c.etcdErr },
 		WantedAddons: answer(c.wanted, nil), AppliedAddons: answer(c.applied, c.apiErr),

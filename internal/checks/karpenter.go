@@ -1,21 +1,59 @@
 package checks
 
-import "github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+import (
+	"fmt"
+	"slices"
 
-func noKarpenter(facts Facts) (Finding, error) {
-	refusal := found(Fail, "the cluster uses Karpenter, whose nodes this release cannot upgrade safely").
-		withFix("Upgrade this cluster by hand, as kops's documentation describes.")
-	if facts.Cluster.UsesKarpenter() {
-		return refusal, nil
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
+)
+
+// karpenterUpgradable makes sure that each of Karpenter's pools will get nodes of the new version.
+func karpenterUpgradable(facts Facts) (Finding, error) {
+	if facts.Options.Mode == state.Direct && facts.Options.PauseAutoscalers == state.PauseNever && facts.Cluster.HasGeneratedPools(facts.KopsVersion) {
+		return found(Fail, "this kops gives Karpenter's nodes a new kube-proxy before the control plane is done, so Karpenter must be paused").
+			withFix("Use --pause-autoscalers auto."), nil
 	}
-	autoscalers, err := facts.Autoscalers()
+	pools, err := facts.Pools()
+	if err != nil || len(pools) == 0 {
+		return found(Pass, "Karpenter has no pools here"), err
+	}
+	classes, err := facts.NodeClasses()
 	if err != nil {
 		return Finding{}, err
 	}
-	for _, autoscaler := range autoscalers {
-		if autoscaler.Kind == model.Karpenter {
-			return refusal.about([]string{autoscaler.String()}), nil
+	isWorkerGroup := func(name string) bool {
+		return slices.ContainsFunc(facts.Cluster.GroupsOf(model.Worker), func(group model.Group) bool { return group.Name == name })
+	}
+	var stuck []string
+	for _, pool := range pools {
+		bootsAsGroup := func(class model.NodeClass) bool { return class.Name == pool.Class && isWorkerGroup(class.Group) }
+		switch {
+		case pool.Kind == model.BetaNodePool:
+			return found(Fail, "Karpenter is older than 1.0, and its budgets cannot allow drift alone").about([]string{pool.String()}).
+				withFix("Upgrade Karpenter to 1.0 or later first."), nil
+		case pool.Kind == model.Provisioner && !isWorkerGroup(pool.Name), pool.Kind == model.NodePool && !slices.ContainsFunc(classes, bootsAsGroup):
+			stuck = append(stuck, pool.String())
 		}
 	}
-	return found(Pass, "the cluster does not use Karpenter"), nil
+	if len(stuck) > 0 {
+		return found(Fail, "no instance group configures the nodes of %s, so the upgrade cannot reach them", model.Count(len(stuck), "pool")).about(stuck).
+			withFix("Give each the user data of one of the cluster's instance groups, or remove it."), nil
+	}
+	return found(Pass, "the nodes of %s can be upgraded", model.Count(len(pools), "Karpenter pool")), nil
+}
+
+func karpenterEviction(facts Facts) (Finding, error) {
+	pools, err := facts.Pools()
+	var forcing []string
+	for _, pool := range pools {
+		if period, _ := pool.Field("template.spec.terminationGracePeriod"); period != "" {
+			forcing = append(forcing, fmt.Sprintf("%s, after %s", pool, period))
+		}
+	}
+	if len(forcing) > 0 {
+		return found(Fail, "with terminationGracePeriod, drift overrides disruption budgets").about(forcing).
+			withFix("Remove that field beforehand, which replaces the pool's nodes; or accept it with --skip-check karpenter-eviction."), nil
+	}
+	return found(Pass, "no pool lets drift override a disruption budget"), err
 }

@@ -27,7 +27,14 @@ var basicScenarios = []scenario{
 		c.workers().Instances[0].LaunchedAt = time.Now()
 		c.failures = []model.Failure{{Name: "nodes-0"}}
 	}, "still joining", ""},
-	{"karpenter", "in the spec", Fail, func(c *cluster) { c.Karpenter = true }, "uses Karpenter", ""},
+	{"cluster-validates", "workers that are too new", Warn, func(c *cluster) {
+		c.nodes[3].Kubelet, c.failures = v("1.31.9"), []model.Failure{{Name: "calico-node"}}
+	}, "finishing the control plane", ""},
+	{"karpenter", "a pool that boots as a group", Pass, withPool(model.NodePool, "nodes", `{}`), "can be upgraded", ""},
+	{"karpenter", "a pool that kops does not configure", Fail, withPool(model.NodePool, "", `{}`), "cannot reach them", "user data"},
+	{"karpenter", "a Provisioner of the user's", Fail, withPool(model.Provisioner, "nodes", `{}`), "cannot reach them", ""},
+	{"karpenter", "before 1.0", Fail, withPool(model.BetaNodePool, "nodes", `{}`), "older than 1.0", "Upgrade Karpenter"},
+	{"karpenter-eviction", "a grace period", Fail, withPool(model.NodePool, "nodes", `{"template":{"spec":{"terminationGracePeriod":"1h"}}}`), "overrides", "--skip-check"},
 	{"mode", "terraform built it", Fail, func(c *cluster) { c.workers().Pinned = true }, "fork its state", "--terraform-dir"},
 	{"mode", "kops built it", Fail, func(c *cluster) { c.options.Mode = state.Terraform }, "not through terraform", ""},
 	{"planned-changes", "a deletion", Fail, func(c *cluster) { c.changes = deletion }, "1 change", "--allow-change LB/api"},
@@ -35,6 +42,12 @@ var basicScenarios = []scenario{
 }
 
 var deletion = model.Changes{{Address: "LB/api", Action: "delete", Kind: model.Destructive}}
+
+func withPool(kind model.PoolKind, bootsAs, spec string) func(*cluster) {
+	return func(c *cluster) {
+		c.pools, c.classes = []model.Pool{{Kind: kind, Name: "spot", Class: "c", Spec: []byte(spec)}}, []model.NodeClass{{Name: "c", Group: bootsAs}}
+	}
+}
 
 func withKops(version string, change func(*v1alpha2.ClusterSpec)) func(*cluster) {
 	return func(c *cluster) {

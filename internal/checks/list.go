@@ -8,7 +8,8 @@ var all = []check{
 	{id: "kops-version", essential: true, unwaivable: true, judge: kopsVersion},
 	{id: "api-access", essential: true, unwaivable: true, judge: apiAccess},
 	{id: "cluster-validates", essential: true, judge: clusterValidates},
-	{id: "karpenter", essential: true, unwaivable: true, judge: noKarpenter},
+	{id: "karpenter", essential: true, unwaivable: true, judge: karpenterUpgradable},
+	{id: "karpenter-eviction", judge: karpenterEviction},
 	{id: "mode", essential: true, judge: modeMatches},
 
 	{id: "kops-settings", judge: kopsSettings},

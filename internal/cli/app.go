@@ -69,8 +69,9 @@ func (in *invocation) app() *cli.App {
 		UsageText: program + " plan --to 1.31.9                      see what would happen\n" +
 			program + " --to 1.31.9                           upgrade, or continue that upgrade\n" +
 			program + " --to 1.31.9 --terraform-dir infra     the same, through terraform",
-		Flags:  flagsFor(cmdUpgrade),
-		Action: in.start(runUpgrade, ""),
+		Description: "Each flag has a variable: --terraform-dir is KOPS_SAFE_UPGRADE_TERRAFORM_DIR, and so on.",
+		Flags:       flagsFor(cmdUpgrade),
+		Action:      in.start(runUpgrade, ""),
 		Commands: []*cli.Command{
 			command(cmdPlan, "run the checks and show what an upgrade would do", "", runPlan),
 			command(cmdResume, "continue the unfinished upgrade, with the options that it recorded", "", runResume),

@@ -106,6 +106,7 @@ func (c *connection) connect(ctx context.Context, options state.Options) (steps.
 	}
 	api := kube.New(name, credentials)
 	clients.Kops, clients.Kube, clients.Inspector = kops, api, c.inspector(kops, api)
+	clients.Doctor, clients.Hooks = c.doctor(api), c.hooks()
 	clients.Roller = c.rollerClients(api)
 	return clients, nil
 }

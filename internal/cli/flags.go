@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"os"
 	"slices"
 	"strings"
 
@@ -72,6 +73,9 @@ var flagSpecs = []flagSpec{
 	{"allow-change", list, upgradeFlags, "allow the deletion, replacement or unrelated change at this `ADDRESS`", guarding},
 	{"accept-changes", toggle, upgradeFlags, "keep what others changed in the spec, launch templates or variables during the run", []string{cmdUpgrade, cmdResume, cmdAbort}},
 	{"pause-autoscalers", text, upgradeFlags, "`WHEN` to stop autoscalers: auto (default), early or never", judging},
+	{"parallel", text, upgradeFlags, "replace this `NUMBER` or percentage of workers at once, across groups; 0 leaves it to kops (default)", judging},
+	{"heal", toggle, upgradeFlags, "restart known stuck pods and replace instances that can never boot; on unless --heal=false", judging},
+	{"hook", list, upgradeFlags, "run a shell command at an event, given as `EVENT=COMMAND`; if it fails, the run stops", connecting},
 	{"prune", toggle, upgradeFlags, "at the end, delete what kops no longer wants, rules added by hand included (direct mode)", judging},
 
 	{"terraform-dir", text, terraformFlags, "use terraform, run in `DIR`", guarding},
@@ -86,6 +90,7 @@ var flagSpecs = []flagSpec{
 
 	{"validation-timeout", text, timingFlags, "wait this `DURATION` for the cluster to be healthy; default 15m", running},
 	{"drain-timeout", text, timingFlags, "wait this `DURATION` for a node to drain; default 15m", running},
+	{"soak", text, timingFlags, "the canaries must stay healthy for this `DURATION` before a worker is drained", running},
 	{"control-plane-interval", text, timingFlags, "pause this `DURATION` after terminating a control-plane node; default 15s", running},
 	{"node-interval", text, timingFlags, "pause this `DURATION` after terminating any other instance; default 15s", running},
 
@@ -105,6 +110,10 @@ func flagsFor(command string) []cli.Flag {
 	var flags []cli.Flag
 	for _, f := range flagSpecs {
 		variables, hidden := []string{f.variable()}, !slices.Contains(f.commands, command)
+		// Pipelines often define a variable and leave it empty, which must not count as false.
+		if os.Getenv(f.variable()) == "" {
+			variables = nil
+		}
 		switch f.kind {
 		case text:
 			flags = append(flags, &cli.StringFlag{Name: f.name, Aliases: aliases[f.name], Usage: f.usage, Category: f.category, EnvVars: variables, Hidden: hidden})
@@ -140,8 +149,12 @@ func commandFirst(args []string) []string {
 	return slices.Concat(words[:1], flags, words[1:])
 }
 
+// takesValue holds for an unknown flag too, so that the error is about that flag and not about its value.
 func takesValue(name string) bool {
-	return slices.ContainsFunc(flagSpecs, func(f flagSpec) bool {
-		return f.kind != toggle && (f.name == name || slices.Contains(aliases[f.name], name))
+	if strings.Contains(name, "=") || slices.Contains([]string{"h", "help", "v", "version"}, name) {
+		return false
+	}
+	return !slices.ContainsFunc(flagSpecs, func(f flagSpec) bool {
+		return f.kind == toggle && (f.name == name || slices.Contains(aliases[f.name], name))
 	})
 }

@@ -27,6 +27,7 @@ type settings struct {
 	kops       string
 	yes        bool
 	terraform  terraformSettings
+	hooks      map[model.HookEvent][]string
 	request    upgrade.Request
 	// kubeconfig and bundle are for diagnose. With a kubeconfig, cluster and stateStore may be empty.
 	kubeconfig, bundle string
@@ -99,7 +100,7 @@ func readSettings(flags *cli.Context) (settings, error) {
 	}
 	s.request.ExternalWait, _ = r.duration("wait", 0)
 	r.runOptions()
-	s.terraform = r.terraform()
+	s.terraform, s.hooks = r.terraform(), r.hooks()
 	if flags.Command.Name == cmdDiagnose {
 		s.kubeconfig, s.bundle = r.diagnosisFiles()
 	} else if r.text("kubeconfig") != "" && os.Getenv(flagSpec{name: "kubeconfig"}.variable()) == "" {
@@ -146,6 +147,7 @@ func (r *reader) runOptions() {
 		{"validation-timeout", time.Second, func(o *state.Options) *state.Duration { return &o.ValidationTimeout }},
 		{"drain-timeout", time.Second, func(o *state.Options) *state.Duration { return &o.DrainTimeout }},
 		{"control-plane-interval", 0, func(o *state.Options) *state.Duration { return &o.ControlPlaneInterval }},
+		{"soak", 0, func(o *state.Options) *state.Duration { return &o.Soak }},
 		{"node-interval", 0, func(o *state.Options) *state.Duration { return &o.NodeInterval }},
 	} {
 		duration, given := r.duration(timing.name, timing.least)
@@ -154,6 +156,8 @@ func (r *reader) runOptions() {
 
 	pause := r.choice("pause-autoscalers", string(state.PauseAuto), string(state.PauseEarly), string(state.PauseNever))
 	r.override(pause != "", func(o *state.Options) { o.PauseAutoscalers = state.PausePolicy(pause) })
+	r.override(r.flags.IsSet("heal"), func(o *state.Options) { o.NoHeal = !r.flags.Bool("heal") })
+	r.parallel()
 	r.override(r.flags.IsSet("prune"), func(o *state.Options) { o.Prune = r.flags.Bool("prune") })
 	r.override(r.flags.IsSet("use-kubeconfig"), func(o *state.Options) { o.UseKubeconfig = r.flags.Bool("use-kubeconfig") })
 
@@ -171,6 +175,20 @@ func (r *reader) runOptions() {
 	r.override(true, func(o *state.Options) {
 		o.SkipChecks, o.AllowChanges = union(o.SkipChecks, skipped), union(o.AllowChanges, allowed)
 	})
+}
+
+func (r *reader) parallel() {
+	switch given := r.text("parallel"); given {
+	case "":
+	case "0":
+		r.override(true, func(o *state.Options) { o.Parallel = "" })
+	default:
+		parallel, err := model.ParseParallel(given)
+		if err != nil {
+			r.fail(fault.New(fault.Usage, "--parallel: %w", err).WithFix("Write it as --parallel 5 or --parallel 25%%."))
+		}
+		r.override(true, func(o *state.Options) { o.Parallel = parallel.String() })
+	}
 }
 
 func union(a, b []string) []string {

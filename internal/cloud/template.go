@@ -56,6 +56,9 @@ func (f *Fleet) template(ctx context.Context, spec *asgtypes.LaunchTemplateSpeci
 		}
 	}
 	template := model.NewTemplate(fmt.Sprintf("%s:%d", aws.ToString(found.LaunchTemplateId), aws.ToInt64(found.VersionNumber)), userData)
+	if found.LaunchTemplateData != nil {
+		template.Image = aws.ToString(found.LaunchTemplateData.ImageId)
+	}
 	f.templates.Store(template.Revision, template)
 	return template, nil
 }

@@ -122,6 +122,7 @@ func (d *Doctor) examine(ctx context.Context, apiPatience time.Duration) (*exam,
 		e.findServiceRange(ctx)
 		e.findSkew()
 		e.findFailingPods(ctx)
+		e.findBlockedRollouts(ctx)
 		e.findUnreadyNodes()
 		e.findBlockedDrains(ctx)
 		e.findDeadWebhooks(ctx)

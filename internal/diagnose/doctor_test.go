@@ -256,3 +256,23 @@ func TestOtherCauses(t *testing.T) {
 		})
 	}
 }
+
+func TestOldPodThatHoldsItsSuccessorsPortIsNamed(t *testing.T) {
+	w := newWorld()
+	pod := func(name, revision string) model.PodReport {
+		return model.PodReport{
+			Namespace: "kube-system", Name: name, UID: name, Workload: "handler", Controller: "ReplicaSet", Critical: true,
+			Labels: map[string]string{"pod-template-hash": revision}, Since: ago(time.Minute),
+		}
+	}
+	old, next := pod("old", "1"), pod("new", "1")
+	old.Node, old.Ready = "cp", true
+	next.Pending, next.Unschedulable = true, "0/3 nodes are available: 1 node(s) didn't have free ports for the requested pod ports"
+	w.pods = append(w.pods, old, next)
+	findings, err := New(w, nil).Examine(t.Context())
+	require.NoError(t, err)
+	require.Empty(t, findings, "with one revision, it only lacks a node")
+
+	next.Labels["pod-template-hash"] = "2"
+	require.Equal(t, "old", w.only(t, "rollout-blocked").Cure.RestartPod.Name)
+}

@@ -10,6 +10,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
@@ -18,12 +19,16 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 )
 
-// DaemonSetFaults has a sentence for each DaemonSet that should run on a node and has no Ready pod there.
-func (c *Client) DaemonSetFaults(ctx context.Context, nodeName string) ([]string, error) {
-	var faults []string
+// DaemonSetFaults has a sentence, by namespace and name, for each DaemonSet that should run on a node and has no Ready pod there.
+func (c *Client) DaemonSetFaults(ctx context.Context, nodeName string) (map[string]string, error) {
+	var faults map[string]string
 	err := c.do(ctx, "checking the DaemonSets of "+nodeName, func(api *connection) error {
-		faults = nil
+		faults = map[string]string{}
 		node, err := api.CoreV1().Nodes().Get(ctx, nodeName, metav1.GetOptions{})
+		if apierrors.IsNotFound(err) {
+			faults[""] = "node " + nodeName + " is gone"
+			return nil
+		}
 		if err != nil {
 			return err
 		}
@@ -43,12 +48,13 @@ func (c *Client) DaemonSetFaults(ctx context.Context, nodeName string) ([]string
 		return eachPage(ctx, metav1.ListOptions{}, api.AppsV1().DaemonSets(metav1.NamespaceAll).List, func(page *appsv1.DaemonSetList) {
 			for i := range page.Items {
 				set := &page.Items[i]
+				name := set.Namespace + "/" + set.Name
 				switch pod, present := podOf[set.UID]; {
 				case set.DeletionTimestamp != nil || pod.Ready:
 				case present:
-					faults = append(faults, fmt.Sprintf("DaemonSet %s/%s has no Ready pod on %s: %s", set.Namespace, set.Name, nodeName, pod.Trouble()))
+					faults[name] = fmt.Sprintf("DaemonSet %s has no Ready pod on %s: %s", name, nodeName, pod.Trouble())
 				case daemonBelongsOn(&set.Spec.Template.Spec, node):
-					faults = append(faults, fmt.Sprintf("DaemonSet %s/%s has no pod on %s", set.Namespace, set.Name, nodeName))
+					faults[name] = fmt.Sprintf("DaemonSet %s has no pod on %s", name, nodeName)
 				}
 			}
 		})

@@ -91,5 +91,7 @@ func NewNodeClass(name string, userData []byte, byKops bool) NodeClass {
 // KarpenterAddon is the name of kops's addon.
 const KarpenterAddon = "karpenter.sh"
 
-// GeneratesNodePools reports whether a kops release puts NodePools, and their user data, into its Karpenter addon.
-func GeneratesNodePools(kops Version) bool { return !kops.Before(Version{Major: 1, Minor: 36}) }
+// HasGeneratedPools reports whether a kops release puts NodePools, and their user data, into the cluster's Karpenter addon.
+func (c Cluster) HasGeneratedPools(kops Version) bool {
+	return c.Karpenter && len(c.KarpenterGroups()) > 0 && !kops.Before(Version{Major: 1, Minor: 36})
+}

@@ -88,11 +88,6 @@ func (c Cluster) KarpenterGroups() []Group {
 	return filter(c.Groups, func(g Group) bool { return g.Karpenter })
 }
 
-// UsesKarpenter reports whether the spec turns Karpenter on in any way.
-func (c Cluster) UsesKarpenter() bool {
-	return c.Karpenter || len(c.KarpenterGroups()) > 0
-}
-
 // Addon identifies one revision of a kops addon.
 type Addon struct {
 	Name, ID, Hash string

@@ -24,6 +24,7 @@ type ScalingGroup struct {
 type Template struct {
 	// Revision is the template's ID and version number.
 	Revision string
+	Image    string
 	UserData []byte
 	// ConfigHash is the hash of the only nodeupconfig that this user data accepts.
 	ConfigHash string

@@ -104,6 +104,19 @@ func (v View) Kubelets(roles ...Role) []Version {
 	return slices.Compact(versions)
 }
 
+// HasWorkersAhead reports whether someone has let workers join that are a minor version ahead of an API server.
+// Their pods cannot start, so kops's validation fails, and kops will roll nothing until the control plane is done.
+func (v View) HasWorkersAhead() bool {
+	servers := v.Kubelets(ControlPlane, APIServer)
+	return len(servers) > 0 && slices.ContainsFunc(v.Nodes, func(node Node) bool { return !node.ServesAPI && node.Kubelet.Minor > servers[0].Minor })
+}
+
+// LaunchesWorkersAhead reports whether a worker launched now would run anything newer than the oldest API server.
+func (v View) LaunchesWorkersAhead() bool {
+	servers := v.Kubelets(ControlPlane, APIServer)
+	return slices.ContainsFunc(v.Groups, func(g GroupView) bool { return g.Role == Worker && (len(servers) == 0 || g.IsAheadOf(servers[0])) })
+}
+
 // KubeletsOf returns, oldest first and each once, the versions on one group's nodes.
 func (v View) KubeletsOf(group GroupView) []Version {
 	var versions []Version

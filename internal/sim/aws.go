@@ -110,7 +110,7 @@ func (s store) AppliedVersion(ctx context.Context) (model.Version, error) {
 }
 
 func (s store) LastKopsVersion(ctx context.Context) (model.Version, error) {
-	return look(ctx, s.Process, func(*World) (model.Version, error) { return model.Version{Major: 1, Minor: 32}, nil })
+	return look(ctx, s.Process, func(w *World) (model.Version, error) { return model.ParseVersion(w.builtWith) })
 }
 
 func (s store) Addons(ctx context.Context) ([]model.Addon, error) {
@@ -130,6 +130,9 @@ func (c cloud) ScalingGroups(ctx context.Context, groups []model.Group) (map[str
 		for _, wanted := range groups {
 			g := w.group(wanted.Name)
 			scaling := model.ScalingGroup{Desired: g.desired, Template: g.template(g.launches), Pinned: w.options.Terraform}
+			if w.options.MixedImages {
+				scaling.Template.Image = "ami-" + g.Name
+			}
 			if g.Karpenter {
 				scaling.Desired = 0
 			}

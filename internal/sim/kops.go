@@ -139,6 +139,9 @@ func (k kops) Validate(ctx context.Context) ([]model.Failure, error) {
 func (w *World) failures(rolling *group) []model.Failure {
 	var failures []model.Failure
 	for _, i := range w.live(nil) {
+		if i.node != nil && !i.node.ServesAPI && slices.ContainsFunc(w.nodes(), func(n *model.Node) bool { return n.ServesAPI && n.Kubelet.Minor < i.version.Minor }) {
+			failures = append(failures, model.Failure{Type: "Pod", Name: "kube-system/agent-" + i.id, Message: "a critical pod is pending"})
+		}
 		relevant := rolling == nil || i.group == rolling || i.group.Role == model.ControlPlane
 		if relevant && i.node == nil && !i.detached && i.group.Role != model.Bastion {
 			failures = append(failures, model.Failure{Type: "Machine", Name: i.id, Message: i.id + " has not yet joined"})

@@ -20,7 +20,7 @@ func (w *World) watchSkew() {
 			continue
 		}
 		for _, g := range w.groups {
-			if g.Role == model.Worker && server.version.Before(g.config.Version) {
+			if g.Role == model.Worker && server.version.Before(g.config.Version) && g.config.Version != w.options.WorkersAt {
 				w.breach("skew: %s would boot %s beside an API server at %s", g.Name, g.config.Version, server.version)
 			}
 		}
@@ -36,7 +36,7 @@ func (w *World) watchSkew() {
 // watchBoot covers kube-proxy, which may be published too new as long as nothing launches.
 func (w *World) watchBoot(booting *instance) {
 	for _, server := range w.live(nil) {
-		if booting.group.Role == model.Worker && server.node != nil && server.node.ServesAPI && server.version.Before(booting.group.config.KubeProxy) {
+		if booting.group.Role == model.Worker && booting.version != w.options.WorkersAt && server.node != nil && server.node.ServesAPI && server.version.Before(booting.group.config.KubeProxy) {
 			w.breach("skew: a node of %s booted a kube-proxy newer than an API server", booting.group.Name)
 		}
 	}

@@ -21,9 +21,13 @@ type Options struct {
 	Version      model.Version
 	ControlPlane int
 	// Workers has the size of each worker group.
-	Workers   []int
-	Bastion   bool
-	Terraform bool
+	Workers []int
+	// WorkersAt gives the workers another version, as an upgrade that someone left half done would.
+	WorkersAt model.Version
+	// MixedImages gives each worker group a machine image of its own.
+	MixedImages bool
+	Bastion     bool
+	Terraform   bool
 	// Autoscaler adds kops's cluster-autoscaler addon, with two replicas.
 	Autoscaler bool
 	// Karpenter adds a group of two nodes that it manages.
@@ -42,6 +46,7 @@ type World struct {
 	mu      sync.Mutex
 
 	created     time.Time
+	builtWith   string
 	specVersion model.Version
 	// specNote stands for any other field of the spec.
 	specNote       string
@@ -81,6 +86,11 @@ type Knobs struct {
 	FrozenAddons bool
 	// ExtraChanges are added to every dry run until a prune.
 	ExtraChanges model.Changes
+	// Finding is what diagnosis reports. If it has a cure, that ends it, unless it is Incurable.
+	Finding   *model.Finding
+	Incurable bool
+	// BrokenDaemonSet reports the nodes on which a DaemonSet fails.
+	BrokenDaemonSet func(model.Node) bool
 	// Manager is what the autoscalers' objects say manages them.
 	Manager     model.Manager
 	KopsRelease string
@@ -161,6 +171,7 @@ func New(options Options) *World {
 		w.launch(w.pool.group, 0)
 		w.launch(w.pool.group, 0)
 	}
+	w.builtWith = w.Knobs.KopsRelease
 	w.refill()
 	time.Sleep(time.Hour)
 	w.advance()
@@ -173,6 +184,9 @@ func (w *World) addGroup(name string, role model.Role, size int) {
 		g.Etcd = []string{"main", "events"}
 	}
 	g.config = nodeConfig(g, w.specVersion, w.specVersion)
+	if role == model.Worker && !w.options.WorkersAt.IsZero() {
+		g.config = nodeConfig(g, w.options.WorkersAt, w.options.WorkersAt)
+	}
 	g.templates = [][]byte{userData(g, g.config)}
 	w.groups = append(w.groups, g)
 }

@@ -31,6 +31,8 @@ func oddAutoscaler(b *bench) {
 	b.world.Do(func() { b.world.SetAutoscalerReplicas(5) })
 }
 
+func withKarpenter(generation sim.Generation) sim.Options { return sim.Options{Karpenter: generation} }
+
 var (
 	small  = sim.Options{Workers: []int{1}, Autoscaler: true}
 	behind = sim.Options{Version: version("1.29.15"), Workers: []int{1}, Autoscaler: true}
@@ -42,6 +44,11 @@ var (
 		{"two hops direct", state.Direct, behind, twoHops},
 		{"two hops terraform", state.Terraform, behind, twoHops},
 		{"patch", state.Terraform, small, oddAutoscaler},
+		{"provisioner", state.Direct, withKarpenter(sim.LaunchTemplates), nil},
+		{"own node class", state.Direct, withKarpenter(sim.OwnNodeClass), nil},
+		{"generated pools direct", state.Direct, withKarpenter(sim.GeneratedPools), nil},
+		{"generated pools terraform", state.Terraform, withKarpenter(sim.GeneratedPools), nil},
+		{"rescue", state.Direct, workersAhead, nil},
 		{"early pause", state.Direct, small, func(b *bench) { b.options = func(o *state.Options) { o.PauseAutoscalers = state.PauseEarly } }},
 	}
 )
@@ -114,13 +121,15 @@ func TestRandomTrouble(t *testing.T) {
 		s.cluster.AddonDelay = time.Duration(1+seed%60) * time.Second
 		t.Run(fmt.Sprintf("%s seed %d", s.name, seed), func(t *testing.T) {
 			s.run(t, func(b *bench) {
-				replicas := b.world.Summary().AutoscalerReplicas
+				before := b.world.Summary()
 				const troubles = 12
 				b.onEffect(trouble(b.world, rand.New(rand.NewPCG(seed, 0)), troubles))
 				b.finish(2 * troubles)
 				// A worker that was added as the run ended may still be booting.
 				time.Sleep(time.Minute)
-				require.Equal(b, replicas, b.requireUpgraded(b.request.Target.String()).AutoscalerReplicas)
+				after := b.requireUpgraded(b.request.Target.String())
+				require.Equal(b, before.AutoscalerReplicas, after.AutoscalerReplicas)
+				require.Equal(b, before.PoolSpec, after.PoolSpec)
 			})
 		})
 	}

@@ -46,6 +46,7 @@ type bench struct {
 	// request and options are the operator's flags.
 	request     upgrade.Request
 	options     func(*state.Options)
+	hooks       map[model.HookEvent][]steps.Hook
 	environment map[string]string
 	// checkout is the terraform directory of the last command.
 	checkout string
@@ -80,7 +81,9 @@ func (b *bench) on(process *sim.Process) (upgrade.Service, upgrade.Request) {
 	service := upgrade.Service{
 		Journal: process.Journal(), Holder: process.Name(), Recommended: process.Recommended,
 		Connect: func(_ context.Context, options state.Options) (steps.Clients, error) {
-			return process.Clients(options.Mode, checkout), nil
+			clients := process.Clients(options.Mode, checkout)
+			clients.Hooks = b.hooks
+			return clients, nil
 		},
 		Environment: func(string) map[string]string { return b.environment },
 		Log:         zap.NewNop(), Redact: func(text string) string { return text },

@@ -1,11 +1,12 @@
 package upgrade
 
 import (
-	"context"
 	"fmt"
+	"strings"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/checks"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/steps"
 )
@@ -20,8 +21,16 @@ func planNotices(upgrade *steps.Upgrade, facts checks.Facts) []string {
 			notices = append(notices, revertNotice(upgrade, autoscaler.String(), autoscaler.Manager)...)
 		}
 	}
+	notices = append(notices, karpenterNotices(upgrade, facts)...)
 	if upgrade.Cluster.ManagedAutoscaler && upgrade.Options.Mode == state.Direct {
 		notices = append(notices, noGroupsNotice)
+	}
+	notices = append(notices, "Before any old worker is drained, one new worker for each machine image must be healthy.")
+	if !upgrade.Options.NoHeal {
+		notices = append(notices, "The run may restart a pod that is known to be stuck, and replace an instance that can never boot. --heal=false stops instead.")
+	}
+	if len(upgrade.Options.Hooks) > 0 {
+		notices = append(notices, "Your hooks run at: "+strings.Join(upgrade.Options.Hooks, ", ")+".")
 	}
 	if len(upgrade.Cluster.APIGroups()) == 1 {
 		notices = append(notices, "There is one control-plane node, so the API is down while it is replaced.")
@@ -48,13 +57,13 @@ func pauseNotice(upgrade *steps.Upgrade) string {
 }
 
 // karpenterNotices say what will be done to each of Karpenter's pools.
-func karpenterNotices(ctx context.Context, upgrade *steps.Upgrade) (notices []string) {
-	pools, _ := upgrade.Kube.Pools(ctx)
+func karpenterNotices(upgrade *steps.Upgrade, facts checks.Facts) (notices []string) {
+	pools, _ := facts.Pools()
 	for _, pool := range pools {
 		notices = append(notices, fmt.Sprintf("Karpenter's %s %s.", pool, poolNotice(upgrade, pool)))
 		notices = append(notices, revertNotice(upgrade, pool.String(), pool.Manager)...)
 	}
-	classes, _ := upgrade.Kube.NodeClasses(ctx)
+	classes, _ := facts.NodeClasses()
 	for _, class := range classes {
 		if class.Group != "" && !class.ByKops {
 			notices = append(notices, fmt.Sprintf("The run stops at verify-node-config for you to update the userData of EC2NodeClass %s.", class.Name))
@@ -84,6 +93,28 @@ func revertNotice(upgrade *steps.Upgrade, object string, manager model.Manager) 
 		return nil
 	}
 	return []string{fmt.Sprintf("%s manages %s and may undo the pause. To suspend it: %s", manager.Name, object, manager.Suspend)}
+}
+
+func workersToReplace(groups []GroupPlan) (count int) {
+	for _, group := range groups {
+		if group.Role == model.Worker {
+			count += group.Replacements
+		}
+	}
+	return count
+}
+
+func savingOf(parallel model.Parallel, groups []GroupPlan) roller.Saving {
+	return roller.EstimateSaving([]int{workersToReplace(groups)}, parallel, timePerInstance)
+}
+
+// parallelNotice suggests --parallel where it would save much time.
+func parallelNotice(upgrade *steps.Upgrade, groups []GroupPlan) []string {
+	quarter, _ := model.ParseParallel("25%")
+	if saving := savingOf(quarter, groups); upgrade.Options.Parallel == "" && saving.Worthwhile() {
+		return []string{fmt.Sprintf("--parallel %s would replace the workers in roughly %.0f minutes, not %.0f.", quarter, saving.Parallel.Minutes(), saving.Serial.Minutes())}
+	}
+	return nil
 }
 
 // notices are what an operator must know about a run's cluster right now.

@@ -136,6 +136,11 @@ func (s Service) prepareNew(ctx context.Context, request Request) (*steps.Upgrad
 		return nil, nil, err
 	}
 
+	// Someone has published the workers' new configuration too soon, so each scale-up would make matters worse.
+	if view.LaunchesWorkersAhead() && options.PauseAutoscalers == state.PauseAuto {
+		upgrade.Options.PauseAutoscalers = state.PauseEarly
+	}
+
 	plan := outline(upgrade, path.from, &state.Run{})
 	plan.Checks = upgrade.Assess(facts)
 	if len(view.Groups) == 0 {
@@ -203,14 +208,23 @@ func (p *Plan) describe(upgrade *steps.Upgrade, facts checks.Facts, view model.V
 		total += time.Duration(planned.Replacements) * each
 		p.Groups = append(p.Groups, planned)
 	}
+	if parallel, err := model.ParseParallel(upgrade.Options.Parallel); err == nil {
+		total -= time.Duration(workersToReplace(p.Groups))*timePerInstance - savingOf(parallel, p.Groups).Parallel
+	}
 	p.EstimatedMinutes = int(total.Minutes())
 
 	if autoscalers, _ := facts.Autoscalers(); upgrade.Options.PauseAutoscalers != state.PauseNever {
 		for _, autoscaler := range autoscalers {
-			p.Paused = append(p.Paused, autoscaler.String())
+			if autoscaler.Kind == model.ClusterAutoscaler {
+				p.Paused = append(p.Paused, autoscaler.String())
+			}
+		}
+		pools, _ := facts.Pools()
+		for _, pool := range pools {
+			p.Paused = append(p.Paused, pool.String())
 		}
 	}
-	p.Notices = planNotices(upgrade, facts)
+	p.Notices = append(planNotices(upgrade, facts), parallelNotice(upgrade, p.Groups)...)
 }
 
 func (p *Plan) replacements(view model.View, group model.GroupView) (count int, names []string) {

@@ -94,7 +94,7 @@ func TestRunThatCannotRenewHasStoppedBeforeAnotherTakesOver(t *testing.T) {
 	// The roll of a large group makes changes for minutes without a journal write of its own.
 	inBothModes(t, sim.Options{Workers: []int{10}}, func(b *bench) {
 		first, cutOff, done := b.world.NewProcess(), make(chan struct{}), make(chan error, 1)
-		b.before("detach", func() {
+		b.before("detach workers", func() {
 			first.CutOff()
 			close(cutOff)
 		})

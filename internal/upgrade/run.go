@@ -3,9 +3,11 @@ package upgrade
 import (
 	"context"
 	"crypto/rand"
+	"slices"
 	"strings"
 	"time"
 
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/steps"
@@ -31,6 +33,9 @@ func (s Service) Upgrade(ctx context.Context, request Request) (Outcome, error) 
 	upgrade, plan, err := s.prepare(ctx, unfinished, request)
 	if err != nil || plan.NothingToDo {
 		return Outcome{Plan: plan}, err
+	}
+	if err := checkHooksGiven(upgrade, upgrade.Options.Hooks); err != nil {
+		return Outcome{}, err
 	}
 	if err := request.Approve(*plan); err != nil {
 		return Outcome{Plan: plan}, err
@@ -95,6 +100,12 @@ func (s Service) Abort(ctx context.Context, request Request) (Outcome, error) {
 	upgrade, err := s.reopen(ctx, run, request)
 	if err != nil {
 		return Outcome{}, err
+	}
+	// An abort may render, and runs no other hook.
+	if slices.Contains(upgrade.Options.Hooks, string(model.AfterRender)) {
+		if err := checkHooksGiven(upgrade, []string{string(model.AfterRender)}); err != nil {
+			return Outcome{}, err
+		}
 	}
 	if err := request.Approve(Plan{Cluster: run.Cluster, To: upgrade.Hops[len(upgrade.Hops)-1].Version}); err != nil {
 		return Outcome{}, err

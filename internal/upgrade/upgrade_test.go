@@ -2,6 +2,8 @@ package upgrade_test
 
 import (
 	"errors"
+	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -76,7 +78,7 @@ func TestGateWaitsForEtcdFromOutsideTheVPC(t *testing.T) {
 
 func TestControlPlaneThatTurnsStaleIsRolledAgainBeforeAnyWorker(t *testing.T) {
 	inBothModes(t, sim.Options{ControlPlane: 3, Workers: []int{2}, MarkingAddon: true, AddonDelay: 10 * time.Minute}, func(b *bench) {
-		b.before("detach", func() {
+		b.before("detach workers", func() {
 			b.world.EachNode(func(node *model.Node) { require.False(b, node.ServesAPI && node.NeedsUpdate) })
 		})
 		require.NoError(b, b.upgrade())
@@ -93,7 +95,7 @@ func TestNodesThatKeepTurningStaleStopTheRun(t *testing.T) {
 			return ""
 		})
 		b.requireStop(fault.Failed, b.upgrade(), "keep turning stale")
-		require.Len(b, b.world.Summary().Groups["nodes-a"].Replaced, 3)
+		require.Len(b, b.world.Summary().Groups["nodes-a"].Replaced, 4, "one for the canary, and one in each pass")
 	})
 }
 
@@ -178,4 +180,20 @@ func TestSomethingLeftUnpublishedFailsValidation(t *testing.T) {
 		b.world.Do(func() { b.world.Knobs.ExtraChanges[0].Kind = model.Routine })
 		require.NoError(b, b.upgrade(), "drift alone is no failure")
 	})
+}
+
+func TestPlanSuggestsParallelOnlyWhereItSavesMuch(t *testing.T) {
+	for workers, suggested := range map[int]bool{3: false, 40: true} {
+		simulate(t, state.Direct, sim.Options{Workers: []int{workers}}, func(b *bench) {
+			serial, err := b.plan()
+			require.NoError(b, err)
+			require.Equal(b, suggested, strings.Contains(fmt.Sprint(serial.Notices), "--parallel 25%"))
+
+			b.options = func(o *state.Options) { o.Parallel = "100%" }
+			parallel, err := b.plan()
+			require.NoError(b, err)
+			require.NotContains(b, fmt.Sprint(parallel.Notices), "--parallel")
+			require.Equal(b, 4*(workers-1), serial.EstimatedMinutes-parallel.EstimatedMinutes)
+		})
+	}
 }

@@ -1,0 +1,65 @@
+// Command demo starts a lab cluster, upgrades it through terraform with the binary that it is given, and shows the result.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/e2e/lab"
+)
+
+const target = "1.31.9"
+
+func main() {
+	if len(os.Args) != 2 {
+		fmt.Fprintln(os.Stderr, "usage: demo PATH-TO-kops-safe-upgrade")
+		os.Exit(2)
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	err := run(ctx, os.Args[1])
+	stop()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "demo:", err)
+		os.Exit(1)
+	}
+}
+
+func run(ctx context.Context, binary string) (err error) {
+	if binary, err = filepath.Abs(binary); err != nil {
+		return err
+	}
+	fmt.Println("Starting a cluster on this machine. kops, terraform and Kubernetes are real; AWS and the machines are simulated.")
+	l, err := lab.Start(ctx, lab.Options{
+		Terraform: true, ControlPlaneNodes: 3, ClusterAutoscaler: true, Workers: []lab.WorkerGroup{{Name: "nodes", Size: 2}}, Progress: os.Stdout,
+	})
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, l.Close()) }()
+	if err := l.Deploy(ctx, lab.Workload{Name: "shop", Replicas: 3, MinAvailable: 2}); err != nil {
+		return err
+	}
+
+	nodes := []string{"kubectl", "--kubeconfig", filepath.Base(l.Kubeconfig), "get", "nodes"}
+	for _, command := range [][]string{nodes, {binary, "--to", target, "--terraform-dir", filepath.Base(l.TerraformDir), "--yes"}, nodes} {
+		fmt.Printf("\n$ %s %s\n", filepath.Base(command[0]), strings.Join(command[1:], " "))
+		cmd := l.Command(ctx, l.Env(), command[0], command[1:]...)
+		cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
+		cmd.Cancel = func() error { return cmd.Process.Signal(os.Interrupt) }
+		if err := cmd.Run(); err != nil {
+			return fmt.Errorf("%s: %w", filepath.Base(command[0]), err)
+		}
+	}
+
+	if breaches := l.Breaches(); len(breaches) > 0 {
+		return fmt.Errorf("the lab saw a promise broken: %v", breaches)
+	}
+	fmt.Println("\nThe lab watched throughout for version skew, unbootable nodes, a lost quorum, forced evictions and deletions. It saw none.")
+	return nil
+}

@@ -1,0 +1,215 @@
+package cli
+
+import (
+	"bytes"
+	"encoding/json"
+	"flag"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"github.com/urfave/cli/v2"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/upgrade"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
+)
+
+var update = flag.Bool("update", false, "write the flags into docs/cli.md")
+
+// isolate leaves no setting, credential or route to AWS of the developer's.
+func isolate(t *testing.T) {
+	t.Helper()
+	for _, variable := range os.Environ() {
+		if name, _, _ := strings.Cut(variable, "="); regexp.MustCompile(`^(AWS|KOPS|S3|TF)_`).MatchString(name) {
+			t.Setenv(name, "")
+		}
+	}
+	t.Setenv("HOME", t.TempDir())
+	t.Setenv("TMPDIR", t.TempDir())
+	t.Setenv("AWS_EC2_METADATA_DISABLED", "true")
+	t.Setenv("KOPS_CLUSTER_NAME", "c.example.com")
+	t.Setenv("KOPS_STATE_STORE", "s3://store")
+}
+
+func run(signals <-chan os.Signal, args ...string) (code int, stdout, stderr string) {
+	var out, err bytes.Buffer
+	code = Run(args, signals, Streams{In: strings.NewReader(""), Out: &out, Err: &err})
+	return code, out.String(), err.String()
+}
+
+func TestBadInputGetsOneLineWithCauseAndFix(t *testing.T) {
+	isolate(t)
+	savedPlan := filepath.Join(t.TempDir(), "plan")
+	require.NoError(t, os.WriteFile(savedPlan, []byte("PK\x03\x04"), 0o600))
+	for args, says := range map[string]string{
+		"":                                   "no version is named",
+		"--to latest":                        `"latest" is not a Kubernetes version`,
+		"--to":                               "flag needs an argument",
+		"--tu 1.31.9":                        "flag provided but not defined",
+		"plna --to 1.31.9":                   `"plna" is neither a command nor a flag`,
+		"plan --to 1.31.9 c.example.com":     "Name the cluster with --name",
+		"plan --via 1.30":                    "not an exact Kubernetes version",
+		"status --name ../x":                 "is not a cluster's name",
+		"status --state gs://b":              "is not an S3 location",
+		"status -o yaml":                     "Use one of: text, json",
+		"resume --drain-timeout 0":           "--drain-timeout cannot be",
+		"resume --validation-timeout 15":     "with its unit",
+		"resume --skip-check version-path":   "cannot be skipped",
+		"resume --skip-check nonsense":       "there is no check named",
+		"resume --parallel 200%":             "--parallel",
+		"resume --hook later=true":           "The events are: before-control-plane",
+		"resume --terraform-apply external":  "needs --terraform-dir",
+		"resume --terraform-dir /no/such":    "does not exist",
+		"resume --api-server https://u:p@h":  "without credentials",
+		"check-plan":                         "takes one FILE",
+		"check-plan " + savedPlan:            "is a saved plan, not its JSON form",
+		"check-plan -":                       "not a whole terraform plan",
+		"--yes status --state s3://bucket//": "no usable AWS credentials",
+	} {
+		code, stdout, stderr := run(nil, strings.Fields(args)...)
+		require.Equal(t, 2, code, args)
+		require.Empty(t, stdout, args)
+		require.Regexp(t, `^Error: [^\n]+\. [^\n]+\n$`, stderr, args)
+		require.Contains(t, stderr, says, args)
+	}
+	left, err := os.ReadDir(os.Getenv("TMPDIR"))
+	require.NoError(t, err)
+	require.Empty(t, left)
+}
+
+func TestFailureIsOneJSONDocument(t *testing.T) {
+	isolate(t)
+	_, stdout, _ := run(nil, "--output", "json", "plan", "--to", "x")
+	var document struct{ Error struct{ ExitCode int } }
+	require.NoError(t, json.Unmarshal([]byte(stdout), &document))
+	require.Equal(t, 2, document.Error.ExitCode)
+}
+
+// optionsFrom applies a command line to the options that a run recorded.
+func optionsFrom(t *testing.T, recorded state.Options, args ...string) (state.Options, settings) {
+	t.Helper()
+	var read settings
+	app := &cli.App{Flags: flagsFor(cmdResume), DisableSliceFlagSeparator: true, Action: func(flags *cli.Context) (err error) {
+		read, err = readSettings(flags)
+		return err
+	}}
+	require.NoError(t, app.Run(append([]string{program}, args...)))
+	read.request.Override(&recorded)
+	return recorded, read
+}
+
+func TestFlagsBeatVariablesWhichBeatTheJournal(t *testing.T) {
+	isolate(t)
+	recorded := upgrade.DefaultOptions()
+	recorded.Prune, recorded.NodeInterval.Duration, recorded.AllowChanges = true, time.Hour, []string{"a"}
+	t.Setenv("KOPS_SAFE_UPGRADE_DRAIN_TIMEOUT", "1m")
+	t.Setenv("KOPS_SAFE_UPGRADE_VALIDATION_TIMEOUT", "1m")
+	t.Setenv("KOPS_SAFE_UPGRADE_PRUNE", "")
+	t.Setenv("KOPS_SAFE_UPGRADE_HOOK", "after-nodes=one\nbefore-nodes=two\n")
+
+	options, read := optionsFrom(t, recorded, "--drain-timeout=2m", "--allow-change", "Rule/port=1, 2", "--heal=false")
+
+	want := recorded
+	want.DrainTimeout.Duration, want.ValidationTimeout.Duration = 2*time.Minute, time.Minute
+	want.AllowChanges, want.Hooks, want.NoHeal = []string{"Rule/port=1, 2", "a"}, []string{"after-nodes", "before-nodes"}, true
+	require.Equal(t, want, options)
+	require.Equal(t, []string{"two"}, read.hooks["before-nodes"])
+}
+
+func TestJournalGetsNoAbsolutePathAndNoBackendValue(t *testing.T) {
+	isolate(t)
+	repo := t.TempDir()
+	require.NoError(t, os.Mkdir(filepath.Join(repo, "live"), 0o700))
+	require.NoError(t, os.WriteFile(filepath.Join(repo, "prod.tfvars"), nil, 0o600))
+	options, _ := optionsFrom(t, upgrade.DefaultOptions(), "--terraform-dir", repo+"/live", "--terraform-out", repo,
+		"--terraform-var-file", repo+"/prod.tfvars", "--terraform-backend-config", "secret_key=hunter2", "--terraform", "/no/tofu")
+	require.Equal(t, state.TerraformOptions{
+		Out: "..", VarFiles: []string{"../prod.tfvars"}, BackendKeys: []string{"secret_key"}, LockTimeout: state.Duration{Duration: defaultLockTimeout},
+	}, options.Terraform)
+}
+
+func TestFirstSignalExits130(t *testing.T) {
+	isolate(t)
+	signals := make(chan os.Signal, 1)
+	store := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, request *http.Request) {
+		signals <- syscall.SIGTERM
+		<-request.Context().Done()
+	}))
+	defer store.Close()
+	t.Setenv("AWS_ENDPOINT_URL", store.URL)
+	t.Setenv("AWS_ACCESS_KEY_ID", "a")
+	t.Setenv("AWS_SECRET_ACCESS_KEY", "b")
+	var stderr lockedBuffer
+	require.Equal(t, 130, Run([]string{"status"}, signals, Streams{Out: &stderr, Err: &stderr}))
+	require.Contains(t, stderr.String(), "Stopped: interrupted.")
+}
+
+func TestSecondSignalDoesNotWait(t *testing.T) {
+	isolate(t)
+	signals := make(chan os.Signal, 2)
+	// The command is stuck in a read that no signal ends.
+	stuck := stuckReader{signals: signals, released: t.Context().Done()}
+	var stderr lockedBuffer
+	require.Equal(t, 130, Run([]string{"check-plan", "-"}, signals, Streams{In: stuck, Out: &stderr, Err: &stderr}))
+}
+
+type stuckReader struct {
+	signals  chan<- os.Signal
+	released <-chan struct{}
+}
+
+func (r stuckReader) Read([]byte) (int, error) {
+	r.signals <- syscall.SIGINT
+	r.signals <- syscall.SIGINT
+	<-r.released
+	return 0, os.ErrClosed
+}
+
+type lockedBuffer struct {
+	mu   sync.Mutex
+	text bytes.Buffer
+}
+
+func (b *lockedBuffer) Write(p []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.text.Write(p)
+}
+
+func (b *lockedBuffer) String() string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.text.String()
+}
+
+func TestManualListsEveryFlag(t *testing.T) {
+	table := "| Flag | Meaning |\n|---|---|\n"
+	placeholder := regexp.MustCompile("`([^`]+)`")
+	for _, f := range flagSpecs {
+		name := "--" + f.name
+		if match := placeholder.FindStringSubmatch(f.usage); match != nil {
+			name += " " + match[1]
+		}
+		usage := strings.NewReplacer("`", "", "$", "").Replace(f.usage)
+		table += fmt.Sprintf("| `%s`%s | %s |\n", name, map[flagKind]string{list: " …"}[f.kind], strings.ToUpper(usage[:1])+usage[1:])
+	}
+	const page = "../../docs/cli.md"
+	written, err := os.ReadFile(page)
+	require.NoError(t, err)
+	want := regexp.MustCompile(`(?s)(-update -->\n).*(<!-- end of flags)`).ReplaceAll(written, []byte("${1}"+table+"${2}"))
+	require.Contains(t, string(want), table)
+	if *update {
+		require.NoError(t, os.WriteFile(page, want, 0o644))
+		return
+	}
+	require.Equal(t, string(want), string(written), "run: go test ./internal/cli -update")
+}

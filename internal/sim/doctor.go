@@ -1,0 +1,54 @@
+package sim
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+)
+
+type doctor struct{ *Process }
+
+func (d doctor) Examine(ctx context.Context) ([]model.Finding, error) {
+	return ask(ctx, d.Process, func(w *World) []model.Finding {
+		if w.Knobs.Finding == nil {
+			return nil
+		}
+		finding := *w.Knobs.Finding
+		// Each restart makes a new pod.
+		finding.Key = fmt.Sprint(finding.ID, w.counts["restart pod"])
+		return []model.Finding{finding}
+	})
+}
+
+func (k kube) RestartUnreadyPod(ctx context.Context, _, _, _ string) error {
+	return k.tell(ctx, "restart pod", func(w *World) {
+		if !w.Knobs.Incurable {
+			w.Knobs.Finding = nil
+		}
+	})
+}
+
+func (k kube) DaemonSetFaults(ctx context.Context, name string) (map[string]string, error) {
+	return ask(ctx, k.Process, func(w *World) map[string]string {
+		broken := w.Knobs.BrokenDaemonSet
+		if broken != nil && slices.ContainsFunc(w.nodes(), func(node *model.Node) bool { return node.Name == name && broken(*node) }) {
+			return map[string]string{"agent": "DaemonSet agent has no Ready pod on " + name}
+		}
+		return nil
+	})
+}
+
+func (k kops) DeleteInstance(ctx context.Context, id string) error {
+	victim, err := ask(ctx, k.Process, func(w *World) *instance {
+		return w.instances[slices.IndexFunc(w.instances, func(i *instance) bool { return i.id == id })]
+	})
+	if err == nil {
+		err = (&roll{Process: k.Process, group: victim.group}).drain(ctx, victim)
+	}
+	if err != nil {
+		return err
+	}
+	return k.change(ctx, "terminate", func(w *World) { w.terminate(victim) })
+}

@@ -1,0 +1,138 @@
+package steps
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
+)
+
+// proveCanaries shows, before any old worker is drained, that a new worker of each kind works.
+// A kind is a machine image, which also fixes the architecture.
+func (h hop) proveCanaries(ctx context.Context, s *orchestrator.Session, stale []model.Group) error {
+	if len(stale) == 0 || slices.Contains(s.Run().CanariesPassed, h.id()) {
+		return nil
+	}
+	if err := h.awaitWorkers(ctx, s); err != nil {
+		return err
+	}
+	if _, err := h.checkUnchanged(ctx, s); err != nil {
+		return err
+	}
+	var healthySince time.Time
+	var canaries []string
+	soak := h.Options.Soak.Duration
+	err := s.Wait(ctx, "the canaries", h.timeout()+soak, func(ctx context.Context) (missing string, err error) {
+		if canaries, missing, err = h.tendCanaries(ctx, s, stale); err != nil || missing != "" {
+			healthySince = time.Time{}
+			return missing, err
+		}
+		if healthySince.IsZero() {
+			healthySince = time.Now()
+		}
+		if len(canaries) > 0 && time.Since(healthySince) < soak {
+			return fmt.Sprintf("they are healthy, and must stay so for %s", soak), nil
+		}
+		return "", nil
+	})
+	if err != nil {
+		return err
+	}
+	if len(canaries) > 0 {
+		if err := s.Note("The canaries are healthy: " + model.Brief(canaries)); err != nil {
+			return err
+		}
+		if err := h.runHook(ctx, s, model.HookContext{Event: model.AfterCanary, Canaries: canaries}); err != nil {
+			return err
+		}
+	}
+	return s.Record(func(run *state.Run) { run.CanariesPassed = append(run.CanariesPassed, h.id()) })
+}
+
+// tendCanaries gets each kind a new node, and returns the healthy ones and what is still missing.
+func (h hop) tendCanaries(ctx context.Context, s *orchestrator.Session, stale []model.Group) (canaries []string, missing string, err error) {
+	view, err := h.observe(ctx, stale)
+	if err != nil {
+		return nil, "", err
+	}
+	kinds := map[string][]model.GroupView{}
+	for _, group := range view.Groups {
+		// A group with nothing to drain needs no proof.
+		if slices.ContainsFunc(view.Stale(group), func(i model.Instance) bool { return !i.Warm }) {
+			kinds[group.Template.Image] = append(kinds[group.Template.Image], group)
+		}
+	}
+	var faults []string
+	for _, image := range slices.Sorted(maps.Keys(kinds)) {
+		canary, fault, err := h.tendCanary(ctx, s, view, kinds[image])
+		if err != nil {
+			return nil, "", err
+		}
+		if fault != "" {
+			faults = append(faults, fault)
+		}
+		canaries = append(canaries, canary)
+	}
+	return canaries, model.Brief(faults), nil
+}
+
+// tendCanary serves one kind. Any new instance in its groups will do, such as one from a scale-up.
+func (h hop) tendCanary(ctx context.Context, s *orchestrator.Session, view model.View, groups []model.GroupView) (node, fault string, err error) {
+	for _, group := range groups {
+		// A node that an addon has marked is to be replaced too, but shows as well as any that its template works.
+		old := view.Outdated(group)
+		for _, instance := range inService(group.Instances) {
+			if slices.Contains(old, instance) {
+				continue
+			}
+			// One that has joined is the better witness.
+			if node, joined := view.NodeOf(instance); joined {
+				fault, err := h.canaryFault(ctx, view, old, node)
+				return node.Name, fault, err
+			}
+			fault = fmt.Sprintf("%s of %s has not joined", instance.ID, group.Name)
+		}
+		if fault == "" && slices.ContainsFunc(old, func(i model.Instance) bool { return i.Detached }) && len(inService(group.Instances)) < group.Desired {
+			fault = group.Name + " is launching one"
+		}
+	}
+	if fault != "" {
+		return "", fault, nil
+	}
+
+	// This is how kops surges too, so whichever roller follows takes the canary for its first replacement.
+	for _, group := range groups {
+		if old := inService(view.Outdated(group)); len(old) > 0 {
+			what := fmt.Sprintf("Launching a canary in %s, by detaching %s", group.Name, old[0].ID)
+			return "", group.Name + " is launching one", s.Change(ctx, what, smallChangeTimeout, func(ctx context.Context) error {
+				return h.Roller.Cloud.Detach(ctx, group.Group, []string{old[0].ID})
+			})
+		}
+	}
+	return "", groups[0].Name + " has no instance in service", nil
+}
+
+// canaryFault overlooks a DaemonSet that fails on an old node of the group too, since the new node is not to blame.
+func (h hop) canaryFault(ctx context.Context, view model.View, old []model.Instance, canary model.Node) (string, error) {
+	if !canary.Ready {
+		return "node " + canary.Name + " is not Ready", nil
+	}
+	faults, err := h.Kube.DaemonSetFaults(ctx, canary.Name)
+	if err != nil || len(faults) == 0 {
+		return "", err
+	}
+	for _, instance := range old {
+		if witness, joined := view.NodeOf(instance); joined {
+			var known map[string]string
+			known, err = h.Kube.DaemonSetFaults(ctx, witness.Name)
+			maps.DeleteFunc(faults, func(daemonSet, _ string) bool { return known[daemonSet] != "" })
+			break
+		}
+	}
+	return model.Brief(slices.Sorted(maps.Values(faults))), err
+}

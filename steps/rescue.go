@@ -1,0 +1,43 @@
+package steps
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
+)
+
+// replaceUnvalidated has kops drain and terminate a group's instances one by one, with our gate in place of its validation.
+func (u *Upgrade) replaceUnvalidated(ctx context.Context, s *orchestrator.Session, group model.Group, selects selector) error {
+	view, stale, err := u.prepareRoll(ctx, s, group, selects)
+	if err != nil {
+		return err
+	}
+	for i, instance := range stale {
+		if i > 0 {
+			if err := u.gate(ctx, s); err != nil {
+				return err
+			}
+		}
+		node, _ := view.NodeOf(instance)
+		what := fmt.Sprintf("Replacing %s in %s, gated on the control plane alone, since workers that are too new fail kops's validation", instance.ID, group.Name)
+		// This command of kops's has no drain timeout of its own. The rest is for leaving the load balancer.
+		err := s.Change(ctx, what, u.Options.DrainTimeout.Duration+10*time.Minute, func(ctx context.Context) error {
+			return u.Kops.DeleteInstance(ctx, instance.ID)
+		})
+		if errors.Is(err, context.DeadlineExceeded) {
+			return fault.New(fault.Failed, "node %s did not drain in time", node.Name).WithFix("`kops-safe-upgrade diagnose` says what holds it.")
+		}
+		if err != nil {
+			return err
+		}
+		if err := u.confirmGone(ctx, s, group, stale[i:i+1]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
