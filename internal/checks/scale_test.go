@@ -10,6 +10,7 @@ import (
 	"runtime/metrics"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -142,15 +143,24 @@ func BenchmarkPlan(b *testing.B) {
 			debug.FreeOSMemory()
 			done, peak := make(chan struct{}), make(chan uint64)
 			go func() { peak <- peakMemory(done) }()
+			started := processorTime(b)
 			for b.Loop() {
 				made, err := plan()
 				require.NoError(b, err)
 				require.NotEmpty(b, output.PlanText(*made))
 			}
 			close(done)
+			b.ReportMetric((processorTime(b)-started).Seconds()/float64(b.N), "cpu-s/op")
 			b.ReportMetric(float64(<-peak)/1e6, "peak-MB")
 		})
 	}
+}
+
+// processorTime, unlike the clock, changes little with what else the machine runs.
+func processorTime(b *testing.B) time.Duration {
+	var usage syscall.Rusage
+	require.NoError(b, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
 
 func peakMemory(done <-chan struct{}) (peak uint64) {
