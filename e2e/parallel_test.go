@@ -134,6 +134,7 @@ func TestParallelRollIsFinishedByResume(t *testing.T) {
 }
 
 func TestParallelRollIsFinishedByKops(t *testing.T) {
+	slow(t)
 	t.Parallel()
 	l, sre := startForParallel(t, lab.WorkerGroup{Name: "batch", Size: 2}, lab.WorkerGroup{Name: "web", Size: 2})
 

@@ -43,6 +43,8 @@ func (r *roll) decide() actions {
 	for _, g := range r.groups {
 		if marked && !g.outdated && (g.active || g.Surge == 0 && len(g.stale) > 0 && d.load < r.Budget) {
 			d.admit(g)
+		} else if !g.active {
+			g.waitsFor = ""
 		}
 	}
 	if r.failure == nil {
@@ -118,8 +120,8 @@ func (d *decision) admit(g *group) {
 		}
 	}
 	if !admitted && len(g.draining) == 0 && c.detached == 0 {
-		// What was terminated in place must be made up for before the group counts as done.
-		if g.active = g.active && len(c.serving) < g.desired; g.active {
+		// A group that has more to detach can wait its turn. Any other must first be back at full strength.
+		if g.active = g.active && len(c.serving) < g.desired && (g.Surge == 0 || len(g.detachable()) == 0); g.active {
 			waitsFor = model.Brief(c.faults)
 		}
 	}

@@ -48,10 +48,8 @@ func (d *decision) advance(g *group, m *machine) {
 	if node != nil {
 		t.node = node.Name
 	}
-	if m.drain.stage == cordoning && node == nil {
-		m.drain.enter(deregistering)
-	} else if node != nil && !m.cordoned {
-		// It joined after its drain began.
+	if node != nil && !m.cordoned {
+		// It may have joined after its drain began.
 		m.drain.stage = cordoning
 	}
 	if m.drain.stage == deregistering && len(g.TargetGroups) == 0 && !g.isLeavingClassic(m) {

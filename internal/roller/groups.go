@@ -60,17 +60,19 @@ func newGroup(config Group) *group {
 	return g
 }
 
+func (g *group) isWatched() bool { return g.active || g.waitsFor != "" }
+
 // refresh reads the groups that need it, in one batch.
 func (r *roll) refresh(ctx context.Context) (bool, error) {
 	age := time.Since(r.refreshed)
 	due := slices.ContainsFunc(r.groups, func(g *group) bool {
 		return g.outdated && age >= refreshAtMost ||
-			g.active && (age >= refreshIdle || g.awaitsAWS && age >= refreshSoon || r.newcomer && age >= refreshAtMost)
+			g.isWatched() && (age >= refreshIdle || g.awaitsAWS && age >= refreshSoon || r.newcomer && age >= refreshAtMost)
 	})
 	if !due {
 		return false, nil
 	}
-	groups := slices.DeleteFunc(slices.Clone(r.groups), func(g *group) bool { return !g.active && !g.outdated })
+	groups := slices.DeleteFunc(slices.Clone(r.groups), func(g *group) bool { return !g.isWatched() && !g.outdated })
 	names := make([]model.Group, len(groups))
 	for i, g := range groups {
 		names[i] = g.Group.Group

@@ -41,12 +41,17 @@ func (r *roll) distrust(g *group) { g.outdated, r.refreshed = true, time.Time{} 
 
 func (r *roll) cordonRequest(t target) request {
 	return request{
-		send: func(ctx context.Context) error { return r.Kube.Cordon(ctx, t.node) },
+		send: func(ctx context.Context) error {
+			if t.node == "" {
+				return nil
+			}
+			return r.Kube.Cordon(ctx, t.node)
+		},
 		then: func(err error) error {
 			if err != nil {
 				return r.failDrains(err, t)
 			}
-			t.cordoned = true
+			t.cordoned = t.node != ""
 			t.drain.enter(deregistering)
 			return nil
 		},

@@ -201,3 +201,11 @@ func (c *Cluster) publishPod(p *pod) {
 		p.replica.describeBudget(d)
 	})
 }
+
+// NodeOf returns the node that a pod is on, or "".
+func (c *Cluster) NodeOf(name live.Name) string {
+	if p := c.pods[name]; p != nil {
+		return p.state.Node
+	}
+	return ""
+}

@@ -1,0 +1,110 @@
+package roller_test
+
+import (
+	"context"
+	"fmt"
+	"runtime/debug"
+	"runtime/metrics"
+	"syscall"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller/live"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller/podsim"
+)
+
+const (
+	scaleBoot, scaleDrain = 120 * time.Second, 30 * time.Second
+	// daemonsUp is the part of the boot that comes after a node is Ready.
+	daemonsUp                    = 7 * time.Second
+	workersPerGroup, podsPerNode = 25, 30
+)
+
+// largeCluster has nodes that are five sixths full. Its mix of workloads repeats every 300 pods.
+func largeCluster(workers int) *world {
+	var groups []*pool
+	for i := range workers / workersPerGroup {
+		groups = append(groups, &pool{name: fmt.Sprint("nodes-", i), desired: workersPerGroup, zones: []string{string(rune('a' + i%3))}})
+	}
+	w := newWorld(scaleBoot-daemonsUp, groups...)
+	w.pods.PodsPerNode = podsPerNode * 6 / 5
+	mix := []podsim.App{
+		{Replicas: 100, MaxUnavailable: 25}, {Replicas: 60, MinAvailable: 54}, {Replicas: 40, MaxUnavailable: 10},
+		{Replicas: 30, MinAvailable: 24}, {Replicas: 20, MaxUnavailable: 5}, {Replicas: 12, MinAvailable: 11}, {Replicas: 10, MaxUnavailable: 2},
+		{Replicas: 6}, {Replicas: 4, MinAvailable: 3}, {Replicas: 3}, {Replicas: 2, MinAvailable: 1}, {Replicas: 1}, {Replicas: 1},
+		{Kind: live.StatefulSet, Replicas: 5, Zonal: true}, {Kind: live.StatefulSet, Replicas: 3, Zonal: true},
+		{Kind: live.StatefulSet, Replicas: 3, MinAvailable: 2, Zonal: true},
+	}
+	apps := []podsim.App{{Name: "cni", Kind: live.DaemonSet, Startup: 5 * time.Second}, {Name: "logs", Kind: live.DaemonSet, Startup: 5 * time.Second}}
+	// No drain begins while one of these is unready. Its autoscaler gives it a replica for every 16 nodes.
+	apps = append(apps, podsim.App{
+		Name: "coredns", Priority: live.ClusterCritical, Replicas: workers / 16, MinAvailable: workers / 32, Startup: 10 * time.Second, Grace: scaleDrain,
+	})
+	for range workers * podsPerNode / 300 {
+		for _, app := range mix {
+			app.Name, app.Startup, app.Grace = fmt.Sprint("app", len(apps)), 10*time.Second, scaleDrain
+			apps = append(apps, app)
+		}
+	}
+	w.deploy(apps...)
+	return w
+}
+
+// BenchmarkSimulatedRoll rolls large clusters in virtual time, a tenth at once. Memory and CPU include the simulator's.
+func BenchmarkSimulatedRoll(b *testing.B) {
+	for _, workers := range []int{500, 1500, 5000} {
+		b.Run(fmt.Sprint(workers, "-workers"), func(b *testing.B) {
+			var w *world
+			var took, cpu time.Duration
+			var peak uint64
+			var err error
+			for b.Loop() {
+				debug.FreeOSMemory()
+				// synctest offers a virtual clock only to tests, so the bubble gets a T of its own, which nothing uses.
+				synctest.Test(new(testing.T), func(*testing.T) {
+					w = largeCluster(workers)
+					w.intercept = func(call string) error {
+						if call == "next" {
+							peak = max(peak, memoryInUse())
+						}
+						return nil
+					}
+					before := cpuTime()
+					took, err = w.roll(context.Background(), workers/10)
+					cpu = cpuTime() - before
+				})
+				require.NoError(b, err)
+				w.requireRolled(b, workers/10)
+			}
+
+			calls := w.calls["pages"] + w.calls["detach"] + w.calls["mark"] + w.calls["cordon"] + w.calls["evict"] + w.calls["pods left"] +
+				w.calls["pools"] + w.calls["terminate"] + w.calls["journal"] + w.calls["check"]
+			b.ReportMetric(took.Seconds(), "simulated-s")
+			b.ReportMetric(took.Seconds()/(10*(scaleBoot+scaleDrain)).Seconds(), "x-lower-bound")
+			b.ReportMetric(float64(w.pods.Evictions)/float64(workers*podsPerNode+workers/16), "evictions/pod")
+			b.ReportMetric(float64(w.pods.Refusals), "refusals")
+			b.ReportMetric(float64(calls)/float64(workers), "calls/worker")
+			b.ReportMetric(float64(w.calls["journal"]), "journal-writes")
+			b.ReportMetric(cpu.Seconds()*1000/float64(workers), "cpu-ms/worker")
+			b.ReportMetric(float64(peak)/1e6, "peak-MB")
+		})
+	}
+}
+
+// memoryInUse is all that the Go runtime holds and has not given back.
+func memoryInUse() uint64 {
+	samples := []metrics.Sample{{Name: "/memory/classes/total:bytes"}, {Name: "/memory/classes/heap/released:bytes"}}
+	metrics.Read(samples)
+	return samples[0].Value.Uint64() - samples[1].Value.Uint64()
+}
+
+func cpuTime() time.Duration {
+	var usage syscall.Rusage
+	if err := syscall.Getrusage(syscall.RUSAGE_SELF, &usage); err != nil {
+		panic(err)
+	}
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+}
