@@ -52,7 +52,7 @@ func (r *Roller) Follow(ctx context.Context) live.Feed {
 		func(node *corev1.Node) (string, *live.Node) { return node.Name, slimNode(node) })
 	follow(f, "pods", func(api *connection) watchable[*corev1.PodList] { return api.CoreV1().Pods(all) },
 		func(d live.Delta) map[live.UID]*live.Pod { return d.Pods },
-		func(pod *corev1.Pod) (live.UID, *live.Pod) { return live.UID(pod.UID), slimPod(pod) })
+		sharedLabels{}.slimPod)
 	follow(f, "volumes", func(api *connection) watchable[*corev1.PersistentVolumeList] { return api.CoreV1().PersistentVolumes() },
 		func(d live.Delta) map[string]*live.Volume { return d.Volumes }, slimVolume)
 	follow(f, "Deployments", func(api *connection) watchable[*appsv1.DeploymentList] { return api.AppsV1().Deployments(all) },

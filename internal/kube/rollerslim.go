@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"maps"
 	"slices"
 	"strings"
 
@@ -72,6 +73,23 @@ func slimPod(pod *corev1.Pod) *live.Pod {
 		}
 	}
 	return slim
+}
+
+// sharedLabels lets the pods of one controller use one copy of their labels, which are most of a slim pod.
+type sharedLabels map[live.Owner]labels.Set
+
+func (s sharedLabels) slimPod(pod *corev1.Pod) (live.UID, *live.Pod) {
+	// Jobs come and go without end.
+	const maxOwners = 20_000
+	if len(s) > maxOwners {
+		clear(s)
+	}
+	slim := slimPod(pod)
+	if maps.Equal(s[slim.Owner], slim.Labels) {
+		slim.Labels = s[slim.Owner]
+	}
+	s[slim.Owner] = slim.Labels
+	return slim.UID, slim
 }
 
 // slimVolume returns nil for a volume that no pod can be using, or that any zone can mount.

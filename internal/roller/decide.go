@@ -10,14 +10,10 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller/live"
 )
 
-// lookahead is how many of a group's nodes are compared for each one that is chosen.
-const lookahead = 32
-
 // decision is the working state of one round.
 type decision struct {
 	*roll
 	actions
-	capacities map[*group]*capacity
 	// load is how much of the budget is in use, and drains how many nodes are cordoned by us.
 	load, drains int
 	// queued is the demand of the nodes that are draining. It is counted when first needed.
@@ -25,7 +21,7 @@ type decision struct {
 }
 
 func (r *roll) decide() actions {
-	d := &decision{roll: r, capacities: map[*group]*capacity{}}
+	d := &decision{roll: r}
 	for _, g := range r.groups {
 		if g.active {
 			d.load += g.load(d.capacity(g))
@@ -51,13 +47,6 @@ func (r *roll) decide() actions {
 		d.surge()
 	}
 	return d.actions
-}
-
-func (d *decision) capacity(g *group) *capacity {
-	if d.capacities[g] == nil {
-		d.capacities[g] = d.capacityOf(g)
-	}
-	return d.capacities[g]
 }
 
 func (d *decision) isHealthy() bool {
@@ -183,92 +172,4 @@ func (d *decision) watchWait(g *group, waitsFor string, progressed bool) {
 	if g.waitsFor = waitsFor; waitsFor != "" && time.Since(g.waitingSince) > d.ReadyTimeout {
 		d.fail(fault.New(fault.Failed, "gave up after waiting %s for replacements in %s: %s", d.ReadyTimeout, g.Name, waitsFor))
 	}
-}
-
-// surge spends what is left of the budget on detaching instances, so that their replacements boot while others drain.
-func (d *decision) surge() {
-	var outgoing demand
-	waiting := map[*group][]*machine{}
-	for ; d.load < d.Budget; d.load++ {
-		g := d.neediest(waiting)
-		if g == nil {
-			return
-		}
-		if outgoing == nil {
-			outgoing = d.outgoing()
-		}
-		i := d.leastContended(g, waiting[g], outgoing)
-		m := waiting[g][i]
-		waiting[g] = slices.Delete(waiting[g], i, i+1)
-		d.index.addDemand(outgoing, d.index.byInstance[m.ID])
-		d.capacity(g).detached++
-		d.detach = append(d.detach, target{group: g, machine: m})
-	}
-}
-
-// neediest shares the budget out in proportion to the work left, so that the groups finish together.
-func (d *decision) neediest(waiting map[*group][]*machine) *group {
-	var best *group
-	bestShare := 0.0
-	for _, g := range d.groups {
-		if _, listed := waiting[g]; !listed {
-			waiting[g] = g.detachable()
-		}
-		if len(waiting[g]) == 0 {
-			continue
-		}
-		detached := d.capacity(g).detached
-		if share := float64(len(waiting[g])) / float64(detached+1); detached < g.Surge && share > bestShare {
-			best, bestShare = g, share
-		}
-	}
-	return best
-}
-
-func (g *group) detachable() []*machine {
-	// A stale instance in the warm pool would be the first replacement.
-	if g.outdated || slices.ContainsFunc(g.stale, func(m *machine) bool { return m.Phase == live.Warm }) {
-		return nil
-	}
-	var machines []*machine
-	for _, m := range g.stale {
-		if m.Phase == live.Launching {
-			// AWS cannot detach it yet.
-			g.active, g.awaitsAWS = true, true
-		} else if !m.isDetached() && m.drain == nil {
-			machines = append(machines, m)
-		}
-	}
-	return machines
-}
-
-// outgoing is the demand of every node that is detached or draining.
-func (d *decision) outgoing() demand {
-	outgoing := demand{}
-	for _, g := range d.groups {
-		for _, m := range g.stale {
-			if m.isDetached() || m.drain != nil {
-				d.index.addDemand(outgoing, d.index.byInstance[m.ID])
-			}
-		}
-	}
-	return outgoing
-}
-
-// leastContended prefers a node that is of no use anyway, and then the one that shares least with the outgoing.
-func (d *decision) leastContended(g *group, machines []*machine, outgoing demand) int {
-	serving := d.capacity(g).serving
-	if i := slices.IndexFunc(machines, func(m *machine) bool { return !serving[m] || d.index.byInstance[m.ID].Cordoned }); i >= 0 {
-		return i
-	}
-	best, least := 0, -1.0
-	for i, m := range machines[:min(lookahead, len(machines))] {
-		if rounds := d.index.contention(d.index.byInstance[m.ID], outgoing); least < 0 || rounds < least {
-			best, least = i, rounds
-		}
-		if least == 0 {
-			break
-		}
-	}
-	return best
 }

@@ -35,8 +35,10 @@ type drain struct {
 	// askAt is when AWS or the API server may next be asked whether the stage is over.
 	askAt time.Time
 	// left is what the API server last said was still on the node.
-	left   []live.Name
-	failed bool
+	left []live.Name
+	// onlyWaits is set while the node has pods, and all of them are terminating.
+	onlyWaits bool
+	failed    bool
 }
 
 func (d *drain) enter(next stage) { *d = drain{stage: next, since: time.Now()} }
@@ -77,7 +79,7 @@ func (d *decision) advance(g *group, m *machine) {
 			d.deregister = append(d.deregister, t)
 		}
 	case evicting:
-		if empty := d.evictFrom(node); empty && due {
+		if empty := d.evictFrom(node, m.drain); empty && due {
 			d.confirm = append(d.confirm, t)
 		}
 	case emptied:
@@ -91,20 +93,23 @@ func (g *group) isLeavingClassic(m *machine) bool {
 }
 
 // evictFrom picks the pods that may go now, and reports whether none is left.
-func (d *decision) evictFrom(node *live.Node) (empty bool) {
-	if node == nil {
-		return true
+func (d *decision) evictFrom(node *live.Node, drain *drain) (empty bool) {
+	if node == nil || drain.onlyWaits && !d.index.stirred[node.Name] {
+		return node == nil
 	}
 	var due []*pod
-	empty = true
+	left, going := 0, 0
 	for _, p := range d.index.podsOn[node.Name] {
 		if p.Pinned() {
 			continue
 		}
-		if empty = false; !p.evicted && !p.Terminating && !time.Now().Before(p.retryAt) && d.index.heldBy(p) == nil {
+		if left++; p.evicted || p.Terminating {
+			going++
+		} else if !time.Now().Before(p.retryAt) && d.index.heldBy(p) == nil {
 			due = append(due, p)
 		}
 	}
+	drain.onlyWaits = left > 0 && going == left
 	slices.SortFunc(due, byName)
 	for _, p := range due {
 		if d.index.heldBy(p) == nil {
@@ -113,7 +118,7 @@ func (d *decision) evictFrom(node *live.Node) (empty bool) {
 			d.index.setLost(p, true)
 		}
 	}
-	return empty
+	return left == 0
 }
 
 func byName(a, b *pod) int {

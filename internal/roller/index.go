@@ -23,6 +23,8 @@ type index struct {
 	daemons     map[live.Name]*live.Daemon
 	volumes     map[string]live.Name
 	zonalClaims map[live.Name]bool
+	// stirred has the nodes whose pods the last delta changed.
+	stirred map[string]bool
 	// ailing has the pods of a critical priority that are not ready.
 	ailing podSet
 	// since is when the upgrade began. No pod older than that replaces one that we evicted.
@@ -58,6 +60,7 @@ func newIndex(since time.Time) *index {
 }
 
 func (x *index) apply(delta live.Delta) {
+	x.stirred = map[string]bool{}
 	for name, node := range delta.Nodes {
 		x.setNode(name, node)
 	}
@@ -109,7 +112,7 @@ func (x *index) setPod(uid live.UID, state *live.Pod) {
 		return
 	}
 	p.Pod, p.matched = state, 0
-	x.pods[uid] = p
+	x.pods[uid], x.stirred[p.Node] = p, true
 	if x.podsOn[p.Node] == nil {
 		x.podsOn[p.Node] = podSet{}
 	}
@@ -124,6 +127,7 @@ func (x *index) setPod(uid live.UID, state *live.Pod) {
 }
 
 func (x *index) unfile(p *pod) {
+	x.stirred[p.Node] = true
 	delete(x.pods, p.UID)
 	delete(x.ailing, p.UID)
 	if delete(x.podsOn[p.Node], p.UID); len(x.podsOn[p.Node]) == 0 {

@@ -24,7 +24,7 @@ func (r *roll) detachRequest(g *group, targets []target) request {
 	return request{
 		send: func(ctx context.Context) error { return r.Cloud.Detach(ctx, g.Group.Group, idsOf(targets)) },
 		then: func(err error) error {
-			if g.active = true; err != nil {
+			if g.active, g.counted = true, nil; err != nil {
 				r.distrust(g)
 				return err
 			}

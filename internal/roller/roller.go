@@ -189,8 +189,33 @@ func (r *roll) takeIn(delta live.Delta) {
 			r.newcomer = true
 		}
 	}
+	r.recount(delta)
 	if r.index.apply(delta); first {
 		r.excuseBrokenDaemons()
+	}
+}
+
+// recount outdates the capacity of each group that a delta, which has yet to be applied, may change.
+func (r *roll) recount(delta live.Delta) {
+	touch := func(node *live.Node) {
+		if node != nil && r.groupOf[node.InstanceID] != nil {
+			r.groupOf[node.InstanceID].counted = nil
+		}
+	}
+	for name, node := range delta.Nodes {
+		touch(node)
+		touch(r.index.nodes[name])
+	}
+	for uid, state := range delta.Pods {
+		if was := r.index.pods[uid]; state == nil && was != nil {
+			state = was.Pod
+		}
+		if state != nil && state.Pinned() {
+			touch(r.index.nodes[state.Node])
+		}
+	}
+	for i := 0; i < len(r.groups) && len(delta.Daemons) > 0; i++ {
+		r.groups[i].counted = nil
 	}
 }
 

@@ -218,6 +218,9 @@ func (w *world) roll(ctx context.Context, budget int) (took time.Duration, err e
 		}
 		config.Groups = append(config.Groups, roller.Group{Group: model.Group{Name: g.name}, Limits: limits, Attachments: g.attached, Stale: g.old()})
 	}
+	// A roll that makes no progress must fail the test, and not spin in virtual time.
+	ctx, cancel := context.WithTimeout(ctx, 6*time.Hour)
+	defer cancel()
 	began := time.Now()
 	err = roller.Run(ctx, config)
 	return time.Since(began), err
