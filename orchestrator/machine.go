@@ -67,6 +67,7 @@ func (m Machine) walk(ctx context.Context, session *Session) error {
 	}
 	for i, step := range m.Steps {
 		session := session.in(step)
+		session.Doing(step.Title)
 		doneBefore := session.Run().Completed(step.ID, step.Hop)
 		session.log.Info(fmt.Sprintf("[%d/%d] %s: %s", i+1, len(m.Steps), step.ID, step.Title))
 		if err := session.retry(ctx, m.RetryFor, func() error { return advance(ctx, session, step) }); err != nil {

@@ -38,6 +38,47 @@ func (s *Session) Run() *state.Run { return s.lease.Run() }
 // Record saves a change to the run.
 func (s *Session) Record(change func(*state.Run)) error { return s.lease.Update(change) }
 
+// Observe changes the run's progress, which reaches the journal with its next write.
+func (s *Session) Observe(change func(*state.Progress)) { s.lease.Observe(change) }
+
+// Doing says what the run is busy with, or waiting for, right now.
+func (s *Session) Doing(activity string) {
+	activity = s.redact(activity)
+	s.Observe(func(progress *state.Progress) { progress.SetActivity(activity) })
+}
+
+// interject is Doing for a while. Afterwards the earlier activity is back, unless another has been named meanwhile.
+func (s *Session) interject(activity string) (over func()) {
+	var earlier, ours state.Progress
+	activity = s.redact(activity)
+	s.Observe(func(progress *state.Progress) {
+		earlier = *progress
+		progress.SetActivity(activity)
+		ours = *progress
+	})
+	return func() {
+		s.Observe(func(progress *state.Progress) {
+			if progress.Activity == ours.Activity {
+				progress.Activity, progress.ActivitySince = earlier.Activity, earlier.ActivitySince
+			}
+		})
+	}
+}
+
+// Found keeps findings for the run's report.
+func (s *Session) Found(findings ...state.Finding) error {
+	if len(findings) == 0 {
+		return nil
+	}
+	return s.Record(func(run *state.Run) {
+		for _, finding := range findings {
+			finding.Time, finding.Hop = time.Now().UTC(), s.step.Hop
+			finding.Message, finding.Fix = s.redact(finding.Message), s.redact(finding.Fix)
+			run.AddFinding(finding)
+		}
+	})
+}
+
 // Note shows a message and keeps it in the run's history.
 func (s *Session) Note(message string) error { return s.event(state.EventNote, message) }
 
@@ -54,6 +95,7 @@ func (s *Session) Change(ctx context.Context, what string, timeout time.Duration
 	if err := ctx.Err(); err != nil {
 		return err
 	}
+	defer s.interject(what)()
 	if err := s.event(state.EventChange, what); err != nil {
 		return err
 	}
@@ -102,6 +144,7 @@ func (s *Session) explain(ctx context.Context, err error) error {
 
 // end records how the turn ended and frees the lease. A nil err finishes the run in the state given.
 func (s *Session) end(finished state.RunState, err error) error {
+	s.Doing("")
 	saveErr := s.lease.Release(func(run *state.Run) {
 		if err == nil {
 			run.State, run.EndedAt, run.Stop = finished, time.Now().UTC(), nil
@@ -112,6 +155,7 @@ func (s *Session) end(finished state.RunState, err error) error {
 			runState, stepState = state.Waiting, state.StepWaiting
 		}
 		run.State, run.Stop = runState, state.NewStop(s.redact(err.Error()), s.redact(fault.FixOf(err)))
+		run.AddEvent(state.Event{Time: time.Now().UTC(), Kind: state.EventStop, Message: "Stopped: " + run.Stop.Message})
 		for i := range run.Steps {
 			if run.Steps[i].State == state.StepRunning {
 				run.Steps[i].State = stepState

@@ -10,9 +10,8 @@ import (
 )
 
 const (
-	pollEvery      = 5 * time.Second
-	heartbeatEvery = time.Minute
-	maxBackoff     = 30 * time.Second
+	pollEvery  = 5 * time.Second
+	maxBackoff = 30 * time.Second
 )
 
 // Condition says what is still missing, or returns "" when nothing is.
@@ -21,7 +20,8 @@ type Condition func(ctx context.Context) (missing string, err error)
 // Wait polls until the condition holds. Errors that may pass count as "not yet".
 func (s *Session) Wait(ctx context.Context, what string, timeout time.Duration, condition Condition) error {
 	var shown string
-	var shownAt time.Time
+	over := func() {}
+	defer func() { over() }()
 	for deadline := time.Now().Add(timeout); ; {
 		missing, err := condition(ctx)
 		if fault.IsTransient(err) {
@@ -33,9 +33,11 @@ func (s *Session) Wait(ctx context.Context, what string, timeout time.Duration, 
 		if time.Now().After(deadline) {
 			return &TimeoutError{What: what, Timeout: timeout, Missing: missing}
 		}
-		if missing != shown || time.Since(shownAt) >= heartbeatEvery {
-			s.log.Info(fmt.Sprintf("Waiting for %s: %s", what, missing))
-			shown, shownAt = missing, time.Now()
+		if missing != shown {
+			message := fmt.Sprintf("Waiting for %s: %s", what, missing)
+			s.log.Info(message)
+			over()
+			shown, over = missing, s.interject(message)
 		}
 		if err := sleep(ctx, pollEvery); err != nil {
 			return err

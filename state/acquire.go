@@ -72,9 +72,10 @@ func (s *Store) Acquire(ctx context.Context, free Reading, holderName string, ru
 		if err := s.archive(ctx, free.Run); err != nil {
 			return nil, err
 		}
+		run.follow(free.Run)
 	}
 	now := time.Now().UTC()
-	lease := &Lease{store: s, etag: free.etag, turn: make(chan struct{}, 1)}
+	lease := &Lease{store: s, etag: free.etag, progress: run.Progress.clone(), turn: make(chan struct{}, 1)}
 	lease.journal = Journal{Lease: &Holder{ID: rand.Text(), Name: holderName, AcquiredAt: now}, Run: run}
 	lease.ctx, lease.cancel = context.WithCancelCause(context.WithoutCancel(ctx))
 	lease.expiry = time.AfterFunc(renewDeadline, func() {

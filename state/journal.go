@@ -13,7 +13,7 @@ import (
 const FormatVersion = 1
 
 // maxJournalBytes is far above what a run writes, since its events are bounded.
-const maxJournalBytes = 8 << 20
+const maxJournalBytes = 16 << 20
 
 // Journal is the stored object.
 type Journal struct {

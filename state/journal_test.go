@@ -3,6 +3,7 @@ package state
 import (
 	"encoding/json"
 	"os"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -27,10 +28,19 @@ func TestFormat1OpensWhole(t *testing.T) {
 
 func TestHistoryCannotOutgrowTheJournal(t *testing.T) {
 	run := &Run{}
-	for range maxEvents + 10 {
+	run.AddEvent(Event{Kind: EventStart})
+	run.AddFinding(Finding{Kind: FindingWaived})
+	for i := range maxEvents + 10 {
 		// JSON spells each of these characters in six bytes.
-		run.AddEvent(Event{Message: strings.Repeat("<", 10*maxMessageBytes)})
+		long := strconv.Itoa(i) + strings.Repeat("<", 10*maxMessageBytes)
+		run.AddEvent(Event{Kind: EventChange, Message: long})
+		run.AddFinding(Finding{Kind: FindingDiagnosis, Message: long, Fix: long})
+		name := strings.Repeat("n", 253)
+		run.Progress.AddReplacement(Replacement{Group: name, Instance: name, Node: name})
 	}
+	require.Equal(t, EventStart, run.Events[0].Kind, "changes go first")
+	require.Equal(t, 11, run.EventsDropped)
+	require.Equal(t, FindingWaived, run.Findings[0].Kind, "a waiver stays")
 	written, err := json.Marshal(run)
 	require.NoError(t, err)
 	require.Less(t, len(written), maxJournalBytes)

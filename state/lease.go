@@ -29,16 +29,27 @@ type Lease struct {
 
 	mu      sync.Mutex
 	journal Journal
+	// progress is ahead of the journal's, and goes out with the next write.
+	progress Progress
 }
 
 // Context ends when the lease does. Whatever changes the cluster must stop within ChildGrace of that.
 func (l *Lease) Context() context.Context { return l.ctx }
 
-// Run returns a copy of the run as last saved.
+// Run returns a copy of the run as last saved, with its latest progress.
 func (l *Lease) Run() *Run {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.journal.Run.clone()
+	run := l.journal.Run.clone()
+	run.Progress = l.progress.clone()
+	return run
+}
+
+// Observe changes the run's progress. It costs no write: a renewal carries it to the journal within seconds.
+func (l *Lease) Observe(change func(*Progress)) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	change(&l.progress)
 }
 
 // Update saves a change to the run. If it cannot be saved, the lease is over.

@@ -56,7 +56,8 @@ type TerraformCall struct {
 
 // Cure is a repair that the run made by itself. It is stored before it is made.
 type Cure struct {
-	Finding string `json:"finding"`
-	Key     string `json:"key"`
-	Action  string `json:"action"`
+	Time    time.Time `json:"time"`
+	Finding string    `json:"finding"`
+	Key     string    `json:"key"`
+	Action  string    `json:"action"`
 }

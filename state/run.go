@@ -6,7 +6,6 @@ import (
 	"maps"
 	"regexp"
 	"slices"
-	"strings"
 	"time"
 )
 
@@ -69,19 +68,20 @@ type Run struct {
 	// CanariesPassed names the hops whose canaries have been proved.
 	CanariesPassed []string `json:"canariesPassed,omitempty"`
 	Cures          []Cure   `json:"cures,omitempty"`
-	Events         []Event  `json:"events,omitempty"`
+
+	Progress Progress  `json:"progress,omitzero"`
+	Findings []Finding `json:"findings,omitempty"`
+	Events   []Event   `json:"events,omitempty"`
+	// EventsDropped counts those that no longer fitted.
+	EventsDropped int `json:"eventsDropped,omitempty"`
+	// Earlier has the IDs of the latest runs before this one, oldest first.
+	Earlier []string `json:"earlier,omitempty"`
 }
 
 // Hop is one version on the run's path.
 type Hop struct {
 	Version      string `json:"version"`
 	RollsWorkers bool   `json:"rollsWorkers"`
-}
-
-// Stop is the reason for a stop, and its remedy.
-type Stop struct {
-	Message string `json:"message"`
-	Fix     string `json:"fix,omitempty"`
 }
 
 // Step is the progress of one step of one hop.
@@ -92,31 +92,6 @@ type Step struct {
 	StartedAt time.Time `json:"startedAt,omitzero"`
 	EndedAt   time.Time `json:"endedAt,omitzero"`
 }
-
-// EventKind sorts the entries of a run's history.
-type EventKind string
-
-// The kinds of event.
-const (
-	// EventChange is written before the change that it describes is made.
-	EventChange EventKind = "change"
-	EventNote   EventKind = "note"
-)
-
-// Event is one entry of a run's history.
-type Event struct {
-	Time    time.Time `json:"time"`
-	Kind    EventKind `json:"kind"`
-	Hop     string    `json:"hop,omitempty"`
-	Step    string    `json:"step,omitempty"`
-	Message string    `json:"message"`
-}
-
-const (
-	maxEvents       = 2000
-	maxMessageBytes = 500
-	maxStopBytes    = 4000
-)
 
 // Finished reports whether the run needs nothing more.
 func (r *Run) Finished() bool { return r.State == Done || r.State == Aborted }
@@ -143,25 +118,6 @@ func (r *Run) Completed(id, hop string) bool {
 	return step != nil && step.State == StepDone
 }
 
-// AddEvent appends to the history, and drops its oldest entries when it is full.
-func (r *Run) AddEvent(event Event) {
-	event.Message = clip(event.Message, maxMessageBytes)
-	r.Events = append(r.Events, event)
-	r.Events = r.Events[max(0, len(r.Events)-maxEvents):]
-}
-
-// NewStop bounds the texts of a stop, which may quote other programs.
-func NewStop(message, fix string) *Stop {
-	return &Stop{Message: clip(message, maxStopBytes), Fix: clip(fix, maxStopBytes)}
-}
-
-func clip(text string, maxBytes int) string {
-	if len(text) <= maxBytes {
-		return text
-	}
-	return strings.ToValidUTF8(text[:maxBytes], "") + "…"
-}
-
 // clone copies the run deeply enough that a caller may change any part of the copy.
 func (r *Run) clone() *Run {
 	c := *r
@@ -169,6 +125,7 @@ func (r *Run) clone() *Run {
 	c.AddonsBefore, c.TerraformCalls = maps.Clone(r.AddonsBefore), slices.Clone(r.TerraformCalls)
 	c.Events, c.Environment = slices.Clone(r.Events), maps.Clone(r.Environment)
 	c.Remarks, c.CanariesPassed, c.Cures = slices.Clone(r.Remarks), slices.Clone(r.CanariesPassed), slices.Clone(r.Cures)
+	c.Progress, c.Findings, c.Earlier = r.Progress.clone(), slices.Clone(r.Findings), slices.Clone(r.Earlier)
 	c.Expected.Templates = maps.Clone(r.Expected.Templates)
 	return &c
 }

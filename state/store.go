@@ -67,11 +67,25 @@ type Reading struct {
 
 // Read reads the journal and writes nothing.
 func (s *Store) Read(ctx context.Context) (Reading, error) {
-	location := s.bucket.URL(s.journalKey())
-	object, err := s.bucket.Get(ctx, s.journalKey(), maxJournalBytes)
-	switch {
-	case errors.Is(err, ErrNotFound):
+	reading, err := s.read(ctx, s.journalKey())
+	if errors.Is(err, ErrNotFound) {
 		return Reading{}, nil
+	}
+	return reading, err
+}
+
+// ReadEarlier reads a run whose place another has taken. If there is none with the ID, the error is ErrNotFound.
+func (s *Store) ReadEarlier(ctx context.Context, runID string) (Reading, error) {
+	if !runIDPattern.MatchString(runID) {
+		return Reading{}, ErrNotFound
+	}
+	return s.read(ctx, s.attachmentKey(runID, archiveName))
+}
+
+func (s *Store) read(ctx context.Context, key string) (Reading, error) {
+	location := s.bucket.URL(key)
+	object, err := s.bucket.Get(ctx, key, maxJournalBytes)
+	switch {
 	case errors.Is(err, ErrTooLarge):
 		return Reading{}, &UnreadableError{Location: location, Reason: fmt.Errorf("it is larger than %d MiB", maxJournalBytes>>20)}
 	case err != nil:
@@ -107,13 +121,15 @@ func (s *Store) AttachmentURL(runID, name string) string {
 	return s.bucket.URL(s.attachmentKey(runID, name))
 }
 
+const archiveName = "run.json"
+
 // archive keeps a run beside the journal, before another takes its place.
 func (s *Store) archive(ctx context.Context, run *Run) error {
 	body, err := json.Marshal(Journal{FormatVersion: FormatVersion, Run: run})
 	if err != nil {
 		return err
 	}
-	return s.Attach(ctx, run.ID, "run.json", body)
+	return s.Attach(ctx, run.ID, archiveName, body)
 }
 
 // probe proves on a spare key that the store refuses the two writes that the lease needs it to refuse.

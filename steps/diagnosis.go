@@ -56,9 +56,7 @@ func (h hop) isBeingRepaired(run *state.Run, finding model.Finding) bool {
 }
 
 func report(s *orchestrator.Session, finding model.Finding) error {
-	if err := s.Note(fmt.Sprintf("Finding %s: %s", finding.ID, finding.Message)); err != nil {
-		return err
-	}
+	s.Log().Warn(fmt.Sprintf("Finding %s: %s", finding.ID, finding.Message))
 	if shared := finding.Shared; len(finding.Nodes) > 0 {
 		traits := slices.DeleteFunc([]string{shared.Group, shared.Architecture, shared.Version, shared.Image}, func(t string) bool { return t == "" })
 		s.Log().Warn(fmt.Sprintf("  Nodes: %s (%s)", model.Brief(finding.Nodes), strings.Join(traits, ", ")))
@@ -67,7 +65,7 @@ func report(s *orchestrator.Session, finding model.Finding) error {
 		s.Log().Warn("  Evidence: " + line)
 	}
 	s.Log().Warn("  Fix: " + finding.Fix)
-	return nil
+	return s.Found(state.Finding{Kind: state.FindingDiagnosis, ID: string(finding.ID), Message: finding.Message, Fix: finding.Fix})
 }
 
 func (u *Upgrade) actOn(ctx context.Context, s *orchestrator.Session, finding model.Finding) error {
@@ -82,13 +80,13 @@ func (u *Upgrade) actOn(ctx context.Context, s *orchestrator.Session, finding mo
 	}
 
 	cures := s.Run().Cures
-	record := state.Cure{Finding: string(finding.ID), Action: finding.Cure.String(), Key: finding.Key}
+	record := state.Cure{Time: time.Now().UTC(), Finding: string(finding.ID), Action: finding.Cure.String(), Key: finding.Key}
 	ofAKind := slices.DeleteFunc(slices.Clone(cures), func(c state.Cure) bool { return c.Finding != record.Finding })
 	switch {
 	case u.Options.NoHeal:
 		return stop(" It was not cured, because of --heal=false.")
 	// Taking the same cure again, as after a lost reply, does not count twice.
-	case slices.Contains(cures, record):
+	case slices.ContainsFunc(ofAKind, func(c state.Cure) bool { return c.Key == record.Key && c.Action == record.Action }):
 	case len(cures) >= maxCures || len(ofAKind) >= maxCuresOfAKind*len(u.Cluster.APIGroups()):
 		return stop(fmt.Sprintf(" It has come back after %s.", model.Count(len(ofAKind), "cure")))
 	default:

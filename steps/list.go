@@ -27,6 +27,14 @@ const (
 	idValidate           = "validate"
 )
 
+// IDs lists every step that a run may have.
+func IDs() []string {
+	return []string{
+		idPreflight, idSnapshot, idSetVersion, idUpdateControlPlane, idApplyControlPlane, idRollControlPlane, idSettleAddons,
+		idPauseAutoscalers, idUpdateNodes, idApplyNodes, idVerifyNodeConfig, idRollNodes, idResumeAutoscalers, idValidate,
+	}
+}
+
 type (
 	holdsFunc = func(context.Context, *state.Run) (bool, error)
 	runFunc   = func(context.Context, *orchestrator.Session) error
@@ -46,6 +54,8 @@ func (h hop) entries() []entry {
 	terraform, workers := h.Options.Mode != state.Direct, h.RollsWorkers
 	early := h.FreezesEarly()
 	const first, second = model.ControlPlanePhase, model.NodesPhase
+	rollControlPlane := h.whileCounting(idRollControlPlane, h.Cluster.APIGroups(), model.View.Outdated, h.whileDiagnosing(h.rollControlPlane))
+	rollNodes := h.whileCounting(idRollNodes, h.Cluster.Groups, model.View.Stale, h.whileDiagnosing(h.rollNodes))
 	return []entry{
 		{true, idPreflight, "check what could go wrong", always, h.preflight},
 		{true, idSnapshot, "save the cluster's spec", always, h.snapshot},
@@ -53,13 +63,13 @@ func (h hop) entries() []entry {
 		{true, idSetVersion, "set the spec's version to " + h.id(), h.versionIsSet, h.hookThen(model.BeforeControlPlane, h.setVersion)},
 		{true, idUpdateControlPlane, h.updateTitle(first), h.phaseHolds(first), h.update(first)},
 		{terraform, idApplyControlPlane, h.applyTitle(first), h.phaseHolds(first), h.apply(first)},
-		{true, idRollControlPlane, "replace the control plane, a group at a time", h.controlPlaneIsRolled, h.whileDiagnosing(h.rollControlPlane)},
+		{true, idRollControlPlane, "replace the control plane, a group at a time", h.controlPlaneIsRolled, rollControlPlane},
 		{true, idSettleAddons, "wait for kops's addons", h.addonsAreSettled, h.thenHook(h.whileDiagnosing(h.settleAddons), model.AfterControlPlane)},
 		{workers && !early, idPauseAutoscalers, "pause the autoscalers", h.pauseHolds, h.pauseAutoscalers},
 		{workers, idUpdateNodes, h.updateTitle(second), h.phaseHolds(second), h.hookThen(model.BeforeNodes, h.update(second))},
 		{workers && terraform, idApplyNodes, h.applyTitle(second), h.phaseHolds(second), h.apply(second)},
 		{workers, idVerifyNodeConfig, "prove that new workers boot at " + h.id(), h.phaseHolds(second), h.verifyNodeConfig},
-		{workers, idRollNodes, "replace the workers, a group at a time", h.workersAreRolled, h.thenHook(h.whileDiagnosing(h.rollNodes), model.AfterNodes)},
+		{workers, idRollNodes, "replace the workers", h.workersAreRolled, h.thenHook(rollNodes, model.AfterNodes)},
 		{workers, idResumeAutoscalers, "restore the autoscalers", nothingToUndo, h.resumeAutoscalers},
 		{workers, idValidate, "prove that the upgrade is complete", never, h.validate},
 	}

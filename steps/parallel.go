@@ -67,7 +67,7 @@ func (u *Upgrade) rollInParallel(ctx context.Context, s *orchestrator.Session, g
 
 func (u *Upgrade) rollerConfig(ctx context.Context, s *orchestrator.Session, cluster model.Cluster, groups []model.Group) (roller.Config, error) {
 	config := roller.Config{
-		Cloud: u.Roller.Cloud, Kube: u.Roller.Kube, Journal: s, Log: s.Log(),
+		Cloud: u.Roller.Cloud, Kube: u.Roller.Kube, Journal: s, Log: s.Log(), Doing: s.Doing,
 		Since: s.Run().StartedAt, ReadyTimeout: u.timeout(), DrainTimeout: u.Options.DrainTimeout.Duration,
 		Check: func(ctx context.Context) error {
 			_, err := u.checkUnchanged(ctx, s)
@@ -120,7 +120,6 @@ func (u *Upgrade) rollerConfig(ctx context.Context, s *orchestrator.Session, clu
 	return config, nil
 }
 
-// confirmReplaced waits for EC2's reads to catch up, so that the next look does not find the old instances again.
 func (u *Upgrade) confirmReplaced(ctx context.Context, s *orchestrator.Session, rolled []roller.Group) error {
 	var groups []model.Group
 	old := map[string]bool{}
@@ -130,16 +129,5 @@ func (u *Upgrade) confirmReplaced(ctx context.Context, s *orchestrator.Session, 
 			old[id] = true
 		}
 	}
-	return s.Wait(ctx, "the old workers to go", publishTimeout, func(ctx context.Context) (string, error) {
-		scaling, err := u.Cloud.ScalingGroups(ctx, groups)
-		var left []string
-		for _, group := range groups {
-			for _, instance := range scaling[group.Name].Instances {
-				if old[instance.ID] {
-					left = append(left, instance.ID)
-				}
-			}
-		}
-		return model.Brief(left), err
-	})
+	return u.awaitGone(ctx, s, groups, old)
 }

@@ -115,16 +115,21 @@ func (h hop) preflight(ctx context.Context, s *orchestrator.Session) error {
 			return err
 		}
 	}
-	for _, finding := range report {
-		if finding.Waived {
-			if err := s.Note(fmt.Sprintf("Check %s was skipped on request: %s", finding.Label(), finding.Message)); err != nil {
-				return err
-			}
-		} else if finding.Result != checks.Pass {
-			s.Log().Warn(fmt.Sprintf("%s: %s: %s", finding.Label(), finding.Result, finding.Message))
+	var accepted []state.Finding
+	for i, finding := range report {
+		if finding.Result == checks.Pass || finding.Blocks || report.Repeats(i) {
+			continue
 		}
+		record := state.Finding{Kind: state.FindingWarning, ID: finding.ID, Message: finding.Message, Fix: finding.Fix}
+		if finding.Waived {
+			record.Kind = state.FindingWaived
+			s.Log().Warn(fmt.Sprintf("Check %s was skipped on request: %s", finding.Label(), finding.Message))
+		} else {
+			s.Log().Warn(fmt.Sprintf("%s: %s", finding.Label(), finding.Message))
+		}
+		accepted = append(accepted, record)
 	}
-	return report.Err()
+	return cmp.Or(s.Found(accepted...), report.Err())
 }
 
 // reassess checks this hop and those after it, against the cluster as it is now.

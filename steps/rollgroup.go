@@ -43,7 +43,10 @@ func (u *Upgrade) rollGroup(ctx context.Context, s *orchestrator.Session, group 
 
 	options := kopsclient.RollOptions{
 		ValidationTimeout: u.timeout(), DrainTimeout: u.Options.DrainTimeout.Duration, Interval: u.Options.NodeInterval.Duration,
-		OnProgress: func(message string) { s.Log().Info("  " + message) },
+		OnProgress: func(message string) {
+			s.Log().Info("  " + message)
+			s.Doing(group.Name + ": " + message)
+		},
 	}
 	if group.Role == model.ControlPlane {
 		options.Interval = u.Options.ControlPlaneInterval.Duration
@@ -78,21 +81,32 @@ func (u *Upgrade) markForKops(ctx context.Context, s *orchestrator.Session, view
 
 // confirmGone does not take kops's word: it also exits 0 when it is told not to terminate.
 func (u *Upgrade) confirmGone(ctx context.Context, s *orchestrator.Session, group model.Group, stale []model.Instance) error {
-	err := s.Wait(ctx, "the old instances of "+group.Name+" to go", publishTimeout, func(ctx context.Context) (string, error) {
-		scaling, err := u.Cloud.ScalingGroups(ctx, []model.Group{group})
-		var left []string
-		for _, instance := range scaling[group.Name].Instances {
-			if slices.ContainsFunc(stale, func(old model.Instance) bool { return old.ID == instance.ID }) {
-				left = append(left, instance.ID)
-			}
-		}
-		return model.Brief(left), err
-	})
+	old := map[string]bool{}
+	for _, instance := range stale {
+		old[instance.ID] = true
+	}
+	err := u.awaitGone(ctx, s, []model.Group{group}, old)
 	if err != nil && ctx.Err() == nil {
 		return fault.New(fault.Failed, "kops reported success, but %w", err).
 			WithFix("If rollingUpdate.drainAndTerminate is false for %s, replace these instances yourself.", group.Name)
 	}
 	return err
+}
+
+// awaitGone waits for EC2's reads to catch up, so that the next look does not find the old instances again.
+func (u *Upgrade) awaitGone(ctx context.Context, s *orchestrator.Session, groups []model.Group, old map[string]bool) error {
+	return s.Wait(ctx, "the old instances to go", publishTimeout, func(ctx context.Context) (string, error) {
+		scaling, err := u.Cloud.ScalingGroups(ctx, groups)
+		var left []string
+		for _, group := range groups {
+			for _, instance := range scaling[group.Name].Instances {
+				if old[instance.ID] {
+					left = append(left, instance.ID+" of "+group.Name)
+				}
+			}
+		}
+		return model.Brief(left), err
+	})
 }
 
 // replaceStranded terminates the instances that can never join, and names them. They would block kops's validation.

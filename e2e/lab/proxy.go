@@ -79,7 +79,7 @@ func (f *fleet) route(host string) (reachable context.Context, known bool) {
 // serveChecksum is the cluster's file repository. kops wants a checksum for each
 // file that a node would download, and no node downloads anything.
 func serveChecksum(w http.ResponseWriter, r *http.Request) {
-	if !strings.HasSuffix(r.URL.Path, ".sha256") && !strings.HasSuffix(r.URL.Path, ".sha256sum") {
+	if r.Method != http.MethodHead && !strings.HasSuffix(r.URL.Path, ".sha256") && !strings.HasSuffix(r.URL.Path, ".sha256sum") {
 		http.NotFound(w, r)
 		return
 	}

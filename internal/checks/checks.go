@@ -86,6 +86,11 @@ func IDs() []string {
 	return ids
 }
 
+// Waivable lists the checks that --skip-check takes.
+func Waivable() []string {
+	return slices.DeleteFunc(IDs(), func(id string) bool { return ValidateWaivers([]string{id}) != nil })
+}
+
 // ValidateWaivers refuses an ID that names no check, or one that cannot be waived.
 func ValidateWaivers(ids []string) error {
 	for _, id := range ids {

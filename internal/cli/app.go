@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"runtime/debug"
 
 	"github.com/urfave/cli/v2"
 
@@ -56,43 +55,29 @@ func Run(args []string, signals <-chan os.Signal, streams Streams) int {
 
 func (in *invocation) app() *cli.App {
 	onUsageError := func(_ *cli.Context, err error, _ bool) error { return err }
-	command := func(name, usage, operand string, action action) *cli.Command {
-		return &cli.Command{
-			Name: name, Usage: usage, ArgsUsage: operand, Flags: flagsFor(name), HideHelpCommand: true,
-			Action: in.start(action, operand), OnUsageError: onUsageError,
-		}
-	}
-	return &cli.App{
-		Name:    program,
-		Usage:   "upgrade a kops cluster on AWS: the control plane first, then the workers",
-		Version: version(),
-		UsageText: program + " plan --to 1.31.9                      see what would happen\n" +
-			program + " --to 1.31.9                           upgrade, or continue that upgrade\n" +
-			program + " --to 1.31.9 --terraform-dir infra     the same, through terraform",
-		Description: "Each flag has a variable: --terraform-dir is KOPS_SAFE_UPGRADE_TERRAFORM_DIR, and so on.",
-		Flags:       flagsFor(cmdUpgrade),
-		Action:      in.start(runUpgrade, ""),
-		Commands: []*cli.Command{
-			command(cmdPlan, "run the checks and show what an upgrade would do", "", runPlan),
-			command(cmdResume, "continue the unfinished upgrade, with the options that it recorded", "", runResume),
-			command(cmdStatus, "show how far the last upgrade has come", "", runStatus),
-			command(cmdDiagnose, "say why a cluster, or its roll, is stuck", "", runDiagnose),
-			command(cmdAbort, "end the unfinished upgrade, and undo what can be undone", "", runAbort),
-			command(cmdUnlock, "take the cluster from a run that hangs; a dead one needs no unlock", "", runUnlock),
-			command(cmdCheckPlan, "judge the output of `terraform show -json` for the unfinished upgrade", "FILE", runCheckPlan),
-		},
-		Writer: in.streams.Out, ErrWriter: in.streams.Err,
+	specs := commandSpecs()
+	app := &cli.App{
+		Name: program, Usage: specs[0].usage, Version: version(),
+		UsageText:   program + " --to VERSION [flags]\n" + program + " COMMAND [flags]",
+		Description: "Each flag has a variable, and a key in the --config file: --terraform-dir is KOPS_SAFE_UPGRADE_TERRAFORM_DIR\nand terraform-dir. A flag beats its variable, which beats the file.",
+		Flags:       flagsFor(cmdUpgrade), Action: in.start(specs[0]),
+		CustomAppHelpTemplate: specs[0].helpTemplate(cli.AppHelpTemplate),
+		Writer:                in.streams.Out, ErrWriter: in.streams.Err,
 		// Addresses of changes may hold commas.
 		DisableSliceFlagSeparator: true,
 		OnUsageError:              onUsageError,
 		// The default would exit by itself, and with a child's exit code.
 		ExitErrHandler: func(*cli.Context, error) {},
 	}
-}
-
-func version() string {
-	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
-		return info.Main.Version
+	for _, spec := range specs[1:] {
+		command := &cli.Command{
+			Name: spec.name, Usage: spec.usage, ArgsUsage: spec.operand, Flags: flagsFor(spec.name), HideHelpCommand: true,
+			Action: in.start(spec), OnUsageError: onUsageError, CustomHelpTemplate: spec.helpTemplate(cli.CommandHelpTemplate),
+		}
+		if spec.name == cmdCompletion {
+			command.Action, command.Flags = in.runCompletion, nil
+		}
+		app.Commands = append(app.Commands, command)
 	}
-	return "unknown"
+	return app
 }

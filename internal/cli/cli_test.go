@@ -3,8 +3,6 @@ package cli
 import (
 	"bytes"
 	"encoding/json"
-	"flag"
-	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -22,8 +20,6 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/upgrade"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
-
-var update = flag.Bool("update", false, "write the flags into docs/cli.md")
 
 // isolate leaves no setting, credential or route to AWS of the developer's.
 func isolate(t *testing.T) {
@@ -54,8 +50,8 @@ func TestBadInputGetsOneLineWithCauseAndFix(t *testing.T) {
 		"":                                   "no version is named",
 		"--to latest":                        `"latest" is not a Kubernetes version`,
 		"--to":                               "flag needs an argument",
-		"--tu 1.31.9":                        "flag provided but not defined",
-		"plna --to 1.31.9":                   `"plna" is neither a command nor a flag`,
+		"--tu 1.31.9":                        "flag provided but not defined: -tu. Did you mean --to?",
+		"plna --to 1.31.9":                   `"plna" is neither a command nor a flag. Did you mean plan?`,
 		"plan --to 1.31.9 c.example.com":     "Name the cluster with --name",
 		"plan --via 1.30":                    "not an exact Kubernetes version",
 		"status --name ../x":                 "is not a cluster's name",
@@ -70,6 +66,11 @@ func TestBadInputGetsOneLineWithCauseAndFix(t *testing.T) {
 		"resume --terraform-apply external":  "needs --terraform-dir",
 		"resume --terraform-dir /no/such":    "does not exist",
 		"resume --api-server https://u:p@h":  "without credentials",
+		"completion csh":                     "Use one of: bash, zsh, fish",
+		"report --format pdf":                "Use one of: markdown, html",
+		"status --config /no/such.yaml":      "no such file",
+		"status --config /":                  "is a directory",
+		"status --config /dev/zero":          "larger than 1 MiB",
 		"check-plan":                         "takes one FILE",
 		"check-plan " + savedPlan:            "is a saved plan, not its JSON form",
 		"check-plan -":                       "not a whole terraform plan",
@@ -98,9 +99,11 @@ func TestFailureIsOneJSONDocument(t *testing.T) {
 func optionsFrom(t *testing.T, recorded state.Options, args ...string) (state.Options, settings) {
 	t.Helper()
 	var read settings
-	app := &cli.App{Flags: flagsFor(cmdResume), DisableSliceFlagSeparator: true, Action: func(flags *cli.Context) (err error) {
-		read, err = readSettings(flags)
-		return err
+	app := &cli.App{Flags: flagsFor(cmdResume), DisableSliceFlagSeparator: true, Action: func(flags *cli.Context) error {
+		r := &reader{flags: flags}
+		r.config, r.err = applyConfig(flags)
+		read = r.settings()
+		return r.err
 	}}
 	require.NoError(t, app.Run(append([]string{program}, args...)))
 	read.request.Override(&recorded)
@@ -189,27 +192,4 @@ func (b *lockedBuffer) String() string {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.text.String()
-}
-
-func TestManualListsEveryFlag(t *testing.T) {
-	table := "| Flag | Meaning |\n|---|---|\n"
-	placeholder := regexp.MustCompile("`([^`]+)`")
-	for _, f := range flagSpecs {
-		name := "--" + f.name
-		if match := placeholder.FindStringSubmatch(f.usage); match != nil {
-			name += " " + match[1]
-		}
-		usage := strings.NewReplacer("`", "", "$", "").Replace(f.usage)
-		table += fmt.Sprintf("| `%s`%s | %s |\n", name, map[flagKind]string{list: " …"}[f.kind], strings.ToUpper(usage[:1])+usage[1:])
-	}
-	const page = "../../docs/cli.md"
-	written, err := os.ReadFile(page)
-	require.NoError(t, err)
-	want := regexp.MustCompile(`(?s)(-update -->\n).*(<!-- end of flags)`).ReplaceAll(written, []byte("${1}"+table+"${2}"))
-	require.Contains(t, string(want), table)
-	if *update {
-		require.NoError(t, os.WriteFile(page, want, 0o644))
-		return
-	}
-	require.Equal(t, string(want), string(written), "run: go test ./internal/cli -update")
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/output"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/report"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/upgrade"
 )
 
@@ -73,9 +74,31 @@ func runStatus(ctx context.Context, in *invocation) error {
 	if err != nil {
 		return err
 	}
-	if in.status, err = c.service.Status(ctx); err == nil {
+	if in.flags.Bool("watch") {
+		in.status, err = c.service.Watch(ctx, in.follow)
+	} else {
+		in.status, err = c.service.Status(ctx)
+	}
+	if err == nil {
 		in.show(output.StatusText(*in.status, in.nextCommand(*in.status)))
 	}
+	return err
+}
+
+func runReport(ctx context.Context, in *invocation) error {
+	c, err := in.open(ctx)
+	if err != nil {
+		return err
+	}
+	if in.report, err = c.service.Report(ctx, strings.TrimSpace(in.flags.String("run"))); err != nil {
+		return err
+	}
+	if !in.settings.reportsHTML {
+		in.show(report.Markdown(*in.report))
+		return nil
+	}
+	page, err := report.HTML(*in.report)
+	in.show(page)
 	return err
 }
 

@@ -113,7 +113,7 @@ func (r *reader) diagnosisFiles() (kubeconfig, bundle string) {
 		kubeconfig = r.existing("kubeconfig", kubeconfig, false)
 		const maxKubeconfigBytes = 16 << 20
 		if info, err := os.Stat(kubeconfig); err == nil && (!info.Mode().IsRegular() || info.Size() > maxKubeconfigBytes) {
-			r.fail(fault.New(fault.Usage, "--kubeconfig is not a regular file of at most 16 MiB").WithFix("Name one kubeconfig file."))
+			r.fail("kubeconfig", fault.New(fault.Usage, "--kubeconfig is not a regular file of at most 16 MiB").WithFix("Name one kubeconfig file."))
 		}
 	}
 	if bundle = r.text("bundle"); bundle == "" {
@@ -122,7 +122,7 @@ func (r *reader) diagnosisFiles() (kubeconfig, bundle string) {
 	r.existing("bundle", filepath.Dir(bundle), true)
 	if info, err := os.Stat(bundle); err == nil {
 		if source, err := os.Stat(kubeconfig); !info.Mode().IsRegular() || err == nil && os.SameFile(info, source) {
-			r.fail(fault.New(fault.Usage, "--bundle would replace %.200q, which is the kubeconfig or not a regular file", bundle).WithFix("Name a new file."))
+			r.fail("bundle", fault.New(fault.Usage, "--bundle would replace %.200q, which is the kubeconfig or not a regular file", bundle).WithFix("Name a new file."))
 		}
 	}
 	return kubeconfig, bundle

@@ -6,18 +6,22 @@ import (
 	"strings"
 
 	"github.com/urfave/cli/v2"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
 // The commands. The upgrade itself has no name.
 const (
-	cmdUpgrade   = ""
-	cmdPlan      = "plan"
-	cmdResume    = "resume"
-	cmdStatus    = "status"
-	cmdDiagnose  = "diagnose"
-	cmdAbort     = "abort"
-	cmdUnlock    = "unlock"
-	cmdCheckPlan = "check-plan"
+	cmdUpgrade    = ""
+	cmdPlan       = "plan"
+	cmdResume     = "resume"
+	cmdStatus     = "status"
+	cmdDiagnose   = "diagnose"
+	cmdReport     = "report"
+	cmdCompletion = "completion"
+	cmdAbort      = "abort"
+	cmdUnlock     = "unlock"
+	cmdCheckPlan  = "check-plan"
 )
 
 type flagKind int
@@ -39,7 +43,7 @@ type flagSpec struct {
 }
 
 var (
-	everywhere = []string{cmdUpgrade, cmdPlan, cmdResume, cmdStatus, cmdDiagnose, cmdAbort, cmdUnlock, cmdCheckPlan}
+	everywhere = []string{cmdUpgrade, cmdPlan, cmdResume, cmdStatus, cmdDiagnose, cmdReport, cmdAbort, cmdUnlock, cmdCheckPlan}
 	starting   = []string{cmdUpgrade, cmdPlan}
 	running    = []string{cmdUpgrade, cmdResume}
 	judging    = []string{cmdUpgrade, cmdPlan, cmdResume}
@@ -57,6 +61,7 @@ const (
 )
 
 var flagSpecs = []flagSpec{
+	{"config", text, clusterFlags, "take any flag that is not otherwise given from this YAML `FILE`", everywhere},
 	{"name", text, clusterFlags, "the cluster's `NAME`; default $KOPS_CLUSTER_NAME", everywhere},
 	{"state", text, clusterFlags, "the state store's `URL`; default $KOPS_STATE_STORE, then ~/.kops.yaml", everywhere},
 	{"kops", text, clusterFlags, "the kops binary's `PATH`; default kops", reaching},
@@ -96,11 +101,39 @@ var flagSpecs = []flagSpec{
 
 	{"output", text, outputFlags, "the result's `FORMAT`, on standard output: text (default) or json", everywhere},
 	{"log-format", text, outputFlags, "progress's `FORMAT`, on standard error: text (default) or json", everywhere},
+	{"watch", toggle, outputFlags, "follow the run until it stops", []string{cmdStatus}},
+	{"run", text, outputFlags, "report on the run with this `ID`; default the latest", []string{cmdReport}},
+	{"format", text, outputFlags, "the report's `FORMAT`: markdown (default) or html", []string{cmdReport}},
 	{"bundle", text, outputFlags, "save the findings and their evidence, without secrets, as JSON in this `FILE`", []string{cmdDiagnose}},
 	{"verbose", toggle, outputFlags, "also show what kops and terraform say", connecting},
 }
 
 var aliases = map[string][]string{"yes": {"y"}, "output": {"o"}}
+
+// choices has the values of the flags that take only a few.
+var choices = map[string][]string{
+	"roll-workers":      {"as-needed", "every-minor"},
+	"pause-autoscalers": {string(state.PauseAuto), string(state.PauseEarly), string(state.PauseNever)},
+	"terraform-apply":   {"auto", "external"},
+	"output":            {"text", "json"},
+	"log-format":        {"text", "json"},
+	"format":            {"markdown", "html"},
+}
+
+func flagNames() (names []string) {
+	for _, f := range flagSpecs {
+		names = append(names, f.name)
+	}
+	return names
+}
+
+// operand is what the usage calls the flag's value, or "" for a toggle.
+func (f flagSpec) operand() string {
+	if parts := strings.Split(f.usage, "`"); len(parts) > 1 {
+		return parts[1]
+	}
+	return ""
+}
 
 func (f flagSpec) variable() string {
 	return "KOPS_SAFE_UPGRADE_" + strings.ToUpper(strings.ReplaceAll(f.name, "-", "_"))

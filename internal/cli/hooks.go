@@ -27,7 +27,7 @@ func (r *reader) hooks() map[model.HookEvent][]string {
 		name, command, _ := strings.Cut(hook, "=")
 		event := model.HookEvent(strings.TrimSpace(name))
 		if !slices.Contains(model.HookEvents, event) || strings.TrimSpace(command) == "" {
-			r.fail(fault.New(fault.Usage, "--hook is not EVENT=COMMAND with a known event").WithFix("The events are: %s.", strings.Trim(fmt.Sprint(model.HookEvents), "[]")))
+			r.fail("hook", fault.New(fault.Usage, "--hook is not EVENT=COMMAND with a known event").WithFix("The events are: %s.", strings.Trim(fmt.Sprint(model.HookEvents), "[]")))
 		}
 		commands[event], events = append(commands[event], command), append(events, string(event))
 	}

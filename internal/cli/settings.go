@@ -9,8 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/urfave/cli/v2"
-
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/checks"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/cloud"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
@@ -22,76 +20,23 @@ import (
 
 // settings are the flags and variables, checked.
 type settings struct {
-	cluster    string
-	stateStore cloud.Location
-	kops       string
-	yes        bool
-	terraform  terraformSettings
-	hooks      map[model.HookEvent][]string
-	request    upgrade.Request
+	cluster          string
+	stateStore       cloud.Location
+	kops             string
+	yes, reportsHTML bool
+	terraform        terraformSettings
+	hooks            map[model.HookEvent][]string
+	request          upgrade.Request
 	// kubeconfig and bundle are for diagnose. With a kubeconfig, cluster and stateStore may be empty.
 	kubeconfig, bundle string
 }
 
-// reader reads flags and keeps the first fault that it finds, so that the user gets one line.
-type reader struct {
-	flags *cli.Context
-	err   error
-	// overrides apply what was given to a run's options, and leave the rest as recorded.
-	overrides []func(*state.Options)
-}
-
-func (r *reader) fail(err error) {
-	if r.err == nil {
-		r.err = err
-	}
-}
-
-func (r *reader) text(name string) string { return strings.TrimSpace(r.flags.String(name)) }
-
-// list splits a flag's values at newlines, which is how a variable holds several, and at any of separators.
-func (r *reader) list(name, separators string) []string {
-	var items []string
-	for _, value := range r.flags.StringSlice(name) {
-		for item := range strings.FieldsFuncSeq(value, func(c rune) bool { return strings.ContainsRune(separators+"\n", c) }) {
-			if item = strings.TrimSpace(item); item != "" {
-				items = append(items, item)
-			}
-		}
-	}
-	return items
-}
-
-func (r *reader) choice(name string, choices ...string) string {
-	value := r.text(name)
-	if value != "" && !slices.Contains(choices, value) {
-		r.fail(fault.New(fault.Usage, "--%s cannot be %.40q", name, value).WithFix("Use one of: %s.", strings.Join(choices, ", ")))
-	}
-	return value
-}
-
-func (r *reader) duration(name string, least time.Duration) (duration time.Duration, given bool) {
-	const most = 30 * 24 * time.Hour
-	value := r.text(name)
-	duration, err := time.ParseDuration(value)
-	if value != "" && (err != nil || duration < least || duration > most) {
-		r.fail(fault.New(fault.Usage, "--%s cannot be %.40q", name, value).WithFix("Give a duration with its unit, such as 90s or 15m, from %s to 720h.", least))
-	}
-	return duration, value != ""
-}
-
-func (r *reader) override(given bool, apply func(*state.Options)) {
-	if given {
-		r.overrides = append(r.overrides, apply)
-	}
-}
-
-func readSettings(flags *cli.Context) (settings, error) {
-	r := &reader{flags: flags}
+func (r *reader) settings() settings {
+	flags := r.flags
 	s := settings{kops: cmp.Or(r.text("kops"), "kops"), yes: flags.Bool("yes")}
 	s.request = upgrade.Request{
 		Target: r.target(), Via: r.via(), StopAfter: r.text("stop-after"), AcceptChanges: flags.Bool("accept-changes"),
-		RollEveryMinor: r.choice("roll-workers", "as-needed", "every-minor") == "every-minor",
+		RollEveryMinor: r.choice("roll-workers") == "every-minor",
 		Override: func(options *state.Options) {
 			for _, apply := range r.overrides {
 				apply(options)
@@ -105,13 +50,14 @@ func readSettings(flags *cli.Context) (settings, error) {
 		s.kubeconfig, s.bundle = r.diagnosisFiles()
 	} else if r.text("kubeconfig") != "" && os.Getenv(flagSpec{name: "kubeconfig"}.variable()) == "" {
 		// Ignoring it could mislead the user about which cluster is meant.
-		r.fail(fault.New(fault.Usage, "only diagnose takes --kubeconfig").WithFix("Set KUBECONFIG and pass --use-kubeconfig."))
+		r.fail("kubeconfig", fault.New(fault.Usage, "only diagnose takes --kubeconfig").WithFix("Set KUBECONFIG and pass --use-kubeconfig."))
 	}
 	// kops's own variables may be left over from another cluster than the kubeconfig's.
 	if s.kubeconfig == "" || r.text("name") != "" {
 		s.cluster, s.stateStore = r.clusterName(), r.stateStore()
 	}
-	return s, r.err
+	s.reportsHTML = r.choice("format") == "html"
+	return s
 }
 
 func (r *reader) target() *model.Target {
@@ -120,7 +66,7 @@ func (r *reader) target() *model.Target {
 	}
 	target, err := model.ParseTarget(r.text("to"))
 	if err != nil {
-		r.fail(fault.New(fault.Usage, "--to: %w", err).WithFix("Write it as 1.31.9, or as 1.31."))
+		r.fail("to", fault.New(fault.Usage, "--to: %w", err).WithFix("Write it as 1.31.9, or as 1.31."))
 	}
 	return &target
 }
@@ -130,7 +76,7 @@ func (r *reader) via() []model.Version {
 	for _, item := range r.list("via", ", ") {
 		target, err := model.ParseTarget(item)
 		if err != nil || !target.HasPatch {
-			r.fail(fault.New(fault.Usage, "--via: %.40q is not an exact Kubernetes version", item).WithFix("Write it as --via 1.29.15,1.30.13."))
+			r.fail("via", fault.New(fault.Usage, "--via: %.40q is not an exact Kubernetes version", item).WithFix("Write it as --via 1.29.15,1.30.13."))
 		}
 		versions = append(versions, target.Version)
 	}
@@ -154,7 +100,7 @@ func (r *reader) runOptions() {
 		r.override(given, func(o *state.Options) { timing.field(o).Duration = duration })
 	}
 
-	pause := r.choice("pause-autoscalers", string(state.PauseAuto), string(state.PauseEarly), string(state.PauseNever))
+	pause := r.choice("pause-autoscalers")
 	r.override(pause != "", func(o *state.Options) { o.PauseAutoscalers = state.PausePolicy(pause) })
 	r.override(r.flags.IsSet("heal"), func(o *state.Options) { o.NoHeal = !r.flags.Bool("heal") })
 	r.parallel()
@@ -164,13 +110,13 @@ func (r *reader) runOptions() {
 	// An empty value drops a recorded address, which may have been a tunnel on another machine.
 	server := r.text("api-server")
 	if parsed, err := url.Parse(server); server != "" && (err != nil || parsed.Scheme != "https" || parsed.Host == "" || parsed.User != nil) {
-		r.fail(fault.New(fault.Usage, "--api-server is not an https URL without credentials").WithFix("Write it as https://HOST or https://HOST:PORT."))
+		r.fail("api-server", fault.New(fault.Usage, "--api-server is not an https URL without credentials").WithFix("Write it as https://HOST or https://HOST:PORT."))
 	}
 	r.override(r.flags.IsSet("api-server"), func(o *state.Options) { o.APIServer = server })
 
 	skipped, allowed := r.list("skip-check", ", "), r.list("allow-change", "")
 	if err := checks.ValidateWaivers(skipped); err != nil {
-		r.fail(err)
+		r.fail("skip-check", err)
 	}
 	r.override(true, func(o *state.Options) {
 		o.SkipChecks, o.AllowChanges = union(o.SkipChecks, skipped), union(o.AllowChanges, allowed)
@@ -185,7 +131,7 @@ func (r *reader) parallel() {
 	default:
 		parallel, err := model.ParseParallel(given)
 		if err != nil {
-			r.fail(fault.New(fault.Usage, "--parallel: %w", err).WithFix("Write it as --parallel 5 or --parallel 25%%."))
+			r.fail("parallel", fault.New(fault.Usage, "--parallel: %w", err).WithFix("Write it as --parallel 5 or --parallel 25%%."))
 		}
 		r.override(true, func(o *state.Options) { o.Parallel = parallel.String() })
 	}
@@ -203,9 +149,9 @@ var clusterNamePattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,252}$`
 func (r *reader) clusterName() string {
 	name := cmp.Or(r.text("name"), strings.TrimSpace(os.Getenv("KOPS_CLUSTER_NAME")))
 	if name == "" {
-		r.fail(fault.New(fault.Usage, "no cluster is named").WithFix("Pass --name, or set KOPS_CLUSTER_NAME."))
+		r.fail("name", fault.New(fault.Usage, "no cluster is named").WithFix("Pass --name, or set KOPS_CLUSTER_NAME."))
 	} else if !clusterNamePattern.MatchString(name) {
-		r.fail(fault.New(fault.Usage, "%.80q is not a cluster's name", name).WithFix("`kops get clusters` lists the clusters."))
+		r.fail("name", fault.New(fault.Usage, "%.80q is not a cluster's name", name).WithFix("`kops get clusters` lists the clusters."))
 	}
 	return name
 }
@@ -224,7 +170,7 @@ func (r *reader) stateStore() cloud.Location {
 		location, err = cloud.ParseLocation(store)
 	}
 	if err != nil {
-		r.fail(err)
+		r.fail("state", err)
 	}
 	return location
 }

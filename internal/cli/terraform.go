@@ -2,8 +2,6 @@ package cli
 
 import (
 	"cmp"
-	"errors"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -28,11 +26,11 @@ type terraformSettings struct {
 
 func (r *reader) terraform() terraformSettings {
 	settings := terraformSettings{binary: r.text("terraform")}
-	apply := r.choice("terraform-apply", "auto", "external")
+	apply := r.choice("terraform-apply")
 	if r.text("terraform-dir") == "" {
 		for _, name := range []string{"terraform-apply", "terraform-out", "terraform-workspace"} {
 			if r.text(name) != "" {
-				r.fail(fault.New(fault.Usage, "--%s needs --terraform-dir", name).WithFix("Name the directory in which terraform runs."))
+				r.fail(name, fault.New(fault.Usage, "--%s needs --terraform-dir", name).WithFix("Name the directory in which terraform runs."))
 			}
 		}
 		return settings
@@ -86,27 +84,6 @@ func mergeTerraform(recorded *state.TerraformOptions, given state.TerraformOptio
 	if len(given.BackendFiles)+len(given.BackendKeys) > 0 {
 		recorded.BackendFiles, recorded.BackendKeys = given.BackendFiles, given.BackendKeys
 	}
-}
-
-// existing returns the real, absolute path of a directory or file that a flag names.
-func (r *reader) existing(flag, path string, wantDir bool) string {
-	absolute, err := filepath.Abs(path)
-	if err == nil {
-		absolute, err = filepath.EvalSymlinks(absolute)
-	}
-	var info fs.FileInfo
-	if err == nil {
-		info, err = os.Stat(absolute)
-	}
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
-		r.fail(fault.New(fault.Usage, "--%s: %s does not exist", flag, path).WithFix("Give the path from the current directory."))
-	case err != nil:
-		r.fail(fault.New(fault.Usage, "--%s: %w", flag, err).WithFix("Check the path and its permissions."))
-	case wantDir && !info.IsDir():
-		r.fail(fault.New(fault.Usage, "--%s: %s is not a directory", flag, path).WithFix("Name the directory that holds it."))
-	}
-	return absolute
 }
 
 // layout says where terraform runs. The journal never supplies that directory, since what is in it gets run.

@@ -30,10 +30,6 @@ func PlanText(plan upgrade.Plan) string {
 	p.addons(plan.Addons)
 	p.changes(plan.Changes)
 	p.plannedSteps(plan)
-	if len(plan.Paused) > 0 {
-		p.heading("Paused while the workers change")
-		p.list(plan.Paused, len(plan.Paused))
-	}
 	if len(plan.Notices) > 0 {
 		p.heading("Take note")
 		p.list(plan.Notices, len(plan.Notices))

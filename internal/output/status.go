@@ -1,6 +1,7 @@
 package output
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/upgrade"
@@ -14,7 +15,7 @@ func StatusText(status upgrade.Status, next string) string {
 		p.line("%s has no recorded upgrade.", status.Cluster)
 		return p.String()
 	}
-	p.line("%s: the upgrade from %s to %s is %s.", status.Cluster, status.From, status.To, stateText(status))
+	p.line("%s: the upgrade from %s to %s is %s.", status.Cluster, status.From, status.To, StateText(status))
 	if status.Holder != nil {
 		p.line("Held by %s, last heard from at %s.", status.Holder.Name, status.Holder.RenewedAt.Format(time.RFC3339))
 	}
@@ -33,6 +34,17 @@ func StatusText(status upgrade.Status, next string) string {
 		p.heading("Steps to " + hop.Version)
 		p.table(rows)
 	}
+	if rolls := currentRolls(status); len(rolls) > 0 {
+		var rows [][]string
+		for _, roll := range rolls {
+			rows = append(rows, []string{roll.Group, fmt.Sprintf("%d of %d", roll.Replaced, roll.Total)})
+		}
+		p.heading("Replaced in " + rolls[0].Step)
+		p.table(rows)
+	}
+	if status.State == string(state.Running) {
+		p.heading(heartbeat(status, time.Now()))
+	}
 	if len(status.Notices) > 0 {
 		p.heading("Take note")
 		p.list(status.Notices, len(status.Notices))
@@ -47,7 +59,8 @@ func StatusText(status upgrade.Status, next string) string {
 	return p.String()
 }
 
-func stateText(status upgrade.Status) string {
+// StateText names the state of a run in words.
+func StateText(status upgrade.Status) string {
 	switch {
 	case status.Aborting:
 		return "being aborted (" + status.State + ")"

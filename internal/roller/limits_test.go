@@ -2,7 +2,6 @@ package roller_test
 
 import (
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -55,14 +54,4 @@ func TestUnreadableLimitsAreRefused(t *testing.T) {
 		_, err := limitsOf("", setting, live.Attachments{})
 		require.ErrorContains(t, err, "rollingUpdate", setting)
 	}
-}
-
-func TestSaving(t *testing.T) {
-	quarter, err := model.ParseParallel("25%")
-	require.NoError(t, err)
-	large := roller.EstimateSaving([]int{10, 14}, quarter, 150*time.Second)
-	require.Equal(t, roller.Saving{Serial: 72 * time.Minute, Parallel: 10 * time.Minute}, large)
-	require.True(t, large.Worthwhile())
-	require.False(t, roller.EstimateSaving([]int{3}, quarter, 150*time.Second).Worthwhile())
-	require.False(t, roller.EstimateSaving(nil, quarter, 150*time.Second).Worthwhile())
 }

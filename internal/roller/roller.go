@@ -62,6 +62,8 @@ type Config struct {
 	Kube    Kube
 	Journal Journal
 	Log     *zap.Logger
+	// Doing is told, every few seconds, what the roll is waiting for.
+	Doing func(string)
 	// Check is called from time to time. An error from it stops the roll.
 	Check func(context.Context) error
 
@@ -78,10 +80,11 @@ type Config struct {
 
 const (
 	// patience is the longest that a round waits for news, and so the precision of every deadline and retry.
-	patience       = time.Second
-	checkEvery     = time.Minute
-	heartbeatEvery = time.Minute
-	maxBackoff     = 30 * time.Second
+	patience      = time.Second
+	checkEvery    = time.Minute
+	describeEvery = 3 * time.Second
+	reportEvery   = time.Minute
+	maxBackoff    = 30 * time.Second
 )
 
 // roll is the state of one Run. Only the goroutine that called Run touches it.
@@ -94,8 +97,8 @@ type roll struct {
 	servers       map[string]bool
 	brokenDaemons map[live.Name]bool
 
-	total, replaced                  int
-	checkedAt, reportedAt, refreshed time.Time
+	total, replaced                               int
+	checkedAt, describedAt, reportedAt, refreshed time.Time
 	// newcomer is set when a Node of an instance that we do not know has appeared.
 	newcomer       bool
 	unhealthySince time.Time
@@ -238,10 +241,10 @@ func (r *roll) isDone() bool {
 }
 
 func (r *roll) report() {
-	if time.Since(r.reportedAt) < heartbeatEvery {
+	if time.Since(r.describedAt) < describeEvery {
 		return
 	}
-	r.reportedAt = time.Now()
+	r.describedAt = time.Now()
 	var waits []string
 	for _, g := range r.groups {
 		for _, m := range g.draining {
@@ -251,7 +254,14 @@ func (r *roll) report() {
 			waits = append(waits, g.waitsFor)
 		}
 	}
-	r.Log.Info(fmt.Sprintf("Replaced %d of %s. Waiting: %s", r.replaced, model.Count(r.total, "worker"), model.Brief(waits)))
+	if len(waits) == 0 {
+		return
+	}
+	waiting := "Waiting: " + model.Brief(waits)
+	if r.Doing(waiting); time.Since(r.reportedAt) >= reportEvery {
+		r.reportedAt = time.Now()
+		r.Log.Info(fmt.Sprintf("Replaced %d of %s. %s", r.replaced, model.Count(r.total, "worker"), waiting))
+	}
 }
 
 // backoff spaces out the rounds while AWS throttles us or an API is down.

@@ -91,6 +91,9 @@ func (b *bench) on(process *sim.Process) (upgrade.Service, upgrade.Request) {
 	b.world.Do(func() { service.Cluster = b.world.Cluster() })
 	request := b.request
 	request.Approve = func(upgrade.Plan) error { return nil }
+	if request.Follow == nil {
+		request.Follow = func(func() upgrade.Status) func() { return func() {} }
+	}
 	request.Override = func(options *state.Options) {
 		if options.Mode = b.mode; b.options != nil {
 			b.options(options)

@@ -3,10 +3,10 @@ package upgrade
 import (
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/checks"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/steps"
 )
@@ -31,9 +31,6 @@ func planNotices(upgrade *steps.Upgrade, facts checks.Facts) []string {
 	}
 	if len(upgrade.Options.Hooks) > 0 {
 		notices = append(notices, "Your hooks run at: "+strings.Join(upgrade.Options.Hooks, ", ")+".")
-	}
-	if len(upgrade.Cluster.APIGroups()) == 1 {
-		notices = append(notices, "There is one control-plane node, so the API is down while it is replaced.")
 	}
 	if upgrade.Options.Mode == state.External {
 		notices = append(notices, "Only the files in S3 were previewed. To have terraform's plan judged, run `kops-safe-upgrade check-plan` in your pipeline.")
@@ -95,24 +92,11 @@ func revertNotice(upgrade *steps.Upgrade, object string, manager model.Manager) 
 	return []string{fmt.Sprintf("%s manages %s and may undo the pause. To suspend it: %s", manager.Name, object, manager.Suspend)}
 }
 
-func workersToReplace(groups []GroupPlan) (count int) {
-	for _, group := range groups {
-		if group.Role == model.Worker {
-			count += group.Replacements
-		}
-	}
-	return count
-}
-
-func savingOf(parallel model.Parallel, groups []GroupPlan) roller.Saving {
-	return roller.EstimateSaving([]int{workersToReplace(groups)}, parallel, timePerInstance)
-}
-
 // parallelNotice suggests --parallel where it would save much time.
-func parallelNotice(upgrade *steps.Upgrade, groups []GroupPlan) []string {
-	quarter, _ := model.ParseParallel("25%")
-	if saving := savingOf(quarter, groups); upgrade.Options.Parallel == "" && saving.Worthwhile() {
-		return []string{fmt.Sprintf("--parallel %s would replace the workers in roughly %.0f minutes, not %.0f.", quarter, saving.Parallel.Minutes(), saving.Serial.Minutes())}
+func (p *Plan) parallelNotice(upgrade *steps.Upgrade) []string {
+	const quarter, worthMentioning = "25%", 30 * time.Minute
+	if serial, parallel := p.estimate(""), p.estimate(quarter); upgrade.Options.Parallel == "" && serial-parallel >= worthMentioning {
+		return []string{fmt.Sprintf("With --parallel %s the upgrade would take roughly %.0f minutes, not %.0f.", quarter, parallel.Minutes(), serial.Minutes())}
 	}
 	return nil
 }

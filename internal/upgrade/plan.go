@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"time"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/checks"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
@@ -176,13 +175,6 @@ func outline(upgrade *steps.Upgrade, from model.Version, run *state.Run) *Plan {
 	return plan
 }
 
-// Rough allowances for the estimate. They are not measurements.
-const (
-	timePerHop      = 5 * time.Minute
-	timePerServer   = 8 * time.Minute
-	timePerInstance = 4 * time.Minute
-)
-
 func (p *Plan) describe(upgrade *steps.Upgrade, facts checks.Facts, view model.View) {
 	// A preview that failed is already among the findings.
 	last := p.Hops[len(p.Hops)-1]
@@ -192,7 +184,6 @@ func (p *Plan) describe(upgrade *steps.Upgrade, facts checks.Facts, view model.V
 	if published, err := facts.Published(); err == nil && errFuture == nil {
 		p.Addons = addonPlans(published.Addons, future.Addons)
 	}
-	total := time.Duration(len(p.Hops)) * timePerHop
 	for _, group := range view.Groups {
 		planned := GroupPlan{
 			Name: group.Name, Role: group.Role, Instances: len(group.Instances), Versions: view.KubeletsOf(group),
@@ -201,17 +192,9 @@ func (p *Plan) describe(upgrade *steps.Upgrade, facts checks.Facts, view model.V
 		if from, to := scaling[group.ASG].MachineImage, future.Groups[group.Name].MachineImage; from != "" && to != "" && from != to {
 			planned.Image = &ImageChange{From: from, To: to}
 		}
-		each := timePerInstance
-		if group.Role.ServesAPI() {
-			each = timePerServer
-		}
-		total += time.Duration(planned.Replacements) * each
 		p.Groups = append(p.Groups, planned)
 	}
-	if parallel, err := model.ParseParallel(upgrade.Options.Parallel); err == nil {
-		total -= time.Duration(workersToReplace(p.Groups))*timePerInstance - savingOf(parallel, p.Groups).Parallel
-	}
-	p.EstimatedMinutes = int(total.Minutes())
+	p.EstimatedMinutes = int(p.estimate(upgrade.Options.Parallel).Minutes())
 
 	if autoscalers, _ := facts.Autoscalers(); upgrade.Options.PauseAutoscalers != state.PauseNever {
 		for _, autoscaler := range autoscalers {
@@ -224,7 +207,7 @@ func (p *Plan) describe(upgrade *steps.Upgrade, facts checks.Facts, view model.V
 			p.Paused = append(p.Paused, pool.String())
 		}
 	}
-	p.Notices = append(planNotices(upgrade, facts), parallelNotice(upgrade, p.Groups)...)
+	p.Notices = append(planNotices(upgrade, facts), p.parallelNotice(upgrade)...)
 }
 
 func (p *Plan) replacements(view model.View, group model.GroupView) (count int, names []string) {

@@ -53,7 +53,7 @@ func (s Service) Upgrade(ctx context.Context, request Request) (Outcome, error) 
 		machine.Before = upgrade.AcceptChanges
 	}
 	run.Options, run.Steps = upgrade.Options, orchestrator.Records(machine.Steps, run)
-	return s.hold(ctx, free, run, machine.Run)
+	return s.hold(ctx, free, run, request.Follow, machine.Run)
 }
 
 func (s Service) newRun(upgrade *steps.Upgrade, plan *Plan) *state.Run {
@@ -62,6 +62,7 @@ func (s Service) newRun(upgrade *steps.Upgrade, plan *Plan) *state.Run {
 		ID:      now.Format("20060102-150405-") + strings.ToLower(rand.Text()[:6]),
 		Cluster: s.Cluster.Name, ClusterCreated: s.Cluster.Created, ManagedAutoscaler: s.Cluster.ManagedAutoscaler,
 		From: plan.From.String(), To: plan.To.String(), KopsVersion: plan.KopsVersion, StartedAt: now,
+		Progress: state.Progress{Paces: plannedPaces(plan.Groups, upgrade.Options.Parallel)},
 	}
 	for _, hop := range upgrade.Hops {
 		run.Hops = append(run.Hops, state.Hop{Version: hop.Version.String(), RollsWorkers: hop.RollsWorkers})
@@ -70,20 +71,30 @@ func (s Service) newRun(upgrade *steps.Upgrade, plan *Plan) *state.Run {
 }
 
 // hold takes the lease for run, and gives work a session, which work must end.
-func (s Service) hold(ctx context.Context, free state.Reading, run *state.Run, work func(context.Context, *orchestrator.Session) error) (Outcome, error) {
+func (s Service) hold(ctx context.Context, free state.Reading, run *state.Run, follow Follow, work func(context.Context, *orchestrator.Session) error) (Outcome, error) {
+	turn := "Resumed by "
+	if run.Aborting {
+		turn = "Abort by "
+	} else if run.State == "" {
+		turn = "Started by "
+	}
+	run.AddEvent(state.Event{Time: time.Now().UTC(), Kind: state.EventStart, Message: turn + s.Holder})
 	run.State, run.Stop = state.Running, nil
 	lease, err := s.Journal.Acquire(ctx, free, s.Holder, run)
 	if err != nil {
 		return Outcome{}, explain(err)
 	}
+	current := func() Status { return *s.statusOf(lease.Run(), state.Reading{}) }
+	stop := follow(current)
 	err = work(ctx, orchestrator.NewSession(lease, s.Log, s.Redact))
+	stop()
 
-	status := s.status(state.Reading{Journal: state.Journal{Run: lease.Run()}})
+	status := current()
 	if status.State == string(state.Running) {
 		// The end could not be saved.
 		status.State = string(state.Failed)
 	}
-	return Outcome{Status: status}, err
+	return Outcome{Status: &status}, err
 }
 
 // Abort ends the unfinished run, and undoes what can be undone.
@@ -112,7 +123,7 @@ func (s Service) Abort(ctx context.Context, request Request) (Outcome, error) {
 	}
 
 	run.Aborting, run.Options = true, upgrade.Options
-	return s.hold(ctx, free, run, func(ctx context.Context, session *orchestrator.Session) error {
+	return s.hold(ctx, free, run, request.Follow, func(ctx context.Context, session *orchestrator.Session) error {
 		return session.Finish(ctx, state.Aborted, upgrade.Options.ValidationTimeout.Duration, func(ctx context.Context) error {
 			if request.AcceptChanges {
 				if err := upgrade.AcceptChanges(ctx, session); err != nil {

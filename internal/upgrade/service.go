@@ -45,7 +45,11 @@ type Request struct {
 	ExternalWait  time.Duration
 	// Approve is shown the plan before anything is written. An error from it ends the command.
 	Approve func(Plan) error
+	Follow  Follow
 }
+
+// Follow starts to show a run's progress, for which it may call status from any goroutine until stop has returned.
+type Follow func(status func() Status) (stop func())
 
 // DefaultOptions are those of a run that was given no flags. The durations are kops's own.
 func DefaultOptions() state.Options {

@@ -11,6 +11,8 @@ import (
 // Status is a run as the journal has it. Its JSON form is a promise to other programs.
 type Status struct {
 	Cluster string `json:"cluster"`
+	// ID is what `report --run` takes.
+	ID string `json:"id,omitempty"`
 	// State is "none", or the run's state.
 	State     string        `json:"state"`
 	From      string        `json:"from"`
@@ -26,6 +28,13 @@ type Status struct {
 	// ScalingPaused is set while an autoscaler is stopped.
 	ScalingPaused bool     `json:"scalingPaused"`
 	Notices       []string `json:"notices,omitempty"`
+	// Hooks names the events whose commands a resume must be given again.
+	Hooks []string     `json:"hooks,omitempty"`
+	Rolls []state.Roll `json:"rolls,omitempty"`
+	// Activity and SecondsLeft, which is an estimate, are set while the run is running.
+	Activity      string    `json:"activity,omitempty"`
+	ActivitySince time.Time `json:"activitySince,omitzero"`
+	SecondsLeft   int       `json:"secondsLeft,omitempty"`
 }
 
 // Status reads only the journal, so it works with the API down and without kops.
@@ -42,14 +51,24 @@ func (s Service) status(reading state.Reading) *Status {
 	if run == nil {
 		return &Status{Cluster: s.Cluster.Name, State: "none", Steps: []state.Step{}}
 	}
+	return s.statusOf(run, reading)
+}
+
+func (s Service) statusOf(run *state.Run, reading state.Reading) *Status {
 	status := &Status{
-		Cluster: s.Cluster.Name, State: string(run.State), From: run.From, To: run.To, Mode: run.Options.Mode, Hops: run.Hops,
+		Cluster: s.Cluster.Name, ID: run.ID, Hooks: run.Options.Hooks, Rolls: run.Progress.Rolls, State: string(run.State), From: run.From, To: run.To, Mode: run.Options.Mode, Hops: run.Hops,
 		Steps: run.Steps, StartedAt: run.StartedAt, EndedAt: run.EndedAt, Holder: reading.Lease, Stop: run.Stop,
 		Aborting: run.Aborting && !run.Finished(), ScalingPaused: steps.ScalingIsPaused(run), Notices: notices(run),
 	}
 	if reading.Abandoned && !run.Finished() {
 		status.State, status.Holder = string(state.Failed), nil
 		status.Stop = state.NewStop("the process that ran it has stopped answering: "+reading.Lease.Name, "")
+	}
+	if status.State == string(state.Running) {
+		status.Activity, status.ActivitySince = run.Progress.Activity, run.Progress.ActivitySince
+		if !run.Aborting {
+			status.SecondsLeft = int(timeLeft(run).Seconds())
+		}
 	}
 	return status
 }

@@ -1,0 +1,138 @@
+package cli
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/output"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/upgrade"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
+)
+
+// conclude writes the result and any failure, and returns the exit code.
+func (in *invocation) conclude(err error) int {
+	if err != nil && in.flags == nil {
+		suggestion := ""
+		if _, unknown, found := strings.Cut(err.Error(), "not defined: "); found {
+			suggestion = didYouMean("--", unknown, flagNames())
+		}
+		err = fault.New(fault.Usage, "%w", err).WithFix("%sSee `%s --help`.", suggestion, program)
+	}
+	var failure *output.Failure
+	if err != nil {
+		failure = in.describe(err)
+	}
+	if in.logFile != nil {
+		_ = in.logFile.Close()
+		if failure == nil || failure.Log == "" {
+			_ = os.Remove(in.logFile.Name())
+		}
+	}
+	if in.jsonOutput {
+		in.writeJSON(failure)
+	}
+	if failure == nil {
+		return 0
+	}
+	if in.jsonLog {
+		output.NewLog(output.LogOptions{Screen: in.streams.Err, JSON: true, File: io.Discard, Redact: in.redact}).
+			Error(strings.Join(strings.Fields(failure.Text()), " "))
+	} else {
+		_, _ = io.WriteString(in.streams.Err, failure.Text())
+	}
+	return failure.ExitCode
+}
+
+func (in *invocation) describe(err error) *output.Failure {
+	kind := fault.KindOf(err)
+	failure := &output.Failure{ExitCode: int(kind), Message: in.redact(err.Error()), Fix: in.redact(fault.FixOf(err))}
+	if in.status != nil {
+		failure.Cluster, failure.Next = output.ClusterState(*in.status), in.nextCommand(*in.status)
+	}
+	if kind == fault.Failed && in.logFile != nil {
+		failure.Log = in.logFile.Name()
+	}
+	return failure
+}
+
+// writeJSON writes the one document: the result's fields, and "error" if the command stopped short.
+func (in *invocation) writeJSON(failure *output.Failure) {
+	type withError struct {
+		Error *output.Failure `json:"error,omitempty"`
+	}
+	var document any = withError{failure}
+	switch {
+	case in.status != nil:
+		document = struct {
+			*upgrade.Status
+			withError
+		}{in.status, withError{failure}}
+	case in.plan != nil:
+		document = struct {
+			*upgrade.Plan
+			withError
+		}{in.plan, withError{failure}}
+	case in.verdict != nil:
+		document = struct {
+			*upgrade.Verdict
+			withError
+		}{in.verdict, withError{failure}}
+	case in.report != nil:
+		document = in.report
+	case in.diagnosis != nil:
+		document = struct {
+			*model.Diagnosis
+			withError
+		}{in.diagnosis, withError{failure}}
+	}
+	var encoded strings.Builder
+	encoder := json.NewEncoder(&encoded)
+	encoder.SetIndent("", "  ")
+	encoder.SetEscapeHTML(false)
+	_ = encoder.Encode(document) // These types always encode.
+	_, _ = io.WriteString(in.streams.Out, in.redact(encoded.String()))
+}
+
+// show writes a result for people, unless the result is to be JSON.
+func (in *invocation) show(text string) {
+	if !in.jsonOutput {
+		_, _ = io.WriteString(in.streams.Out, in.redact(text))
+	}
+}
+
+// nextCommand is the exact command that continues a run, with what the journal does not keep.
+func (in *invocation) nextCommand(status upgrade.Status) string {
+	command := cmdResume
+	if status.Aborting {
+		command = cmdAbort
+	}
+	next := fmt.Sprintf("%s %s --yes --name %s --state %s", program, command, status.Cluster, model.ShellQuote(in.settings.stateStore.String()))
+	for _, name := range []string{"config", "kops", "terraform", "terraform-dir"} {
+		switch value := in.flags.String(name); {
+		case in.config.places[name] != "":
+		case value != "":
+			next += " --" + name + " " + model.ShellQuote(value)
+		case name == "terraform-dir" && status.Mode != state.Direct:
+			next += " --terraform-dir DIR"
+		}
+	}
+	// Values that may be secret are left for the user to fill in.
+	if in.config.places["hook"] == "" {
+		for _, event := range status.Hooks {
+			next += " --hook " + model.ShellQuote(event+"=COMMAND")
+		}
+	}
+	if in.config.places["terraform-backend-config"] != "" {
+		return next
+	}
+	for _, setting := range in.settings.terraform.backendSettings {
+		key, _, _ := strings.Cut(setting, "=")
+		next += " --terraform-backend-config " + model.ShellQuote(key+"=VALUE")
+	}
+	return next
+}

@@ -1,0 +1,177 @@
+package cli
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+	"go.yaml.in/yaml/v3"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
+)
+
+const maxConfigBytes = 1 << 20
+
+// outerVariables are those of kops and terraform that stand for a flag. They too beat the file.
+var outerVariables = map[string]string{"name": "KOPS_CLUSTER_NAME", "state": "KOPS_STATE_STORE", "terraform-workspace": "TF_WORKSPACE"}
+
+// config is what the --config file did to the flags.
+type config struct {
+	// places has FILE:LINE for each flag whose value came from the file.
+	places   map[string]string
+	warnings []string
+}
+
+// setting is one key of the file.
+type setting struct {
+	flag   flagSpec
+	values []string
+	place  string
+}
+
+// applyConfig gives each flag that has no value yet the one in the file.
+func applyConfig(flags *cli.Context) (config, error) {
+	applied := config{places: map[string]string{}}
+	path := strings.TrimSpace(flags.String("config"))
+	if path == "" {
+		return applied, nil
+	}
+	settings, err := readConfig(path)
+	if err != nil {
+		return applied, err
+	}
+	for _, s := range settings {
+		name := s.flag.name
+		if flags.IsSet(name) || len(s.values) == 0 || name == "kubeconfig" && flags.Command.Name != cmdDiagnose {
+			continue
+		}
+		if outer := strings.TrimSpace(os.Getenv(outerVariables[name])); outer != "" {
+			if strings.TrimRight(outer, "/") != strings.TrimRight(s.values[0], "/") {
+				applied.warnings = append(applied.warnings, fmt.Sprintf("%s is %s, which beats %s: %s in %s.", outerVariables[name], outer, name, s.values[0], s.place))
+			}
+			continue
+		}
+		for _, value := range s.values {
+			if err := flags.Set(name, fromFolder(filepath.Dir(path), s.flag, value)); err != nil {
+				return applied, fault.New(fault.Usage, "%s: %s: %w", s.place, name, err)
+			}
+		}
+		applied.places[name] = s.place
+	}
+	return applied, nil
+}
+
+// fromFolder takes a path as seen from the file's folder, so that a committed file works from any directory.
+func fromFolder(folder string, flag flagSpec, value string) string {
+	isPath := flag.operand() == "FILE" || flag.operand() == "DIR" ||
+		flag.operand() == "PATH" && strings.Contains(value, "/") ||
+		flag.name == "terraform-backend-config" && !strings.Contains(value, "=")
+	if !isPath || value == "" || filepath.IsAbs(value) {
+		return value
+	}
+	if home, err := os.UserHomeDir(); err == nil && strings.HasPrefix(value, "~/") {
+		return filepath.Join(home, value[2:])
+	}
+	// It is made absolute because "./kops" would otherwise be cleaned to a name that is looked up on PATH.
+	absolute, _ := filepath.Abs(filepath.Join(folder, value))
+	return absolute
+}
+
+func readConfig(path string) ([]setting, error) {
+	root, err := parseConfig(path)
+	if err != nil || root == nil {
+		return nil, err
+	}
+	if root.Kind != yaml.MappingNode {
+		return nil, fault.New(fault.Usage, "%s:%d: this is not a list of settings", path, root.Line).WithFix("Write one flag a line, as in `drain-timeout: 30m`.")
+	}
+	var settings []setting
+	for pair := range slices.Chunk(root.Content, 2) {
+		key, place := pair[0].Value, fmt.Sprintf("%s:%d", path, pair[0].Line)
+		i := slices.IndexFunc(flagSpecs, func(f flagSpec) bool { return f.name == key })
+		switch {
+		case key == "config":
+			return nil, fault.New(fault.Usage, "%s: one file cannot name another", place).WithFix("Put all the settings in one file.")
+		case i < 0:
+			return nil, fault.New(fault.Usage, "%s: there is no setting %.60q", place, key).
+				WithFix("%sThe keys are the flags of `%s --help`, without their dashes.", didYouMean("", key, flagNames()), program)
+		case slices.ContainsFunc(settings, func(s setting) bool { return s.flag.name == key }):
+			return nil, fault.New(fault.Usage, "%s: %s is set twice", place, key).WithFix("Keep one; a flag that can be repeated takes a list.")
+		}
+		values, err := valuesOf(flagSpecs[i], pair[1])
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", place, err)
+		}
+		settings = append(settings, setting{flag: flagSpecs[i], values: values, place: place})
+	}
+	return settings, nil
+}
+
+// parseConfig keeps each value as it was written, since YAML would make the number 1.3 of the version 1.30.
+func parseConfig(path string) (*yaml.Node, error) {
+	var text []byte
+	file, err := os.Open(path)
+	if err == nil {
+		defer func() { _ = file.Close() }()
+		text, err = io.ReadAll(io.LimitReader(file, maxConfigBytes+1))
+	}
+	if err != nil {
+		return nil, fault.New(fault.Usage, "--config: %w", err).WithFix("Name a YAML file, from the current directory.")
+	}
+	if len(text) > maxConfigBytes {
+		return nil, fault.New(fault.Usage, "--config: %s is larger than 1 MiB", path).WithFix("Name the file of settings.")
+	}
+	var root *yaml.Node
+	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
+		var document yaml.Node
+		switch err := decoder.Decode(&document); {
+		case errors.Is(err, io.EOF):
+			return root, nil
+		case err != nil:
+			return nil, fault.New(fault.Usage, "%s: %w", path, err).WithFix("Write it as YAML in UTF-8, indented with spaces; quote a value that has a colon.")
+		case len(document.Content) == 0 || isNull(document.Content[0]):
+		case root != nil:
+			return nil, fault.New(fault.Usage, "%s:%d: a second YAML document begins", path, document.Line).WithFix("Put all the settings in one.")
+		default:
+			root = document.Content[0]
+		}
+	}
+}
+
+func isNull(node *yaml.Node) bool { return node.Kind == yaml.ScalarNode && node.Tag == "!!null" }
+
+func valuesOf(flag flagSpec, node *yaml.Node) (values []string, err error) {
+	resolve := func(node *yaml.Node) *yaml.Node {
+		if node.Kind == yaml.AliasNode {
+			return node.Alias
+		}
+		return node
+	}
+	items := []*yaml.Node{resolve(node)}
+	if items[0].Kind == yaml.SequenceNode && flag.kind == list {
+		items = items[0].Content
+	}
+	for _, item := range items {
+		var on bool
+		switch item = resolve(item); {
+		case isNull(item):
+		case item.Kind != yaml.ScalarNode && flag.kind == list:
+			return nil, fault.New(fault.Usage, "%s takes a list of texts", flag.name).WithFix("Write each on a line of its own, as `- \"%s\"`.", flag.operand())
+		case item.Kind != yaml.ScalarNode:
+			return nil, fault.New(fault.Usage, "%s takes one value", flag.name).WithFix("Write it as `%s: VALUE`.", flag.name)
+		case flag.kind != toggle:
+			values = append(values, item.Value)
+		case yaml.Unmarshal([]byte(item.Value), &on) != nil || item.Value == "":
+			return nil, fault.New(fault.Usage, "%s cannot be %.40q", flag.name, item.Value).WithFix("Write true or false.")
+		default:
+			values = append(values, fmt.Sprint(on))
+		}
+	}
+	return values, nil
+}

@@ -1,0 +1,111 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"runtime"
+	"runtime/debug"
+	"strings"
+)
+
+// commandSpec describes a command. The help, the completion scripts and docs/cli.md are all made from these.
+type commandSpec struct {
+	name, operand, usage string
+	run                  action
+	examples             []example
+}
+
+type example struct{ args, purpose string }
+
+func commandSpecs() []commandSpec {
+	return []commandSpec{
+		{cmdUpgrade, "", "upgrade a kops cluster on AWS, the control plane first; or continue the unfinished upgrade", runUpgrade, []example{
+			{"plan --to 1.31.9", "see what would happen"},
+			{"--to 1.31.9", "upgrade, after asking"},
+			{"--to 1.31.9 --terraform-dir infra", "the same, through terraform"},
+			{"--to 1.31 --parallel 25% --yes", "to the recommended patch, a quarter of the workers at once"},
+			{"--to 1.31.9 --config prod.yaml", "with your team's settings"},
+		}},
+		{cmdPlan, "", "run the checks and show what an upgrade would do, writing nothing", runPlan, []example{
+			{"plan --to 1.31.9", "checks, changes, steps and a rough time"},
+			{"plan --to 1.31.9 --via 1.30.13", "from 1.29, naming the patch on the way"},
+			{"plan --to 1.31.9 --output json", "for a program; exit 3 means that a check blocks"},
+		}},
+		{cmdResume, "", "continue the unfinished upgrade, with the options that it recorded", runResume, []example{
+			{"resume --yes", "from any machine"},
+			{"resume --drain-timeout 1h", "with more patience"},
+			{"resume --terraform-dir infra --wait 30m", "once your pipeline has applied"},
+		}},
+		{cmdStatus, "", "show how far the last upgrade has come; it needs neither kops nor the Kubernetes API", runStatus, []example{
+			{"status", "once"},
+			{"status --watch", "follow a run on another machine until it stops"},
+		}},
+		{cmdDiagnose, "", "say why a cluster, or its roll, is stuck", runDiagnose, []example{
+			{"diagnose", "a kops cluster, with what AWS can tell"},
+			{"diagnose --kubeconfig ~/.kube/config", "any cluster"},
+			{"diagnose --bundle evidence.json", "and save the evidence"},
+		}},
+		{cmdReport, "", "write up a recorded upgrade, for a change ticket or a browser", runReport, []example{
+			{"report > upgrade.md", "the latest run"},
+			{"report --format html > upgrade.html", "one page, with a timeline"},
+			{"report --run 20260314-090000-k3xw7q", "an earlier run; each report lists those before it"},
+		}},
+		{cmdAbort, "", "end the unfinished upgrade, and undo what can be undone", runAbort, []example{
+			{"abort", "after asking"},
+			{"abort --terraform-dir infra --yes", "an upgrade through terraform"},
+		}},
+		{cmdUnlock, "", "take the cluster from a run that hangs; a dead one needs no unlock", runUnlock, []example{
+			{"unlock", "names the holder, and asks"},
+		}},
+		{cmdCheckPlan, "FILE", "judge the output of `terraform show -json` for the unfinished upgrade", runCheckPlan, []example{
+			{"check-plan plan.json", "exit 3 means that it must not be applied"},
+			{"check-plan - < plan.json", "from standard input"},
+		}},
+		{cmdCompletion, "SHELL", "print the completion script for bash, zsh or fish", nil, []example{
+			{"completion bash > ~/.local/share/bash-completion/completions/" + program, ""},
+			{`completion zsh > "$fpath[1]/_` + program + `"`, ""},
+			{"completion fish > ~/.config/fish/completions/" + program + ".fish", ""},
+		}},
+	}
+}
+
+func commandNames() (names []string) {
+	for _, command := range commandSpecs()[1:] {
+		names = append(names, command.name)
+	}
+	return names
+}
+
+// helpTemplate puts the examples last, where they stay in view.
+func (c commandSpec) helpTemplate(stock string) string {
+	width := 0
+	for _, e := range c.examples {
+		width = max(width, len(e.args))
+	}
+	help := strings.TrimRight(stock, "\n") + "\n\nEXAMPLES:\n"
+	for _, e := range c.examples {
+		if e.purpose == "" {
+			help += fmt.Sprintf("   %s %s\n", program, e.args)
+		} else {
+			help += fmt.Sprintf("   %s %-*s  # %s\n", program, width, e.args, e.purpose)
+		}
+	}
+	return help
+}
+
+// release and commit are set by the linker. Without that, they come from what Go recorded of the build.
+var release, commit string
+
+func version() string {
+	var recordedRelease, recordedCommit string
+	if info, ok := debug.ReadBuildInfo(); ok {
+		recordedRelease = info.Main.Version
+		for _, setting := range info.Settings {
+			if setting.Key == "vcs.revision" {
+				recordedCommit = setting.Value
+			}
+		}
+	}
+	return fmt.Sprintf("%s, commit %s, %s %s/%s",
+		cmp.Or(release, recordedRelease, "unknown"), cmp.Or(commit, recordedCommit, "unknown"), runtime.Version(), runtime.GOOS, runtime.GOARCH)
+}

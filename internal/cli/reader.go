@@ -1,0 +1,96 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
+)
+
+// reader reads flags and keeps the first fault that it finds, so that the user gets one line.
+type reader struct {
+	flags  *cli.Context
+	config config
+	err    error
+	// overrides apply what was given to a run's options, and leave the rest as recorded.
+	overrides []func(*state.Options)
+}
+
+// fail refuses the value of a flag. If that came from the --config file, the error says where.
+func (r *reader) fail(name string, err error) {
+	if place := r.config.places[name]; place != "" {
+		err = fmt.Errorf("%s: %w", place, err)
+	}
+	if r.err == nil {
+		r.err = err
+	}
+}
+
+func (r *reader) text(name string) string { return strings.TrimSpace(r.flags.String(name)) }
+
+// list splits a flag's values at newlines, which is how a variable holds several, and at any of separators.
+func (r *reader) list(name, separators string) []string {
+	var items []string
+	for _, value := range r.flags.StringSlice(name) {
+		for item := range strings.FieldsFuncSeq(value, func(c rune) bool { return strings.ContainsRune(separators+"\n", c) }) {
+			if item = strings.TrimSpace(item); item != "" {
+				items = append(items, item)
+			}
+		}
+	}
+	return items
+}
+
+func (r *reader) choice(name string) string {
+	value := r.text(name)
+	if value != "" && !slices.Contains(choices[name], value) {
+		r.fail(name, fault.New(fault.Usage, "--%s cannot be %.40q", name, value).WithFix("Use one of: %s.", strings.Join(choices[name], ", ")))
+	}
+	return value
+}
+
+func (r *reader) duration(name string, least time.Duration) (duration time.Duration, given bool) {
+	const most = 30 * 24 * time.Hour
+	value := r.text(name)
+	duration, err := time.ParseDuration(value)
+	if value != "" && (err != nil || duration < least || duration > most) {
+		r.fail(name, fault.New(fault.Usage, "--%s cannot be %.40q", name, value).WithFix("Give a duration with its unit, such as 90s or 15m, from %s to 720h.", least))
+	}
+	return duration, value != ""
+}
+
+func (r *reader) override(given bool, apply func(*state.Options)) {
+	if given {
+		r.overrides = append(r.overrides, apply)
+	}
+}
+
+// existing returns the real, absolute path of a directory or file that a flag names.
+func (r *reader) existing(flag, path string, wantDir bool) string {
+	absolute, err := filepath.Abs(path)
+	if err == nil {
+		absolute, err = filepath.EvalSymlinks(absolute)
+	}
+	var info fs.FileInfo
+	if err == nil {
+		info, err = os.Stat(absolute)
+	}
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		r.fail(flag, fault.New(fault.Usage, "--%s: %s does not exist", flag, path).WithFix("Give the path from the current directory."))
+	case err != nil:
+		r.fail(flag, fault.New(fault.Usage, "--%s: %w", flag, err).WithFix("Check the path and its permissions."))
+	case wantDir && !info.IsDir():
+		r.fail(flag, fault.New(fault.Usage, "--%s: %s is not a directory", flag, path).WithFix("Name the directory that holds it."))
+	}
+	return absolute
+}
