@@ -6,11 +6,22 @@ export LAB_CACHE
 # Labs mostly wait for kops, so many more run at once than there are cores.
 LABS ?= 8
 E2E = go test -tags e2e -count 1 -parallel $(LABS) -timeout 80m -v -run '$(RUN)' ./e2e
+BENCH = go test -run '^$$' -benchtime 1x -timeout 60m
+GORELEASER = "$(LAB_CACHE)"/goreleaser-2.11.2/bin/goreleaser
 
-.PHONY: build test lint e2e e2e-all lab demo
+RELEASE ?= $(shell git describe --tags --dirty 2>/dev/null)
+COMMIT ?= $(shell git rev-parse HEAD 2>/dev/null)
+CLI = github.com/kops-safe-upgrade/kops-safe-upgrade/internal/cli
+STAMP = -ldflags '-s -w -X $(CLI).release=$(RELEASE) -X $(CLI).commit=$(COMMIT)'
+
+.PHONY: build install test lint e2e e2e-all lab demo bench bench-memory bench-lab snapshot release
 
 build:
-	go build -o bin/kops-safe-upgrade .
+	go build $(STAMP) -o bin/kops-safe-upgrade .
+
+# It goes to GOBIN, or else to ~/go/bin.
+install:
+	go install $(STAMP) .
 
 test:
 	go test ./...
@@ -20,14 +31,17 @@ lint:
 	go vet -tags e2e ./...
 	e2e/install-tools.sh lint
 	"$(LAB_CACHE)"/golangci-lint-2.12.2/bin/golangci-lint run
-	"$(LAB_CACHE)"/actionlint-1.7.12/bin/actionlint docs/examples/github-actions.yml
+	"$(LAB_CACHE)"/actionlint-1.7.12/bin/actionlint docs/examples/github-actions.yml .github/workflows/*.yml
+	$(GORELEASER) check
 
 e2e:
 	e2e/install-tools.sh
+	go test -tags e2e -run TableAgrees ./internal/checks
 	$(E2E) -short
 
 e2e-all:
 	e2e/install-tools.sh
+	go test -tags e2e -run TableAgrees ./internal/checks
 	$(E2E)
 
 lab: build
@@ -39,3 +53,21 @@ demo: build
 	e2e/install-tools.sh demo
 	go build -o bin/demo ./e2e/cmd/demo
 	bin/demo bin/kops-safe-upgrade
+
+bench: bench-memory bench-lab
+
+bench-memory:
+	$(BENCH) -p 1 -bench . ./internal/...
+
+bench-lab:
+	e2e/install-tools.sh demo
+	$(BENCH) -tags e2e -bench . ./e2e
+
+# The archives of a release, in dist/, with nothing published.
+snapshot:
+	e2e/install-tools.sh goreleaser-2.11.2
+	$(GORELEASER) release --snapshot --clean
+
+release:
+	e2e/install-tools.sh goreleaser-2.11.2
+	$(GORELEASER) release --clean

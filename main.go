@@ -16,5 +16,8 @@ func main() {
 	if !signal.Ignored(syscall.SIGHUP) {
 		signal.Notify(signals, syscall.SIGHUP)
 	}
+	// Ctrl-C also ends a `tee` that we write to, which must not kill us in the middle of an apply.
+	// Children would inherit an ignored signal, so it is caught instead.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	os.Exit(cli.Run(os.Args[1:], signals, cli.Streams{In: os.Stdin, Out: os.Stdout, Err: os.Stderr}))
 }

@@ -18,6 +18,7 @@ import (
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/e2e/lab"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/kube"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 )
 
 // diagnosis is the documented JSON of diagnose.
@@ -156,9 +157,8 @@ func TestDiagnoseNamesFaults(t *testing.T) {
 	require.Empty(t, faults)
 	single, err := l.Kubernetes.CoreV1().Pods("default").List(ctx, metav1.ListOptions{LabelSelector: "app=single"})
 	require.NoError(t, err)
-	var refused *kube.EvictionRefusedError
-	require.ErrorAs(t, api.EvictPod(ctx, "default", single.Items[0].Name, string(single.Items[0].UID)), &refused)
-	require.ErrorAs(t, api.RestartUnreadyPod(ctx, "default", single.Items[0].Name, string(single.Items[0].UID)), &refused)
+	require.ErrorIs(t, api.EvictPod(ctx, "default", single.Items[0].Name, string(single.Items[0].UID)), model.ErrEvictionRefused)
+	require.ErrorIs(t, api.RestartUnreadyPod(ctx, "default", single.Items[0].Name, string(single.Items[0].UID)), model.ErrEvictionRefused)
 	require.NoError(t, api.EvictPod(ctx, "default", single.Items[0].Name, "that-of-an-earlier-pod"))
 
 	requireNoWrites(t, l, func() {
@@ -194,7 +194,7 @@ func TestDiagnoseNamesFaults(t *testing.T) {
 	stuck := sre.namesInTime(firstUnready(t, l, "calico-kube-controllers"), "controller-stuck")["controller-stuck"]
 	require.True(t, stuck.shows("Failed to verify datastore") && !stuck.Fatal, "%+v", stuck)
 	pod := stuck.Cure.RestartPod
-	require.ErrorAs(t, api.EvictPod(ctx, pod.Namespace, pod.Name, pod.UID), &refused, "although its budget needs no healthy pod")
+	require.ErrorIs(t, api.EvictPod(ctx, pod.Namespace, pod.Name, pod.UID), model.ErrEvictionRefused, "although its budget needs no healthy pod")
 	require.NoError(t, api.RestartUnreadyPod(ctx, pod.Namespace, pod.Name, pod.UID))
 	kubectl("rollout", "status", "deployment/calico-kube-controllers", "--namespace=kube-system")
 	require.Empty(t, sre.diagnose().Findings)

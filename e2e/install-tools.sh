@@ -10,7 +10,7 @@ base=(moto-5.1.22 etcd-3.4.16 kubectl-1.32.3)
 terraform=(terraform-1.15.5 terraform-provider-aws-5.100.0)
 demo=("${base[@]}" "${terraform[@]}" kubernetes-1.30.3 kubernetes-1.31.4 kops-1.32.0)
 lab=("${demo[@]}" opentofu-1.11.5 kubernetes-1.29.4 kubernetes-1.32.3 kubernetes-1.33.4 kubernetes-1.34.3 kops-1.36.2)
-lint=(golangci-lint-2.12.2 actionlint-1.7.12)
+lint=(golangci-lint-2.12.2 actionlint-1.7.12 goreleaser-2.11.2)
 
 usage() {
 	cat <<USAGE
@@ -18,7 +18,7 @@ usage: ${0##*/} [lab | demo | lint | TOOL]...
 
   lab    all that the lab needs (the default)
   demo   enough for a terraform upgrade from 1.30 to 1.31 with kops 1.32.0
-  lint   golangci-lint and actionlint
+  lint   golangci-lint, actionlint and GoReleaser
   TOOL   one of: ${lab[*]} ${lint[*]}
 
 Tools go to $cache; set LAB_CACHE to change that.

@@ -20,10 +20,13 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/e2e/lab"
 )
 
-// binary is the product, built as a user would build it.
-var binary string
+// binary is the product: the one that LAB_BINARY names, or else one built as a user would build it.
+var binary = os.Getenv("LAB_BINARY")
 
 func TestMain(m *testing.M) {
+	if binary != "" {
+		os.Exit(m.Run())
+	}
 	dir, err := os.MkdirTemp("", "kops-safe-upgrade-e2e-")
 	if err != nil {
 		panic(err)

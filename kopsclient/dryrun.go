@@ -21,6 +21,8 @@ var sections = map[string]model.Change{
 // publishedFiles are the types of task that write a file to S3. Before kops 1.36 there was only the first.
 var publishedFiles = []string{"ManagedFile", "AddonManifest", "BootstrapChannel"}
 
+var capacityFields = []string{"MinSize", "MaxSize", "SuspendProcesses"}
+
 // entry is a change, with the two sides of the diff of its contents.
 type entry struct {
 	model.Change
@@ -87,6 +89,10 @@ func (e *entry) judged() model.Change {
 	if slices.Contains(publishedFiles, taskType) && e.Kind == model.Routine &&
 		(e.Action == "create" || !model.SameButForDigests(e.removed.String(), e.added.String())) {
 		change.Kind = model.Content
+	}
+	// Lowering a limit that someone raised by hand makes AWS terminate instances, with no drain.
+	if taskType == "AutoscalingGroup" && slices.ContainsFunc(e.Fields, func(field string) bool { return slices.Contains(capacityFields, field) }) {
+		change.Kind, change.Reason = model.Unrelated, model.ChangesCapacity
 	}
 	return change
 }

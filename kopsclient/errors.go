@@ -10,7 +10,6 @@ import (
 
 var (
 	klogPrefix = regexp.MustCompile(`^[IWEF]\d{4} [\d:.]+ +\d+ [^\]]+\] `)
-	expired    = regexp.MustCompile(`ExpiredToken|RequestExpired|failed to refresh cached credentials`)
 	// A drain or a validation that has used up its time is final, whatever else its message quotes.
 	outOfTime = regexp.MustCompile(`global timeout reached|did not validate within|deadline exceeded executing task`)
 	mayPass   = regexp.MustCompile(`connection refused|connection reset|i/o timeout|\bEOF\b|TLS handshake timeout|no such host|` +
@@ -44,10 +43,10 @@ func (r *errorReport) err(command string, exit error) error {
 		return fmt.Errorf("kops %s failed: %w", command, exit)
 	}
 	err := fmt.Errorf("kops %s failed: %s", command, strings.TrimSpace(r.text))
-	switch {
-	case expired.MatchString(r.text):
-		return fault.New(fault.Usage, "kops %s failed: the AWS credentials have expired", command).WithFix("Renew them, for example with `aws sso login`.")
-	case mayPass.MatchString(r.text) && !outOfTime.MatchString(r.text):
+	if expired := fault.IfCredentialsExpired("kops "+command+" failed", r.text); expired != nil {
+		return expired
+	}
+	if mayPass.MatchString(r.text) && !outOfTime.MatchString(r.text) {
 		return fault.Transient(err)
 	}
 	return err

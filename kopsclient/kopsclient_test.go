@@ -39,6 +39,13 @@ func TestParseDryRunTellsDeletionsAndDriftApart(t *testing.T) {
 	}, changes)
 }
 
+func TestDryRunThatResizesAGroupNeedsLeave(t *testing.T) {
+	changes, err := parseDryRun("Will modify resources:\n  AutoscalingGroup/a\n  \tMaxSize \t 40 -> 10\n\n" +
+		"  AutoscalingGroup/b\n  \tTags \t {} -> {a: b}\n\nMust specify --yes to apply changes\n")
+	require.NoError(t, err)
+	require.Equal(t, []string{"update AutoscalingGroup/a (" + model.ChangesCapacity + ")"}, changes.Refused(nil).Strings())
+}
+
 func TestDryRunThatIsNotUnderstoodIsRefused(t *testing.T) {
 	for _, report := range []string{"", "Will modify resources:\n  VPC/x\n", "Will replace resources:\n  VPC/x\nMust specify --yes to apply changes\n"} {
 		_, err := parseDryRun(report)

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"go.uber.org/zap"
@@ -31,7 +32,8 @@ func (s Step) Named(name string) bool { return name == s.ID || name == s.ID+"@"+
 // Machine runs steps in order.
 type Machine struct {
 	Steps []Step
-	// StopAfter names a step after whose first completion the run waits for the user.
+	// StopAfter names a step after which the run waits for the user. If several hops have it, the run passes
+	// those that were done before, but never the last.
 	StopAfter string
 	// RetryFor is how long a step may keep failing in ways that may pass.
 	RetryFor time.Duration
@@ -44,10 +46,21 @@ type Machine struct {
 // Run walks the steps, records the outcome, and releases the session's lease.
 // When ctx ends, it stops at the next safe point.
 func (m Machine) Run(ctx context.Context, session *Session) error {
+	return m.conduct(ctx, session, state.Done, func(ctx context.Context) error { return m.walk(ctx, session) })
+}
+
+// Abort is Run with undo in place of the steps. If that succeeds, the run ends as aborted.
+func (m Machine) Abort(ctx context.Context, session *Session, undo func(context.Context) error) error {
+	return m.conduct(ctx, session, state.Aborted, func(ctx context.Context) error {
+		return session.retry(ctx, m.RetryFor, func() error { return undo(ctx) })
+	})
+}
+
+func (m Machine) conduct(ctx context.Context, session *Session, finished state.RunState, work func(context.Context) error) error {
 	ctx, stop := session.whileLeased(ctx)
 	defer stop()
 
-	err := session.explain(ctx, m.walk(ctx, session))
+	err := session.explain(ctx, work(ctx))
 	if err != nil && m.BeforeStop != nil && session.lease.Context().Err() == nil {
 		const tidyTimeout = time.Minute
 		tidy, cancel := context.WithTimeout(session.lease.Context(), tidyTimeout)
@@ -56,7 +69,7 @@ func (m Machine) Run(ctx context.Context, session *Session) error {
 			session.log.Warn("Could not tidy up: " + tidyErr.Error())
 		}
 	}
-	return session.end(state.Done, err)
+	return session.end(finished, err)
 }
 
 func (m Machine) walk(ctx context.Context, session *Session) error {
@@ -73,7 +86,9 @@ func (m Machine) walk(ctx context.Context, session *Session) error {
 		if err := session.retry(ctx, m.RetryFor, func() error { return advance(ctx, session, step) }); err != nil {
 			return fmt.Errorf("%s: %w", step.ID, err)
 		}
-		if step.Named(m.StopAfter) && !doneBefore && i < len(m.Steps)-1 {
+		// Running a job again must not carry it through the approval that it stopped for.
+		namedLater := slices.ContainsFunc(m.Steps[i+1:], func(later Step) bool { return later.Named(m.StopAfter) })
+		if step.Named(m.StopAfter) && (!doneBefore || !namedLater) && i < len(m.Steps)-1 {
 			return fault.New(fault.Waiting, "stopped after %s, as asked", step.ID)
 		}
 	}

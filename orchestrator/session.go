@@ -132,7 +132,7 @@ func (s *Session) explain(ctx context.Context, err error) error {
 	case err == nil:
 		return nil
 	case s.lease.Context().Err() != nil:
-		return context.Cause(s.lease.Context())
+		return fault.As(fault.Failed, context.Cause(s.lease.Context()))
 	case ctx.Err() != nil && (errors.Is(err, context.Canceled) || fault.IsTransient(err)):
 		return fault.New(fault.Interrupted, "interrupted")
 	case fault.KindOf(err) == fault.Usage:
@@ -162,15 +162,8 @@ func (s *Session) end(finished state.RunState, err error) error {
 			}
 		}
 	})
-	if err != nil {
-		return err
+	if err == nil && saveErr != nil {
+		return fault.As(fault.Failed, saveErr)
 	}
-	return saveErr
-}
-
-// Finish runs one procedure that is not a list of steps, such as an abort, records the outcome, and frees the lease.
-func (s *Session) Finish(ctx context.Context, finished state.RunState, retryFor time.Duration, do func(context.Context) error) error {
-	ctx, stop := s.whileLeased(ctx)
-	defer stop()
-	return s.end(finished, s.explain(ctx, s.retry(ctx, retryFor, func() error { return do(ctx) })))
+	return err
 }

@@ -9,8 +9,8 @@ import (
 	"time"
 )
 
-// FormatVersion is the journal format that this release writes.
-const FormatVersion = 1
+// formatVersion is the journal format that this release writes.
+const formatVersion = 1
 
 // maxJournalBytes is far above what a run writes, since its events are bounded.
 const maxJournalBytes = 16 << 20
@@ -53,8 +53,8 @@ func decode(location string, body []byte) (Journal, error) {
 	if err := json.Unmarshal(body, &header); err != nil {
 		return Journal{}, &UnreadableError{Location: location, Reason: err}
 	}
-	if header.FormatVersion > FormatVersion {
-		reason := fmt.Errorf("it has format %d, and this release knows formats up to %d", header.FormatVersion, FormatVersion)
+	if header.FormatVersion > formatVersion {
+		reason := fmt.Errorf("it has format %d, and this release knows formats up to %d", header.FormatVersion, formatVersion)
 		return Journal{}, &UnreadableError{Location: location, Reason: reason, Newer: true}
 	}
 	if header.FormatVersion < 1 {

@@ -84,7 +84,7 @@ func (l *Lease) save(change func(*Run), keep bool) error {
 	began := time.Now()
 	holder := *l.journal.Lease
 	holder.RenewedAt = began.UTC()
-	next := Journal{FormatVersion: FormatVersion, WriteID: rand.Text(), Run: l.Run()}
+	next := Journal{FormatVersion: formatVersion, WriteID: rand.Text(), Run: l.Run()}
 	change(next.Run)
 	if keep {
 		next.Lease = &holder

@@ -65,7 +65,7 @@ type Run struct {
 	// AddonsBefore has the hash of each addon as it was applied when the current hop began.
 	AddonsBefore   map[string]string `json:"addonsBefore,omitempty"`
 	TerraformCalls []TerraformCall   `json:"terraformCalls,omitempty"`
-	// CanariesPassed names the hops whose canaries have been proved.
+	// CanariesPassed names the hops whose canaries have been proved, with "/karpenter" added for those of NodePools.
 	CanariesPassed []string `json:"canariesPassed,omitempty"`
 	Cures          []Cure   `json:"cures,omitempty"`
 

@@ -125,7 +125,7 @@ const archiveName = "run.json"
 
 // archive keeps a run beside the journal, before another takes its place.
 func (s *Store) archive(ctx context.Context, run *Run) error {
-	body, err := json.Marshal(Journal{FormatVersion: FormatVersion, Run: run})
+	body, err := json.Marshal(Journal{FormatVersion: formatVersion, Run: run})
 	if err != nil {
 		return err
 	}

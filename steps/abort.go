@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/checks"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
@@ -37,13 +38,19 @@ func (u *Upgrade) putBack(ctx context.Context, s *orchestrator.Session) ([]strin
 	if err != nil {
 		return nil, err
 	}
+	published := run.Started(idUpdateControlPlane, current)
 	switch {
+	case !run.Started(idSetVersion, current) && current != run.Hops[0].Version:
+		return append(remarks, cannotGoBack(run, previousID, view)...), nil
 	case !run.Started(idSetVersion, current):
 		return append(remarks, "Nothing had been changed for "+current+"."), nil
 	case current == previousID || run.Started(idUpdateNodes, current) || hasMovedPast(view, previous):
 		return append(remarks, cannotGoBack(run, current, view)...), nil
+	case published && !checks.KopsAccepts(u.KopsVersion, previous):
+		stays := fmt.Sprintf("kops %s does not accept Kubernetes %s, so the spec and the control plane's configuration stay at %s.", u.KopsVersion, previous, current)
+		return slices.Concat(remarks, []string{stays}, whatIsLeft(run, view)), nil
 	}
-	reverted, err := hop{u, model.Hop{Version: previous}}.revert(ctx, s, run.Started(idUpdateControlPlane, current))
+	reverted, err := hop{u, model.Hop{Version: previous}}.revert(ctx, s, published)
 	return append(remarks, reverted...), err
 }
 
@@ -86,11 +93,14 @@ func (h hop) revert(ctx context.Context, s *orchestrator.Session, published bool
 	}
 
 	remarks := []string{
-		"The spec and the published configuration are back at " + h.id() + ".",
+		"The spec and the published configuration are back at " + h.id() + ", as kops " + h.KopsVersion.String() + " renders them.",
 		"kops may list nodes as needing an update, since their launch templates have new version numbers.",
 	}
+	if h.Options.Mode == state.External {
+		remarks = append(remarks, "Drop any commit of this upgrade that has not been applied, or replace it with the files that are in the directory now.")
+	}
 	if len(moved) > 0 {
-		remarks = append(remarks, "These addons had already moved, and kops now applies their earlier manifests again: "+strings.Join(moved, ", ")+".")
+		remarks = append(remarks, "These addons had already moved, and kops now applies their manifests for "+h.id()+" again: "+strings.Join(moved, ", ")+".")
 	}
 	// AWS can replace a control-plane instance at any moment, also while we were putting things back.
 	view, err := h.observe(ctx, h.Cluster.APIGroups())
@@ -112,16 +122,18 @@ func (u *Upgrade) movedAddons(ctx context.Context, run *state.Run) ([]string, er
 }
 
 func cannotGoBack(run *state.Run, current string, view model.View) []string {
+	reached := fmt.Sprintf("The control plane has reached %s, and Kubernetes cannot be downgraded. The spec stays at that version.", current)
+	return append([]string{reached}, whatIsLeft(run, view)...)
+}
+
+func whatIsLeft(run *state.Run, view model.View) []string {
 	behind := 0
 	for _, node := range view.Nodes {
 		if node.Kubelet.String() != run.To {
 			behind++
 		}
 	}
-	remarks := []string{
-		fmt.Sprintf("The control plane has reached %s, and Kubernetes cannot be downgraded. The spec stays at that version.", current),
-		fmt.Sprintf("Finishing takes replacing %s: run the upgrade again with --to %s.", model.Count(behind, "node"), run.To),
-	}
+	remarks := []string{fmt.Sprintf("Finishing takes replacing %s: run the upgrade again with --to %s.", model.Count(behind, "node"), run.To)}
 	servers := view.Kubelets(model.ControlPlane, model.APIServer)
 	for _, group := range view.Groups {
 		if group.Config.Raw != nil && !group.Bootable() {
@@ -147,13 +159,4 @@ func leftByRoll(view model.View) []string {
 		}
 	}
 	return remarks
-}
-
-// AutoscalerHasNoGroups reports whether a filtered update has left kops's own cluster-autoscaler with nothing to scale.
-func AutoscalerHasNoGroups(run *state.Run) bool {
-	filtered := false
-	for _, hop := range run.Hops {
-		filtered = (filtered || run.Started(idUpdateControlPlane, hop.Version)) && !run.Completed(idUpdateNodes, hop.Version)
-	}
-	return filtered && run.ManagedAutoscaler && run.Options.Mode == state.Direct
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
@@ -24,11 +25,22 @@ func (h hop) proveCanaries(ctx context.Context, s *orchestrator.Session, stale [
 	if _, err := h.checkUnchanged(ctx, s); err != nil {
 		return err
 	}
+	return h.awaitCanaries(ctx, s, h.id(), h.timeout(), func(ctx context.Context) ([]string, string, error) { return h.tendCanaries(ctx, s, stale) })
+}
+
+// tender gets each kind a new node, and returns the healthy ones and what is still missing.
+type tender func(context.Context) (canaries []string, missing string, err error)
+
+// awaitCanaries soaks the canaries and runs the hook, once for each key.
+func (h hop) awaitCanaries(ctx context.Context, s *orchestrator.Session, key string, patience time.Duration, tend tender) error {
+	if slices.Contains(s.Run().CanariesPassed, key) {
+		return nil
+	}
 	var healthySince time.Time
 	var canaries []string
 	soak := h.Options.Soak.Duration
-	err := s.Wait(ctx, "the canaries", h.timeout()+soak, func(ctx context.Context) (missing string, err error) {
-		if canaries, missing, err = h.tendCanaries(ctx, s, stale); err != nil || missing != "" {
+	err := s.Wait(ctx, "the canaries", patience+soak, func(ctx context.Context) (missing string, err error) {
+		if canaries, missing, err = tend(ctx); err != nil || missing != "" {
 			healthySince = time.Time{}
 			return missing, err
 		}
@@ -51,10 +63,9 @@ func (h hop) proveCanaries(ctx context.Context, s *orchestrator.Session, stale [
 			return err
 		}
 	}
-	return s.Record(func(run *state.Run) { run.CanariesPassed = append(run.CanariesPassed, h.id()) })
+	return s.Record(func(run *state.Run) { run.CanariesPassed = append(run.CanariesPassed, key) })
 }
 
-// tendCanaries gets each kind a new node, and returns the healthy ones and what is still missing.
 func (h hop) tendCanaries(ctx context.Context, s *orchestrator.Session, stale []model.Group) (canaries []string, missing string, err error) {
 	view, err := h.observe(ctx, stale)
 	if err != nil {
@@ -92,12 +103,12 @@ func (h hop) tendCanary(ctx context.Context, s *orchestrator.Session, view model
 			}
 			// One that has joined is the better witness.
 			if node, joined := view.NodeOf(instance); joined {
-				fault, err := h.canaryFault(ctx, view, old, node)
+				fault, err := h.canaryFault(ctx, node, firstNode(view, old))
 				return node.Name, fault, err
 			}
 			fault = fmt.Sprintf("%s of %s has not joined", instance.ID, group.Name)
 		}
-		if fault == "" && slices.ContainsFunc(old, func(i model.Instance) bool { return i.Detached }) && len(inService(group.Instances)) < group.Desired {
+		if fault == "" && len(inService(group.Instances)) < group.Desired {
 			fault = group.Name + " is launching one"
 		}
 	}
@@ -105,34 +116,53 @@ func (h hop) tendCanary(ctx context.Context, s *orchestrator.Session, view model
 		return "", fault, nil
 	}
 
-	// This is how kops surges too, so whichever roller follows takes the canary for its first replacement.
-	for _, group := range groups {
-		if old := inService(view.Outdated(group)); len(old) > 0 {
-			what := fmt.Sprintf("Launching a canary in %s, by detaching %s", group.Name, old[0].ID)
-			return "", group.Name + " is launching one", s.Change(ctx, what, smallChangeTimeout, func(ctx context.Context) error {
-				return h.Roller.Cloud.Detach(ctx, group.Group, []string{old[0].ID})
-			})
-		}
-	}
-	return "", groups[0].Name + " has no instance in service", nil
+	fault, err = h.launchCanary(ctx, s, view, groups)
+	return "", fault, err
 }
 
-// canaryFault overlooks a DaemonSet that fails on an old node of the group too, since the new node is not to blame.
-func (h hop) canaryFault(ctx context.Context, view model.View, old []model.Instance, canary model.Node) (string, error) {
+func (h hop) launchCanary(ctx context.Context, s *orchestrator.Session, view model.View, groups []model.GroupView) (string, error) {
+	groups = slices.DeleteFunc(slices.Clone(groups), func(group model.GroupView) bool { return len(inService(view.Outdated(group))) == 0 })
+	if len(groups) == 0 {
+		return "no instance is in service", nil
+	}
+	settings, err := roller.ReadSettings(h.Cluster)
+	if err != nil {
+		return "", err
+	}
+	surging := slices.IndexFunc(groups, func(group model.GroupView) bool { return !settings[group.Name].ForbidsSurge() })
+	group := groups[max(surging, 0)]
+	old := inService(view.Outdated(group))[:1]
+	if surging >= 0 {
+		// This is how kops surges too, so whichever roller follows takes the canary for its first replacement.
+		what := fmt.Sprintf("Launching a canary in %s, by detaching %s", group.Name, old[0].ID)
+		return group.Name + " is launching one", s.Change(ctx, what, smallChangeTimeout, func(ctx context.Context) error {
+			return h.Roller.Cloud.Detach(ctx, group.Group, []string{old[0].ID})
+		})
+	}
+	// A group may have no address or reserved capacity for one more machine.
+	what := fmt.Sprintf("Replacing %s in %s by a canary, since its maxSurge is 0", old[0].ID, group.Name)
+	return group.Name + " is launching one", h.deleteInstance(ctx, s, view, group.Group, old[0], what)
+}
+
+func firstNode(view model.View, instances []model.Instance) string {
+	for _, instance := range instances {
+		if node, joined := view.NodeOf(instance); joined {
+			return node.Name
+		}
+	}
+	return ""
+}
+
+// canaryFault overlooks a DaemonSet that fails on the old node named, if any, since the new node is not to blame.
+func (h hop) canaryFault(ctx context.Context, canary model.Node, old string) (string, error) {
 	if !canary.Ready {
 		return "node " + canary.Name + " is not Ready", nil
 	}
 	faults, err := h.Kube.DaemonSetFaults(ctx, canary.Name)
-	if err != nil || len(faults) == 0 {
-		return "", err
-	}
-	for _, instance := range old {
-		if witness, joined := view.NodeOf(instance); joined {
-			var known map[string]string
-			known, err = h.Kube.DaemonSetFaults(ctx, witness.Name)
-			maps.DeleteFunc(faults, func(daemonSet, _ string) bool { return known[daemonSet] != "" })
-			break
-		}
+	if err == nil && len(faults) > 0 && old != "" {
+		var known map[string]string
+		known, err = h.Kube.DaemonSetFaults(ctx, old)
+		maps.DeleteFunc(faults, func(daemonSet, _ string) bool { return known[daemonSet] != "" })
 	}
 	return model.Brief(slices.Sorted(maps.Values(faults))), err
 }

@@ -2,6 +2,7 @@ package steps
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -14,7 +15,9 @@ import (
 )
 
 const (
-	examineEvery = 10 * time.Second
+	examineEvery, examineAtLeastEvery = 10 * time.Second, 2 * time.Minute
+	// refusalPatience is for a budget that refuses a cure because a drain has just spent it.
+	refusalPatience = 5 * time.Minute
 	// Cures are bounded for the whole run, over all its processes: one that does not help must not go on for ever.
 	maxCuresOfAKind = 3
 	maxCures        = 12
@@ -24,23 +27,25 @@ const (
 // cures what is safe to cure, and stops the step as soon as a cause is known that will not clear by itself.
 func (h hop) whileDiagnosing(run runFunc) runFunc {
 	return func(ctx context.Context, s *orchestrator.Session) error {
-		var examined time.Time
-		shown := map[string]bool{}
+		var due time.Time
+		firstSeen := map[string]time.Time{}
 		examine := func(ctx context.Context) error {
-			if time.Since(examined) < examineEvery {
+			began := time.Now()
+			if began.Before(due) {
 				return nil
 			}
-			examined = time.Now()
 			// A diagnosis that cannot be made is no reason to stop an upgrade.
 			findings, _ := h.Doctor.Examine(ctx)
+			// A look lists every pod, which a very large cluster must not be kept busy with.
+			due = began.Add(min(max(examineEvery, 4*time.Since(began)), examineAtLeastEvery))
 			for _, finding := range slices.DeleteFunc(findings, func(f model.Finding) bool { return h.isBeingRepaired(s.Run(), f) }) {
-				if !shown[finding.Key] {
-					shown[finding.Key] = true
+				if firstSeen[finding.Key].IsZero() {
+					firstSeen[finding.Key] = time.Now()
 					if err := report(s, finding); err != nil {
 						return err
 					}
 				}
-				if err := h.actOn(ctx, s, finding); err != nil {
+				if err := h.actOn(ctx, s, finding, time.Since(firstSeen[finding.Key])); err != nil {
 					return err
 				}
 			}
@@ -50,9 +55,18 @@ func (h hop) whileDiagnosing(run runFunc) runFunc {
 	}
 }
 
-// isBeingRepaired holds for the two findings to which this very run is the answer.
+// isBeingRepaired holds for the findings to which a later step of this very run is the answer.
 func (h hop) isBeingRepaired(run *state.Run, finding model.Finding) bool {
-	return finding.ID == model.FindingWorkersBehind || finding.ID == model.FindingWorkerTooNew && !run.Completed(idRollControlPlane, h.id())
+	switch finding.ID {
+	case model.FindingWorkersBehind:
+		return true
+	case model.FindingWorkerTooNew:
+		return !run.Completed(idRollControlPlane, h.id())
+	case model.FindingHashMismatch:
+		isItsGroup := func(group model.Group) bool { return group.Name == finding.Shared.Group }
+		return finding.Cure == nil && !run.Completed(idVerifyNodeConfig, h.id()) && slices.ContainsFunc(h.Cluster.GroupsOf(model.Worker), isItsGroup)
+	}
+	return false
 }
 
 func report(s *orchestrator.Session, finding model.Finding) error {
@@ -68,15 +82,22 @@ func report(s *orchestrator.Session, finding model.Finding) error {
 	return s.Found(state.Finding{Kind: state.FindingDiagnosis, ID: string(finding.ID), Message: finding.Message, Fix: finding.Fix})
 }
 
-func (u *Upgrade) actOn(ctx context.Context, s *orchestrator.Session, finding model.Finding) error {
+func (u *Upgrade) actOn(ctx context.Context, s *orchestrator.Session, finding model.Finding, knownFor time.Duration) error {
 	stop := func(why string) error {
 		return fault.New(fault.Failed, "%s: %s%s", finding.ID, finding.Message, why).WithFix("%s", finding.Fix)
 	}
 	if finding.Cure == nil {
-		if finding.Fatal {
+		switch {
+		case !finding.Fatal:
+			return nil
+		case finding.ID != model.FindingDrainBlocked:
 			return stop("")
+		// The user has said that something will lift the budget, so only the drain's own timeout ends the wait.
+		case slices.Contains(u.Options.SkipChecks, "disruption-budgets"):
+			return nil
 		}
-		return nil
+		// Unlike other causes, this one is no reason to keep pods off the new nodes.
+		return u.windDown.request(stop(""))
 	}
 
 	cures := s.Run().Cures
@@ -100,6 +121,9 @@ func (u *Upgrade) actOn(ctx context.Context, s *orchestrator.Session, finding mo
 		}
 		return u.Cloud.Terminate(ctx, finding.Cure.ReplaceInstance.ID)
 	})
+	if errors.Is(err, model.ErrEvictionRefused) && knownFor < refusalPatience {
+		return nil
+	}
 	if err != nil && !fault.IsTransient(err) && ctx.Err() == nil {
 		return stop(" It could not be cured: " + err.Error())
 	}

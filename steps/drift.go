@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/autoscalers"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
@@ -17,47 +19,99 @@ func (h hop) undrifted(nodes []model.Node) []model.Node {
 }
 
 // awaitDrift has Karpenter replace those nodes, which it does because their class has changed.
-// The deadline is for each node, not for all of them.
 func (h hop) awaitDrift(ctx context.Context, s *orchestrator.Session) error {
-	for remaining := -1; remaining != 0; {
+	nodes, err := h.Kube.Nodes(ctx)
+	if err != nil || len(h.undrifted(nodes)) == 0 {
+		return err
+	}
+	d := drift{hop: h, proven: map[nodeKind]bool{}}
+	patience := h.timeout() + h.Options.DrainTimeout.Duration
+	err = h.awaitCanaries(ctx, s, h.id()+"/karpenter", patience, func(ctx context.Context) ([]string, string, error) {
+		// Until the soak and the hook are over, no canary stays proven.
+		clear(d.proven)
+		seen, err := d.look(ctx, s, autoscalers.NoNodes)
+		return seen.canaries, model.Brief(seen.faults), err
+	})
+	// The deadline is for each node, not for all of them.
+	for remaining := -1; remaining != 0 && err == nil; {
 		before := remaining
-		err := s.Wait(ctx, "Karpenter to replace its nodes", h.timeout()+h.Options.DrainTimeout.Duration, func(ctx context.Context) (string, error) {
-			behind, err := h.encourageDrift(ctx, s)
+		err = s.Wait(ctx, "Karpenter to replace its nodes", patience, func(ctx context.Context) (string, error) {
+			seen, err := d.look(ctx, s, autoscalers.TenthOfNodes)
 			if err != nil {
 				return "", err
 			}
-			if remaining = len(behind); remaining == 0 || remaining < before || before < 0 {
+			if remaining = len(seen.behind); remaining == 0 || remaining < before || before < 0 {
 				return "", nil
 			}
-			return fmt.Sprintf("%s to go, such as %s of %s", model.Count(remaining, "node"), behind[0].Name, behind[0].NodePool), nil
+			toGo := fmt.Sprintf("%s to go, such as %s of %s", model.Count(remaining, "node"), seen.behind[0].Name, seen.behind[0].NodePool)
+			return model.Brief(append(seen.faults, toGo)), nil
 		})
-		if _, timedOut := errors.AsType[*orchestrator.TimeoutError](err); timedOut {
-			return fault.New(fault.Failed, "%w", err).
-				WithFix("`kubectl describe nodeclaims` says why; look for karpenter.sh/do-not-disrupt, a disruption budget, or a pool at its limits.")
-		}
-		if err != nil {
-			return err
-		}
 	}
-	return nil
+	if _, timedOut := errors.AsType[*orchestrator.TimeoutError](err); timedOut {
+		return fault.New(fault.Failed, "%w", err).
+			WithFix("`kubectl describe nodeclaims` says why; look for karpenter.sh/do-not-disrupt, a disruption budget, or a pool at its limits.")
+	}
+	return err
 }
 
-// encourageDrift opens the budget of each pool that has nodes behind, and returns those nodes.
-func (h hop) encourageDrift(ctx context.Context, s *orchestrator.Session) ([]model.Node, error) {
-	view, err := h.observe(ctx, h.Cluster.KarpenterGroups())
+// nodeKind is what one canary of Karpenter's stands for.
+type nodeKind struct{ pool, architecture string }
+
+func kindOf(node model.Node) nodeKind { return nodeKind{node.NodePool, node.Architecture} }
+
+type drift struct {
+	hop
+	proven map[nodeKind]bool
+}
+
+type driftLook struct {
+	behind           []model.Node
+	canaries, faults []string
+}
+
+// look sets the budget of each pool that has nodes behind: one node until it has a new one, none while a new one
+// is unwell, and then whenProven. We cannot choose what Karpenter launches, so an architecture that has no new node
+// yet keeps its pool to one at a time.
+func (d drift) look(ctx context.Context, s *orchestrator.Session, whenProven autoscalers.Drift) (seen driftLook, err error) {
+	view, err := d.observe(ctx, d.Cluster.KarpenterGroups())
 	if err != nil {
-		return nil, err
+		return seen, err
 	}
-	if _, err := h.replaceStranded(ctx, s, view); err != nil {
-		return nil, err
+	if _, err := d.replaceStranded(ctx, s, view); err != nil {
+		return seen, err
 	}
-	proven := map[string]bool{}
-	for _, node := range view.Nodes {
-		proven[node.NodePool] = proven[node.NodePool] || node.Ready && node.Kubelet == h.Version
+	seen.behind = d.undrifted(view.Nodes)
+	witnesses, budgets := map[nodeKind]string{}, map[string]autoscalers.Drift{}
+	for _, node := range seen.behind {
+		witnesses[kindOf(node)], budgets[node.NodePool] = node.Name, whenProven
 	}
-	behind := h.undrifted(view.Nodes)
-	for _, node := range behind {
-		h.autoscalers.AllowDrift(node.NodePool, proven[node.NodePool])
+	fresh := slices.DeleteFunc(slices.Clone(view.Nodes), func(node model.Node) bool { return budgets[node.NodePool] == "" || node.Kubelet != d.Version })
+	unwell := map[nodeKind]string{}
+	for _, node := range fresh {
+		if kind := kindOf(node); !d.proven[kind] {
+			if unwell[kind], err = d.canaryFault(ctx, node, witnesses[kind]); err != nil {
+				return seen, err
+			}
+			if d.proven[kind] = unwell[kind] == ""; d.proven[kind] {
+				delete(unwell, kind)
+				seen.canaries = append(seen.canaries, node.Name)
+			}
+		}
 	}
-	return behind, nil
+	for kind := range witnesses {
+		if !d.proven[kind] && whenProven != autoscalers.NoNodes {
+			budgets[kind.pool] = autoscalers.OneNode
+		}
+	}
+	for kind := range unwell {
+		budgets[kind.pool] = autoscalers.NoNodes
+	}
+	seen.faults = slices.Sorted(maps.Values(unwell))
+	for _, pool := range slices.Sorted(maps.Keys(budgets)) {
+		if !slices.ContainsFunc(fresh, func(node model.Node) bool { return node.NodePool == pool }) {
+			budgets[pool], seen.faults = autoscalers.OneNode, append(seen.faults, "Karpenter has launched no new node in "+pool)
+		}
+		d.autoscalers.AllowDrift(pool, budgets[pool])
+	}
+	return seen, nil
 }

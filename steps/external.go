@@ -9,7 +9,6 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
 // awaitPipeline returns once S3 and EC2 show the user's apply, or stops the run to wait for it.
@@ -49,28 +48,4 @@ func (h hop) unappliedFiles(ctx context.Context) (model.Changes, error) {
 	return slices.DeleteFunc(changes.Of(model.Content), func(c model.Change) bool {
 		return strings.HasPrefix(c.Address, "ManagedFile/nodeup") || strings.Contains(c.Address, "addons-"+model.KarpenterAddon)
 	}), err
-}
-
-// PlanExpected says what a terraform plan made now must publish: which version, and for whom.
-func PlanExpected(run *state.Run) (model.Phase, model.Version, error) {
-	current, previous := currentHop(run)
-	phase, expected := model.ControlPlanePhase, previous
-	if run.Started(idUpdateNodes, current) {
-		phase, expected = model.NodesPhase, current
-	} else if run.Started(idUpdateControlPlane, current) && !run.Aborting {
-		expected = current
-	}
-	version, err := model.ParseVersion(expected)
-	return phase, version, err
-}
-
-// currentHop returns the version that the run is working towards, and the one before it.
-func currentHop(run *state.Run) (current, previous string) {
-	current, previous = run.Hops[0].Version, run.From
-	for _, next := range run.Hops[1:] {
-		if run.Started(idSnapshot, next.Version) {
-			current, previous = next.Version, current
-		}
-	}
-	return current, previous
 }

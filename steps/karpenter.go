@@ -27,7 +27,7 @@ func (c Clients) useBootScript(ctx context.Context, group *model.GroupView) erro
 }
 
 func (u *Upgrade) generatesNodePools() bool {
-	return u.Cluster.HasGeneratedPools(u.Kops.Version())
+	return u.Cluster.HasGeneratedPools(u.KopsVersion)
 }
 
 // pinsKarpenter reports whether the first update must include Karpenter's groups. Left out, their NodePools would

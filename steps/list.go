@@ -57,7 +57,7 @@ func (h hop) entries() []entry {
 	rollControlPlane := h.whileCounting(idRollControlPlane, h.Cluster.APIGroups(), model.View.Outdated, h.whileDiagnosing(h.rollControlPlane))
 	rollNodes := h.whileCounting(idRollNodes, h.Cluster.Groups, model.View.Stale, h.whileDiagnosing(h.rollNodes))
 	return []entry{
-		{true, idPreflight, "check what could go wrong", always, h.preflight},
+		{true, idPreflight, "check what could go wrong", untilStarted(idSetVersion, h.id(), never), h.preflight},
 		{true, idSnapshot, "save the cluster's spec", always, h.snapshot},
 		{early, idPauseAutoscalers, "pause the autoscalers", h.pauseHolds, h.pauseAutoscalers},
 		{true, idSetVersion, "set the spec's version to " + h.id(), h.versionIsSet, h.hookThen(model.BeforeControlPlane, h.setVersion)},

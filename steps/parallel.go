@@ -46,7 +46,9 @@ func (u *Upgrade) rollInParallel(ctx context.Context, s *orchestrator.Session, g
 	}
 	if config.Groups = ours; len(ours) > 0 {
 		s.Log().Info(fmt.Sprintf("Replacing %s in %s, up to %d at once", model.Count(stale, "worker"), model.Count(len(ours), "group"), config.Budget))
-		if err := roller.Run(ctx, config); err != nil {
+		u.windDown.setRolling(true)
+		err := roller.Run(ctx, config)
+		if u.windDown.setRolling(false); err != nil {
 			return err
 		}
 		if err := u.confirmReplaced(ctx, s, ours); err != nil {
@@ -67,7 +69,7 @@ func (u *Upgrade) rollInParallel(ctx context.Context, s *orchestrator.Session, g
 
 func (u *Upgrade) rollerConfig(ctx context.Context, s *orchestrator.Session, cluster model.Cluster, groups []model.Group) (roller.Config, error) {
 	config := roller.Config{
-		Cloud: u.Roller.Cloud, Kube: u.Roller.Kube, Journal: s, Log: s.Log(), Doing: s.Doing,
+		Cloud: u.Roller.Cloud, Kube: u.Roller.Kube, Journal: s, Log: s.Log(), Doing: s.Doing, Stopped: u.windDown.requested,
 		Since: s.Run().StartedAt, ReadyTimeout: u.timeout(), DrainTimeout: u.Options.DrainTimeout.Duration,
 		Check: func(ctx context.Context) error {
 			_, err := u.checkUnchanged(ctx, s)

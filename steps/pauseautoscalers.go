@@ -2,6 +2,7 @@ package steps
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/autoscalers"
@@ -58,8 +59,13 @@ func (u *Upgrade) whileFrozen(run runFunc) runFunc {
 	}
 }
 
-// BeforeStop lets the cluster scale up again when a run stops short, provided that a new worker would boot safely.
+// BeforeStop leaves the autoscalers fit to be alone when a run stops short.
 func (u *Upgrade) BeforeStop(ctx context.Context, s *orchestrator.Session) error {
+	return errors.Join(u.control(s).StopDrift(ctx), u.thawIfSafe(ctx, s))
+}
+
+// thawIfSafe lets the cluster scale up again, provided that a new worker would boot safely.
+func (u *Upgrade) thawIfSafe(ctx context.Context, s *orchestrator.Session) error {
 	if !ScalingIsPaused(s.Run()) {
 		return nil
 	}

@@ -23,21 +23,26 @@ func (u *Upgrade) replaceUnvalidated(ctx context.Context, s *orchestrator.Sessio
 				return err
 			}
 		}
-		node, _ := view.NodeOf(instance)
 		what := fmt.Sprintf("Replacing %s in %s, gated on the control plane alone, since workers that are too new fail kops's validation", instance.ID, group.Name)
-		// This command of kops's has no drain timeout of its own. The rest is for leaving the load balancer.
-		err := s.Change(ctx, what, u.Options.DrainTimeout.Duration+10*time.Minute, func(ctx context.Context) error {
-			return u.Kops.DeleteInstance(ctx, instance.ID)
-		})
-		if errors.Is(err, context.DeadlineExceeded) {
-			return fault.New(fault.Failed, "node %s did not drain in time", node.Name).WithFix("`kops-safe-upgrade diagnose` says what holds it.")
-		}
-		if err != nil {
-			return err
-		}
-		if err := u.confirmGone(ctx, s, group, stale[i:i+1]); err != nil {
+		if err := u.deleteInstance(ctx, s, view, group, instance, what); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// deleteInstance has kops drain and terminate one instance, with no surge and no validation.
+func (u *Upgrade) deleteInstance(ctx context.Context, s *orchestrator.Session, view model.View, group model.Group, instance model.Instance, what string) error {
+	// This command of kops's has no drain timeout of its own. The rest is for leaving the load balancer.
+	err := s.Change(ctx, what, u.Options.DrainTimeout.Duration+10*time.Minute, func(ctx context.Context) error {
+		return u.Kops.DeleteInstance(ctx, instance.ID)
+	})
+	if errors.Is(err, context.DeadlineExceeded) {
+		node, _ := view.NodeOf(instance)
+		return fault.New(fault.Failed, "node %s did not drain in time", node.Name).WithFix("`kops-safe-upgrade diagnose` says what holds it.")
+	}
+	if err != nil {
+		return err
+	}
+	return u.confirmGone(ctx, s, group, []model.Instance{instance})
 }

@@ -109,25 +109,6 @@ func (u *Upgrade) awaitGone(ctx context.Context, s *orchestrator.Session, groups
 	})
 }
 
-// replaceStranded terminates the instances that can never join, and names them. They would block kops's validation.
-func (u *Upgrade) replaceStranded(ctx context.Context, s *orchestrator.Session, view model.View) (string, error) {
-	var replaced []string
-	for _, group := range view.Groups {
-		for _, instance := range view.Stranded(group) {
-			if u.Options.NoHeal {
-				return "", fault.New(fault.Failed, "%s of %s can never join, and was not replaced, because of --heal=false", instance.ID, group.Name).
-					WithFix("Run `aws ec2 terminate-instances --instance-ids %s`.", model.ShellQuote(instance.ID))
-			}
-			what := fmt.Sprintf("Replacing %s in %s: it was launched for a configuration that is gone, and can never join", instance.ID, group.Name)
-			if err := s.Change(ctx, what, smallChangeTimeout, func(ctx context.Context) error { return u.Cloud.Terminate(ctx, instance.ID) }); err != nil {
-				return "", err
-			}
-			replaced = append(replaced, instance.ID+" is being replaced")
-		}
-	}
-	return model.Brief(replaced), nil
-}
-
 // unready says what keeps a group from full strength, going by the given instances of it.
 func unready(view model.View, group model.GroupView, instances []model.Instance) []string {
 	var faults []string

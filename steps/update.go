@@ -54,7 +54,9 @@ func (h hop) phaseHolds(phase model.Phase) holdsFunc {
 
 func (h hop) update(phase model.Phase) runFunc {
 	return func(ctx context.Context, s *orchestrator.Session) error {
-		if phase == model.NodesPhase {
+		// An abort publishes the version that the API servers have already, and may be what lets one of them boot.
+		aborting := s.Run().Aborting
+		if phase == model.NodesPhase && !aborting {
 			// This is the line that keeps workers from running ahead of the API server, so no journal entry is trusted for it.
 			if err := s.Wait(ctx, "every API server to be at "+h.id(), h.timeout(), h.serversBehind); err != nil {
 				return err
@@ -66,7 +68,7 @@ func (h hop) update(phase model.Phase) runFunc {
 		if h.Options.Mode == state.Direct {
 			return h.updateDirectly(ctx, s, phase)
 		}
-		if h.Options.Mode == state.External {
+		if h.Options.Mode == state.External && !aborting {
 			// Once the pipeline has applied, the checkout is the user's again.
 			if missing, err := h.unapplied(ctx, phase); err != nil || missing == "" {
 				return err

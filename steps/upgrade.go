@@ -96,12 +96,15 @@ type Upgrade struct {
 	Clients
 	Journal *state.Store
 	Cluster model.Cluster
-	Options state.Options
-	Hops    []model.Hop
+	// KopsVersion is known even where there is no kops to run, as in check-plan.
+	KopsVersion model.Version
+	Options     state.Options
+	Hops        []model.Hop
 	// ExternalWait is how long to wait for the user's pipeline to apply, before stopping to wait.
 	ExternalWait time.Duration
 
 	autoscalers autoscalers.Memory
+	windDown    windDown
 	// assessed lets the first preflight step reuse the report that the user has just approved.
 	assessed   checks.Report
 	assessedAt time.Time

@@ -139,7 +139,7 @@ func (g Guard) kindOf(resource *tfjson.ResourceChange, change model.Change, befo
 	case isPublished && !model.SameButForDigests(before.Content, after.Content):
 		return model.Content, ""
 	case resource.Type == "aws_autoscaling_group" && slices.ContainsFunc(change.Fields, func(f string) bool { return slices.Contains(capacityFields, f) }):
-		return model.Unrelated, "it would change the group's size limits or suspended processes"
+		return model.Unrelated, model.ChangesCapacity
 	}
 	return model.Routine, ""
 }

@@ -94,9 +94,8 @@ func (t *transcript) failure(command, stderr string) error {
 		reports[i] = strings.Join(strings.Fields(t.hide.Replace(report)), " ")
 	}
 	text := model.Brief(reports)
-	if strings.Contains(text, "ExpiredToken") || strings.Contains(text, "RequestExpired") {
-		return fault.New(fault.Usage, "terraform %s failed: the AWS credentials have expired", command).
-			WithFix("Renew them, for example with `aws sso login`.")
+	if expired := fault.IfCredentialsExpired("terraform "+command+" failed", text); expired != nil {
+		return expired
 	}
 	return fmt.Errorf("terraform %s failed: %.2000s", command, text)
 }

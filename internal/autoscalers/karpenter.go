@@ -90,6 +90,15 @@ func topField(field string) string {
 	return top
 }
 
+// StopDrift closes the budgets that the run has opened, so that no node is replaced with nobody watching.
+func (c Control) StopDrift(ctx context.Context) error {
+	if !slices.ContainsFunc(c.Session.Run().Undo, func(undo state.Undo) bool { return undo.Kind == state.UndoPoolDisruption }) {
+		return nil
+	}
+	c.Memory.forgetCorrections()
+	return c.holdPools(ctx)
+}
+
 // holdPools stops consolidation everywhere, and drift wherever it has not been allowed.
 func (c Control) holdPools(ctx context.Context) error {
 	pools, err := c.Kube.Pools(ctx)
@@ -98,8 +107,8 @@ func (c Control) holdPools(ctx context.Context) error {
 	}
 	for _, pool := range pools {
 		wanted := noDisruption(pool)
-		if nodes := c.Memory.driftBudget(pool.Name); nodes != "" && pool.Kind == model.NodePool {
-			wanted = driftOnly(nodes, c.originalBudgets(pool))
+		if nodes := c.Memory.driftBudget(pool.Name); nodes != NoNodes && pool.Kind == model.NodePool {
+			wanted = driftOnly(string(nodes), c.originalBudgets(pool))
 		}
 		if err := c.correct(ctx, poolCorrections(c.Kube, pool, wanted)); err != nil {
 			return err

@@ -20,31 +20,36 @@ type Memory struct {
 	mu sync.Mutex
 	// corrected has the recent times at which each correction was made.
 	corrected map[string][]time.Time
-	// drift has the number or share of nodes that each pool may replace at once.
-	drift map[string]string
+	// drift is by pool.
+	drift map[string]Drift
 	// noClusterAutoscaler saves listing every Deployment at each poll of a roll.
 	noClusterAutoscaler bool
 }
 
-// AllowDrift lets Karpenter replace a pool's outdated nodes: one alone until a new one has proved to work, then a
-// tenth at a time. It takes effect at the next HoldScaleDown.
-func (m *Memory) AllowDrift(pool string, proven bool) {
+// Drift is how many of a pool's outdated nodes Karpenter may replace at once, as a budget spells it.
+type Drift string
+
+// The budgets that a run uses.
+const (
+	NoNodes      Drift = "0"
+	OneNode      Drift = "1"
+	TenthOfNodes Drift = "10%"
+)
+
+// AllowDrift takes effect at the next HoldScaleDown.
+func (m *Memory) AllowDrift(pool string, nodes Drift) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.drift == nil {
-		m.drift = map[string]string{}
+		m.drift = map[string]Drift{}
 	}
-	if proven {
-		m.drift[pool] = "10%"
-	} else if m.drift[pool] == "" {
-		m.drift[pool] = "1"
-	}
+	m.drift[pool] = nodes
 }
 
-func (m *Memory) driftBudget(pool string) string {
+func (m *Memory) driftBudget(pool string) Drift {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.drift[pool]
+	return cmp.Or(m.drift[pool], NoNodes)
 }
 
 func (m *Memory) made(fix correction) {

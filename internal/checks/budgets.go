@@ -103,6 +103,11 @@ func judgeBudget(wrong *problems, budget inspect.Budget, pods []*inspect.Pod) {
 		allowOne = byCount
 	}
 	never := func(fix, why string, args ...any) {
+		if budget.Managed {
+			wrong.add(Warn, "Make sure that its operator moves the pod, or lifts the budget, when a node is cordoned.",
+				"the budget %s, which an operator owns, allows no eviction: %s", budget.Ref, fmt.Sprintf(why, args...))
+			return
+		}
 		wrong.add(Fail, fix, "the budget %s can never allow an eviction: %s", budget.Ref, fmt.Sprintf(why, args...))
 	}
 

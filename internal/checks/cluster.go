@@ -43,8 +43,8 @@ func clusterValidates(facts Facts) (Finding, error) {
 	if err != nil {
 		return Finding{}, err
 	}
-	booting := bootingWorkers(view)
-	lasting := slices.DeleteFunc(slices.Clone(failures), func(f model.Failure) bool { return booting[f.Name] })
+	joining := joiningObjects(facts, view)
+	lasting := slices.DeleteFunc(slices.Clone(failures), func(f model.Failure) bool { return joining[f.Name] })
 	if len(lasting) == 0 {
 		return found(Warn, "new workers are still joining").about(model.Messages(failures)), nil
 	}
@@ -55,6 +55,25 @@ func clusterValidates(facts Facts) (Finding, error) {
 	}
 	return found(Fail, "kops finds %s, and would not roll the cluster", model.Count(len(lasting), "fault")).about(model.Messages(lasting)).
 		withFix("Repair these first; `kops validate cluster --name %s` shows them.", facts.Cluster.Name), nil
+}
+
+// joiningObjects has the names by which kops complains of a scale-up: the instance, its Node, the pods that are
+// starting there, and a group that is still short. What cannot be looked up excuses nothing.
+func joiningObjects(facts Facts, view model.View) map[string]bool {
+	joining := bootingWorkers(view)
+	pods, _ := facts.Pods()
+	for _, pod := range pods {
+		if joining[pod.Node] {
+			joining[pod.String()] = true
+		}
+	}
+	scaling, err := facts.Scaling()
+	for _, group := range view.Groups {
+		if err == nil && group.Role == model.Worker && group.Exists && scaling[group.ASG].LaunchFailure == "" {
+			joining[group.Name] = true
+		}
+	}
+	return joining
 }
 
 // bootingWorkers has the instance IDs and Node names of workers so new that they may still be starting,

@@ -62,6 +62,7 @@ var drainScenarios = []scenario{
 	{"disruption-budgets", "room for one", Pass, withBudget(minAvailable("1")), "", ""},
 	{"disruption-budgets", "a share that rounds up to one", Pass, withBudget(maxUnavailable("1%")), "", ""},
 	{"disruption-budgets", "all must stay", Fail, withBudget(minAvailable("2")), "minAvailable is 2, of 2 pods", allowOne},
+	{"disruption-budgets", "an operator's", Warn, withBudget(minAvailable("2"), func(b *inspect.Budget) { b.Managed = true }), "an operator owns", "cordoned"},
 	{"disruption-budgets", "100%", Fail, withBudget(minAvailable("100%")), "100%", allowOne},
 	{"disruption-budgets", "a share that rounds up to all", Fail, withBudget(minAvailable("51%")), "51%", allowOne},
 	{"disruption-budgets", "none may go", Fail, withBudget(maxUnavailable("0")), "maxUnavailable is 0", allowOne},

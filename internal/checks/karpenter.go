@@ -1,9 +1,11 @@
 package checks
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
@@ -56,4 +58,25 @@ func karpenterEviction(facts Facts) (Finding, error) {
 			withFix("Remove that field beforehand, which replaces the pool's nodes; or accept it with --skip-check karpenter-eviction."), nil
 	}
 	return found(Pass, "no pool lets drift override a disruption budget"), err
+}
+
+// karpenterDrift only warns, since such a pod is often a job that will have ended by then.
+func karpenterDrift(facts Facts) (Finding, error) {
+	machines, errMachines := facts.Machines()
+	pods, errPods := facts.Pods()
+	var held problems
+	karpenters := map[string]bool{}
+	for _, machine := range machines {
+		if karpenters[machine.Node] = machine.Karpenter; machine.Karpenter && machine.DoNotDisrupt {
+			held.add(Warn, run("kubectl annotate node "+model.ShellQuote(machine.Node)+" "+inspect.DoNotDisrupt+"-"),
+				"Karpenter will not replace the node %s, which is marked do-not-disrupt", machine.Node)
+		}
+	}
+	for _, pod := range pods {
+		if pod.DoNotDisrupt && karpenters[pod.Node] {
+			held.add(Warn, "Let it finish, or run `"+kubectl("annotate pod", pod.Ref, inspect.DoNotDisrupt+"-")+"`.",
+				"Karpenter will not replace %s while the pod %s is marked do-not-disrupt", pod.Node, pod.Ref)
+		}
+	}
+	return held.or("nothing keeps Karpenter from replacing a node"), cmp.Or(errMachines, errPods)
 }

@@ -25,7 +25,8 @@ var basicScenarios = []scenario{
 	{"cluster-validates", "a broken pod", Fail, func(c *cluster) { c.failures = []model.Failure{{Name: "dns", Message: "dns is not ready"}} }, "1 fault", "kops validate"},
 	{"cluster-validates", "a worker that is joining", Warn, func(c *cluster) {
 		c.workers().Instances[0].LaunchedAt = time.Now()
-		c.failures = []model.Failure{{Name: "nodes-0"}}
+		c.pods = append(c.pods, inspect.Pod{Ref: inspect.Ref{Namespace: "kube-system", Name: "cni-x"}, Node: "nodes-0", Controller: "DaemonSet"})
+		c.failures = []model.Failure{{Name: "nodes-0"}, {Name: "kube-system/cni-x"}, {Name: "nodes"}}
 	}, "still joining", ""},
 	{"cluster-validates", "workers that are too new", Warn, func(c *cluster) {
 		c.nodes[3].Kubelet, c.failures = v("1.31.9"), []model.Failure{{Name: "calico-node"}}
@@ -35,6 +36,13 @@ var basicScenarios = []scenario{
 	{"karpenter", "a Provisioner of the user's", Fail, withPool(model.Provisioner, "nodes", `{}`), "cannot reach them", ""},
 	{"karpenter", "before 1.0", Fail, withPool(model.BetaNodePool, "nodes", `{}`), "older than 1.0", "Upgrade Karpenter"},
 	{"karpenter-eviction", "a grace period", Fail, withPool(model.NodePool, "nodes", `{"template":{"spec":{"terminationGracePeriod":"1h"}}}`), "overrides", "--skip-check"},
+	{"karpenter-drift", "a node that must not be disrupted", Warn, func(c *cluster) {
+		c.machines[3].Karpenter, c.machines[3].DoNotDisrupt = true, true
+	}, "the node nodes-0", "annotate node nodes-0 karpenter.sh/do-not-disrupt-"},
+	{"karpenter-drift", "a pod that must not be disrupted", Warn, func(c *cluster) {
+		c.machines[3].Karpenter = true
+		c.pods = append(c.pods, inspect.Pod{Ref: inspect.Ref{Namespace: "ml", Name: "train"}, Node: "nodes-0", DoNotDisrupt: true})
+	}, "the pod ml/train", "annotate pod train"},
 	{"mode", "terraform built it", Fail, func(c *cluster) { c.workers().Pinned = true }, "fork its state", "--terraform-dir"},
 	{"mode", "kops built it", Fail, func(c *cluster) { c.options.Mode = state.Terraform }, "not through terraform", ""},
 	{"planned-changes", "a deletion", Fail, func(c *cluster) { c.changes = deletion }, "1 change", "--allow-change LB/api"},

@@ -10,6 +10,7 @@ var all = []check{
 	{id: "cluster-validates", essential: true, judge: clusterValidates},
 	{id: "karpenter", essential: true, unwaivable: true, judge: karpenterUpgradable},
 	{id: "karpenter-eviction", judge: karpenterEviction},
+	{id: "karpenter-drift", judge: karpenterDrift},
 	{id: "mode", essential: true, judge: modeMatches},
 
 	{id: "kops-settings", judge: kopsSettings},

@@ -14,6 +14,11 @@ var oldestKops = model.Version{Major: 1, Minor: 31}
 // Source: OldestSupportedKubernetesVersion in kops's upup/pkg/fi/cloudup/apply_cluster.go.
 var oldestKubernetes = map[int]int{31: 25, 32: 27, 33: 27, 34: 29, 35: 29, 36: 31}
 
+// KopsAccepts reports whether a kops is not known to be too new for a Kubernetes version.
+func KopsAccepts(kops, kubernetes model.Version) bool {
+	return kubernetes.Minor >= oldestKubernetes[kops.Minor]
+}
+
 func versionPath(facts Facts) (Finding, error) {
 	view, err := facts.View()
 	if err != nil {
@@ -72,7 +77,7 @@ func kopsVersion(facts Facts) (Finding, error) {
 	// kops's own guard lets through the first patches of the next minor.
 	case kops.Minor < target.Minor:
 		return found(Fail, "kops %s is older than Kubernetes %s", kops, target).withFix("%s", suitableKops(facts.Hops)), nil
-	case first.Minor < oldestKubernetes[kops.Minor]:
+	case !KopsAccepts(kops, first):
 		return found(Fail, "kops %s no longer accepts Kubernetes %s", kops, first).withFix("%s", suitableKops(facts.Hops)), nil
 	}
 	last, err := facts.LastKopsVersion()

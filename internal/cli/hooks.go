@@ -2,8 +2,10 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"slices"
 	"strings"
 
@@ -57,5 +59,9 @@ func (in *invocation) runHook(ctx context.Context, command string, about model.H
 		),
 		OnStderr: func(line string) { in.log.Info("  " + line) },
 	})
+	// It succeeded, and left something in the background that has now been killed.
+	if errors.Is(err, exec.ErrWaitDelay) {
+		return nil
+	}
 	return err
 }

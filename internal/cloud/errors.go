@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/aws/retry"
@@ -17,21 +16,20 @@ import (
 )
 
 var (
-	expiredCodes  = []string{"ExpiredToken", "ExpiredTokenException", "RequestExpired", "TokenRefreshRequired"}
 	rejectedCodes = []string{"InvalidAccessKeyId", "InvalidClientTokenId", "SignatureDoesNotMatch", "AuthFailure", "InvalidToken"}
 	deniedCodes   = []string{"AccessDenied", "AccessDeniedException", "UnauthorizedOperation", "Forbidden"}
 )
 
 // classify names what was being done, marks what may pass, and says what to do about what will not.
 func classify(doing string, err error) error {
-	code := errorCode(err)
-	switch {
-	case err == nil:
+	if err == nil {
 		return nil
+	}
+	switch code, expired := errorCode(err), fault.IfCredentialsExpired(doing, err.Error()); {
 	case errors.Is(err, context.Canceled):
 		return fmt.Errorf("%s: %w", doing, context.Canceled)
-	case slices.Contains(expiredCodes, code), strings.Contains(err.Error(), "failed to refresh cached credentials"):
-		return fault.New(fault.Usage, "%s: the AWS credentials have expired", doing).WithFix("Renew them, for example with `aws sso login`.")
+	case expired != nil:
+		return expired
 	case slices.Contains(rejectedCodes, code):
 		return fault.New(fault.Usage, "%s: AWS rejects the credentials (%s)", doing, code).WithFix("Check AWS_PROFILE or AWS_ACCESS_KEY_ID.")
 	case slices.Contains(deniedCodes, code):

@@ -21,7 +21,7 @@ const (
 
 // findServiceRange compares each API server's flag with the Service that pods use. It needs no pod to have failed yet.
 func (e *exam) findServiceRange(ctx context.Context) {
-	servers := where(e.apiServers(), func(pod model.PodReport) bool { return pod.ServiceRange != "" })
+	servers := model.Where(e.apiServers(), func(pod model.PodReport) bool { return pod.ServiceRange != "" })
 	if len(servers) == 0 {
 		return
 	}
@@ -60,7 +60,7 @@ func (e *exam) findServiceRange(ctx context.Context) {
 
 // findUnreadyNodes names the nodes for which no failing pod accounts.
 func (e *exam) findUnreadyNodes() {
-	unready := where(e.nodes, func(node model.NodeReport) bool {
+	unready := model.Where(e.nodes, func(node model.NodeReport) bool {
 		return !node.Ready && e.explained[node.Name].key == "" && e.lasted(node.Since, stallPatience)
 	})
 	if len(unready) == 0 {
@@ -119,7 +119,7 @@ func (e *exam) findLaggingAddons(ctx context.Context) {
 		return
 	}
 	applied, err := e.kube.AppliedAddons(ctx)
-	lagging := where(wanted, func(addon model.Addon) bool { return !slices.Contains(applied, addon) })
+	lagging := model.Where(wanted, func(addon model.Addon) bool { return !slices.Contains(applied, addon) })
 	if e.noteFailure(err) || len(lagging) == 0 {
 		return
 	}

@@ -18,7 +18,7 @@ const (
 
 // findBlockedDrains looks at what is still on the cordoned nodes.
 func (e *exam) findBlockedDrains(ctx context.Context) {
-	left := where(e.pods, func(pod model.PodReport) bool {
+	left := model.Where(e.pods, func(pod model.PodReport) bool {
 		cordoned := e.node[pod.Node].CordonedAt
 		return !cordoned.IsZero() && e.lasted(cordoned, drainPatience) && !pod.Static && pod.Controller != "DaemonSet"
 	})
@@ -30,7 +30,7 @@ func (e *exam) findBlockedDrains(ctx context.Context) {
 	budgets, err := e.kube.BudgetReports(ctx)
 	e.noteFailure(err)
 	for _, pod := range left {
-		covering := where(budgets, func(b model.BudgetReport) bool { return covers(b, pod) })
+		covering := model.Where(budgets, func(b model.BudgetReport) bool { return covers(b, pod) })
 		switch {
 		case !pod.DueGone.IsZero():
 			e.judgeTermination(pod)

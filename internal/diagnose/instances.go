@@ -28,7 +28,7 @@ func (e *exam) findFailedLaunches(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
 	for _, group := range e.groups {
-		serving := len(where(group.Instances, model.Instance.InService))
+		serving := len(model.Where(group.Instances, model.Instance.InService))
 		if serving >= group.Desired {
 			continue
 		}
@@ -59,14 +59,14 @@ type boot struct {
 
 // refusal returns nodeup's complaint about the hash, if that is the last that it said.
 func (b boot) refusal() []string {
-	said := last(where(b.console, func(line string) bool { return strings.Contains(line, "nodeup") }), 1)
-	return labelled("console of "+b.ID, where(said, func(line string) bool { return strings.Contains(line, hashMismatch) }))
+	said := last(model.Where(b.console, func(line string) bool { return strings.Contains(line, "nodeup") }), 1)
+	return labelled("console of "+b.ID, model.Where(said, func(line string) bool { return strings.Contains(line, hashMismatch) }))
 }
 
 func (e *exam) findFailedBoots(ctx context.Context) {
 	consoles := maxConsoles
 	for _, group := range e.groups {
-		waiting := where(e.unjoined(group), func(i model.Instance) bool { return e.lasted(i.LaunchedAt, consolePatience) })
+		waiting := model.Where(e.unjoined(group), func(i model.Instance) bool { return e.lasted(i.LaunchedAt, consolePatience) })
 		if e.apiErr != nil && !group.Role.ServesAPI() {
 			waiting = nil // No worker joins without the API.
 		}
@@ -101,7 +101,7 @@ func (e *exam) stillAlive(ctx context.Context, group model.Group, instances []mo
 	defer cancel()
 	scaling, err := e.kops.Fleet.ScalingGroups(ctx, []model.Group{group})
 	e.noteFailure(err)
-	return where(instances, func(instance model.Instance) bool {
+	return model.Where(instances, func(instance model.Instance) bool {
 		return slices.ContainsFunc(scaling[group.Name].Instances, func(now model.Instance) bool { return now.ID == instance.ID })
 	})
 }

@@ -66,7 +66,7 @@ func (e *exam) readGroups(ctx context.Context) error {
 
 // unjoined returns the instances that should have a Node and, as far as we know, have none.
 func (e *exam) unjoined(group model.GroupView) []model.Instance {
-	return where(group.Instances, func(instance model.Instance) bool { return instance.InService() && !e.joined[instance.ID] })
+	return model.Where(group.Instances, func(instance model.Instance) bool { return instance.InService() && !e.joined[instance.ID] })
 }
 
 func (e *exam) readCluster(ctx context.Context) error {
@@ -112,7 +112,7 @@ func (e *exam) isLive(node string) bool {
 }
 
 func (e *exam) apiServers() []model.PodReport {
-	return where(e.pods, func(pod model.PodReport) bool {
+	return model.Where(e.pods, func(pod model.PodReport) bool {
 		return pod.Static && pod.Workload == model.KubeAPIServer && pod.Ready && e.isLive(pod.Node)
 	})
 }
@@ -132,14 +132,4 @@ func (e *exam) kopsCommand(words string) string {
 		words += " --name " + model.ShellQuote(e.kops.Cluster.Name)
 	}
 	return "`kops " + words + "`"
-}
-
-func where[T any](items []T, keep func(T) bool) []T {
-	var kept []T
-	for _, item := range items {
-		if keep(item) {
-			kept = append(kept, item)
-		}
-	}
-	return kept
 }

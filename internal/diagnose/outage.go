@@ -30,7 +30,7 @@ func (e *exam) findOutage(patience time.Duration) {
 	evidence := []string{complaint}
 	explained, replacing := false, false
 	for _, group := range e.groups {
-		serving := where(group.Instances, model.Instance.InService)
+		serving := model.Where(group.Instances, model.Instance.InService)
 		standing := fmt.Sprintf("%s has %d of %d instances, and boots Kubernetes %s", group.Name, len(serving), group.Desired, group.Config.Version)
 		var newest model.Instance
 		if len(serving) > 0 {

@@ -47,7 +47,7 @@ type Excerpt struct {
 func (e *exam) bundle() Bundle {
 	bundle := Bundle{
 		Taken: e.now, Diagnosis: model.Diagnosis{Findings: append([]model.Finding{}, e.findings...), Notes: e.notes},
-		Nodes: e.nodes, Pods: where(e.pods, func(pod model.PodReport) bool { return !pod.Ready }), Excerpts: e.excerpts,
+		Nodes: e.nodes, Pods: model.Where(e.pods, func(pod model.PodReport) bool { return !pod.Ready }), Excerpts: e.excerpts,
 	}
 	for _, group := range e.groups {
 		standing := GroupStanding{

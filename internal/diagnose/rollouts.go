@@ -17,7 +17,7 @@ const rolloutPatience = 30 * time.Second
 // not remove the old pod first. kops's node termination handler does this at each change if there is one control-plane node.
 func (e *exam) findBlockedRollouts(ctx context.Context) {
 	const revisionLabel = "pod-template-hash"
-	waiting := where(e.pods, func(pod model.PodReport) bool {
+	waiting := model.Where(e.pods, func(pod model.PodReport) bool {
 		return pod.Critical && pod.Controller == "ReplicaSet" && strings.Contains(pod.Unschedulable, "free ports") && e.lasted(pod.Since, rolloutPatience)
 	})
 	if len(waiting) == 0 {

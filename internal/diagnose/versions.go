@@ -39,7 +39,7 @@ func (e *exam) oldestAPIServer() (oldest model.Version, node string) {
 
 func (e *exam) findSkew() {
 	api, apiNode := e.oldestAPIServer()
-	workers := where(e.nodes, func(n model.NodeReport) bool { return !n.ServesAPI && !n.Silent && !n.Kubelet.IsZero() })
+	workers := model.Where(e.nodes, func(n model.NodeReport) bool { return !n.ServesAPI && !n.Silent && !n.Kubelet.IsZero() })
 	if !api.IsZero() && len(workers) > 0 {
 		e.findTooNew(workers, api, apiNode)
 		e.findLeftBehind(workers, api)
@@ -47,7 +47,7 @@ func (e *exam) findSkew() {
 }
 
 func (e *exam) findTooNew(workers []model.NodeReport, api model.Version, apiNode string) {
-	ahead := where(workers, func(n model.NodeReport) bool { return n.Kubelet.Minor > api.Minor })
+	ahead := model.Where(workers, func(n model.NodeReport) bool { return n.Kubelet.Minor > api.Minor })
 	if len(ahead) == 0 {
 		return
 	}

@@ -120,7 +120,7 @@ func (w *world) only(t *testing.T, id model.FindingID) model.Finding {
 
 func (w *world) NodeReports(context.Context) ([]model.NodeReport, error) { return w.nodes, w.apiErr }
 func (w *world) PodReports(_ context.Context, keep func(model.PodReport) bool) ([]model.PodReport, error) {
-	return where(w.pods, keep), nil
+	return model.Where(w.pods, keep), nil
 }
 
 func (w *world) ContainerLogTail(_ context.Context, pod model.PodReport, _ bool) (string, error) {

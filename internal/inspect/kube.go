@@ -6,6 +6,7 @@ import (
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
 )
 
@@ -17,6 +18,9 @@ type Addresses struct {
 	ServiceRanges []netip.Prefix
 }
 
+// DoNotDisrupt is the annotation by which a pod or a Node holds off Karpenter.
+const DoNotDisrupt = "karpenter.sh/do-not-disrupt"
+
 // Machine is what a Node reports about the system under it.
 type Machine struct {
 	Node         string
@@ -26,15 +30,12 @@ type Machine struct {
 	Architecture string
 	PodRanges    []netip.Prefix
 	// Karpenter is set on a node that Karpenter launched, and that is thus in no Auto Scaling group.
-	Karpenter bool
+	Karpenter    bool
+	DoNotDisrupt bool
 }
 
 // Ref names an object in a namespace.
-type Ref struct {
-	Namespace, Name string
-}
-
-func (r Ref) String() string { return r.Namespace + "/" + r.Name }
+type Ref = types.NamespacedName
 
 // Pod is the little of a pod that bears on a drain. There can be 150,000 of them.
 type Pod struct {
@@ -51,6 +52,8 @@ type Pod struct {
 	Claims     []string
 	// DiskScratch is set if it has an emptyDir on the node's disk.
 	DiskScratch bool
+	// DoNotDisrupt is Karpenter's annotation.
+	DoNotDisrupt bool
 }
 
 // Evicted reports whether draining its node would evict the pod.
@@ -78,6 +81,8 @@ type Budget struct {
 	Allowed  int
 	// SyncFailure is why the controller cannot work the budget out.
 	SyncFailure string
+	// Managed means that an operator owns it, and may lift it on seeing a cordon.
+	Managed bool
 }
 
 // Webhook is an admission webhook that fails closed and is served from inside the cluster.

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"net"
-	"slices"
 	"strings"
 	"time"
 
@@ -35,9 +34,7 @@ func (c *Client) StaticPods(ctx context.Context, components []string) ([]model.S
 
 func describeStaticPod(pod *corev1.Pod) model.StaticPod {
 	described := model.StaticPod{Component: pod.Labels["k8s-app"], Node: pod.Spec.NodeName}
-	described.Ready = pod.DeletionTimestamp == nil && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
-	})
+	described.Ready = pod.DeletionTimestamp == nil && isReady(pod)
 	// The API server's pod has a second container, whose image carries the version of kops.
 	for _, container := range pod.Spec.Containers {
 		if container.Name == described.Component {

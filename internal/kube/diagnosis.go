@@ -170,10 +170,7 @@ func (c *Client) BudgetReports(ctx context.Context) ([]model.BudgetReport, error
 }
 
 func reportOnBudget(budget *policyv1.PodDisruptionBudget) model.BudgetReport {
-	selector, err := metav1.LabelSelectorAsSelector(budget.Spec.Selector)
-	if err != nil {
-		selector = labels.Nothing() // as for the eviction API
-	}
+	selector := selectorOrNothing(budget.Spec.Selector)
 	status := budget.Status
 	report := model.BudgetReport{
 		Namespace: budget.Namespace, Name: budget.Name, Since: budget.CreationTimestamp.Time, Managed: len(budget.OwnerReferences) > 0,

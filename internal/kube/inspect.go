@@ -98,7 +98,8 @@ func (i Inspector) Machines(ctx context.Context) ([]inspect.Machine, error) {
 				machines = append(machines, inspect.Machine{
 					Node: node.Name, Created: node.CreationTimestamp.Time, PodRanges: appendPrefixes(nil, node.Spec.PodCIDRs...),
 					OS: info.OSImage, Runtime: info.ContainerRuntimeVersion, Architecture: info.Architecture,
-					Karpenter: node.Labels["karpenter.sh/nodepool"] != "" || node.Labels["karpenter.sh/provisioner-name"] != "",
+					DoNotDisrupt: node.Annotations[inspect.DoNotDisrupt] == "true",
+					Karpenter:    node.Labels["karpenter.sh/nodepool"] != "" || node.Labels["karpenter.sh/provisioner-name"] != "",
 				})
 			}
 			return machines

@@ -43,6 +43,7 @@ func describeNode(node *corev1.Node) model.Node {
 		Name:              node.Name,
 		NodePool:          node.Labels["karpenter.sh/nodepool"],
 		Kubelet:           kubelet,
+		Architecture:      node.Status.NodeInfo.Architecture,
 		ServesAPI:         servesAPI(node),
 		Cordoned:          node.Spec.Unschedulable,
 		NeedsUpdate:       metav1.HasAnnotation(node.ObjectMeta, needsUpdateAnnotation),

@@ -2,14 +2,10 @@ package kube
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"io"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	policyv1 "k8s.io/api/policy/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/flowcontrol"
@@ -63,19 +59,9 @@ func drainHelper(ctx context.Context, api *connection) *drain.Helper {
 	}
 }
 
-// Evict asks once. It returns live.ErrRefused if the pod has to stay for now.
-func (r *Roller) Evict(ctx context.Context, pod live.Name) error {
-	var refusal error
-	err := r.client.do(ctx, "evicting pod "+pod.String(), func(api *connection) error {
-		err := drainHelper(ctx, api).EvictPod(corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name}}, policyv1.SchemeGroupVersion)
-		if apierrors.IsTooManyRequests(err) || apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
-			refusal = fmt.Errorf("%w: %w", live.ErrRefused, err)
-		} else if !apierrors.IsNotFound(err) {
-			return err
-		}
-		return nil
-	})
-	return errors.Join(refusal, err)
+// Evict asks once. It returns model.ErrEvictionRefused if the pod has to stay for now.
+func (r *Roller) Evict(ctx context.Context, pod live.Name, uid live.UID) error {
+	return r.client.EvictPod(ctx, pod.Namespace, pod.Name, string(uid))
 }
 
 // PodsLeft names the pods that kubectl would still have to evict from a node.

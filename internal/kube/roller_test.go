@@ -26,6 +26,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller/live"
 )
 
@@ -120,13 +121,13 @@ func TestFeedGivesNothingWithoutEveryResource(t *testing.T) {
 func TestEvictTellsRefusalFromDoubt(t *testing.T) {
 	evict := func(answer *apierrors.StatusError) error {
 		return rollerAgainst(t, "eviction", func(w http.ResponseWriter, _ *http.Request) { refuseWith(w, answer) }).
-			Evict(t.Context(), live.Name{Namespace: "default", Name: "db-0"})
+			Evict(t.Context(), live.Name{Namespace: "default", Name: "db-0"}, "")
 	}
 	require.NoError(t, evict(apierrors.NewNotFound(corev1.Resource("pods"), "db-0")))
-	require.ErrorIs(t, evict(apierrors.NewTooManyRequests("would violate the budget", 0)), live.ErrRefused)
+	require.ErrorIs(t, evict(apierrors.NewTooManyRequests("would violate the pod's disruption budget", 0)), model.ErrEvictionRefused)
 	err := evict(apierrors.NewServiceUnavailable("etcd"))
 	require.True(t, fault.IsTransient(err))
-	require.NotErrorIs(t, err, live.ErrRefused)
+	require.NotErrorIs(t, err, model.ErrEvictionRefused)
 }
 
 func decodeForSlimming[T any](t *testing.T, text string) *T {

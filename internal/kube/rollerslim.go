@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/selection"
 	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/utils/ptr"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller/live"
 )
@@ -50,9 +51,7 @@ func slimPod(pod *corev1.Pod) *live.Pod {
 		Static:      metav1.HasAnnotation(pod.ObjectMeta, corev1.MirrorPodAnnotationKey),
 		Terminating: pod.DeletionTimestamp != nil,
 		Finished:    pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed,
-		Ready: slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-			return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
-		}),
+		Ready:       isReady(pod),
 	}
 	if controller := metav1.GetControllerOfNoCopy(pod); controller != nil {
 		slim.Owner = live.Owner{Kind: live.Kind(controller.Kind), Name: live.Name{Namespace: pod.Namespace, Name: controller.Name}}
@@ -101,15 +100,8 @@ func slimVolume(volume *corev1.PersistentVolume) (string, *live.Volume) {
 	return volume.Name, &live.Volume{Claim: live.Name{Namespace: claim.Namespace, Name: claim.Name}}
 }
 
-func wantedReplicas(replicas *int32) int {
-	if replicas == nil {
-		return 1
-	}
-	return int(*replicas)
-}
-
 func slimDeployment(deployment *appsv1.Deployment) (live.Owner, *live.Workload) {
-	slim := &live.Workload{Replicas: wantedReplicas(deployment.Spec.Replicas), MaxUnavailable: 1}
+	slim := &live.Workload{Replicas: int(ptr.Deref(deployment.Spec.Replicas, 1)), MaxUnavailable: 1}
 	if update := deployment.Spec.Strategy.RollingUpdate; update != nil && update.MaxUnavailable != nil {
 		// An eviction cannot surge, so one replica has to be allowed whatever the strategy says.
 		if n, err := intstr.GetScaledValueFromIntOrPercent(update.MaxUnavailable, slim.Replicas, false); err == nil {
@@ -120,15 +112,11 @@ func slimDeployment(deployment *appsv1.Deployment) (live.Owner, *live.Workload) 
 }
 
 func slimStatefulSet(set *appsv1.StatefulSet) (live.Owner, *live.Workload) {
-	return live.Owner{Kind: live.StatefulSet, Name: liveName(set)}, &live.Workload{Replicas: wantedReplicas(set.Spec.Replicas), MaxUnavailable: 1}
+	return live.Owner{Kind: live.StatefulSet, Name: liveName(set)}, &live.Workload{Replicas: int(ptr.Deref(set.Spec.Replicas, 1)), MaxUnavailable: 1}
 }
 
 func slimBudget(budget *policyv1.PodDisruptionBudget) (live.Name, *live.Budget) {
-	selector, err := metav1.LabelSelectorAsSelector(budget.Spec.Selector)
-	if err != nil {
-		// The API server, too, takes it to select nothing.
-		selector = labels.Nothing()
-	}
+	selector := selectorOrNothing(budget.Spec.Selector)
 	status := budget.Status
 	slim := &live.Budget{Selector: selector, Slack: int(status.ExpectedPods - status.DesiredHealthy)}
 	if status.ObservedGeneration >= budget.Generation {

@@ -26,6 +26,9 @@ const (
 	Forbidden ChangeKind = "forbidden"
 )
 
+// ChangesCapacity is the reason why such a change to an Auto Scaling group needs the user's leave.
+const ChangesCapacity = "it would change the group's size limits or suspended processes"
+
 // Change is one entry of a terraform plan or a kops dry run. It never holds a value, which may be a secret.
 type Change struct {
 	Address string     `json:"address"`

@@ -85,7 +85,7 @@ func (c Cluster) KubeletGroups() []Group { return c.GroupsOf(ControlPlane, APISe
 
 // KarpenterGroups returns the groups whose instances Karpenter launches.
 func (c Cluster) KarpenterGroups() []Group {
-	return filter(c.Groups, func(g Group) bool { return g.Karpenter })
+	return Where(c.Groups, func(g Group) bool { return g.Karpenter })
 }
 
 // Addon identifies one revision of a kops addon.

@@ -1,10 +1,16 @@
 package model
 
+import "errors"
+
+// ErrEvictionRefused means that a pod has to stay for now, as a rule because of its disruption budget.
+var ErrEvictionRefused = errors.New("the eviction is refused")
+
 // Node is a Kubernetes Node.
 type Node struct {
-	Name       string
-	InstanceID string
-	InternalIP string
+	Name         string
+	InstanceID   string
+	InternalIP   string
+	Architecture string
 	// NodePool is set on a node that Karpenter replaces when it drifts.
 	NodePool  string
 	Kubelet   Version

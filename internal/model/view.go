@@ -63,12 +63,12 @@ func (v View) NodeOf(instance Instance) (Node, bool) {
 
 // Outdated returns the instances that do not run what their group now launches.
 func (v View) Outdated(group GroupView) []Instance {
-	return filter(group.Instances, func(instance Instance) bool { return v.isOutdated(group, instance) })
+	return Where(group.Instances, func(instance Instance) bool { return v.isOutdated(group, instance) })
 }
 
 // Stale returns the instances that are outdated, or that an addon has marked for replacement.
 func (v View) Stale(group GroupView) []Instance {
-	return filter(group.Instances, func(instance Instance) bool {
+	return Where(group.Instances, func(instance Instance) bool {
 		return v.isOutdated(group, instance) || v.byInstance[instance.ID].NeedsUpdate
 	})
 }
@@ -86,7 +86,7 @@ func (v View) Stranded(group GroupView) []Instance {
 	if group.Role == Bastion || !group.Bootable() {
 		return nil
 	}
-	return filter(group.Instances, func(instance Instance) bool {
+	return Where(group.Instances, func(instance Instance) bool {
 		_, joined := v.NodeOf(instance)
 		return !joined && instance.ConfigHash != "" && instance.ConfigHash != group.Template.ConfigHash
 	})
@@ -129,6 +129,12 @@ func (v View) KubeletsOf(group GroupView) []Version {
 	return slices.Compact(versions)
 }
 
-func filter[T any](items []T, keep func(T) bool) []T {
-	return slices.DeleteFunc(slices.Clone(items), func(item T) bool { return !keep(item) })
+// Where returns the items that keep selects.
+func Where[T any](items []T, keep func(T) bool) (kept []T) {
+	for _, item := range items {
+		if keep(item) {
+			kept = append(kept, item)
+		}
+	}
+	return kept
 }

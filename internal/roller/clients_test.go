@@ -162,7 +162,7 @@ func (w *world) Cordon(ctx context.Context, name string) error {
 	})
 }
 
-func (w *world) Evict(ctx context.Context, pod live.Name) error {
+func (w *world) Evict(ctx context.Context, pod live.Name, _ live.UID) error {
 	return w.call(ctx, "evict", func() error {
 		if m := w.machines[w.pods.NodeOf(pod)]; m != nil {
 			w.requireDeregistered(m)

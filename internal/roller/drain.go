@@ -64,7 +64,7 @@ func (d *decision) advance(g *group, m *machine) {
 	}
 	if m.drain.stage != emptied && limit > 0 && time.Since(m.drain.since) > limit {
 		d.abandon(t, fault.New(fault.Failed, "gave up draining after %s: %s", limit, d.drainFault(m)).
-			WithFix("Let those pods move, or allow more time with --drain-timeout."))
+			WithFix("Let those pods move, allow more time with --drain-timeout, or leave it to kops, which heeds only budgets, with --parallel 0."))
 		return
 	}
 

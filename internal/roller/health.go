@@ -61,7 +61,7 @@ func (r *roll) startupFault(node *live.Node) string {
 		}
 	}
 	for name, daemon := range r.index.daemons {
-		if !running[name] && !r.brokenDaemons[name] && daemon.RunsOn(node) {
+		if !running[name] && !r.brokenDaemons[groupDaemon{r.groupOf[node.InstanceID], name}] && daemon.RunsOn(node) {
 			faults = append(faults, fmt.Sprintf("DaemonSet %s is not ready on %s", name, node.Name))
 		}
 	}
@@ -71,12 +71,30 @@ func (r *roll) startupFault(node *live.Node) string {
 	return slices.Min(faults)
 }
 
-// excuseBrokenDaemons finds the DaemonSets that were ready nowhere before the upgrade. A new node cannot do better.
+type groupDaemon struct {
+	group  *group
+	daemon live.Name
+}
+
+// excuseBrokenDaemons finds the DaemonSets that were ready on none of a group's old nodes before the upgrade.
+// A new node cannot be expected to do better.
 func (r *roll) excuseBrokenDaemons() {
-	for name := range r.index.daemons {
-		if w := r.index.workloads[live.Owner{Kind: live.DaemonSet, Name: name}]; w != nil && w.ready == 0 && w.broken > 0 {
-			r.brokenDaemons[name] = true
-			r.Log.Warn(fmt.Sprintf("DaemonSet %s is ready on no node, so new nodes do not wait for it.", name))
+	for _, g := range r.groups {
+		ready, broken := map[live.Name]bool{}, map[live.Name]bool{}
+		for _, m := range g.stale {
+			if node := r.index.byInstance[m.ID]; node != nil {
+				for _, p := range r.index.podsOn[node.Name] {
+					if name := p.Owner.Name; p.Owner.Kind == live.DaemonSet {
+						ready[name], broken[name] = ready[name] || p.Ready, broken[name] || p.Created.Before(r.Since)
+					}
+				}
+			}
+		}
+		for name := range ready {
+			if broken[name] && !ready[name] {
+				r.brokenDaemons[groupDaemon{g, name}] = true
+				r.Log.Warn(fmt.Sprintf("DaemonSet %s is ready on no old node of %s, so new nodes there do not wait for it.", name, g.Name))
+			}
 		}
 	}
 }

@@ -19,6 +19,12 @@ type Settings struct {
 	MaxUnavailable    *intstr.IntOrString `json:"maxUnavailable"`
 }
 
+// ForbidsSurge reports whether the user has set maxSurge to zero.
+func (s Settings) ForbidsSurge() bool {
+	surge, err := scaled("maxSurge", s.MaxSurge, 1, true)
+	return s.MaxSurge != nil && err == nil && surge == 0
+}
+
 // ReadSettings returns the settings of each group, by name, with the cluster's standing in for those that it lacks.
 func ReadSettings(cluster model.Cluster) (map[string]Settings, error) {
 	var shared Settings
@@ -80,7 +86,7 @@ func LimitsFor(size int, settings Settings, attached live.Attachments) (Limits, 
 	hooked := len(attached.TerminationHooks) > 0
 	limits := Limits{Surge: max(1, size), InPlace: hooked}
 	switch {
-	case settings.MaxSurge != nil && surge == 0:
+	case settings.ForbidsSurge():
 		limits = Limits{Unavailable: max(1, unavailable), InPlace: true}
 	case settings.MaxSurge != nil:
 		limits.Surge = surge

@@ -13,7 +13,6 @@ import (
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller/live"
 )
 
 const (
@@ -157,4 +156,4 @@ func (r *roll) failDrains(err error, targets ...target) error {
 	return fault.Permanent(err)
 }
 
-func isRefusal(err error) bool { return errors.Is(err, live.ErrRefused) }
+func isRefusal(err error) bool { return errors.Is(err, model.ErrEvictionRefused) }

@@ -84,7 +84,7 @@ func (r *roll) deregisterRequest(g *group, targets []target) request {
 // evict keeps a pod's trouble to itself: the others go on, and it is the drain's timeout that ends the retries.
 func (r *roll) evictRequest(e eviction) request {
 	return request{
-		send: func(ctx context.Context) error { return r.Kube.Evict(ctx, e.Name) },
+		send: func(ctx context.Context) error { return r.Kube.Evict(ctx, e.Name, e.UID) },
 		then: func(err error) error {
 			e.evicted, e.refusal, e.retryAt = err == nil, err, time.Now().Add(retryAfter)
 			if isRefusal(err) && !e.inDoubt {

@@ -37,7 +37,7 @@ type Kube interface {
 	Mark(ctx context.Context, node string) error
 	// Cordon also sets the label that takes a node out of the load balancers of Services.
 	Cordon(ctx context.Context, node string) error
-	Evict(ctx context.Context, pod live.Name) error
+	Evict(ctx context.Context, pod live.Name, uid live.UID) error
 	// PodsLeft asks the API server, and no cache, what a drain has yet to remove.
 	PodsLeft(ctx context.Context, node string) ([]live.Name, error)
 }
@@ -64,6 +64,8 @@ type Config struct {
 	Log     *zap.Logger
 	// Doing is told, every few seconds, what the roll is waiting for.
 	Doing func(string)
+	// Stopped is asked each round. After an error from it, only the drains under way go on.
+	Stopped func() error
 	// Check is called from time to time. An error from it stops the roll.
 	Check func(context.Context) error
 
@@ -95,7 +97,7 @@ type roll struct {
 	// groupOf finds an instance's group, and servers has the names of the nodes that run an API server.
 	groupOf       map[string]*group
 	servers       map[string]bool
-	brokenDaemons map[live.Name]bool
+	brokenDaemons map[groupDaemon]bool
 
 	total, replaced                               int
 	checkedAt, describedAt, reportedAt, refreshed time.Time
@@ -112,7 +114,7 @@ type roll struct {
 func Run(ctx context.Context, config Config) error {
 	r := &roll{
 		Config: config, index: newIndex(config.Since), groupOf: map[string]*group{}, servers: map[string]bool{},
-		brokenDaemons: map[live.Name]bool{}, checkedAt: time.Now(), reportedAt: time.Now(),
+		brokenDaemons: map[groupDaemon]bool{}, checkedAt: time.Now(), reportedAt: time.Now(),
 	}
 	for _, g := range config.Groups {
 		r.groups = append(r.groups, newGroup(g))
@@ -168,6 +170,9 @@ func (r *roll) round(ctx context.Context, feed live.Feed, wait time.Duration) (d
 }
 
 func (r *roll) check(ctx context.Context) error {
+	if err := r.Stopped(); err != nil && r.failure == nil {
+		r.fail(err)
+	}
 	if r.failure == nil && time.Since(r.checkedAt) >= checkEvery {
 		if err := r.Check(ctx); fault.IsTransient(err) || ctx.Err() != nil {
 			return err

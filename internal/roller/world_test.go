@@ -207,7 +207,7 @@ func (g *pool) old() (ids []string) {
 // roll is one process's attempt, which knows nothing of any before it.
 func (w *world) roll(ctx context.Context, budget int) (took time.Duration, err error) {
 	config := roller.Config{
-		Doing: func(string) {},
+		Doing: func(string) {}, Stopped: func() error { return nil },
 		Cloud: w, Kube: w, Journal: w, Log: zap.NewNop(), Budget: budget, Servers: 1, Since: w.created,
 		ReadyTimeout: 15 * time.Minute, DrainTimeout: 15 * time.Minute,
 		Check: func(ctx context.Context) error { return w.call(ctx, "check", func() error { return nil }) },

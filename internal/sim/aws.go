@@ -91,6 +91,9 @@ func (w *World) Cluster() model.Cluster {
 		ConfigBase: "s3://sim/" + ClusterName, ManagedAutoscaler: w.options.Autoscaler, Karpenter: w.pool != nil,
 	}
 	cluster.Spec = fmt.Appendf(nil, "kind: Cluster\nmetadata:\n  name: %s\nspec:\n  kubernetesVersion: %s\n  note: %q\n", ClusterName, w.specVersion, w.specNote)
+	if w.Knobs.NoSurge {
+		cluster.Spec = append(cluster.Spec, "  rollingUpdate: {maxSurge: 0}\n"...)
+	}
 	for _, g := range w.groups {
 		cluster.Groups = append(cluster.Groups, g.Group)
 	}

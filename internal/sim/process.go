@@ -137,7 +137,7 @@ func (p *Process) write(ctx context.Context, name string, apply func(*World) err
 		case LostReply, Unavailable:
 			err = fault.Transient(fmt.Errorf("%s: connection reset", name))
 		case Denied:
-			err = fmt.Errorf("%s: access denied", name)
+			err = fault.New(fault.Usage, "%s: access denied", name)
 		}
 	})
 	return err

@@ -107,7 +107,7 @@ func (w *World) instanceOfNode(name string) *instance {
 	return nil
 }
 
-func (k rollerKube) Evict(ctx context.Context, pod live.Name) (refusal error) {
+func (k rollerKube) Evict(ctx context.Context, pod live.Name, _ live.UID) (refusal error) {
 	if err := k.tell(ctx, "evict pod", func(w *World) { refusal = w.pods().Evict(pod) }); err != nil {
 		return err
 	}

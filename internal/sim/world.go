@@ -80,6 +80,8 @@ type Knobs struct {
 	BlockedDrain bool
 	// NeverTerminate makes kops exit 0 without replacing anything.
 	NeverTerminate bool
+	// NoSurge puts maxSurge: 0 into the spec.
+	NoSurge bool
 	// Unconditional makes the store ignore the conditions on writes.
 	Unconditional bool
 	// FrozenAddons keeps the addon manager from applying anything.

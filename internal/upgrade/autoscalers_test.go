@@ -1,6 +1,7 @@
 package upgrade_test
 
 import (
+	"context"
 	"fmt"
 	"testing"
 	"time"
@@ -11,6 +12,7 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/sim"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/steps"
 )
 
 func (b *bench) pausePolicy(policy state.PausePolicy) {
@@ -172,9 +174,34 @@ func TestOwnNodeClassStopsTheRunWithScalingPaused(t *testing.T) {
 func TestDriftThatNeverComesIsReported(t *testing.T) {
 	simulate(t, state.Direct, withKarpenter(sim.GeneratedPools), func(b *bench) {
 		b.world.Do(func() { b.world.Knobs.BlockedDrain = true })
-		b.requireStop(fault.Failed, b.upgrade(), "Karpenter to replace its nodes: 2 nodes to go")
+		done := make(chan error)
+		go func() { done <- b.upgrade() }()
+		time.Sleep(20 * time.Minute)
 		require.Equal(b, `{"disruption":{"budgets":[{"nodes":"0","reasons":["Empty","Underutilized"]},{"nodes":"1","reasons":["Drifted"]},{"nodes":"50%","reasons":["Drifted"]}]}}`,
 			b.world.Summary().PoolSpec, "one node goes first, and the user's own budget still applies")
+		b.requireStop(fault.Failed, <-done, "Karpenter has launched no new node in spot")
+		require.Equal(b, `{"disruption":{"budgets":[{"nodes":"0"}]}}`, b.world.Summary().PoolSpec, "nothing drifts while nobody is watching")
+	})
+}
+
+func TestKarpenterStopsAtABrokenCanaryAndSoaksAGoodOne(t *testing.T) {
+	simulate(t, state.Direct, withKarpenter(sim.GeneratedPools), func(b *bench) {
+		b.world.Do(func() { b.world.Knobs.BrokenDaemonSet = func(node model.Node) bool { return node.Kubelet.Minor == 31 } })
+		b.requireStop(fault.Failed, b.upgrade(), "the canaries: DaemonSet agent has no Ready pod")
+		time.Sleep(time.Hour)
+		require.Equal(b, []string{"1.30.8", "1.31.9"}, b.world.Summary().Groups[sim.PoolName].Nodes)
+
+		b.world.Do(func() { b.world.Knobs.BrokenDaemonSet = nil })
+		b.options = func(o *state.Options) { o.Soak.Duration = time.Hour }
+		resumed := time.Now()
+		b.hooks = map[model.HookEvent][]steps.Hook{model.AfterCanary: {func(context.Context, model.HookContext) error {
+			require.Greater(b, time.Since(resumed), time.Hour)
+			require.Len(b, b.world.Summary().Groups[sim.PoolName].Replaced, 1)
+			resumed = time.Time{}
+			return nil
+		}}}
+		require.NoError(b, b.upgrade())
+		require.Zero(b, resumed, "the hook ran")
 	})
 }
 

@@ -44,6 +44,9 @@ func (s Service) CheckPlan(ctx context.Context, plan *tfjson.Plan, connect func(
 		return nil, err
 	}
 	upgrade := &steps.Upgrade{Clients: clients, Cluster: s.Cluster, Options: options}
+	if upgrade.KopsVersion, err = model.ParseVersion(run.KopsVersion); err != nil {
+		return nil, err
+	}
 	changes, err := upgrade.JudgePlan(ctx, plan, phase, version)
 	if err != nil {
 		return nil, err

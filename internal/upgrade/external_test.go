@@ -19,7 +19,11 @@ func (b *bench) checkPlan() (*upgrade.Verdict, error) {
 	require.NoError(b, err)
 	service, request := b.on(process)
 	b.checkout = checkout
-	return service.CheckPlan(b.Context(), plan, func(o state.Options) (steps.Clients, error) { return process.Clients(o.Mode, checkout), nil }, request)
+	return service.CheckPlan(b.Context(), plan, func(o state.Options) (steps.Clients, error) {
+		// The command has neither kops nor the Kubernetes API.
+		all := process.Clients(o.Mode, checkout)
+		return steps.Clients{Store: all.Store, Cloud: all.Cloud, Layout: all.Layout}, nil
+	}, request)
 }
 
 func TestExternalApplyWaitsForThePipelineInBothPhases(t *testing.T) {

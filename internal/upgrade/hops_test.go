@@ -106,7 +106,9 @@ func TestStopAfterAStepIsAGateInEachHop(t *testing.T) {
 			b.stopAfter("roll-control-plane")
 			require.Equal(b, []string{reached}, b.world.Summary().Groups["control-plane-a"].Nodes)
 		}
-		b.request.StopAfter = "roll-control-plane"
+		// The same job, run again, does not get past its gate.
+		b.stopAfter("roll-control-plane")
+		require.Equal(b, "1.29.15", b.world.Summary().Groups["nodes-a"].Config.String())
 		require.NoError(b, b.upgrade())
 	})
 }

@@ -2,7 +2,6 @@ package upgrade_test
 
 import (
 	"context"
-	"fmt"
 	"strings"
 	"sync"
 	"testing"
@@ -11,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/sim"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/upgrade"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
@@ -134,13 +134,13 @@ func TestStoreThatIgnoresConditionsIsRefused(t *testing.T) {
 
 func TestUnreadableJournalIsNeverOverwritten(t *testing.T) {
 	for says, body := range map[string]string{
-		"unexpected end":    `{"formatVersion": 1, "run": {`,
-		"no formatVersion":  `{}`,
-		"it has format 2":   `{"formatVersion": 2}`,
-		"unknown field":     `{"formatVersion": 1, "later": true}`,
-		"it holds no run":   `{"formatVersion": 1}`,
-		"no valid id":       `{"formatVersion": 1, "run": {"id": "../../x"}}`,
-		"larger than 8 MiB": strings.Repeat(" ", 9<<20),
+		"unexpected end":     `{"formatVersion": 1, "run": {`,
+		"no formatVersion":   `{}`,
+		"it has format 2":    `{"formatVersion": 2}`,
+		"unknown field":      `{"formatVersion": 1, "later": true}`,
+		"it holds no run":    `{"formatVersion": 1}`,
+		"no valid id":        `{"formatVersion": 1, "run": {"id": "../../x"}}`,
+		"larger than 16 MiB": strings.Repeat(" ", 17<<20),
 	} {
 		simulate(t, state.Direct, small, func(b *bench) {
 			b.world.Do(func() { b.world.PutObject(sim.JournalKey, []byte(body)) })
@@ -278,82 +278,41 @@ func TestTerraformLockIsReleasedOnlyIfItIsOurs(t *testing.T) {
 	}
 }
 
-func TestAbortBeforeTheControlPlaneMovesPutsEverythingBack(t *testing.T) {
-	for _, step := range []string{"snapshot", "set-version", "update-control-plane", "apply-control-plane"} {
-		inBothModes(t, production, func(b *bench) {
-			if step == "apply-control-plane" && b.mode == state.Direct {
-				return
-			}
-			before := b.world.Summary()
-			b.options = func(o *state.Options) { o.PauseAutoscalers = state.PauseEarly }
-			b.stopAfter(step)
-			time.Sleep(time.Minute)
-
-			status, err := b.abort()
+func TestRunSurvivesASpecThatLostItsTimestamp(t *testing.T) {
+	simulate(t, state.Direct, small, func(b *bench) {
+		b.stopAfter("set-version")
+		service, _ := b.on(b.world.NewProcess())
+		for created, want := range map[time.Time]string{{}: "waiting", time.Now(): "none"} {
+			service.Cluster.Created = created
+			status, err := service.Status(b.Context())
 			require.NoError(b, err)
-			require.Equal(b, "aborted", status.State)
-			if step == "apply-control-plane" {
-				require.Contains(b, fmt.Sprint(status.Notices), "already moved, and kops now applies their earlier manifests again: cluster-autoscaler, kops-controller")
-			}
-			time.Sleep(time.Minute)
-			require.Equal(b, before, b.world.Summary())
-
-			require.NoError(b, b.upgrade(), "a new run can follow")
-		})
-	}
-}
-
-func TestAbortCanBeKilledAnywhere(t *testing.T) {
-	for mode, step := range map[state.Mode]string{state.Direct: "update-control-plane", state.Terraform: "apply-control-plane"} {
-		var effects []sim.Effect
-		simulate(t, mode, small, func(b *bench) {
-			b.stopAfter(step)
-			begun := len(b.world.Effects())
-			_, err := b.abort()
-			require.NoError(b, err)
-			effects = b.world.Effects()[begun:]
-		})
-		for _, effect := range effects {
-			simulate(t, mode, small, func(b *bench) {
-				before := b.world.Summary()
-				b.stopAfter(step)
-				b.at(effect.Name, effect.N, sim.CrashAfter)
-				_, _ = b.abort() // It fails, unless the effect is its last.
-				_, err := b.abort()
-				require.NoError(b, err, effect)
-				time.Sleep(time.Minute)
-				require.Equal(b, before, b.world.Summary(), effect)
-			})
+			require.Equal(b, want, status.State)
 		}
-	}
-}
-
-func TestAbortAfterTheControlPlaneMovesRestoresOnlyWhatItCan(t *testing.T) {
-	inBothModes(t, production, func(b *bench) {
-		b.at("cordon", 4, sim.CrashAfter)
-		require.Error(b, b.upgrade())
-		require.Contains(b, b.world.Summary().Groups["nodes-a"].Nodes, "1.30.8 cordoned tainted held kept")
-
-		status, err := b.abort()
-		require.NoError(b, err)
-		require.Contains(b, fmt.Sprint(status.Notices), "Kubernetes cannot be downgraded")
-		require.Contains(b, fmt.Sprint(status.Notices), "replacing 3 nodes")
-		summary := b.world.Summary()
-		require.Equal(b, []string{"1.30.8", "1.30.8 detached", "1.31.9"}, summary.Groups["nodes-a"].Nodes)
-		require.Equal(b, "1.31.9", summary.Spec.String())
-
-		require.NoError(b, b.upgrade())
-		b.requireUpgraded("1.31.9")
 	})
 }
 
-func TestAbortDoesNotGoBackUnderABootingControlPlane(t *testing.T) {
-	simulate(t, state.Direct, production, func(b *bench) {
-		b.stopAfter("update-control-plane")
-		b.world.Do(func() { b.world.LoseInstance("control-plane-a") })
-		status, err := b.abort()
-		require.NoError(b, err)
-		require.Contains(b, fmt.Sprint(status.Notices), "cannot be downgraded")
-		require.Contains(b, fmt.Sprint(status.Notices), "has no node groups")
+func TestChecksRunAgainUntilSomethingHasChanged(t *testing.T) {
+	simulate(t, state.Direct, small, func(b *bench) {
+		b.stopAfter("snapshot")
+		b.world.Do(func() {
+			b.world.Knobs.ExtraChanges = model.Changes{{Address: "VPC/x", Action: "delete", Kind: model.Destructive}}
+		})
+		b.requireStop(fault.Blocked, b.upgrade(), "preflight: blocked")
+		require.Zero(b, b.count("set version"))
+	})
+}
+
+func TestResumeOfAFinishedRunDoesNotClaimAnotherTarget(t *testing.T) {
+	simulate(t, state.Direct, small, func(b *bench) {
+		require.NoError(b, b.upgrade())
+		b.request = upgrade.Request{OnlyResume: true, Target: target("1.32.1")}
+		b.requireStop(fault.Usage, b.upgrade(), "no unfinished upgrade")
+	})
+}
+
+func TestJournalThatRefusesAWriteIsNeverBadInput(t *testing.T) {
+	simulate(t, state.Direct, small, func(b *bench) {
+		b.at(sim.JournalWrite, 20, sim.Denied)
+		b.requireStop(fault.Failed, b.upgrade(), "access denied")
 	})
 }

@@ -13,9 +13,9 @@ import (
 )
 
 func (s Service) prepareResume(ctx context.Context, run *state.Run, request Request) (*steps.Upgrade, *Plan, error) {
-	if run.Aborting {
+	if run.Aborting && !request.AcceptChanges {
 		return nil, nil, fault.New(fault.Usage, "the upgrade to %s is being aborted", run.To).
-			WithFix("Finish that with `kops-safe-upgrade abort`, and then start again.")
+			WithFix("Finish that with `kops-safe-upgrade abort`; or, to go forward after all, add --accept-changes.")
 	}
 	upgrade, err := s.reopen(ctx, run, request)
 	if err != nil {

@@ -26,7 +26,7 @@ func (s Service) Upgrade(ctx context.Context, request Request) (Outcome, error) 
 		return Outcome{}, err
 	}
 	unfinished := s.unfinished(free)
-	if last := s.ownRun(free); unfinished == nil && request.OnlyResume && last != nil && last.State == state.Done {
+	if last := s.ownRun(free); request.OnlyResume && last != nil && last.State == state.Done && isTarget(last.To, request.Target) {
 		// A resume after a crash cannot know that the run had just finished.
 		return Outcome{Status: s.status(free)}, nil
 	}
@@ -45,7 +45,7 @@ func (s Service) Upgrade(ctx context.Context, request Request) (Outcome, error) 
 	if run == nil {
 		run = s.newRun(upgrade, plan)
 	}
-	run.Environment = s.Environment(run.ID)
+	run.Environment, run.Aborting = s.Environment(run.ID), false
 	machine := orchestrator.Machine{
 		Steps: upgrade.Steps(), StopAfter: request.StopAfter, RetryFor: upgrade.Options.ValidationTimeout.Duration, BeforeStop: upgrade.BeforeStop,
 	}
@@ -54,6 +54,12 @@ func (s Service) Upgrade(ctx context.Context, request Request) (Outcome, error) 
 	}
 	run.Options, run.Steps = upgrade.Options, orchestrator.Records(machine.Steps, run)
 	return s.hold(ctx, free, run, request.Follow, machine.Run)
+}
+
+// isTarget holds for any version if there is no target.
+func isTarget(text string, target *model.Target) bool {
+	version, err := model.ParseVersion(text)
+	return target == nil || err == nil && target.Admits(version)
 }
 
 func (s Service) newRun(upgrade *steps.Upgrade, plan *Plan) *state.Run {
@@ -124,7 +130,8 @@ func (s Service) Abort(ctx context.Context, request Request) (Outcome, error) {
 
 	run.Aborting, run.Options = true, upgrade.Options
 	return s.hold(ctx, free, run, request.Follow, func(ctx context.Context, session *orchestrator.Session) error {
-		return session.Finish(ctx, state.Aborted, upgrade.Options.ValidationTimeout.Duration, func(ctx context.Context) error {
+		machine := orchestrator.Machine{RetryFor: upgrade.Options.ValidationTimeout.Duration, BeforeStop: upgrade.BeforeStop}
+		return machine.Abort(ctx, session, func(ctx context.Context) error {
 			if request.AcceptChanges {
 				if err := upgrade.AcceptChanges(ctx, session); err != nil {
 					return err

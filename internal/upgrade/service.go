@@ -65,10 +65,12 @@ func DefaultOptions() state.Options {
 
 // ownRun returns the journal's run, unless it was for an earlier cluster of the same name.
 func (s Service) ownRun(reading state.Reading) *state.Run {
-	if reading.Run == nil || !reading.Run.ClusterCreated.Equal(s.Cluster.Created) {
+	run := reading.Run
+	// `kops replace` from a file with no creationTimestamp erases the cluster's, which must not lose us the run.
+	if run != nil && !run.ClusterCreated.IsZero() && !s.Cluster.Created.IsZero() && !run.ClusterCreated.Equal(s.Cluster.Created) {
 		return nil
 	}
-	return reading.Run
+	return run
 }
 
 func (s Service) unfinished(reading state.Reading) *state.Run {
@@ -112,5 +114,10 @@ func explain(err error) error {
 
 func (s Service) newUpgrade(ctx context.Context, options state.Options, request Request) (*steps.Upgrade, error) {
 	clients, err := s.Connect(ctx, options)
-	return &steps.Upgrade{Clients: clients, Journal: s.Journal, Cluster: s.Cluster, Options: options, ExternalWait: request.ExternalWait}, err
+	if err != nil {
+		return nil, err
+	}
+	return &steps.Upgrade{
+		Clients: clients, Journal: s.Journal, Cluster: s.Cluster, KopsVersion: clients.Kops.Version(), Options: options, ExternalWait: request.ExternalWait,
+	}, nil
 }

@@ -156,3 +156,43 @@ func TestRescueReplacesOnlyWhatIsBehind(t *testing.T) {
 }
 
 var workersAhead = sim.Options{WorkersAt: version("1.31.9"), ControlPlane: 3, Workers: []int{1}, Autoscaler: true}
+
+func TestMismatchOfAWorkerGroupIsLeftToTheStepThatRepairsIt(t *testing.T) {
+	simulate(t, state.Direct, small, func(b *bench) {
+		b.world.Do(func() {
+			b.world.Knobs.Finding = &model.Finding{ID: model.FindingHashMismatch, Fatal: true, Shared: model.NodeTraits{Group: "nodes-a"}}
+		})
+		b.requireStop(fault.Failed, b.upgrade(), "roll-nodes: config-hash-mismatch")
+	})
+}
+
+func TestBlockedDrainLetsParallelDrainsFinishAndCanBeWaived(t *testing.T) {
+	for _, waived := range []bool{false, true} {
+		simulate(t, state.Direct, sim.Options{Workers: []int{12}}, func(b *bench) {
+			inParallel("3")(b)
+			b.options = func(o *state.Options) {
+				if o.Parallel = "3"; waived {
+					o.SkipChecks = []string{"disruption-budgets"}
+				}
+			}
+			b.before("evict pod", func() { b.world.Knobs.Finding = &model.Finding{ID: model.FindingDrainBlocked, Fatal: true} })
+			if err := b.upgrade(); waived {
+				require.NoError(b, err)
+			} else {
+				b.requireStop(fault.Failed, err, "drain-blocked")
+				require.NotContains(b, fmt.Sprint(b.world.Summary().Groups["nodes-a"].Nodes), "cordoned")
+			}
+		})
+	}
+}
+
+func TestGroupThatMayNotSurgeGetsItsCanaryInPlace(t *testing.T) {
+	simulate(t, state.Direct, sim.Options{Workers: []int{3}}, func(b *bench) {
+		b.world.Do(func() {
+			b.world.Knobs.NoSurge = true
+			b.world.Knobs.BrokenDaemonSet = func(node model.Node) bool { return node.Kubelet.Minor == 31 }
+		})
+		b.requireStop(fault.Failed, b.upgrade(), "the canaries: DaemonSet agent")
+		require.Equal(b, []string{"1.30.8", "1.30.8", "1.31.9"}, b.world.Summary().Groups["nodes-a"].Nodes)
+	})
+}

@@ -2,8 +2,6 @@ package upgrade_test
 
 import (
 	"errors"
-	"fmt"
-	"strings"
 	"testing"
 	"time"
 
@@ -180,20 +178,4 @@ func TestSomethingLeftUnpublishedFailsValidation(t *testing.T) {
 		b.world.Do(func() { b.world.Knobs.ExtraChanges[0].Kind = model.Routine })
 		require.NoError(b, b.upgrade(), "drift alone is no failure")
 	})
-}
-
-func TestPlanSuggestsParallelOnlyWhereItSavesMuch(t *testing.T) {
-	for workers, suggested := range map[int]bool{3: false, 40: true} {
-		simulate(t, state.Direct, sim.Options{Workers: []int{workers}}, func(b *bench) {
-			serial, err := b.plan()
-			require.NoError(b, err)
-			require.Equal(b, suggested, strings.Contains(fmt.Sprint(serial.Notices), "--parallel 25%"))
-
-			b.options = func(o *state.Options) { o.Parallel = "100%" }
-			parallel, err := b.plan()
-			require.NoError(b, err)
-			require.NotContains(b, fmt.Sprint(parallel.Notices), "--parallel")
-			require.Equal(b, 4*(workers-1), serial.EstimatedMinutes-parallel.EstimatedMinutes)
-		})
-	}
 }

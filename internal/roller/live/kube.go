@@ -3,14 +3,10 @@
 package live
 
 import (
-	"errors"
 	"time"
 
 	"k8s.io/apimachinery/pkg/labels"
 )
-
-// ErrRefused is the answer to an eviction that did not happen, and may be allowed later.
-var ErrRefused = errors.New("the eviction was refused")
 
 // Name identifies an object in a namespace.
 type Name struct{ Namespace, Name string }
@@ -154,11 +150,6 @@ func NewDelta() Delta {
 		Nodes: map[string]*Node{}, Pods: map[UID]*Pod{}, Workloads: map[Owner]*Workload{},
 		Budgets: map[Name]*Budget{}, Daemons: map[Name]*Daemon{}, Volumes: map[string]*Volume{},
 	}
-}
-
-// IsEmpty reports whether nothing changed.
-func (d Delta) IsEmpty() bool {
-	return len(d.Nodes)+len(d.Pods)+len(d.Workloads)+len(d.Budgets)+len(d.Daemons)+len(d.Volumes) == 0
 }
 
 // Feed follows a cluster.

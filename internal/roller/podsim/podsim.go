@@ -11,6 +11,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller/live"
 )
 
@@ -173,7 +174,7 @@ func (c *Cluster) Evict(name live.Name) error {
 	r := p.replica
 	if p.state.Ready && r.MinAvailable > 0 && r.ready <= r.MinAvailable {
 		c.Refusals++
-		return live.ErrRefused
+		return model.ErrEvictionRefused
 	}
 	c.Evictions++
 	if p.state.Ready {

@@ -7,23 +7,16 @@ import (
 	"fmt"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 )
 
-// EvictionRefusedError is a disruption budget's refusal to let a pod go.
-type EvictionRefusedError struct {
-	Pod    string
-	Reason string
-}
-
-func (e *EvictionRefusedError) Error() string {
-	return fmt.Sprintf("a disruption budget keeps %s from being evicted: %s", e.Pod, e.Reason)
-}
-
 // EvictPod asks the eviction API to delete a pod. One that is gone, or whose name another has taken, needs no eviction.
-// A budget's refusal is an *EvictionRefusedError.
+// A refusal is model.ErrEvictionRefused.
 func (c *Client) EvictPod(ctx context.Context, namespace, name, uid string) error {
 	eviction := &policyv1.Eviction{
 		ObjectMeta:    metav1.ObjectMeta{Namespace: namespace, Name: name},
@@ -41,8 +34,8 @@ func (c *Client) EvictPod(ctx context.Context, namespace, name, uid string) erro
 		if pod, getErr := api.CoreV1().Pods(namespace).Get(ctx, name, metav1.GetOptions{}); apierrors.IsNotFound(getErr) || getErr == nil && string(pod.UID) != uid {
 			return nil
 		}
-		if reason := budgetsReason(err); reason != "" {
-			refusal = &EvictionRefusedError{Pod: namespace + "/" + name, Reason: reason}
+		if reason := refusalReason(err); reason != "" {
+			refusal = fmt.Errorf("%w for %s/%s: %s", model.ErrEvictionRefused, namespace, name, reason)
 			return nil
 		}
 		return err
@@ -55,7 +48,7 @@ func (c *Client) EvictPod(ctx context.Context, namespace, name, uid string) erro
 // Such a budget holds whatever becomes of the pod, which is then deleted, provided that it is still not Ready.
 func (c *Client) RestartUnreadyPod(ctx context.Context, namespace, name, uid string) error {
 	refusal := c.EvictPod(ctx, namespace, name, uid)
-	if _, refused := errors.AsType[*EvictionRefusedError](refusal); !refused {
+	if !errors.Is(refusal, model.ErrEvictionRefused) {
 		return refusal
 	}
 	err := c.do(ctx, "restarting "+namespace+"/"+name, func(api *connection) error {
@@ -85,8 +78,11 @@ func (c *Client) RestartUnreadyPod(ctx context.Context, namespace, name, uid str
 	return cmp.Or(err, refusal)
 }
 
-// budgetsReason is "" for an error that is not a budget's, such as a busy server's own "too many requests".
-func budgetsReason(err error) string {
+// refusalReason is "" for an error that says nothing of the pod, such as a busy server's own "too many requests".
+func refusalReason(err error) string {
+	if apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
+		return "its namespace is being deleted"
+	}
 	if cause, found := apierrors.StatusCause(err, policyv1.DisruptionBudgetCause); found {
 		return cause.Message
 	}

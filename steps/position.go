@@ -1,0 +1,39 @@
+package steps
+
+import (
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
+)
+
+// PlanExpected says what a terraform plan made now must publish: which version, and for whom.
+func PlanExpected(run *state.Run) (model.Phase, model.Version, error) {
+	current, previous := currentHop(run)
+	phase, expected := model.ControlPlanePhase, previous
+	if run.Started(idUpdateNodes, current) {
+		phase, expected = model.NodesPhase, current
+	} else if run.Started(idUpdateControlPlane, current) && !run.Aborting {
+		expected = current
+	}
+	version, err := model.ParseVersion(expected)
+	return phase, version, err
+}
+
+// currentHop returns the version that the run is working towards, and the one before it.
+func currentHop(run *state.Run) (current, previous string) {
+	current, previous = run.Hops[0].Version, run.From
+	for _, next := range run.Hops[1:] {
+		if run.Started(idSnapshot, next.Version) {
+			current, previous = next.Version, current
+		}
+	}
+	return current, previous
+}
+
+// AutoscalerHasNoGroups reports whether a filtered update has left kops's own cluster-autoscaler with nothing to scale.
+func AutoscalerHasNoGroups(run *state.Run) bool {
+	filtered := false
+	for _, hop := range run.Hops {
+		filtered = (filtered || run.Started(idUpdateControlPlane, hop.Version)) && !run.Completed(idUpdateNodes, hop.Version)
+	}
+	return filtered && run.ManagedAutoscaler && run.Options.Mode == state.Direct
+}
