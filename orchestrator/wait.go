@@ -10,8 +10,10 @@ import (
 )
 
 const (
-	pollEvery  = 5 * time.Second
-	maxBackoff = 30 * time.Second
+	pollEvery = 5 * time.Second
+	// upkeepEvery is out of step with the polls, so that which of the two comes first is not left to chance.
+	upkeepEvery = pollEvery + 3*time.Millisecond
+	maxBackoff  = 30 * time.Second
 )
 
 // Condition says what is still missing, or returns "" when nothing is.
@@ -86,7 +88,7 @@ func (s *Session) Alongside(ctx context.Context, upkeep, work func(context.Conte
 	var upkeepErr error
 	var keeper sync.WaitGroup
 	keeper.Go(func() {
-		for sleep(ctx, pollEvery) == nil {
+		for sleep(ctx, upkeepEvery) == nil {
 			if err := upkeep(ctx); err != nil && !fault.IsTransient(err) && ctx.Err() == nil {
 				upkeepErr = err
 				cancel()

@@ -13,7 +13,11 @@ import (
 func (u *Upgrade) replaceStranded(ctx context.Context, s *orchestrator.Session, view model.View) (string, error) {
 	var replaced []string
 	for _, group := range view.Groups {
-		for _, instance := range view.Stranded(group) {
+		stranded, err := u.stillAlive(ctx, group.Group, view.Stranded(group))
+		if err != nil {
+			return "", err
+		}
+		for _, instance := range stranded {
 			// What waits in a warm pool is replaced by every upgrade, which is no cure.
 			if u.Options.NoHeal && !instance.Warm {
 				return "", fault.New(fault.Failed, "%s of %s can never join, and was not replaced, because of --heal=false", instance.ID, group.Name).
@@ -27,4 +31,13 @@ func (u *Upgrade) replaceStranded(ctx context.Context, s *orchestrator.Session, 
 		}
 	}
 	return model.Brief(replaced), nil
+}
+
+// stillAlive asks again, since an instance may have gone, and its Node with it, between our reading of the two.
+func (u *Upgrade) stillAlive(ctx context.Context, group model.Group, instances []model.Instance) ([]model.Instance, error) {
+	if len(instances) == 0 {
+		return nil, nil
+	}
+	scaling, err := u.Cloud.ScalingGroups(ctx, []model.Group{group})
+	return scaling[group.Name].StillHas(instances), err
 }

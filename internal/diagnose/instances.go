@@ -101,9 +101,7 @@ func (e *exam) stillAlive(ctx context.Context, group model.Group, instances []mo
 	defer cancel()
 	scaling, err := e.kops.Fleet.ScalingGroups(ctx, []model.Group{group})
 	e.noteFailure(err)
-	return model.Where(instances, func(instance model.Instance) bool {
-		return slices.ContainsFunc(scaling[group.Name].Instances, func(now model.Instance) bool { return now.ID == instance.ID })
-	})
+	return scaling[group.Name].StillHas(instances)
 }
 
 func (e *exam) readConsole(ctx context.Context, id string) []string {

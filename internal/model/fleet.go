@@ -7,6 +7,7 @@ import (
 	"encoding/base64"
 	"io"
 	"regexp"
+	"slices"
 	"time"
 )
 
@@ -86,4 +87,11 @@ func bootSetting(userData []byte, line *regexp.Regexp) string {
 		return string(match[1])
 	}
 	return ""
+}
+
+// StillHas returns those of the instances, seen earlier, that are in the group now.
+func (g ScalingGroup) StillHas(instances []Instance) []Instance {
+	return Where(instances, func(earlier Instance) bool {
+		return slices.ContainsFunc(g.Instances, func(now Instance) bool { return now.ID == earlier.ID })
+	})
 }

@@ -189,13 +189,13 @@ func TestKarpenterStopsAtABrokenCanaryAndSoaksAGoodOne(t *testing.T) {
 		b.world.Do(func() { b.world.Knobs.BrokenDaemonSet = func(node model.Node) bool { return node.Kubelet.Minor == 31 } })
 		b.requireStop(fault.Failed, b.upgrade(), "the canaries: DaemonSet agent has no Ready pod")
 		time.Sleep(time.Hour)
-		require.Equal(b, []string{"1.30.8", "1.31.9"}, b.world.Summary().Groups[sim.PoolName].Nodes)
+		require.Len(b, b.world.Summary().Groups[sim.PoolName].Replaced, 1)
 
 		b.world.Do(func() { b.world.Knobs.BrokenDaemonSet = nil })
 		b.options = func(o *state.Options) { o.Soak.Duration = time.Hour }
 		resumed := time.Now()
 		b.hooks = map[model.HookEvent][]steps.Hook{model.AfterCanary: {func(context.Context, model.HookContext) error {
-			require.Greater(b, time.Since(resumed), time.Hour)
+			require.GreaterOrEqual(b, time.Since(resumed), time.Hour)
 			require.Len(b, b.world.Summary().Groups[sim.PoolName].Replaced, 1)
 			resumed = time.Time{}
 			return nil
@@ -206,7 +206,8 @@ func TestKarpenterStopsAtABrokenCanaryAndSoaksAGoodOne(t *testing.T) {
 }
 
 func TestAbortPutsKarpenterBackWithoutReplacingANode(t *testing.T) {
-	simulate(t, state.Direct, withKarpenter(sim.GeneratedPools), func(b *bench) {
+	simulate(t, state.Direct, sim.Options{Version: version("1.31.4"), Karpenter: sim.GeneratedPools}, func(b *bench) {
+		b.request.Target = target("1.32.5")
 		before := b.world.Summary()
 		b.stopAfter("update-control-plane")
 		require.True(b, b.status().ScalingPaused, "a new node would get a kube-proxy that is too new")

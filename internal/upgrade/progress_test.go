@@ -35,14 +35,14 @@ func TestProgressCountsEachInstanceOnceAcrossAKill(t *testing.T) {
 				rolls = append(rolls, fmt.Sprintf("%s %d/%d", roll.Group, roll.Replaced, roll.Total))
 			}
 			require.ElementsMatch(b, []string{
-				"control-plane-a 1/1", "control-plane-b 1/1", "control-plane-c 1/1", "nodes-a 2/2", "nodes-b 1/1", "bastions 1/1",
+				"control-plane-a 1/1", "control-plane-b 1/1", "control-plane-c 1/1", "nodes-a 2/2", "nodes-b 1/1",
 			}, rolls)
 			instances := map[string]bool{}
 			for _, replacement := range report.Replacements {
 				require.False(b, instances[replacement.Instance] || replacement.EndedAt.Before(replacement.BeganAt), "%+v", replacement)
 				instances[replacement.Instance] = true
 			}
-			require.Len(b, instances, 7)
+			require.Len(b, instances, 6)
 		})
 	}
 }
