@@ -85,8 +85,12 @@ func fromFolder(folder string, flag flagSpec, value string) string {
 
 func readConfig(path string) ([]setting, error) {
 	root, err := parseConfig(path)
-	if err != nil || root == nil {
+	if err != nil {
 		return nil, err
+	}
+	// A file that a failed export left empty would silently drop the team's hooks and soak.
+	if root == nil {
+		return nil, fault.New(fault.Usage, "%s has no settings", path).WithFix("Restore it, or leave --config out.")
 	}
 	if root.Kind != yaml.MappingNode {
 		return nil, fault.New(fault.Usage, "%s:%d: this is not a list of settings", path, root.Line).WithFix("Write one flag a line, as in `drain-timeout: 30m`.")

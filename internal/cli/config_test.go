@@ -97,6 +97,7 @@ func TestBadConfigIsRefusedWithItsPlace(t *testing.T) {
 		"to: [1.31]":                   "to takes one value",
 		"yes: maybe":                   "Write true or false",
 		"hook: {after-nodes: ./smoke}": `- "EVENT=COMMAND"`,
+		"# nothing":                    "has no settings",
 		"- to":                         "not a list of settings",
 		"to: 1.31\n---\nto: 1.32":      "upgrade.yaml:2: a second YAML document",
 		"to: 1.31\n\tsoak: 1m":         "line 2",

@@ -3,9 +3,12 @@ package cli
 import (
 	"cmp"
 	"fmt"
+	"regexp"
 	"runtime"
 	"runtime/debug"
 	"strings"
+
+	"github.com/urfave/cli/v2"
 )
 
 // commandSpec describes a command. The help, the completion scripts and docs/cli.md are all made from these.
@@ -82,7 +85,7 @@ func (c commandSpec) helpTemplate(stock string) string {
 	for _, e := range c.examples {
 		width = max(width, len(e.args))
 	}
-	help := strings.TrimRight(stock, "\n") + "\n\nEXAMPLES:\n"
+	help := strings.TrimRight(stock, "\n") + "\nEXAMPLES:\n"
 	for _, e := range c.examples {
 		if e.purpose == "" {
 			help += fmt.Sprintf("   %s %s\n", program, e.args)
@@ -91,6 +94,12 @@ func (c commandSpec) helpTemplate(stock string) string {
 		}
 	}
 	return help
+}
+
+func init() {
+	// The stock help spells a flag that can be repeated twice, which makes its lines too long for a terminal.
+	stock, again := cli.FlagStringer, regexp.MustCompile(` \[ --[^\]]+ \]`)
+	cli.FlagStringer = func(flag cli.Flag) string { return again.ReplaceAllString(stock(flag), " ...") }
 }
 
 // release and commit are set by the linker. Without that, they come from what Go recorded of the build.

@@ -51,6 +51,7 @@ func TestHelpHasExamplesThatUseRealFlags(t *testing.T) {
 		code, help, _ := run(nil, strings.Fields(c.name+" --help")...)
 		require.Zero(t, code)
 		require.Contains(t, help, "EXAMPLES:\n   "+program+" "+c.examples[0].args)
+		require.NotContains(t, help, "[ --")
 		for _, e := range c.examples {
 			for _, used := range regexp.MustCompile(`--([a-z-]+)`).FindAllStringSubmatch(e.args, -1) {
 				require.True(t, slices.ContainsFunc(flagSpecs, func(f flagSpec) bool { return f.name == used[1] && slices.Contains(f.commands, c.name) }), e.args)

@@ -19,7 +19,7 @@ func DiagnosisText(diagnosis model.Diagnosis) string {
 	}
 	for _, finding := range diagnosis.Findings {
 		p.line("")
-		p.WriteString(FindingText(finding))
+		p.WriteString(findingText(finding))
 	}
 	if len(diagnosis.Notes) > 0 {
 		p.heading("Take note")
@@ -28,8 +28,8 @@ func DiagnosisText(diagnosis model.Diagnosis) string {
 	return p.String()
 }
 
-// FindingText shows a cause, where it strikes, its evidence and its fix.
-func FindingText(finding model.Finding) string {
+// findingText shows a cause, where it strikes, its evidence and its fix.
+func findingText(finding model.Finding) string {
 	var p page
 	p.line("%s: %s", finding.ID, finding.Message)
 	row := func(label, text string) {

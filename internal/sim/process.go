@@ -38,8 +38,8 @@ const (
 	Denied Fault = "denied"
 )
 
-// ErrKilled is what a dead process gets from every call.
-var ErrKilled = errors.New("the process was killed")
+// errKilled is what a dead process gets from every call.
+var errKilled = errors.New("the process was killed")
 
 // Process is one run of the product, on a machine of its own.
 type Process struct {
@@ -108,7 +108,7 @@ func look[T any](ctx context.Context, p *Process, read func(*World) (T, error)) 
 
 func (p *Process) usable(ctx context.Context) error {
 	if p.dead {
-		return ErrKilled
+		return errKilled
 	}
 	return ctx.Err()
 }
@@ -133,7 +133,7 @@ func (p *Process) write(ctx context.Context, name string, apply func(*World) err
 		}
 		switch wanted {
 		case CrashBefore, CrashAfter:
-			p.dead, err = true, ErrKilled
+			p.dead, err = true, errKilled
 		case LostReply, Unavailable:
 			err = fault.Transient(fmt.Errorf("%s: connection reset", name))
 		case Denied:
