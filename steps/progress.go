@@ -10,7 +10,7 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
-const countEvery = 10 * time.Second
+const countEvery, lastLookTimeout = 10 * time.Second, 5 * time.Second
 
 // Paces returns the first guess at a run's speed, from the plan's counts and allowances.
 func Paces(servers, others int, perServer, perOther time.Duration) []state.Pace {
@@ -37,9 +37,10 @@ func (h hop) whileCounting(step string, groups []model.Group, selects selector, 
 			}
 			return nil
 		}, func(ctx context.Context) error { return run(ctx, s) })
-		if err == nil {
-			look(ctx)
-		}
+		// The count that an interrupted run leaves behind should be true too.
+		last, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastLookTimeout)
+		defer cancel()
+		look(last)
 		return err
 	}
 }

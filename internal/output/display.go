@@ -86,7 +86,7 @@ func (d *Display) draw(status func() upgrade.Status) (stop func()) {
 	headline := mpb.BarFillerFunc(func(w io.Writer, stats decor.Statistics) error {
 		// Some terminals wrap a line that fills the last column.
 		rows = board{status: status(), now: time.Now(), width: stats.AvailableWidth - 1, palette: d.palette}.rows()
-		_, err := io.WriteString(w, rows[0])
+		_, err := io.WriteString(fromMargin{w}, rows[0])
 		return err
 	})
 	var rest []mpb.BarFiller
@@ -105,7 +105,7 @@ func (d *Display) draw(status func() upgrade.Status) (stop func()) {
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.to = progress
+	d.to = fromMargin{progress}
 	return func() {
 		d.mu.Lock()
 		defer d.mu.Unlock()
@@ -113,4 +113,12 @@ func (d *Display) draw(status func() upgrade.Status) (stop func()) {
 		progress.Wait()
 		d.to = d.screen
 	}
+}
+
+// fromMargin starts each line in the first column, from which the echo of a key, such as ^C, has moved the cursor.
+type fromMargin struct{ io.Writer }
+
+func (w fromMargin) Write(line []byte) (int, error) {
+	n, err := w.Writer.Write(append([]byte("\r"), line...))
+	return max(0, n-1), err
 }

@@ -46,3 +46,13 @@ func (p *page) list(items []string, limit int) {
 		p.line("  and %d more; --output json lists them all", len(items)-limit)
 	}
 }
+
+// notices are left for the terminal to wrap, so that a command in one can be copied whole.
+func (p *page) notices(notices []string) {
+	if len(notices) > 0 {
+		p.heading("Take note")
+	}
+	for _, notice := range notices {
+		p.line("  - %s", notice)
+	}
+}

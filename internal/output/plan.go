@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/mitchellh/go-wordwrap"
+
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/checks"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/upgrade"
@@ -30,10 +32,7 @@ func PlanText(plan upgrade.Plan) string {
 	p.addons(plan.Addons)
 	p.changes(plan.Changes)
 	p.plannedSteps(plan)
-	if len(plan.Notices) > 0 {
-		p.heading("Take note")
-		p.list(plan.Notices, len(plan.Notices))
-	}
+	p.notices(plan.Notices)
 	if plan.EstimatedMinutes > 0 {
 		p.heading(fmt.Sprintf("Allow roughly %d minutes.", plan.EstimatedMinutes))
 	}
@@ -64,9 +63,9 @@ func (p *page) checks(report checks.Report, manyHops bool) {
 	}
 	p.heading("Checks")
 	p.table(rows)
-	const namesPerLine = 6
-	for names := range slices.Chunk(passed, namesPerLine) {
-		p.line("  pass  %s", strings.Join(names, ", "))
+	const width = 72
+	for names := range strings.Lines(wordwrap.WrapString(strings.Join(passed, ", "), width)) {
+		p.line("  pass  %s", strings.TrimRight(names, ",\n"))
 	}
 }
 

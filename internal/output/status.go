@@ -45,10 +45,7 @@ func StatusText(status upgrade.Status, next string) string {
 	if status.State == string(state.Running) {
 		p.heading(heartbeat(status, time.Now()))
 	}
-	if len(status.Notices) > 0 {
-		p.heading("Take note")
-		p.list(status.Notices, len(status.Notices))
-	}
+	p.notices(status.Notices)
 	if status.Stop != nil {
 		p.heading("Stopped: " + status.Stop.Message)
 		if status.Stop.Fix != "" {

@@ -63,7 +63,7 @@ func (d *decision) advance(g *group, m *machine) {
 		limit = deregisterTimeout
 	}
 	if m.drain.stage != emptied && limit > 0 && time.Since(m.drain.since) > limit {
-		d.abandon(t, fault.New(fault.Failed, "gave up draining after %s: %s", limit, d.drainFault(m)).
+		d.abandon(t, fault.New(fault.Failed, "gave up draining after %s: %s", limit, d.drainFault(g, m)).
 			WithFix("Let those pods move, allow more time with --drain-timeout, or leave it to kops, which heeds only budgets, with --parallel 0."))
 		return
 	}
@@ -133,10 +133,10 @@ func (r *roll) abandon(t target, err error) {
 }
 
 // drainFault says what a drain is waiting for.
-func (r *roll) drainFault(m *machine) string {
+func (r *roll) drainFault(g *group, m *machine) string {
 	node := r.index.byInstance[m.ID]
 	switch {
-	case m.drain.stage == deregistering:
+	case m.drain.stage == deregistering && (len(g.TargetGroups) > 0 || g.ClassicBalancers):
 		return m.ID + " is still leaving its load balancers"
 	case m.drain.stage != evicting || node == nil:
 		return m.ID + " is being taken out of service"

@@ -253,7 +253,7 @@ func (r *roll) report() {
 	var waits []string
 	for _, g := range r.groups {
 		for _, m := range g.draining {
-			waits = append(waits, r.drainFault(m))
+			waits = append(waits, r.drainFault(g, m))
 		}
 		if g.waitsFor != "" {
 			waits = append(waits, g.waitsFor)
