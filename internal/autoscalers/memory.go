@@ -9,9 +9,10 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 )
 
-// kops's addon manager undoes a pause once for each change of a manifest. Something that does so this often will not stop.
+// kops's addon manager undoes a pause twice for each change of a manifest, and two changes can come close together.
+// Something that does so more often than that will not stop.
 const (
-	maxCorrections = 3
+	maxCorrections = 6
 	revertWindow   = 2 * time.Minute
 )
 
