@@ -98,8 +98,10 @@ func TestLabRollsEveryKindOfGroup(t *testing.T) {
 	l := startLab(t, lab.Options{
 		KubernetesVersion: "1.31.9",
 		Bastion:           true,
-		APIServerNodes:    1,
-		Workers:           []lab.WorkerGroup{{Name: "nodes", Size: 1, WarmPool: 1}},
+		// With one control-plane node, kops alone can wait for ever for this addon's new pod to get the old one's port.
+		Set:            []string{"spec.cloudProvider.aws.nodeTerminationHandler.enabled=false"},
+		APIServerNodes: 1,
+		Workers:        []lab.WorkerGroup{{Name: "nodes", Size: 1, WarmPool: 1}},
 	})
 	newerKops, err := l.EnvWithKops("1.36.2")
 	require.NoError(t, err)

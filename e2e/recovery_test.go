@@ -138,7 +138,11 @@ func TestBudgetIsNeverOverridden(t *testing.T) {
 	t.Parallel()
 	l := startLab(t, lab.Options{})
 	sre := newOperator(t, l)
-	sre.run(5, "--to", "1.30.13", "--yes", "--stop-after=verify-node-config")
+	config := filepath.Join(t.TempDir(), "upgrade.yaml")
+	require.NoError(t, os.WriteFile(config, []byte("to: 1.30.13\nyes: true\nstop-after: verify-node-config\n"), 0o600))
+	// A run goes on when whatever reads its output has gone.
+	mustRunIn(t, l, sre.env, "/bin/sh", "-c", `"$0" --config "$1" 2>&1 | true`, binary, config)
+	require.Equal(t, "waiting", sre.run(0, "status", "--output=json").json().State)
 	require.NoError(t, l.Deploy(t.Context(), lab.Workload{Name: "single", Replicas: 1, MinAvailable: 1}))
 	worker := liveInstances(l, lab.Worker)[0]
 

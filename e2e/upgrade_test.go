@@ -58,9 +58,11 @@ func TestUpgrade(t *testing.T) {
 
 		upgrade := sre.start("--to", "1.31.9", "--yes").says("Replacing 1 instance in control-plane-us-east-1b")
 		require.NoError(t, l.ScaleUp(t.Context(), "web"))
+		watch := sre.start("status", "--watch")
 		require.Equal(t, "running", sre.run(0, "status", "--output=json").json().State)
 		require.Contains(t, sre.run(4, "--to", "1.31.9", "--yes").stderr.String(), "another run holds the cluster")
 		upgrade.says("Scaling kube-system/cluster-autoscaler to 0").exits(0)
+		require.Contains(t, watch.says("Step roll-nodes").exits(0).stdout.String(), "the upgrade from 1.30.8 to 1.31.9 is done")
 
 		requireUpgraded(t, l, "1.31.9")
 		requireNoneReplacedTwice(t, l, "1.31.9")
@@ -78,6 +80,11 @@ func TestUpgrade(t *testing.T) {
 			require.Equal(t, []string{"done", "1.30.8", "1.31.9"}, []string{status.State, status.From, status.To})
 			require.Equal(t, steps, status.stepIDs())
 			require.Contains(t, sre.run(0, "--to", "1.31.9", "--yes").stdout.String(), "nothing to do")
+			require.Contains(t, sre.run(0, "report").stdout.String(), "| web | 1.31.9 | roll-nodes | 3 of 3 |")
+			page := sre.run(0, "report", "--format=html").stdout.String()
+			for _, instance := range l.Instances() {
+				require.True(t, instance.Terminated.IsZero() || strings.Contains(page, instance.ID), "the report has %s", instance.ID)
+			}
 		})
 	})
 }

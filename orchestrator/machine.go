@@ -82,8 +82,8 @@ func (m Machine) walk(ctx context.Context, session *Session) error {
 		session := session.in(step)
 		session.Doing(step.Title)
 		doneBefore := session.Run().Completed(step.ID, step.Hop)
-		session.log.Info(fmt.Sprintf("[%d/%d] %s: %s", i+1, len(m.Steps), step.ID, step.Title))
-		if err := session.retry(ctx, m.RetryFor, func() error { return advance(ctx, session, step) }); err != nil {
+		heading := fmt.Sprintf("[%d/%d] %s: %s", i+1, len(m.Steps), step.ID, step.Title)
+		if err := session.retry(ctx, m.RetryFor, func() error { return advance(ctx, session, step, heading) }); err != nil {
 			return fmt.Errorf("%s: %w", step.ID, err)
 		}
 		// Running a job again must not carry it through the approval that it stopped for.
@@ -96,20 +96,21 @@ func (m Machine) walk(ctx context.Context, session *Session) error {
 }
 
 // advance skips a step only if the journal and the world agree that it is done.
-func advance(ctx context.Context, session *Session, step Step) error {
+func advance(ctx context.Context, session *Session, step Step, heading string) error {
 	if run := session.Run(); run.Completed(step.ID, step.Hop) {
 		holds, err := step.Holds(ctx, run)
 		if err != nil {
 			return err
 		}
 		if holds {
-			session.log.Info("Already done.")
+			session.log.Info(heading + " (already done)")
 			return nil
 		}
 	}
 	if err := ctx.Err(); err != nil {
 		return err
 	}
+	session.log.Info(heading)
 	if err := mark(session, step, state.StepRunning); err != nil {
 		return err
 	}

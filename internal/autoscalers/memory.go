@@ -9,8 +9,8 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 )
 
-// kops's addon manager undoes a pause twice for each change of a manifest, and two changes can come close together.
-// Something that does so more often than that will not stop.
+// kops's addon manager applies a changed manifest again until it has seen it healthy, which takes it a few tries.
+// Something that undoes a pause more often than that will not stop.
 const (
 	maxCorrections = 6
 	revertWindow   = 2 * time.Minute

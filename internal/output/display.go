@@ -54,6 +54,9 @@ func (d *Display) Follow(status func() upgrade.Status, say func(string)) (stop f
 	if d.redraws {
 		return d.draw(status)
 	}
+	d.mu.Lock()
+	d.writtenAt = time.Now()
+	d.mu.Unlock()
 	done := make(chan struct{})
 	var beating sync.WaitGroup
 	beating.Go(func() {

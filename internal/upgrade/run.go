@@ -86,6 +86,7 @@ func (s Service) hold(ctx context.Context, free state.Reading, run *state.Run, f
 	}
 	run.AddEvent(state.Event{Time: time.Now().UTC(), Kind: state.EventStart, Message: turn + s.Holder})
 	run.State, run.Stop = state.Running, nil
+	run.Progress.SetActivity("")
 	lease, err := s.Journal.Acquire(ctx, free, s.Holder, run)
 	if err != nil {
 		return Outcome{}, explain(err)
