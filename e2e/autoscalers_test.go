@@ -82,10 +82,18 @@ func TestEagerAutoscalerAndGitOps(t *testing.T) {
 	require.GreaterOrEqual(t, strings.Count(paused, "Scaling kube-system/cluster-autoscaler to 0"), 2)
 	sre.run(0, "abort", "--yes")
 
-	// Then the same again for a patch, with an autoscaler that never stops wanting more.
+	// Then the same again for a patch, with an autoscaler that wants more in every step.
 	var added atomic.Int32
 	upgrade := sre.start("--to", "1.31.10", "--yes").says("] snapshot:")
-	stopScaling := repeat(t, 8*time.Second, whileRunning(l, "scaling", "infra-aws", func(ctx context.Context) error {
+	step, inStep := 0, 0
+	stopScaling := repeat(t, 4*time.Second, whileRunning(l, "scaling", "infra-aws", func(ctx context.Context) error {
+		// Each step brings demand for three more. With no limit, kops might never see the group between two boots.
+		if begun := strings.Count(upgrade.stderr.String(), "/12] "); begun != step {
+			step, inStep = begun, 0
+		}
+		if inStep++; inStep > 3 {
+			return nil
+		}
 		added.Add(1)
 		return l.ScaleUp(ctx, "nodes")
 	}))

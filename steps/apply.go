@@ -52,7 +52,9 @@ func (h hop) planAndApply(ctx context.Context, s *orchestrator.Session, phase mo
 
 // plan plans what is rendered in the user's directory, and judges it.
 func (h hop) plan(ctx context.Context, s *orchestrator.Session, phase model.Phase) (*tfrunner.Plan, model.Changes, error) {
-	s.Log().Info("Planning with terraform")
+	const planning = "Planning with terraform"
+	s.Log().Info(planning)
+	s.Doing(planning)
 	plan, err := h.planPastOwnLock(ctx, s)
 	if err != nil {
 		return nil, nil, err
