@@ -138,7 +138,7 @@ func TestChecksBlockAndTheirFixesClear(t *testing.T) {
 	require.NoError(t, err)
 	addDeadWebhook(t, l)
 	curable := []string{"component-flags", "pinned-versions", "feature-gates", "groups-roll", "webhooks"}
-	plan = sre.blocked(append(curable, "suspended-processes"), "--to", "1.31.9", "--via", "1.30.8")
+	plan = sre.blocked(append(curable, "suspended-processes", "planned-changes"), "--to", "1.31.9", "--via", "1.30.8")
 	// The gates of a later hop are cured by that hop's fix.
 	slices.Reverse(plan.Checks)
 	for _, id := range curable {
@@ -173,6 +173,7 @@ func addDeadWebhook(t *testing.T, l *lab.Lab) {
 }
 
 func TestChecksOnATerraformCluster(t *testing.T) {
+	slow(t)
 	t.Parallel()
 	l := startLab(t, lab.Options{Terraform: true, KubernetesVersion: "1.31.9"})
 	sre := newOperator(t, l)

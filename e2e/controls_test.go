@@ -28,6 +28,7 @@ func renderUpgrade(t *testing.T, l *lab.Lab, env []string) {
 // With a kubeconfig, kops pins the workers to the running control plane, and one
 // pass never lifts the pin.
 func TestControlOnePassLeavesWorkersBehind(t *testing.T) {
+	slow(t)
 	t.Parallel()
 	l := startLab(t, lab.Options{Terraform: true})
 	mustTerraform(t, l, "plan", "-detailed-exitcode") // a new lab has nothing to change
@@ -53,6 +54,7 @@ func TestControlOnePassLeavesWorkersBehind(t *testing.T) {
 
 // Without a kubeconfig there is no pin, and a scale-up outruns the control plane.
 func TestControlScaleUpDuringRollBreachesSkew(t *testing.T) {
+	slow(t)
 	t.Parallel()
 	l := startLab(t, lab.Options{Terraform: true, ControlPlaneNodes: 3})
 
@@ -78,6 +80,7 @@ func TestControlScaleUpDuringRollBreachesSkew(t *testing.T) {
 
 // No Auto Scaling group depends on its nodeupconfig, so -target leaves that behind.
 func TestControlTargetedApplyBreachesHash(t *testing.T) {
+	slow(t)
 	t.Parallel()
 	l := startLab(t, lab.Options{Terraform: true, HashGrace: 10 * time.Second})
 

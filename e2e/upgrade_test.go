@@ -102,6 +102,7 @@ func TestNewKopsAndSingleControlPlane(t *testing.T) {
 }
 
 func TestPatchWithBastionAPIServerGroupAndWarmPool(t *testing.T) {
+	slow(t)
 	t.Parallel()
 	l := startLab(t, lab.Options{Bastion: true, APIServerNodes: 1, Workers: []lab.WorkerGroup{{Name: "nodes", Size: 1, WarmPool: 1}}})
 	// The upgrade alone would leave the bastion's template as it is.

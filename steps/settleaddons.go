@@ -3,6 +3,7 @@ package steps
 import (
 	"context"
 	"slices"
+	"strings"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
@@ -13,16 +14,20 @@ func (h hop) addonsAreSettled(ctx context.Context, run *state.Run) (bool, error)
 	if run.Started(idUpdateNodes, h.id()) {
 		return true, nil
 	}
-	lagging, err := h.laggingAddons(ctx)
+	lagging, err := h.laggingAddons(ctx, run.Undo)
 	return lagging == "", err
 }
 
 // settleAddons comes before any worker is rolled, because applying some addons marks every node for replacement.
 func (u *Upgrade) settleAddons(ctx context.Context, s *orchestrator.Session) error {
-	return s.Wait(ctx, "kops's addons to be applied", u.timeout(), u.laggingAddons)
+	return s.Wait(ctx, "kops's addons to be applied", u.timeout(), func(ctx context.Context) (string, error) {
+		return u.laggingAddons(ctx, s.Run().Undo)
+	})
 }
 
-func (u *Upgrade) laggingAddons(ctx context.Context) (string, error) {
+// laggingAddons leaves out a cluster-autoscaler that the run has stopped: kops records an addon only once it is healthy.
+func (u *Upgrade) laggingAddons(ctx context.Context, undo []state.Undo) (string, error) {
+	stopped := slices.ContainsFunc(undo, func(record state.Undo) bool { return record.Kind == state.UndoReplicas })
 	wanted, err := u.Store.Addons(ctx)
 	if err != nil {
 		return "", err
@@ -30,7 +35,7 @@ func (u *Upgrade) laggingAddons(ctx context.Context) (string, error) {
 	applied, err := u.Kube.AppliedAddons(ctx)
 	var lagging []string
 	for _, addon := range wanted {
-		if !slices.Contains(applied, addon) {
+		if !slices.Contains(applied, addon) && (!stopped || !strings.HasPrefix(addon.Name, "cluster-autoscaler")) {
 			lagging = append(lagging, addon.Name)
 		}
 	}

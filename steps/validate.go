@@ -82,7 +82,7 @@ func (h hop) incomplete(ctx context.Context, view model.View) (string, error) {
 	if missing, err := h.controlPlaneFaults(ctx, view); err != nil || missing != "" {
 		return missing, err
 	}
-	return h.laggingAddons(ctx)
+	return h.laggingAddons(ctx, nil)
 }
 
 // IsComplete reports, without writing, whether the cluster is already all that a run would make it.

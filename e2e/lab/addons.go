@@ -29,7 +29,7 @@ func (l *Lab) runAddonApplier(api *apiSession) {
 		}
 		// An addon is recorded only once it is healthy, which may be never.
 		if slices.Equal(pending, previous) {
-			pause = min(2*pause, 20*time.Second)
+			pause = min(3*pause, time.Minute)
 		} else {
 			previous, pause = pending, 2*time.Second
 		}

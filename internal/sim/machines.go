@@ -44,6 +44,11 @@ func (w *World) advance() {
 }
 
 func (w *World) applyAddon(a *addon) {
+	// kops records an addon only if it is healthy at once, and otherwise applies it again a minute later.
+	if a.name == autoscalerAddon && w.autoscaler.replicas == 0 {
+		w.autoscaler.replicas, a.changed = 2, time.Now().Add(time.Minute-w.options.AddonDelay)
+		return
+	}
 	a.applied = a.wanted
 	switch a.name {
 	case autoscalerAddon:

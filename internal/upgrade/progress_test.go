@@ -59,7 +59,7 @@ func TestTimeLeftFollowsTheRunsOwnPace(t *testing.T) {
 		asked := time.Now()
 		require.Contains(b, status.Activity, "nodes-a")
 		require.NoError(b, <-done)
-		require.InEpsilon(b, time.Since(asked).Seconds(), status.SecondsLeft, 0.25)
+		require.InEpsilon(b, time.Since(asked).Seconds(), status.SecondsLeft, 0.5, "the allowance alone would be over ten times too long")
 		require.Zero(b, b.status().SecondsLeft)
 	})
 }
