@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
+	"strings"
 )
 
 const (
@@ -103,9 +105,22 @@ func (l *Lab) prepareDir() error {
 			return err
 		}
 	}
-	mirror := fmt.Sprintf("provider_installation {\n  filesystem_mirror {\n    path = %q\n  }\n}\n", providerTool.path("plugins"))
+	mirror := fmt.Sprintf("provider_installation {\n  filesystem_mirror {\n    path = %q\n  }\n}\n", l.path("plugins"))
 	if err := os.WriteFile(l.path("terraformrc"), []byte(mirror), 0o600); err != nil {
 		return err
 	}
-	return l.linkPrograms(l.options.KopsVersion)
+	return errors.Join(l.mirrorProvider(), l.linkPrograms(l.options.KopsVersion))
+}
+
+// mirrorProvider offers terraform a script that starts the real AWS provider. Each terraform command hashes its
+// providers, which for this one's gigabyte would be most of a lab's work.
+func (l *Lab) mirrorProvider() error {
+	root := providerTool.path("plugins")
+	providers, err := filepath.Glob(root + "/*/*/*/*/*/terraform-provider-*")
+	for _, provider := range providers {
+		script := l.path("plugins") + strings.TrimPrefix(provider, root)
+		text := "#!/bin/sh\nexec '" + strings.ReplaceAll(provider, "'", `'\''`) + "' \"$@\"\n"
+		err = errors.Join(err, os.MkdirAll(filepath.Dir(script), 0o700), os.WriteFile(script, []byte(text), 0o700))
+	}
+	return err
 }

@@ -34,8 +34,10 @@ func runSteps(ctx context.Context, in *invocation, request upgrade.Request) erro
 	if err != nil {
 		return err
 	}
-	shown := false
+	shown, checked := false, in.whileChecking()
+	defer checked()
 	request.Approve = func(plan upgrade.Plan) error {
+		checked()
 		shown = true
 		in.show(output.PlanText(plan) + "\n")
 		if in.jsonOutput && !in.settings.yes && in.isInteractive() {
@@ -63,6 +65,7 @@ func runPlan(ctx context.Context, in *invocation) error {
 	if err != nil {
 		return err
 	}
+	defer in.whileChecking()()
 	if in.plan, err = c.service.Plan(ctx, in.settings.request); in.plan != nil {
 		in.show(output.PlanText(*in.plan))
 	}

@@ -76,6 +76,11 @@ func (in *invocation) start(command commandSpec) cli.ActionFunc {
 	}
 }
 
+// whileChecking keeps a long preview, as terraform's can be, from looking like a hang.
+func (in *invocation) whileChecking() (stop func()) {
+	return in.display.Heartbeat(func() { in.log.Info("Still checking.") })
+}
+
 func (in *invocation) follow(status func() upgrade.Status) (stop func()) {
 	return in.display.Follow(status, func(line string) { in.log.Info(line) })
 }

@@ -54,6 +54,11 @@ func (d *Display) Follow(status func() upgrade.Status, say func(string)) (stop f
 	if d.redraws {
 		return d.draw(status)
 	}
+	return d.Heartbeat(func() { say(heartbeat(status(), time.Now())) })
+}
+
+// Heartbeat calls beat, which must write a line, after each minute of silence until stop is first called.
+func (d *Display) Heartbeat(beat func()) (stop func()) {
 	d.mu.Lock()
 	d.writtenAt = time.Now()
 	d.mu.Unlock()
@@ -67,14 +72,14 @@ func (d *Display) Follow(status func() upgrade.Status, say func(string)) (stop f
 			case <-time.After(quietFor - d.silence()):
 			}
 			if d.silence() >= quietFor {
-				say(heartbeat(status(), time.Now()))
+				beat()
 			}
 		}
 	})
-	return func() {
+	return sync.OnceFunc(func() {
 		close(done)
 		beating.Wait()
-	}
+	})
 }
 
 func (d *Display) silence() time.Duration {
