@@ -137,6 +137,19 @@ func TestPatchWithBastionAPIServerGroupAndWarmPool(t *testing.T) {
 	require.Len(t, l.Breaches(), 1)
 }
 
+// healthCheckOverride is the remedy in docs/pipelines.md for a health check that kops 1.36 renders without a matcher.
+const healthCheckOverride = `resource "aws_lb_target_group" "kops-controller-lab-k8s-l-i61433" {
+  health_check {
+    protocol            = "HTTPS"
+    path                = "/healthz"
+    matcher             = "200-399"
+    interval            = 10
+    healthy_threshold   = 2
+    unhealthy_threshold = 2
+  }
+}
+`
+
 // The newer kops changes NodeLocal DNS, which marks every node, the new control-plane node among them, as stale.
 // It also changes the node termination handler, whose rollout cannot finish by itself on a single control-plane node.
 func TestUpgradeWithNewerKops(t *testing.T) {
@@ -149,6 +162,9 @@ func TestUpgradeWithNewerKops(t *testing.T) {
 			Set: []string{"spec.kubeDNS.nodeLocalDNS.enabled=true"},
 		})
 		sre := newOperator(t, l).withKops("1.36.2")
+		if terraform {
+			writeFile(t, l.TerraformDir, "matcher_override.tf", healthCheckOverride)
+		}
 		sre.bridgeIAM("1.32.5")
 		requireNoWrites(t, l, func() { sre.run(2, "--to", "1.32.5").says("Add --yes") })
 
