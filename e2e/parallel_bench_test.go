@@ -3,9 +3,8 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
-	"os"
-	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -16,7 +15,7 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/e2e/lab"
 )
 
-const benchTarget = "1.31.9"
+const benchTarget, headStart = "1.31.9", 30 * time.Second
 
 // contender is one way to upgrade the benchmark's cluster.
 type contender struct {
@@ -24,11 +23,11 @@ type contender struct {
 	maxSurge string
 	commands [][]string
 
-	lab            *lab.Lab
 	whole, workers time.Duration
 }
 
-// BenchmarkLabUpgrade upgrades four equal clusters side by side, so that all meet the same load.
+// BenchmarkLabUpgrade upgrades four equal clusters. A lab's AWS costs processor time that the real one does not, so the
+// short run has the machine to itself. The three long ones mostly sleep, and overlap with their busy starts apart.
 func BenchmarkLabUpgrade(b *testing.B) {
 	reconcile := [][]string{{"kops", "edit", "cluster", "--set=spec.kubernetesVersion=" + benchTarget}, {"kops", "reconcile", "cluster", "--yes"}}
 	kops := &contender{name: "kops", commands: reconcile}
@@ -38,24 +37,15 @@ func BenchmarkLabUpgrade(b *testing.B) {
 	contenders := []*contender{kops, surging, serial, parallel}
 
 	for b.Loop() {
-		b.StopTimer()
-		var starting errgroup.Group
-		starting.SetLimit(2)
-		for _, c := range contenders {
-			starting.Go(func() error { return c.start(b) })
+		require.NoError(b, parallel.run(b, func() {}))
+		var running errgroup.Group
+		for _, c := range []*contender{serial, kops, surging} {
+			up := make(chan struct{})
+			running.Go(func() error { return c.run(b, sync.OnceFunc(func() { close(up) })) })
+			<-up
+			time.Sleep(headStart)
 		}
-		require.NoError(b, starting.Wait())
-		b.StartTimer()
-
-		var running sync.WaitGroup
-		for _, c := range contenders {
-			running.Go(func() {
-				if err := c.upgrade(b); err != nil {
-					b.Errorf("%s: %v", c.name, err)
-				}
-			})
-		}
-		running.Wait()
+		require.NoError(b, running.Wait())
 	}
 
 	for _, c := range contenders {
@@ -67,7 +57,9 @@ func BenchmarkLabUpgrade(b *testing.B) {
 	b.ReportMetric(serial.whole.Seconds()/kops.whole.Seconds(), "serial/kops")
 }
 
-func (c *contender) start(b *testing.B) error {
+// run calls started once its lab is up, or has failed to come up.
+func (c *contender) run(b *testing.B, started func()) (err error) {
+	defer started()
 	options := lab.Options{ControlPlaneNodes: 3, BootDelay: 10 * time.Second}
 	for i := range 6 {
 		options.Workers = append(options.Workers, lab.WorkerGroup{Name: fmt.Sprintf("nodes-%c", 'a'+i), Size: 4, MaxSurge: c.maxSurge})
@@ -76,33 +68,35 @@ func (c *contender) start(b *testing.B) error {
 	if err != nil {
 		return err
 	}
-	b.Cleanup(func() { require.NoError(b, l.Close()) })
-	c.lab = l
-	return l.Deploy(b.Context(), lab.Workload{Name: "shop", Replicas: 24, MinAvailable: 18})
+	defer func() { err = errors.Join(err, l.Close()) }()
+	if err := l.Deploy(b.Context(), lab.Workload{Name: "shop", Replicas: 24, MinAvailable: 18}); err != nil {
+		return err
+	}
+	started()
+	return c.upgrade(b, l)
 }
 
-func (c *contender) upgrade(b *testing.B) error {
+func (c *contender) upgrade(b *testing.B, l *lab.Lab) error {
 	// kops needs a kubeconfig for its skew guard, and may write to it.
-	env := c.lab.Env()
+	env := l.Env()
 	if c.commands[0][0] == "kops" {
-		env = append(env, "KUBECONFIG="+c.lab.Kubeconfig)
+		env = append(env, "KUBECONFIG="+l.Kubeconfig)
 	}
 	began := time.Now()
 	for _, command := range c.commands {
-		if _, err := c.lab.Run(b.Context(), env, command[0], command[1:]...); err != nil {
+		if _, err := l.Run(b.Context(), env, command[0], command[1:]...); err != nil {
 			return err
 		}
 	}
-	c.whole, c.workers = time.Since(began), workerPhase(c.lab, began)
-	load, _ := os.ReadFile("/proc/loadavg")
-	fmt.Printf("%s: %.0f s, of which the workers took %.0f s; load %s\n", c.name, c.whole.Seconds(), c.workers.Seconds(), strings.TrimSpace(string(load)))
+	c.whole, c.workers = time.Since(began), workerPhase(l, began)
+	fmt.Printf("%s: %.0f s, of which the workers took %.0f s\n", c.name, c.whole.Seconds(), c.workers.Seconds())
 
-	for _, instance := range c.lab.Instances() {
+	for _, instance := range l.Instances() {
 		if instance.Terminated.IsZero() && instance.Kubelet != benchTarget {
 			return fmt.Errorf("%s of %s ended at %q", instance.ID, instance.Group, instance.Kubelet)
 		}
 	}
-	if breaches := c.lab.Breaches(); len(breaches) > 0 {
+	if breaches := l.Breaches(); len(breaches) > 0 {
 		return fmt.Errorf("breaches: %v", breaches)
 	}
 	return nil
