@@ -94,9 +94,10 @@ func TestSoakStartsAgainWhenACanaryFalters(t *testing.T) {
 		b.options = func(o *state.Options) { o.Soak.Duration = 10 * time.Minute }
 		var launched, drained time.Time
 		b.onEffect(func(effect sim.Effect) sim.Fault {
-			if effect.Name == "detach workers" {
+			switch effect.Name {
+			case "detach workers":
 				launched = time.Now()
-			} else if effect.Name == "cordon" {
+			case "cordon":
 				drained = time.Now()
 			}
 			return ""
