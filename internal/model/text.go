@@ -16,13 +16,15 @@ func ShellQuote(text string) string {
 	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
 }
 
+// BriefItems is how many items Brief shows.
+const BriefItems = 5
+
 // Brief joins the first few items and counts the rest.
 func Brief(items []string) string {
-	const shown = 5
-	if len(items) <= shown {
+	if len(items) <= BriefItems {
 		return strings.Join(items, "; ")
 	}
-	return fmt.Sprintf("%s; and %d more", strings.Join(items[:shown], "; "), len(items)-shown)
+	return fmt.Sprintf("%s; and %d more", strings.Join(items[:BriefItems], "; "), len(items)-BriefItems)
 }
 
 // Count writes "1 node" or "3 nodes".

@@ -253,7 +253,10 @@ func (r *roll) report() {
 	var waits []string
 	for _, g := range r.groups {
 		for _, m := range g.draining {
-			waits = append(waits, r.drainFault(g, m))
+			// The rest are only counted, and describing a drain means sorting its pods.
+			if waits = append(waits, m.ID); len(waits) <= model.BriefItems {
+				waits[len(waits)-1] = r.drainFault(g, m)
+			}
 		}
 		if g.waitsFor != "" {
 			waits = append(waits, g.waitsFor)
