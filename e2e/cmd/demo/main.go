@@ -5,10 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/signal"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/e2e/lab"
@@ -35,8 +37,9 @@ func run(ctx context.Context, binary string) (err error) {
 		return err
 	}
 	fmt.Println("Starting a cluster on this machine. kops, terraform and Kubernetes are real; AWS and the machines are simulated.")
+	progress := &mutable{Writer: os.Stdout}
 	l, err := lab.Start(ctx, lab.Options{
-		Terraform: true, ControlPlaneNodes: 3, ClusterAutoscaler: true, Workers: []lab.WorkerGroup{{Name: "nodes", Size: 2}}, Progress: os.Stdout,
+		Terraform: true, ControlPlaneNodes: 3, ClusterAutoscaler: true, Workers: []lab.WorkerGroup{{Name: "nodes", Size: 2}}, Progress: progress,
 	})
 	if err != nil {
 		return err
@@ -46,6 +49,8 @@ func run(ctx context.Context, binary string) (err error) {
 		return err
 	}
 
+	// The lab's own lines would tear the board that the tool draws.
+	progress.muted.Store(true)
 	nodes := []string{"kubectl", "--kubeconfig", filepath.Base(l.Kubeconfig), "get", "nodes"}
 	for _, command := range [][]string{nodes, {binary, "--to", target, "--terraform-dir", filepath.Base(l.TerraformDir), "--yes"}, nodes} {
 		fmt.Printf("\n$ %s %s\n", filepath.Base(command[0]), strings.Join(command[1:], " "))
@@ -62,4 +67,17 @@ func run(ctx context.Context, binary string) (err error) {
 	}
 	fmt.Println("\nThe lab watched throughout for version skew, unbootable nodes, a lost quorum, forced evictions and deletions. It saw none.")
 	return nil
+}
+
+// mutable is a writer that can be silenced.
+type mutable struct {
+	io.Writer
+	muted atomic.Bool
+}
+
+func (m *mutable) Write(p []byte) (int, error) {
+	if m.muted.Load() {
+		return len(p), nil
+	}
+	return m.Writer.Write(p)
 }
