@@ -14,7 +14,7 @@ builds:
 
 archives:
   - formats: [tar.gz]
-    files: [LICENSE, README.md, docs/**/*]
+    files: [LICENSE, README.md, CONTRIBUTING.md, docs/*.md, docs/examples/*]
 
 checksum:
   name_template: checksums.txt

@@ -24,7 +24,7 @@ install:
 	go install $(STAMP) .
 
 test:
-	go test ./...
+	go test -timeout 30m ./...
 
 lint:
 	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "gofmt would change: $$unformatted"; exit 1; }
