@@ -4,7 +4,7 @@ export CGO_ENABLED := 0
 LAB_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/kops-safe-upgrade
 export LAB_CACHE
 # Labs mostly wait for kops, so many more run at once than there are cores.
-LABS ?= 8
+LABS ?= 6
 E2E = go test -tags e2e -count 1 -parallel $(LABS) -timeout 80m -v -run '$(RUN)' ./e2e
 BENCH = go test -run '^$$' -benchtime 1x -timeout 60m
 GORELEASER = "$(LAB_CACHE)"/goreleaser-2.11.2/bin/goreleaser

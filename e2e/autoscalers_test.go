@@ -179,9 +179,7 @@ func startWithKarpenter(t *testing.T, terraform bool) (*lab.Lab, *karpenter) {
 
 func TestKarpenter(t *testing.T) {
 	inBothModes(t, func(t *testing.T, terraform bool) {
-		if terraform {
-			slow(t)
-		}
+		slow(t)
 		l, controller := startWithKarpenter(t, terraform)
 		require.NoError(t, l.Deploy(t.Context(), lab.Workload{Name: "shop", Replicas: 4, MinAvailable: 3}))
 		pool := func() string {

@@ -20,9 +20,7 @@ const channel = `spec:
 
 func TestTwoMinors(t *testing.T) {
 	inBothModes(t, func(t *testing.T, terraform bool) {
-		if terraform {
-			slow(t)
-		}
+		slow(t)
 		file := filepath.Join(t.TempDir(), "channel.yaml")
 		require.NoError(t, os.WriteFile(file, []byte(channel), 0o600))
 		l := startLab(t, lab.Options{Terraform: terraform, KubernetesVersion: "1.29.15", Set: []string{"spec.channel=file://" + file}})

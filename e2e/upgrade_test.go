@@ -154,9 +154,7 @@ const healthCheckOverride = `resource "aws_lb_target_group" "kops-controller-lab
 // It also changes the node termination handler, whose rollout cannot finish by itself on a single control-plane node.
 func TestUpgradeWithNewerKops(t *testing.T) {
 	inBothModes(t, func(t *testing.T, terraform bool) {
-		if terraform {
-			slow(t)
-		}
+		slow(t)
 		l := startLab(t, lab.Options{
 			Terraform: terraform, KubernetesVersion: "1.31.9", AddonDelay: 75 * time.Second,
 			Set: []string{"spec.kubeDNS.nodeLocalDNS.enabled=true"},

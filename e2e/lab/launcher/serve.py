@@ -1,5 +1,6 @@
 """Serves a patched moto on a loopback port: serve.py PORT REGION BUCKET."""
 
+import contextlib
 import json
 import logging
 import sys
@@ -19,10 +20,13 @@ moto = DomainDispatcherApplication(create_backend_app)
 
 # moto's models are not thread-safe, and both kops and terraform call in parallel.
 lock = threading.Lock()
+# kops sends dozens of requests at once. On a busy machine a lease's renewal must not wait behind them all.
+queue = threading.Lock()
 
 
 def application(environ, start_response):
-    with lock:
+    urgent = environ["PATH_INFO"] == "/_lab/snapshot" or "/s3/aws4_request" in environ.get("HTTP_AUTHORIZATION", "")
+    with contextlib.nullcontext() if urgent else queue, lock:
         if environ["PATH_INFO"] == "/_lab/snapshot":
             body = json.dumps(snapshot.take(region, bucket)).encode()
             start_response("200 OK", [("Content-Length", str(len(body)))])
