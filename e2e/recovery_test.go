@@ -92,6 +92,7 @@ func TestKilledTenTimes(t *testing.T) {
 }
 
 func TestAbortOtherWritersAndSignals(t *testing.T) {
+	slow(t)
 	t.Parallel()
 	l := startLab(t, lab.Options{ClusterAutoscaler: true})
 	sre := newOperator(t, l)
@@ -121,7 +122,7 @@ func TestAbortOtherWritersAndSignals(t *testing.T) {
 	sre.run(3, "resume", "--yes").says("InstanceGroup/nodes spec.machineType changed from m5.large to m5.xlarge")
 
 	// A signal ends a roll at once, and after that there is no way back.
-	p = sre.start("resume", "--yes", "--accept-changes").says("Detaching instance")
+	p = sre.start("resume", "--yes", "--accept-changes").says("Waiting for the canaries")
 	require.NoError(t, p.cmd.Process.Signal(syscall.SIGINT))
 	p.exits(130).says("Scale-down is held").requireNoSurvivors()
 	require.Contains(t, sre.run(0, "abort", "--yes").stdout.String(), "Kubernetes cannot be downgraded")
