@@ -5,15 +5,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"net/url"
-	"os"
 	"strings"
 	"time"
 
 	kopsapi "k8s.io/kops/pkg/apis/kops"
 
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/bounded"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 )
 
@@ -21,7 +20,7 @@ const maxChannelBytes = 4 << 20
 
 // RecommendedVersions reads the Kubernetes versions that a kops channel recommends, at most one a minor.
 // It calls open for a channel that is kept in S3.
-func RecommendedVersions(ctx context.Context, channel string, open func(url string) (Bucket, error)) ([]model.Version, error) {
+func RecommendedVersions(ctx context.Context, channel string, open Opener) ([]model.Version, error) {
 	location, err := kopsapi.ResolveChannel(cmp.Or(channel, kopsapi.DefaultChannel))
 	if err != nil {
 		return nil, err
@@ -49,26 +48,21 @@ func RecommendedVersions(ctx context.Context, channel string, open func(url stri
 	return versions, nil
 }
 
-func fetchChannel(ctx context.Context, location *url.URL, open func(url string) (Bucket, error)) ([]byte, error) {
+func fetchChannel(ctx context.Context, location *url.URL, open Opener) ([]byte, error) {
 	const timeout = 20 * time.Second
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 
 	switch location.Scheme {
 	case "s3":
-		bucket, err := open("s3://" + location.Host)
+		bucket, err := open(ctx, "s3://"+location.Host)
 		if err != nil {
 			return nil, err
 		}
 		object, err := bucket.Get(ctx, strings.TrimPrefix(location.Path, "/"), maxChannelBytes)
 		return object.Body, err
 	case "file":
-		file, err := os.Open(location.Host + location.Path)
-		if err != nil {
-			return nil, err
-		}
-		defer func() { _ = file.Close() }()
-		return io.ReadAll(io.LimitReader(file, maxChannelBytes))
+		return bounded.ReadFile(location.Host+location.Path, maxChannelBytes)
 	}
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, location.String(), nil)
 	if err != nil {
@@ -82,5 +76,5 @@ func fetchChannel(ctx context.Context, location *url.URL, open func(url string) 
 	if response.StatusCode != http.StatusOK {
 		return nil, errors.New(response.Status)
 	}
-	return io.ReadAll(io.LimitReader(response.Body, maxChannelBytes))
+	return bounded.Read(response.Body, maxChannelBytes)
 }

@@ -89,6 +89,7 @@ func decodeGroup(cluster string, spec v1alpha2.ClusterSpec, raw []byte) (model.G
 		return model.Group{}, fmt.Errorf("this release does not know the role %.40q", stored.Spec.Role)
 	}
 	group := model.NewGroup(cluster, stored.Name, role)
+	group.RollingUpdate = rollingUpdate(stored.Spec.RollingUpdate).Or(rollingUpdate(spec.RollingUpdate))
 	group.Karpenter = stored.Spec.Manager == "Karpenter"
 	for _, etcd := range spec.EtcdClusters {
 		for _, member := range etcd.Members {
@@ -100,22 +101,20 @@ func decodeGroup(cluster string, spec v1alpha2.ClusterSpec, raw []byte) (model.G
 	return group, nil
 }
 
-func decodeAddons(raw []byte) ([]model.Addon, error) {
+func rollingUpdate(section *v1alpha2.RollingUpdate) model.RollingUpdate {
+	if section == nil {
+		return model.RollingUpdate{}
+	}
+	return model.RollingUpdate{DrainAndTerminate: section.DrainAndTerminate, MaxSurge: section.MaxSurge, MaxUnavailable: section.MaxUnavailable}
+}
+
+// listedAddon is an entry of the bootstrap channel.
+type listedAddon struct{ Name, ID, Manifest, ManifestHash string }
+
+func decodeAddons(raw []byte) ([]listedAddon, error) {
 	var channel struct {
-		Spec struct {
-			Addons []struct {
-				Name         string `json:"name"`
-				ID           string `json:"id"`
-				ManifestHash string `json:"manifestHash"`
-			} `json:"addons"`
-		} `json:"spec"`
+		Spec struct{ Addons []listedAddon }
 	}
-	if err := decodeTolerantly(raw, &channel); err != nil {
-		return nil, err
-	}
-	var addons []model.Addon
-	for _, addon := range channel.Spec.Addons {
-		addons = append(addons, model.Addon{Name: addon.Name, ID: addon.ID, Hash: addon.ManifestHash})
-	}
-	return addons, nil
+	err := decodeTolerantly(raw, &channel)
+	return channel.Spec.Addons, err
 }

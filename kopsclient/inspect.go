@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path"
 	"path/filepath"
@@ -12,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/bounded"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 )
@@ -20,11 +20,11 @@ import (
 type Inspector struct {
 	client  *Client
 	cluster model.Cluster
-	open    func(ctx context.Context, url string) (Bucket, error)
+	open    Opener
 }
 
 // Inspector calls open for a backup store, which need not be in the state store.
-func (c *Client) Inspector(cluster model.Cluster, open func(ctx context.Context, url string) (Bucket, error)) Inspector {
+func (c *Client) Inspector(cluster model.Cluster, open Opener) Inspector {
 	return Inspector{client: c, cluster: cluster, open: open}
 }
 
@@ -78,7 +78,6 @@ func (i Inspector) ReadRender(_ context.Context, version model.Version, dir stri
 	if err != nil {
 		return inspect.Config{}, err
 	}
-	_, folder, _ := strings.Cut(strings.TrimPrefix(i.cluster.ConfigBase, "s3://"), "/")
 	objects, templates := map[string]string{}, map[string]map[string]string{}
 	var policies []inspect.Policy
 	for _, resource := range renderedResource.FindAllSubmatch(terraform, -1) {
@@ -88,7 +87,7 @@ func (i Inspector) ReadRender(_ context.Context, version model.Version, dir stri
 		}
 		switch name := attributes["name"]; string(resource[1]) {
 		case "aws_s3_object":
-			objects[strings.TrimPrefix(strings.TrimLeft(attributes["key"], "/"), strings.Trim(folder, "/")+"/")] = attributes["content"]
+			objects[strings.TrimPrefix(strings.TrimLeft(attributes["key"], "/"), i.cluster.Folder()+"/")] = attributes["content"]
 		case "aws_launch_template":
 			templates[name] = attributes
 		case "aws_iam_role_policy":
@@ -135,12 +134,7 @@ func readRendered(dir, name string) ([]byte, error) {
 	if name == "" {
 		return nil, nil
 	}
-	file, err := os.Open(filepath.Join(dir, name))
-	if err != nil {
-		return nil, err
-	}
-	body, err := io.ReadAll(io.LimitReader(file, maxRenderedBytes))
-	return body, errors.Join(err, file.Close())
+	return bounded.ReadFile(filepath.Join(dir, name), maxRenderedBytes)
 }
 
 // LastBackup is the time of the newest backup in one of etcd-manager's stores, or zero if it has none.

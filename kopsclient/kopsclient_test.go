@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
@@ -98,6 +99,14 @@ spec:
 		_, err := decodeCluster("c.example.com", []byte(config), []file{{body: []byte(group)}})
 		require.Error(t, err, group)
 	}
+}
+
+func TestAGroupInheritsEachRollingUpdateSettingThatItLacks(t *testing.T) {
+	cluster, err := decodeCluster("c", []byte("spec: {kubernetesVersion: 1.30.8, rollingUpdate: {maxSurge: 25%, drainAndTerminate: false}}"),
+		[]file{{body: []byte("metadata: {name: web}\nspec: {role: Node, rollingUpdate: {maxSurge: 0, maxUnavailable: 10%}}")}})
+	require.NoError(t, err)
+	require.Equal(t, model.RollingUpdate{DrainAndTerminate: new(false), MaxSurge: new(intstr.FromInt(0)), MaxUnavailable: new(intstr.FromString("10%"))},
+		cluster.Groups[0].RollingUpdate)
 }
 
 func TestRenderingThatPublishesIsRefused(t *testing.T) {

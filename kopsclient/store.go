@@ -9,6 +9,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 	"k8s.io/kops/pkg/apis/kops/v1alpha2"
@@ -21,12 +22,22 @@ import (
 
 const maxObjectBytes = 16 << 20
 
+// Files that kops publishes under a cluster's configBase.
+const (
+	addonListKey     = "addons/bootstrap-channel.yaml"
+	completedSpecKey = "cluster-completed.spec"
+	nodeConfigFile   = "nodeupconfig.yaml"
+)
+
 // Bucket is the read-only part of an S3 location.
 type Bucket interface {
 	Get(ctx context.Context, key string, maxBytes int64) (state.Object, error)
 	List(ctx context.Context, folder string) ([]string, error)
 	URL(key string) string
 }
+
+// Opener opens the location at an s3:// URL.
+type Opener func(ctx context.Context, url string) (Bucket, error)
 
 // Store reads one cluster from a kops state store. It cannot write.
 type Store struct {
@@ -37,7 +48,7 @@ type Store struct {
 }
 
 // OpenStore reads the named cluster. It calls open for the location at which the cluster publishes its configuration.
-func OpenStore(ctx context.Context, stateStore Bucket, name string, open func(url string) (Bucket, error)) (*Store, model.Cluster, error) {
+func OpenStore(ctx context.Context, stateStore Bucket, name string, open Opener) (*Store, model.Cluster, error) {
 	store := &Store{name: name, specs: stateStore}
 	cluster, err := store.Cluster(ctx)
 	if err != nil {
@@ -46,7 +57,7 @@ func OpenStore(ctx context.Context, stateStore Bucket, name string, open func(ur
 	if cluster.ConfigBase == "" {
 		cluster.ConfigBase = stateStore.URL(name)
 	}
-	store.published, err = open(cluster.ConfigBase)
+	store.published, err = open(ctx, cluster.ConfigBase)
 	return store, cluster, err
 }
 
@@ -107,7 +118,7 @@ func (s *Store) read(ctx context.Context, key string) ([]byte, error) {
 
 // NodeConfig reads what a group's nodes boot from. It is the zero value if nothing has been published.
 func (s *Store) NodeConfig(ctx context.Context, group model.Group) (model.NodeConfig, error) {
-	key := group.Key("nodeupconfig.yaml")
+	key := group.Key(nodeConfigFile)
 	raw, err := s.read(ctx, key)
 	if raw == nil {
 		return model.NodeConfig{}, err
@@ -139,7 +150,7 @@ func (s *Store) AddonManifest(ctx context.Context, addon model.Addon) ([]byte, e
 
 // AppliedVersion is the Kubernetes version of the last update, or zero if there has been none.
 func (s *Store) AppliedVersion(ctx context.Context) (model.Version, error) {
-	raw, err := s.read(ctx, "cluster-completed.spec")
+	raw, err := s.read(ctx, completedSpecKey)
 	if raw == nil {
 		return model.Version{}, err
 	}
@@ -161,14 +172,29 @@ func (s *Store) LastKopsVersion(ctx context.Context) (model.Version, error) {
 
 // Addons lists the addons that kops wants in the cluster.
 func (s *Store) Addons(ctx context.Context) ([]model.Addon, error) {
-	const key = "addons/bootstrap-channel.yaml"
-	object, err := s.published.Get(ctx, key, maxObjectBytes)
+	object, err := s.published.Get(ctx, addonListKey, maxObjectBytes)
 	if err != nil {
 		return nil, err
 	}
-	addons, err := decodeAddons(object.Body)
+	listed, err := decodeAddons(object.Body)
 	if err != nil {
-		return nil, fmt.Errorf("decoding %s: %w", s.published.URL(key), err)
+		return nil, fmt.Errorf("decoding %s: %w", s.published.URL(addonListKey), err)
+	}
+	var addons []model.Addon
+	for _, addon := range listed {
+		addons = append(addons, model.Addon{Name: addon.Name, ID: addon.ID, Hash: addon.ManifestHash})
 	}
 	return addons, nil
+}
+
+// NodeConfigAge is the time since a group's nodeupconfig was written.
+func (s *Store) NodeConfigAge(ctx context.Context, group model.Group) (time.Duration, error) {
+	object, err := s.published.Get(ctx, group.Key(nodeConfigFile), maxObjectBytes)
+	return object.Age, err
+}
+
+// AddonsAge is the time since the list of addons was written.
+func (s *Store) AddonsAge(ctx context.Context) (time.Duration, error) {
+	object, err := s.published.Get(ctx, addonListKey, maxObjectBytes)
+	return object.Age, err
 }

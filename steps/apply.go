@@ -2,7 +2,6 @@ package steps
 
 import (
 	"context"
-	"strings"
 
 	tfjson "github.com/hashicorp/terraform-json"
 
@@ -77,8 +76,7 @@ func (u *Upgrade) JudgePlan(ctx context.Context, plan *tfjson.Plan, phase model.
 
 func (u *Upgrade) guard(layout tfrunner.Layout, version model.Version) (tfrunner.Guard, error) {
 	rendered, err := layout.Resources()
-	_, folder, _ := strings.Cut(strings.TrimPrefix(u.Cluster.ConfigBase, "s3://"), "/")
-	return tfrunner.Guard{Cluster: u.Cluster.Name, Folder: strings.Trim(folder, "/"), Rendered: rendered, Version: version}, err
+	return tfrunner.Guard{Cluster: u.Cluster.Name, Folder: u.Cluster.Folder(), Rendered: rendered, Version: version}, err
 }
 
 // previewPlan judges the plan of a full render, made in a stand-in for the user's directory.

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
@@ -36,21 +35,16 @@ func (h hop) awaitCanaries(ctx context.Context, s *orchestrator.Session, key str
 	if slices.Contains(s.Run().CanariesPassed, key) {
 		return nil
 	}
-	var healthySince time.Time
+	var health streak
 	var canaries []string
 	soak := h.Options.Soak.Duration
 	err := s.Wait(ctx, "the canaries", patience+soak, func(ctx context.Context) (missing string, err error) {
-		if canaries, missing, err = tend(ctx); err != nil || missing != "" {
-			healthySince = time.Time{}
-			return missing, err
+		canaries, missing, err = tend(ctx)
+		healthy := err == nil && missing == ""
+		if health.lasts(healthy) < soak && healthy && len(canaries) > 0 {
+			missing = fmt.Sprintf("they are healthy, and must stay so for %s", soak)
 		}
-		if healthySince.IsZero() {
-			healthySince = time.Now()
-		}
-		if len(canaries) > 0 && time.Since(healthySince) < soak {
-			return fmt.Sprintf("they are healthy, and must stay so for %s", soak), nil
-		}
-		return "", nil
+		return missing, err
 	})
 	if err != nil {
 		return err
@@ -121,15 +115,11 @@ func (h hop) tendCanary(ctx context.Context, s *orchestrator.Session, view model
 }
 
 func (h hop) launchCanary(ctx context.Context, s *orchestrator.Session, view model.View, groups []model.GroupView) (string, error) {
-	groups = slices.DeleteFunc(slices.Clone(groups), func(group model.GroupView) bool { return len(inService(view.Outdated(group))) == 0 })
+	groups = model.Where(groups, func(group model.GroupView) bool { return len(inService(view.Outdated(group))) > 0 })
 	if len(groups) == 0 {
 		return "no instance is in service", nil
 	}
-	settings, err := roller.ReadSettings(h.Cluster)
-	if err != nil {
-		return "", err
-	}
-	surging := slices.IndexFunc(groups, func(group model.GroupView) bool { return !settings[group.Name].ForbidsSurge() })
+	surging := slices.IndexFunc(groups, func(group model.GroupView) bool { return !group.RollingUpdate.ForbidsSurge() })
 	group := groups[max(surging, 0)]
 	old := inService(view.Outdated(group))[:1]
 	if surging >= 0 {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
@@ -15,7 +14,6 @@ import (
 )
 
 const (
-	examineEvery, examineAtLeastEvery = 10 * time.Second, 2 * time.Minute
 	// refusalPatience is for a budget that refuses a cure because a drain has just spent it.
 	refusalPatience = 5 * time.Minute
 	// Cures are bounded for the whole run, over all its processes: one that does not help must not go on for ever.
@@ -27,17 +25,12 @@ const (
 // cures what is safe to cure, and stops the step as soon as a cause is known that will not clear by itself.
 func (h hop) whileDiagnosing(run runFunc) runFunc {
 	return func(ctx context.Context, s *orchestrator.Session) error {
-		var due time.Time
+		var pace pacer
 		firstSeen := map[string]time.Time{}
 		examine := func(ctx context.Context) error {
-			began := time.Now()
-			if began.Before(due) {
-				return nil
-			}
+			var findings []model.Finding
 			// A diagnosis that cannot be made is no reason to stop an upgrade.
-			findings, _ := h.Doctor.Examine(ctx)
-			// A look lists every pod, which a very large cluster must not be kept busy with.
-			due = began.Add(min(max(examineEvery, 4*time.Since(began)), examineAtLeastEvery))
+			pace.ifDue(func() { findings, _ = h.Doctor.Examine(ctx) })
 			for _, finding := range slices.DeleteFunc(findings, func(f model.Finding) bool { return h.isBeingRepaired(s.Run(), f) }) {
 				if firstSeen[finding.Key].IsZero() {
 					firstSeen[finding.Key] = time.Now()
@@ -71,9 +64,8 @@ func (h hop) isBeingRepaired(run *state.Run, finding model.Finding) bool {
 
 func report(s *orchestrator.Session, finding model.Finding) error {
 	s.Log().Warn(fmt.Sprintf("Finding %s: %s", finding.ID, finding.Message))
-	if shared := finding.Shared; len(finding.Nodes) > 0 {
-		traits := slices.DeleteFunc([]string{shared.Group, shared.Architecture, shared.Version, shared.Image}, func(t string) bool { return t == "" })
-		s.Log().Warn(fmt.Sprintf("  Nodes: %s (%s)", model.Brief(finding.Nodes), strings.Join(traits, ", ")))
+	if len(finding.Nodes) > 0 {
+		s.Log().Warn(fmt.Sprintf("  Nodes: %s (%s)", model.Brief(finding.Nodes), finding.Shared))
 	}
 	for _, line := range finding.Evidence {
 		s.Log().Warn("  Evidence: " + line)
@@ -102,7 +94,7 @@ func (u *Upgrade) actOn(ctx context.Context, s *orchestrator.Session, finding mo
 
 	cures := s.Run().Cures
 	record := state.Cure{Time: time.Now().UTC(), Finding: string(finding.ID), Action: finding.Cure.String(), Key: finding.Key}
-	ofAKind := slices.DeleteFunc(slices.Clone(cures), func(c state.Cure) bool { return c.Finding != record.Finding })
+	ofAKind := model.Where(cures, func(c state.Cure) bool { return c.Finding == record.Finding })
 	switch {
 	case u.Options.NoHeal:
 		return stop(" It was not cured, because of --heal=false.")

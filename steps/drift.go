@@ -15,7 +15,7 @@ import (
 
 // undrifted returns the NodePools' nodes that are behind. From 1.34 kops calls them all up to date, so the kubelet decides.
 func (h hop) undrifted(nodes []model.Node) []model.Node {
-	return slices.DeleteFunc(slices.Clone(nodes), func(node model.Node) bool { return node.NodePool == "" || node.Kubelet == h.Version })
+	return model.Where(nodes, func(node model.Node) bool { return node.NodePool != "" && node.Kubelet != h.Version })
 }
 
 // awaitDrift has Karpenter replace those nodes, which it does because their class has changed.
@@ -69,9 +69,7 @@ type driftLook struct {
 	canaries, faults []string
 }
 
-// look sets the budget of each pool that has nodes behind: one node until it has a new one, none while a new one
-// is unwell, and then whenProven. We cannot choose what Karpenter launches, so an architecture that has no new node
-// yet keeps its pool to one at a time.
+// look sets the budget of each pool that has nodes behind.
 func (d drift) look(ctx context.Context, s *orchestrator.Session, whenProven autoscalers.Drift) (seen driftLook, err error) {
 	view, err := d.observe(ctx, d.Cluster.KarpenterGroups())
 	if err != nil {
@@ -81,37 +79,50 @@ func (d drift) look(ctx context.Context, s *orchestrator.Session, whenProven aut
 		return seen, err
 	}
 	seen.behind = d.undrifted(view.Nodes)
-	witnesses, budgets := map[nodeKind]string{}, map[string]autoscalers.Drift{}
+	behind := map[string][]model.Node{}
 	for _, node := range seen.behind {
-		witnesses[kindOf(node)], budgets[node.NodePool] = node.Name, whenProven
+		behind[node.NodePool] = append(behind[node.NodePool], node)
 	}
-	fresh := slices.DeleteFunc(slices.Clone(view.Nodes), func(node model.Node) bool { return budgets[node.NodePool] == "" || node.Kubelet != d.Version })
-	unwell := map[nodeKind]string{}
-	for _, node := range fresh {
-		if kind := kindOf(node); !d.proven[kind] {
-			if unwell[kind], err = d.canaryFault(ctx, node, witnesses[kind]); err != nil {
-				return seen, err
-			}
-			if d.proven[kind] = unwell[kind] == ""; d.proven[kind] {
-				delete(unwell, kind)
-				seen.canaries = append(seen.canaries, node.Name)
-			}
+	for _, pool := range slices.Sorted(maps.Keys(behind)) {
+		fresh := model.Where(view.Nodes, func(node model.Node) bool { return node.NodePool == pool && node.Kubelet == d.Version })
+		canaries, faults, err := d.prove(ctx, fresh, behind[pool])
+		if err != nil {
+			return seen, err
 		}
-	}
-	for kind := range witnesses {
-		if !d.proven[kind] && whenProven != autoscalers.NoNodes {
-			budgets[kind.pool] = autoscalers.OneNode
+		budget := whenProven
+		switch {
+		case len(fresh) == 0:
+			budget, faults = autoscalers.OneNode, []string{"Karpenter has launched no new node in " + pool}
+		case len(faults) > 0:
+			budget = autoscalers.NoNodes
+		// We cannot choose what Karpenter launches, so an architecture that has no new node keeps its pool to one at a time.
+		case budget != autoscalers.NoNodes && slices.ContainsFunc(behind[pool], func(node model.Node) bool { return !d.proven[kindOf(node)] }):
+			budget = autoscalers.OneNode
 		}
-	}
-	for kind := range unwell {
-		budgets[kind.pool] = autoscalers.NoNodes
-	}
-	seen.faults = slices.Sorted(maps.Values(unwell))
-	for _, pool := range slices.Sorted(maps.Keys(budgets)) {
-		if !slices.ContainsFunc(fresh, func(node model.Node) bool { return node.NodePool == pool }) {
-			budgets[pool], seen.faults = autoscalers.OneNode, append(seen.faults, "Karpenter has launched no new node in "+pool)
-		}
-		d.autoscalers.AllowDrift(pool, budgets[pool])
+		d.autoscalers.AllowDrift(pool, budget)
+		seen.canaries, seen.faults = append(seen.canaries, canaries...), append(seen.faults, faults...)
 	}
 	return seen, nil
+}
+
+// prove looks for a healthy new node of each kind that has had none. The old nodes show what was broken already.
+func (d drift) prove(ctx context.Context, fresh, old []model.Node) (canaries, faults []string, err error) {
+	witnesses, unwell := map[nodeKind]string{}, map[nodeKind]string{}
+	for _, node := range old {
+		witnesses[kindOf(node)] = node.Name
+	}
+	for _, node := range fresh {
+		kind := kindOf(node)
+		if d.proven[kind] {
+			continue
+		}
+		if unwell[kind], err = d.canaryFault(ctx, node, witnesses[kind]); err != nil {
+			return nil, nil, err
+		}
+		if unwell[kind] == "" {
+			delete(unwell, kind)
+			d.proven[kind], canaries = true, append(canaries, node.Name)
+		}
+	}
+	return canaries, slices.Sorted(maps.Values(unwell)), nil
 }

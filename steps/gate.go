@@ -15,20 +15,14 @@ const stablePeriod = time.Minute
 
 // gate waits until the whole control plane is healthy, so that it can spare a node.
 func (u *Upgrade) gate(ctx context.Context, s *orchestrator.Session) error {
-	var healthySince time.Time
+	var health streak
 	return s.Wait(ctx, "a healthy control plane", u.timeout()+stablePeriod, func(ctx context.Context) (string, error) {
 		missing, proven, err := u.controlPlaneHealth(ctx, s)
-		if err != nil || missing != "" {
-			healthySince = time.Time{}
-			return missing, err
+		healthy := err == nil && missing == ""
+		if health.lasts(healthy) < stablePeriod && healthy && !proven {
+			missing = fmt.Sprintf("etcd cannot be asked member by member from here, so it must stay healthy for %s", stablePeriod)
 		}
-		if healthySince.IsZero() {
-			healthySince = time.Now()
-		}
-		if !proven && time.Since(healthySince) < stablePeriod {
-			return fmt.Sprintf("etcd cannot be asked member by member from here, so it must stay healthy for %s", stablePeriod), nil
-		}
-		return "", nil
+		return missing, err
 	})
 }
 

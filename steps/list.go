@@ -29,10 +29,12 @@ const (
 
 // IDs lists every step that a run may have.
 func IDs() []string {
-	return []string{
-		idPreflight, idSnapshot, idSetVersion, idUpdateControlPlane, idApplyControlPlane, idRollControlPlane, idSettleAddons,
-		idPauseAutoscalers, idUpdateNodes, idApplyNodes, idVerifyNodeConfig, idRollNodes, idResumeAutoscalers, idValidate,
+	var ids []string
+	for _, e := range (hop{Upgrade: &Upgrade{}}).entries() {
+		// The pause has two places, of which a run uses one.
+		ids = append(slices.DeleteFunc(ids, func(id string) bool { return id == e.id }), e.id)
 	}
+	return ids
 }
 
 type (

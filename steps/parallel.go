@@ -5,28 +5,17 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
 )
 
-// RollerClients are what replacing workers without kops needs.
-type RollerClients struct {
-	Cloud roller.Cloud
-	Kube  roller.Kube
-}
-
 // rollInParallel replaces the stale instances of the groups with our own roller, and has kops take what that cannot.
 func (u *Upgrade) rollInParallel(ctx context.Context, s *orchestrator.Session, groups []model.Group) error {
-	if len(groups) == 0 {
-		return nil
-	}
-	live, err := u.checkUnchanged(ctx, s)
-	if err != nil {
+	if _, err := u.checkUnchanged(ctx, s); err != nil {
 		return err
 	}
-	config, err := u.rollerConfig(ctx, s, live.cluster, groups)
+	config, err := u.rollerConfig(ctx, s, groups)
 	if err != nil {
 		return err
 	}
@@ -67,7 +56,7 @@ func (u *Upgrade) rollInParallel(ctx context.Context, s *orchestrator.Session, g
 	return nil
 }
 
-func (u *Upgrade) rollerConfig(ctx context.Context, s *orchestrator.Session, cluster model.Cluster, groups []model.Group) (roller.Config, error) {
+func (u *Upgrade) rollerConfig(ctx context.Context, s *orchestrator.Session, groups []model.Group) (roller.Config, error) {
 	config := roller.Config{
 		Cloud: u.Roller.Cloud, Kube: u.Roller.Kube, Journal: s, Log: s.Log(), Doing: s.Doing, Stopped: u.windDown.requested,
 		Since: s.Run().StartedAt, ReadyTimeout: u.timeout(), DrainTimeout: u.Options.DrainTimeout.Duration,
@@ -79,10 +68,6 @@ func (u *Upgrade) rollerConfig(ctx context.Context, s *orchestrator.Session, clu
 	parallel, err := model.ParseParallel(u.Options.Parallel)
 	if err != nil {
 		return config, fmt.Errorf("--parallel: %w", err)
-	}
-	settings, err := roller.ReadSettings(cluster)
-	if err != nil {
-		return config, err
 	}
 	attachments, err := u.Roller.Cloud.Attachments(ctx, groups)
 	if err != nil {
@@ -106,9 +91,9 @@ func (u *Upgrade) rollerConfig(ctx context.Context, s *orchestrator.Session, clu
 			continue
 		}
 		if !group.Bootable() {
-			return config, fault.New(fault.Failed, "a replacement in %s could not boot: its launch template and its nodeupconfig do not match", group.Name)
+			return config, unbootable(group.Group)
 		}
-		limits, err := roller.LimitsFor(group.Desired, settings[group.Name], attached)
+		limits, err := roller.LimitsFor(group.Desired, group.RollingUpdate, attached)
 		if err != nil {
 			return config, fmt.Errorf("%s: %w", group.Name, err)
 		}

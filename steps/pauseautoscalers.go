@@ -73,8 +73,8 @@ func (u *Upgrade) thawIfSafe(ctx context.Context, s *orchestrator.Session) error
 	if err != nil {
 		return err
 	}
-	unbootable := func(g model.GroupView) bool { return g.Role == model.Worker && g.Config.Raw != nil && !g.Bootable() }
-	if view.LaunchesWorkersAhead() || slices.ContainsFunc(view.Groups, unbootable) {
+	cannotBoot := func(g model.GroupView) bool { return g.Role == model.Worker && g.Config.Raw != nil && !g.Bootable() }
+	if view.LaunchesWorkersAhead() || slices.ContainsFunc(view.Groups, cannotBoot) {
 		return nil
 	}
 	if stale, err := u.staleClasses(ctx, view.Groups); err != nil || len(stale) > 0 {

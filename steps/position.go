@@ -1,6 +1,8 @@
 package steps
 
 import (
+	"fmt"
+
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
@@ -36,4 +38,26 @@ func AutoscalerHasNoGroups(run *state.Run) bool {
 		filtered = (filtered || run.Started(idUpdateControlPlane, hop.Version)) && !run.Completed(idUpdateNodes, hop.Version)
 	}
 	return filtered && run.ManagedAutoscaler && run.Options.Mode == state.Direct
+}
+
+// Standing says in a sentence where a run's steps have left its cluster.
+func Standing(records []state.Step) string {
+	sentence := "Nothing has been changed."
+	for _, step := range records {
+		done := step.State == state.StepDone
+		switch {
+		case step.StartedAt.IsZero():
+		case step.ID == idSetVersion:
+			sentence = fmt.Sprintf("The spec is at or going to %s; no node has been replaced for that version.", step.Hop)
+		case step.ID == idRollControlPlane && !done:
+			sentence = fmt.Sprintf("The control plane is on its way to %s; workers still boot at their old version.", step.Hop)
+		case step.ID == idRollControlPlane:
+			sentence = fmt.Sprintf("The control plane runs %s; workers still run their old version.", step.Hop)
+		case step.ID == idRollNodes && !done:
+			sentence = fmt.Sprintf("The control plane runs %s, and the workers are on their way there.", step.Hop)
+		case step.ID == idRollNodes:
+			sentence = fmt.Sprintf("The nodes have been replaced for %s.", step.Hop)
+		}
+	}
+	return sentence
 }

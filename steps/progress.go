@@ -10,7 +10,7 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
-const countEvery, lastLookTimeout = 10 * time.Second, 5 * time.Second
+const lastLookTimeout = 5 * time.Second
 
 // Paces returns the first guess at a run's speed, from the plan's counts and allowances.
 func Paces(servers, others int, perServer, perOther time.Duration) []state.Pace {
@@ -30,11 +30,10 @@ func (h hop) whileCounting(step string, groups []model.Group, selects selector, 
 				s.Observe(func(progress *state.Progress) { t.count(progress, view) })
 			}
 		}
-		look(ctx)
+		var pace pacer
+		pace.ifDue(func() { look(ctx) })
 		err := s.Alongside(ctx, func(ctx context.Context) error {
-			if time.Since(t.lookedAt) >= countEvery {
-				look(ctx)
-			}
+			pace.ifDue(func() { look(ctx) })
 			return nil
 		}, func(ctx context.Context) error { return run(ctx, s) })
 		// The count that an interrupted run leaves behind should be true too.

@@ -26,9 +26,13 @@ func (u *Upgrade) prepareRoll(ctx context.Context, s *orchestrator.Session, grou
 	}
 	stale := selects(view, view.Groups[0])
 	if len(stale) > 0 && !view.Groups[0].Bootable() {
-		return view, nil, fault.New(fault.Failed, "a replacement in %s could not boot: its launch template and its nodeupconfig do not match", group.Name)
+		return view, nil, unbootable(group)
 	}
 	return view, stale, nil
+}
+
+func unbootable(group model.Group) error {
+	return fault.New(fault.Failed, "a replacement in %s could not boot: its launch template and its nodeupconfig do not match", group.Name)
 }
 
 // rollGroup has kops replace what is stale in one group, if selects finds anything, and proves that it did.
@@ -129,7 +133,7 @@ func unready(view model.View, group model.GroupView, instances []model.Instance)
 }
 
 func inService(instances []model.Instance) []model.Instance {
-	return slices.DeleteFunc(slices.Clone(instances), func(instance model.Instance) bool { return !instance.InService() })
+	return model.Where(instances, model.Instance.InService)
 }
 
 // needingRoll returns the groups in which selects finds anything. One that a killed roll left half drained goes first.

@@ -110,7 +110,7 @@ func (u *Upgrade) rollInTurn(ctx context.Context, s *orchestrator.Session, group
 func (u *Upgrade) awaitWorkers(ctx context.Context, s *orchestrator.Session) error {
 	// In a cluster that keeps scaling up someone is always booting, so each group is waited for only up to
 	// the instances that it had when it was first seen complete.
-	awaited := map[string][]model.Instance{}
+	awaited := map[string]model.ScalingGroup{}
 	return s.Wait(ctx, "the workers", u.timeout(), func(ctx context.Context) (string, error) {
 		view, err := u.observe(ctx, u.Cluster.GroupsOf(model.Worker))
 		if err != nil {
@@ -124,12 +124,9 @@ func (u *Upgrade) awaitWorkers(ctx context.Context, s *orchestrator.Session) err
 			if _, seen := awaited[group.Name]; seen {
 				group.Desired = 0
 			} else if len(inService(group.Instances)) >= group.Desired {
-				awaited[group.Name] = group.Instances
+				awaited[group.Name] = group.ScalingGroup
 			}
-			remaining := slices.DeleteFunc(slices.Clone(group.Instances), func(instance model.Instance) bool {
-				return !slices.ContainsFunc(awaited[group.Name], func(known model.Instance) bool { return known.ID == instance.ID })
-			})
-			faults = append(faults, unready(view, group, remaining)...)
+			faults = append(faults, unready(view, group, awaited[group.Name].Among(group.Instances))...)
 		}
 		return model.Brief(faults), nil
 	})

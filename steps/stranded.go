@@ -13,7 +13,7 @@ import (
 func (u *Upgrade) replaceStranded(ctx context.Context, s *orchestrator.Session, view model.View) (string, error) {
 	var replaced []string
 	for _, group := range view.Groups {
-		stranded, err := u.stillAlive(ctx, group.Group, view.Stranded(group))
+		stranded, err := model.StillAlive(ctx, u.Cloud, group.Group, view.Stranded(group))
 		if err != nil {
 			return "", err
 		}
@@ -31,13 +31,4 @@ func (u *Upgrade) replaceStranded(ctx context.Context, s *orchestrator.Session, 
 		}
 	}
 	return model.Brief(replaced), nil
-}
-
-// stillAlive asks again, since an instance may have gone, and its Node with it, between our reading of the two.
-func (u *Upgrade) stillAlive(ctx context.Context, group model.Group, instances []model.Instance) ([]model.Instance, error) {
-	if len(instances) == 0 {
-		return nil, nil
-	}
-	scaling, err := u.Cloud.ScalingGroups(ctx, []model.Group{group})
-	return scaling[group.Name].StillHas(instances), err
 }

@@ -3,7 +3,6 @@ package steps
 import (
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
@@ -108,7 +107,7 @@ func (h hop) updateDirectly(ctx context.Context, s *orchestrator.Session, phase 
 
 // approve shows a plan, and refuses it if it has a change that the user did not allow.
 func (u *Upgrade) approve(s *orchestrator.Session, source string, changes model.Changes) error {
-	changes = slices.DeleteFunc(slices.Clone(changes), func(c model.Change) bool { return c.Kind == model.Deferred })
+	changes = model.Where(changes, func(c model.Change) bool { return c.Kind != model.Deferred })
 	refused := changes.Refused(u.Options.AllowChanges)
 	for _, change := range refused {
 		s.Log().Warn("Refused: " + change.String())

@@ -2,94 +2,13 @@
 package steps
 
 import (
-	"context"
 	"time"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/autoscalers"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/checks"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/kopsclient"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/tfrunner"
 )
-
-// Kops is the user's kops binary.
-type Kops interface {
-	Version() model.Version
-	Release() string
-	SetVersion(ctx context.Context, version model.Version) error
-	DryRun(ctx context.Context, scope model.Scope) (model.Changes, error)
-	Update(ctx context.Context, scope model.Scope) error
-	Prune(ctx context.Context) error
-	Render(ctx context.Context, dir string) error
-	PreviewDryRun(ctx context.Context, version model.Version) (model.Changes, error)
-	PreviewRender(ctx context.Context, version model.Version, dir string) error
-	Roll(ctx context.Context, group string, options kopsclient.RollOptions) error
-	DeleteInstance(ctx context.Context, id string) error
-	Validate(ctx context.Context) ([]model.Failure, error)
-}
-
-// Store reads the kops state store.
-type Store interface {
-	Cluster(ctx context.Context) (model.Cluster, error)
-	NodeConfig(ctx context.Context, group model.Group) (model.NodeConfig, error)
-	BootScript(ctx context.Context, group model.Group) ([]byte, error)
-	AddonManifest(ctx context.Context, addon model.Addon) ([]byte, error)
-	AppliedVersion(ctx context.Context) (model.Version, error)
-	LastKopsVersion(ctx context.Context) (model.Version, error)
-	Addons(ctx context.Context) ([]model.Addon, error)
-}
-
-// Cloud is the cluster's machines.
-type Cloud interface {
-	ScalingGroups(ctx context.Context, groups []model.Group) (map[string]model.ScalingGroup, error)
-	Terminate(ctx context.Context, instanceID string) error
-}
-
-// Kube is the cluster's Kubernetes API.
-type Kube interface {
-	autoscalers.Kube
-	NodeClasses(ctx context.Context) ([]model.NodeClass, error)
-	StaticPods(ctx context.Context, components []string) ([]model.StaticPod, error)
-	EtcdHealthAt(ctx context.Context, address string) (model.EtcdHealth, error)
-	CheckEtcd(ctx context.Context) error
-	AppliedAddons(ctx context.Context) ([]model.Addon, error)
-	// DaemonSetFaults says, by DaemonSet, why each that belongs on the node has no Ready pod there.
-	DaemonSetFaults(ctx context.Context, node string) (map[string]string, error)
-	RestartUnreadyPod(ctx context.Context, namespace, name, uid string) error
-	MarkNeedsUpdate(ctx context.Context, node string) error
-	ClearRollMarks(ctx context.Context, node string, uncordon bool) error
-}
-
-// Doctor says why a cluster is unwell.
-type Doctor interface {
-	Examine(ctx context.Context) ([]model.Finding, error)
-}
-
-// Terraform is terraform or OpenTofu, in the user's directory.
-type Terraform interface {
-	Plan(ctx context.Context, waitForLock bool) (*tfrunner.Plan, error)
-	Apply(ctx context.Context, plan *tfrunner.Plan) error
-	Preview(ctx context.Context, render func(tfrunner.Layout) error) (*tfrunner.Plan, error)
-	ForceUnlock(ctx context.Context, id string) error
-}
-
-// Clients are the ways in which steps reach the world.
-type Clients struct {
-	Kops   Kops
-	Store  Store
-	Cloud  Cloud
-	Kube   Kube
-	Doctor Doctor
-	Hooks  map[model.HookEvent][]Hook
-	// Inspector looks up what only the checks need.
-	Inspector checks.Inspector
-	// Roller is what replacing workers without kops needs.
-	Roller RollerClients
-	// Layout is set in both terraform modes, and Terraform only when we apply.
-	Layout    tfrunner.Layout
-	Terraform Terraform
-}
 
 // Upgrade takes one cluster along one path.
 type Upgrade struct {

@@ -2,12 +2,11 @@ package tfrunner
 
 import (
 	"errors"
-	"io"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"regexp"
 
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/bounded"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 )
 
@@ -58,10 +57,5 @@ func (l Layout) Resources() (map[string]bool, error) {
 
 func (l Layout) rendered() ([]byte, error) {
 	const maxRenderedBytes = 64 << 20
-	file, err := os.Open(filepath.Join(l.Out, "kubernetes.tf"))
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = file.Close() }()
-	return io.ReadAll(io.LimitReader(file, maxRenderedBytes))
+	return bounded.ReadFile(filepath.Join(l.Out, "kubernetes.tf"), maxRenderedBytes)
 }

@@ -2,11 +2,11 @@ package autoscalers
 
 import (
 	"cmp"
-	"slices"
 	"sync"
 	"time"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 )
 
 // kops's addon manager applies a changed manifest again until it has seen it healthy, which takes it a few tries.
@@ -71,7 +71,7 @@ func (m *Memory) forgetCorrections() {
 func (m *Memory) checkNotReverted(fix correction) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	recent := slices.DeleteFunc(slices.Clone(m.corrected[fix.what]), func(at time.Time) bool { return time.Since(at) > revertWindow })
+	recent := model.Where(m.corrected[fix.what], func(at time.Time) bool { return time.Since(at) <= revertWindow })
 	if len(recent) < maxCorrections {
 		return nil
 	}

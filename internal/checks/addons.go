@@ -21,7 +21,7 @@ func addonImages(facts Facts, hop model.Hop) (Finding, error) {
 			continue
 		}
 		isBroken := func(reference string) bool {
-			image := inspect.ParseImage(reference)
+			image := model.ParseImage(reference)
 			return image.Is(broken.path) && image.Tag == broken.tag
 		}
 		report := func(fix, owner string) {
@@ -47,7 +47,7 @@ func addonImages(facts Facts, hop model.Hop) (Finding, error) {
 func addonWith(config inspect.Config, path string) (name, image string) {
 	for _, addon := range config.Addons {
 		for _, reference := range addon.Images {
-			if inspect.ParseImage(reference).Is(path) {
+			if model.ParseImage(reference).Is(path) {
 				return addon.Name, reference
 			}
 		}
@@ -68,7 +68,7 @@ func runningVersions(facts Facts, kind model.AutoscalerKind, path string) (map[s
 			return nil, err
 		}
 		// An image that was renamed is most likely the first.
-		if i := max(0, slices.IndexFunc(images, func(image string) bool { return inspect.ParseImage(image).Is(path) })); i < len(images) {
+		if i := max(0, slices.IndexFunc(images, func(image string) bool { return model.ParseImage(image).Is(path) })); i < len(images) {
 			versions[autoscaler.String()] = model.ImageVersion(images[i])
 		}
 	}

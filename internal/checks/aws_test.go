@@ -93,7 +93,15 @@ var awsScenarios = []scenario{
 	{"launch-failures", "no capacity", Warn, withScaling(func(s *inspect.Scaling) { s.LaunchFailure = "no Spot capacity" }), "no Spot capacity", ""},
 
 	{"subnet-room", "full", Fail, func(c *cluster) { c.free = 0 }, "subnet-1 has 0 free", "maxSurge=0"},
-	{"subnet-room", "full, with no surge", Pass, func(c *cluster) { c.free, c.spec.Cluster.RollingUpdate = 0, &v1alpha2.RollingUpdate{MaxSurge: zero} }, "", ""},
+	{"subnet-room", "full, with no surge", Pass, func(c *cluster) { c.free = 0; withRollingUpdate(model.RollingUpdate{MaxSurge: zero})(c) }, "", ""},
+	{"subnet-room", "groups that share it surge together", Warn, func(c *cluster) {
+		c.addGroup("more", model.Worker, 2)
+		c.free, c.options.Parallel = 3, "100%"
+	}, "needs up to 4 addresses in subnet-1, which has 3 free", "--parallel 3."},
+	{"subnet-room", "room for the budget", Pass, func(c *cluster) {
+		c.addGroup("more", model.Worker, 2)
+		c.free, c.options.Parallel = 3, "3"
+	}, "", ""},
 	{"subnet-room", "no room for the pods", Warn, func(c *cluster) {
 		c.addPods("many", "ReplicaSet", 98)
 		c.free, c.spec.Cluster.LegacyNetworking = 10, &v1alpha2.NetworkingSpec{AmazonVPC: &v1alpha2.AmazonVPCNetworkingSpec{}}

@@ -1,7 +1,6 @@
 package checks
 
 import (
-	"slices"
 	"time"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
@@ -44,7 +43,7 @@ func clusterValidates(facts Facts) (Finding, error) {
 		return Finding{}, err
 	}
 	joining := joiningObjects(facts, view)
-	lasting := slices.DeleteFunc(slices.Clone(failures), func(f model.Failure) bool { return joining[f.Name] })
+	lasting := model.Where(failures, func(f model.Failure) bool { return !joining[f.Name] })
 	if len(lasting) == 0 {
 		return found(Warn, "new workers are still joining").about(model.Messages(failures)), nil
 	}

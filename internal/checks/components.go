@@ -23,9 +23,9 @@ func startingIn(facts Facts, hop model.Hop) (starting, error) {
 	spec, errSpec := facts.Spec()
 	heldBack := map[string]bool{}
 	for _, group := range facts.Cluster.Groups {
-		heldBack[group.Name] = !replacedIn(hop, group)
+		heldBack[group.Name] = !hop.Replaces(group)
 	}
-	components := slices.DeleteFunc(slices.Clone(future.Components), func(c inspect.Component) bool { return heldBack[c.Group] })
+	components := model.Where(future.Components, func(c inspect.Component) bool { return !heldBack[c.Group] })
 	return starting{facts: facts, components: components, spec: spec}, cmp.Or(errFuture, errSpec)
 }
 

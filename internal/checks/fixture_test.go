@@ -225,3 +225,7 @@ func (c *cluster) facts() Facts {
 		},
 	}
 }
+
+func withRollingUpdate(settings model.RollingUpdate) func(*cluster) {
+	return func(c *cluster) { c.Groups[3].RollingUpdate, c.workers().RollingUpdate = settings, settings }
+}

@@ -6,10 +6,6 @@ import (
 	"strings"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/intstr"
-	"k8s.io/kops/pkg/apis/kops/v1alpha2"
-	"k8s.io/utils/ptr"
-
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 )
@@ -141,75 +137,4 @@ func launchFailures(facts Facts) (Finding, error) {
 		}
 	}
 	return failing.or("no group is failing to launch instances"), err
-}
-
-// rollSettings are a group's settings for a roll, resolved as kops does.
-type rollSettings struct {
-	replaces           bool
-	surge, unavailable int
-}
-
-func rollSettingsOf(spec inspect.Spec, group model.Group, instances int) rollSettings {
-	own := ptr.Deref(spec.Groups[group.Name].RollingUpdate, v1alpha2.RollingUpdate{})
-	common := ptr.Deref(spec.Cluster.RollingUpdate, v1alpha2.RollingUpdate{})
-	settings := rollSettings{replaces: *cmp.Or(own.DrainAndTerminate, common.DrainAndTerminate, new(true))}
-	// kops has validated both.
-	settings.surge, _ = intstr.GetScaledValueFromIntOrPercent(cmp.Or(own.MaxSurge, common.MaxSurge, new(intstr.FromInt(1))), instances, true)
-	settings.unavailable = 1
-	if limit := cmp.Or(own.MaxUnavailable, common.MaxUnavailable); limit != nil && limit.Type == intstr.Int {
-		settings.unavailable = int(limit.IntVal)
-	}
-	if settings.surge = min(settings.surge, instances); group.Role == model.ControlPlane || group.Karpenter {
-		settings.surge, settings.unavailable = 0, 1
-	}
-	return settings
-}
-
-func subnetRoom(facts Facts) (Finding, error) {
-	scaling, errScaling := facts.Scaling()
-	spec, errSpec := facts.Spec()
-	if err := cmp.Or(errScaling, errSpec); err != nil {
-		return Finding{}, err
-	}
-	var subnets []string
-	for _, group := range facts.Cluster.Groups {
-		subnets = append(subnets, scaling[group.ASG].Subnets...)
-	}
-	slices.Sort(subnets)
-	free, errFree := facts.FreeAddresses(slices.Compact(subnets))
-	each, errEach := addressesPerNode(facts, spec)
-	if err := cmp.Or(errFree, errEach); err != nil {
-		return Finding{}, err
-	}
-	var tight problems
-	for _, group := range facts.Cluster.Groups {
-		asg := scaling[group.ASG]
-		surge, room, counted := rollSettingsOf(spec, group, asg.Instances).surge, 0, false
-		for _, subnet := range asg.Subnets {
-			count, hasIPv4 := free[subnet]
-			room, counted = room+count, counted || hasIPv4
-		}
-		if !counted || room >= surge*each {
-			continue
-		}
-		result := Warn
-		if room == 0 {
-			result = Fail
-		}
-		tight.add(result, "Free some addresses, or roll without surging: `"+
-			facts.kopsEdit(group.Name, set("spec.rollingUpdate.maxSurge", "0"), set("spec.rollingUpdate.maxUnavailable", "1"))+"`.",
-			"the group %s needs about %d addresses to surge, and %s has %d free", group.Name, surge*each, strings.Join(asg.Subnets, " with "), room)
-	}
-	return tight.or("each group's subnets have room to surge"), nil
-}
-
-// addressesPerNode is one, or where pods take their addresses from the subnet, one more for each pod of an average node.
-func addressesPerNode(facts Facts, spec inspect.Spec) (int, error) {
-	network := ptr.Deref(spec.Cluster.LegacyNetworking, v1alpha2.NetworkingSpec{})
-	if network.AmazonVPC == nil && (network.Cilium == nil || network.Cilium.IPAM != "eni") {
-		return 1, nil
-	}
-	pods, errPods := facts.Pods()
-	machines, errMachines := facts.Machines()
-	return 1 + len(pods)/max(len(machines), 1), cmp.Or(errPods, errMachines)
 }

@@ -121,8 +121,8 @@ func heldWorkersNeed(facts Facts) ([]string, error) {
 func lostGrants(needed []string, now, next []statement) (lost []string, bridge []statement) {
 	for _, action := range needed {
 		for _, grant := range now {
-			gone := slices.DeleteFunc(slices.Clone(grant.Resource), func(resource string) bool {
-				return slices.ContainsFunc(next, func(kept statement) bool {
+			gone := model.Where(grant.Resource, func(resource string) bool {
+				return !slices.ContainsFunc(next, func(kept statement) bool {
 					return anyMatches(kept.Action, action) && anyMatches(kept.Resource, resource)
 				})
 			})

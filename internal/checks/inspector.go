@@ -111,6 +111,7 @@ func (i Inspector) Look(ctx context.Context) Inspected {
 }
 
 // OncePer looks only once for each key. Those who ask meanwhile wait for that answer.
+// They wait on a channel, since the virtual clock of the tests stands still for a goroutine that waits in a sync.Once.
 func OncePer[Key comparable, T any](look func(Key) (T, error)) func(Key) (T, error) {
 	type answer struct {
 		ready chan struct{}

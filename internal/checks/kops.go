@@ -1,7 +1,6 @@
 package checks
 
 import (
-	"cmp"
 	"slices"
 	"strings"
 
@@ -23,23 +22,22 @@ func renders(facts Facts, hop model.Hop) (Finding, error) {
 }
 
 func groupsRoll(facts Facts) (Finding, error) {
-	spec, errSpec := facts.Spec()
-	groups, errGroups := facts.Groups()
+	groups, err := facts.Groups()
 	var stuck problems
 	for _, group := range groups {
-		if len(group.Instances) == 0 {
-			continue
-		}
-		switch settings := rollSettingsOf(spec, group.Group, len(group.Instances)); {
-		case !settings.replaces:
+		// kops has validated the settings.
+		unavailable, _ := group.RollingUpdate.Unavailable(len(group.Instances))
+		switch {
+		case len(group.Instances) == 0:
+		case !group.RollingUpdate.Replaces():
 			stuck.add(Fail, run(facts.kopsEdit(group.Name, set("spec.rollingUpdate.drainAndTerminate", "true"))),
 				"the group %s has drainAndTerminate off, so kops would leave its nodes as they are", group.Name)
-		case settings.surge+settings.unavailable == 0:
+		case surges(group.Group) && group.RollingUpdate.ForbidsSurge() && unavailable == 0:
 			stuck.add(Fail, run(facts.kopsEdit(group.Name, set("spec.rollingUpdate.maxUnavailable", "1"))),
 				"the group %s has both maxSurge and maxUnavailable at zero", group.Name)
 		}
 	}
-	return stuck.or("kops will replace the nodes of every group"), cmp.Or(errSpec, errGroups)
+	return stuck.or("kops will replace the nodes of every group"), err
 }
 
 // pendingChanges previews an update at the version that the cluster already has. That shows apart from the upgrade

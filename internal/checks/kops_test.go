@@ -122,15 +122,10 @@ var kopsScenarios = []scenario{
 	{"render", "kops refuses", Fail, func(c *cluster) { c.renderErr = errors.New("spec.foo: Forbidden") }, "spec.foo: Forbidden", "kops edit cluster"},
 	{"render", "a missing permission", Unknown, func(c *cluster) { c.renderErr = errors.New("StatusCode: 403, AccessDenied") }, "AccessDenied", ""},
 
-	{"groups-roll", "draining is off for the cluster", Fail, func(c *cluster) {
-		c.spec.Cluster.RollingUpdate = &v1alpha2.RollingUpdate{DrainAndTerminate: new(false)}
-	},
+	{"groups-roll", "draining is off", Fail, withRollingUpdate(model.RollingUpdate{DrainAndTerminate: new(false)}),
 		"drainAndTerminate", "spec.rollingUpdate.drainAndTerminate=true"},
-	{"groups-roll", "no concurrency", Fail, func(c *cluster) {
-		c.spec.Cluster.RollingUpdate = &v1alpha2.RollingUpdate{MaxUnavailable: zero}
-		c.spec.Groups["nodes"] = v1alpha2.InstanceGroupSpec{RollingUpdate: &v1alpha2.RollingUpdate{MaxSurge: zero}}
-	}, "at zero", "maxUnavailable=1"},
-	{"groups-roll", "no surge", Pass, withWorkerSpec(v1alpha2.InstanceGroupSpec{RollingUpdate: &v1alpha2.RollingUpdate{MaxSurge: zero}}), "", ""},
+	{"groups-roll", "no concurrency", Fail, withRollingUpdate(model.RollingUpdate{MaxSurge: zero, MaxUnavailable: zero}), "at zero", "maxUnavailable=1"},
+	{"groups-roll", "no surge", Pass, withRollingUpdate(model.RollingUpdate{MaxSurge: zero}), "", ""},
 
 	{"pending-changes", "an edit that was never applied", Warn, func(c *cluster) { c.pending = model.Changes{fileUpdate} }, "1 change would be made even at 1.30.8", ""},
 	{"pending-changes", "a warm pool", Pass, func(c *cluster) { c.pending = model.Changes{{Kind: model.Routine, Fields: []string{"WarmPool"}}} }, "", ""},

@@ -33,7 +33,7 @@ func futureMachines(facts Facts, hop model.Hop) ([]futureMachine, error) {
 	}
 	var launched []futureMachine
 	for _, group := range view.Groups {
-		if !replacedIn(hop, group.Group) {
+		if !hop.Replaces(group.Group) {
 			continue
 		}
 		next := futureMachine{group: group.Group, GroupConfig: future.Groups[group.Name]}

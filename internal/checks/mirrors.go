@@ -37,7 +37,7 @@ func mirrorFiles(facts Facts, hop model.Hop) (Finding, error) {
 	return mirror{prefix: repository, noun: "file", has: facts.HasFile, wants: func(config inspect.Config) (files []string) {
 		for _, group := range facts.Cluster.KubeletGroups() {
 			for architecture, locations := range config.Groups[group.Name].Files {
-				if used[architecture] && replacedIn(hop, group) {
+				if used[architecture] && hop.Replaces(group) {
 					files = append(files, locations...)
 				}
 			}

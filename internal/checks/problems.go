@@ -76,8 +76,3 @@ func (f Facts) future(hop model.Hop) (inspect.Config, error) {
 	}
 	return config, nil
 }
-
-// replacedIn reports whether a hop gives the group new instances.
-func replacedIn(hop model.Hop, group model.Group) bool {
-	return group.Role.ServesAPI() || group.Role == model.Worker && hop.RollsWorkers
-}

@@ -29,7 +29,7 @@ func versionPath(facts Facts) (Finding, error) {
 		return found(Fail, "no control-plane instance has a Node, so its version is not known").
 			withFix("Run `kops validate cluster` and repair the control plane first."), nil
 	}
-	first, target := facts.Hops[0].Version, facts.Hops[len(facts.Hops)-1].Version
+	first, target := facts.Hops[0].Version, facts.lastHop().Version
 	workers := view.Kubelets(model.Worker)
 
 	// A control plane that is published but not yet rolled can boot at any moment.
@@ -70,7 +70,7 @@ func publishedForServers(view model.View) []model.Version {
 
 func kopsVersion(facts Facts) (Finding, error) {
 	kops := facts.KopsVersion
-	first, target := facts.Hops[0].Version, facts.Hops[len(facts.Hops)-1].Version
+	first, target := facts.Hops[0].Version, facts.lastHop().Version
 	switch {
 	case kops.Before(oldestKops):
 		return found(Fail, "kops %s cannot update the control plane apart from the workers", kops).withFix("%s", suitableKops(facts.Hops)), nil

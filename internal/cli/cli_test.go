@@ -70,7 +70,7 @@ func TestBadInputGetsOneLineWithCauseAndFix(t *testing.T) {
 		"report --format pdf":                "Use one of: markdown, html",
 		"status --config /no/such.yaml":      "no such file",
 		"status --config /":                  "is a directory",
-		"status --config /dev/zero":          "larger than 1 MiB",
+		"status --config /dev/zero":          "too large (over 1 MiB)",
 		"check-plan":                         "takes one FILE",
 		"check-plan " + savedPlan:            "is a saved plan, not its JSON form",
 		"check-plan -":                       "not a whole terraform plan",

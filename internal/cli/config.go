@@ -13,6 +13,7 @@ import (
 	"github.com/urfave/cli/v2"
 	"go.yaml.in/yaml/v3"
 
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/bounded"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 )
 
@@ -119,17 +120,9 @@ func readConfig(path string) ([]setting, error) {
 
 // parseConfig keeps each value as it was written, since YAML would make the number 1.3 of the version 1.30.
 func parseConfig(path string) (*yaml.Node, error) {
-	var text []byte
-	file, err := os.Open(path)
-	if err == nil {
-		defer func() { _ = file.Close() }()
-		text, err = io.ReadAll(io.LimitReader(file, maxConfigBytes+1))
-	}
+	text, err := bounded.ReadFile(path, maxConfigBytes)
 	if err != nil {
-		return nil, fault.New(fault.Usage, "--config: %w", err).WithFix("Name a YAML file, from the current directory.")
-	}
-	if len(text) > maxConfigBytes {
-		return nil, fault.New(fault.Usage, "--config: %s is larger than 1 MiB", path).WithFix("Name the file of settings.")
+		return nil, fault.New(fault.Usage, "--config: %w", err).WithFix("Name a YAML file of settings, from the current directory.")
 	}
 	var root *yaml.Node
 	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {

@@ -3,11 +3,14 @@ package cli
 import (
 	"context"
 	"fmt"
+	"net/http"
 	"os"
 	"time"
 
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/checks"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/cloud"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/kube"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/upgrade"
@@ -38,29 +41,31 @@ func (in *invocation) open(ctx context.Context) (*connection, error) {
 	if err != nil {
 		return nil, err
 	}
-	openBucket := func(url string) (kopsclient.Bucket, error) {
-		location, err := cloud.ParseLocation(url)
-		if err != nil {
-			return nil, err
-		}
-		return account.OpenBucket(ctx, location)
-	}
-	store, cluster, err := kopsclient.OpenStore(ctx, stateStore, in.settings.cluster, openBucket)
+	c := &connection{invocation: in, account: account}
+	store, cluster, err := kopsclient.OpenStore(ctx, stateStore, in.settings.cluster, c.openBucket)
 	if err != nil {
 		return nil, err
 	}
 
-	c := &connection{invocation: in, account: account, store: store}
+	c.store = store
 	c.service = upgrade.Service{
 		Cluster: cluster, Journal: state.NewStore(stateStore, cluster.Name), Connect: c.connect,
 		Recommended: func(ctx context.Context) ([]model.Version, error) {
-			return kopsclient.RecommendedVersions(ctx, cluster.Channel, openBucket)
+			return kopsclient.RecommendedVersions(ctx, cluster.Channel, c.openBucket)
 		},
 		Environment: kopsclient.RenderEnvironment,
 		Holder:      fmt.Sprintf("%s (pid %d)", tfrunner.LockOwner(), os.Getpid()),
 		Log:         in.log, Redact: in.redact,
 	}
 	return c, nil
+}
+
+func (c *connection) openBucket(ctx context.Context, url string) (kopsclient.Bucket, error) {
+	location, err := cloud.ParseLocation(url)
+	if err != nil {
+		return nil, err
+	}
+	return c.account.OpenBucket(ctx, location)
 }
 
 // awsClients are those that need no other program.
@@ -92,21 +97,32 @@ func (c *connection) connect(ctx context.Context, options state.Options) (steps.
 		}
 	}
 
-	name := c.service.Cluster.Name
-	kops, err := kopsclient.New(ctx, kopsclient.Config{
-		Binary: c.settings.kops, Cluster: name, StateStore: c.settings.stateStore.String(), Store: c.store,
-		APIServer: options.APIServer, UseKubeconfig: options.UseKubeconfig, Scratch: c.scratch, Log: c.log,
-	})
+	kops, err := c.kops(ctx, options)
 	if err != nil {
 		return steps.Clients{}, err
 	}
-	credentials := kube.FromKubeconfigBytes(func(ctx context.Context) ([]byte, error) { return kops.AdminKubeconfig(ctx, adminLifetime) })
-	if options.UseKubeconfig {
-		credentials = kube.FromUserKubeconfig(name, options.APIServer)
+	cluster := c.service.Cluster
+	api := kube.New(cluster.Name, c.credentials(kops, options))
+	clients.Kops, clients.Kube, clients.Doctor, clients.Hooks = kops, api, c.doctor(api), c.hooks()
+	clients.Inspector = checks.Inspector{
+		Kops: kops.Inspector(cluster, c.openBucket), Kube: api.Inspector(),
+		Cloud: c.account.Inspector(cluster), Mirrors: inspect.Mirrors{Client: http.DefaultClient},
 	}
-	api := kube.New(name, credentials)
-	clients.Kops, clients.Kube, clients.Inspector = kops, api, c.inspector(kops, api)
-	clients.Doctor, clients.Hooks = c.doctor(api), c.hooks()
-	clients.Roller = c.rollerClients(api)
+	clients.Roller = steps.RollerClients{Cloud: c.account.Roller(cluster), Kube: api.Roller()}
 	return clients, nil
+}
+
+func (c *connection) kops(ctx context.Context, options state.Options) (*kopsclient.Client, error) {
+	return kopsclient.New(ctx, kopsclient.Config{
+		Binary: c.settings.kops, Cluster: c.service.Cluster.Name, StateStore: c.settings.stateStore.String(), Store: c.store,
+		APIServer: options.APIServer, UseKubeconfig: options.UseKubeconfig, Scratch: c.scratch, Log: c.log,
+	})
+}
+
+// credentials need kops only without --use-kubeconfig.
+func (c *connection) credentials(kops *kopsclient.Client, options state.Options) kube.Credentials {
+	if options.UseKubeconfig {
+		return kube.FromUserKubeconfig(c.service.Cluster.Name, options.APIServer)
+	}
+	return kube.FromKubeconfigBytes(func(ctx context.Context) ([]byte, error) { return kops.AdminKubeconfig(ctx, adminLifetime) })
 }

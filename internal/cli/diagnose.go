@@ -11,7 +11,6 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/kube"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/output"
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/kopsclient"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
@@ -75,18 +74,14 @@ func (c *connection) diagnosisCredentials(ctx context.Context) (kube.Credentials
 		options = reading.Run.Options
 	}
 	c.settings.request.Override(&options)
-	name := c.service.Cluster.Name
 	if options.UseKubeconfig {
-		return kube.FromUserKubeconfig(name, options.APIServer), nil
+		return c.credentials(nil, options), nil
 	}
-	kops, err := kopsclient.New(ctx, kopsclient.Config{
-		Binary: c.settings.kops, Cluster: name, StateStore: c.settings.stateStore.String(), Store: c.store,
-		APIServer: options.APIServer, Scratch: c.scratch, Log: c.log,
-	})
+	kops, err := c.kops(ctx, options)
 	if err != nil {
 		return nil, fault.New(fault.KindOf(err), "%w", err).WithFix("%s With --kubeconfig FILE, no kops is needed.", fault.FixOf(err))
 	}
-	return kube.FromKubeconfigBytes(func(ctx context.Context) ([]byte, error) { return kops.AdminKubeconfig(ctx, adminLifetime) }), nil
+	return c.credentials(kops, options), nil
 }
 
 // saveBundle leaves either the whole file, which only its owner can read, or what was there before.

@@ -1,11 +1,8 @@
 package cli
 
 import (
-	"cmp"
 	"fmt"
 	"regexp"
-	"runtime"
-	"runtime/debug"
 	"strings"
 
 	"github.com/urfave/cli/v2"
@@ -100,21 +97,4 @@ func init() {
 	// The stock help spells a flag that can be repeated twice, which makes its lines too long for a terminal.
 	stock, again := cli.FlagStringer, regexp.MustCompile(` \[ --[^\]]+ \]`)
 	cli.FlagStringer = func(flag cli.Flag) string { return again.ReplaceAllString(stock(flag), " ...") }
-}
-
-// release and commit are set by the linker. Without that, they come from what Go recorded of the build.
-var release, commit string
-
-func version() string {
-	var recordedRelease, recordedCommit string
-	if info, ok := debug.ReadBuildInfo(); ok {
-		recordedRelease = info.Main.Version
-		for _, setting := range info.Settings {
-			if setting.Key == "vcs.revision" {
-				recordedCommit = setting.Value
-			}
-		}
-	}
-	return fmt.Sprintf("%s, commit %s, %s %s/%s",
-		cmp.Or(release, recordedRelease, "unknown"), cmp.Or(commit, recordedCommit, "unknown"), runtime.Version(), runtime.GOOS, runtime.GOARCH)
 }

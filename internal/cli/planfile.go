@@ -10,6 +10,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/bounded"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 )
 
@@ -29,7 +30,7 @@ func readPlan(name string, stdin io.Reader) (*tfjson.Plan, error) {
 		source = file
 	}
 	// PowerShell redirects as UTF-16, with a byte-order mark.
-	raw, err := io.ReadAll(io.LimitReader(transform.NewReader(source, unicode.BOMOverride(transform.Nop)), maxPlanBytes))
+	raw, err := bounded.Read(transform.NewReader(source, unicode.BOMOverride(transform.Nop)), maxPlanBytes)
 	if err != nil {
 		return nil, fault.New(fault.Usage, "the plan cannot be read: %w", err).WithFix(howToMake)
 	}

@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"os"
 	"path"
@@ -20,6 +19,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/bounded"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
@@ -106,12 +106,12 @@ func (b *Bucket) Get(ctx context.Context, key string, maxBytes int64) (state.Obj
 		return state.Object{}, classify("reading "+b.URL(key), err)
 	}
 	defer func() { _ = output.Body.Close() }()
-	body, err := io.ReadAll(io.LimitReader(output.Body, maxBytes+1))
+	body, err := bounded.Read(output.Body, maxBytes)
+	if errors.Is(err, bounded.ErrTooLarge) {
+		return state.Object{}, fmt.Errorf("%s: %w", b.URL(key), state.ErrTooLarge)
+	}
 	if err != nil {
 		return state.Object{}, fault.Transient(fmt.Errorf("reading %s: %w", b.URL(key), err))
-	}
-	if int64(len(body)) > maxBytes {
-		return state.Object{}, fmt.Errorf("%s: %w", b.URL(key), state.ErrTooLarge)
 	}
 	object := state.Object{Body: body, ETag: aws.ToString(output.ETag)}
 	if now, ok := awsmiddleware.GetServerTime(output.ResultMetadata); ok && output.LastModified != nil {

@@ -12,6 +12,7 @@ import (
 	asgtypes "github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
+	"k8s.io/utils/ptr"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 )
@@ -93,17 +94,18 @@ func (f *Fleet) describeGroups(ctx context.Context, groups []model.Group) (map[s
 
 type liveInstance struct {
 	launchedAt   time.Time
+	zone         string
 	detachedFrom string
 	tags         []ec2types.Tag
 }
 
 // liveInstances has, by ID, each instance that is not shutting down.
 // An Auto Scaling group lists a terminated instance as in service for a minute or two, so it cannot tell us this.
-func (f *Fleet) liveInstances(ctx context.Context) (map[string]liveInstance, error) {
-	input := &ec2.DescribeInstancesInput{MaxResults: aws.Int32(1000), Filters: []ec2types.Filter{
+func (f *Fleet) liveInstances(ctx context.Context, narrower ...ec2types.Filter) (map[string]liveInstance, error) {
+	input := &ec2.DescribeInstancesInput{MaxResults: aws.Int32(1000), Filters: append([]ec2types.Filter{
 		{Name: aws.String("tag:KubernetesCluster"), Values: []string{f.cluster}},
 		{Name: aws.String("instance-state-name"), Values: []string{"pending", "running", "stopping", "stopped"}},
-	}}
+	}, narrower...)}
 	alive := map[string]liveInstance{}
 	for pages := ec2.NewDescribeInstancesPaginator(f.ec2, input); pages.HasMorePages(); {
 		page, err := pages.NextPage(ctx)
@@ -112,7 +114,10 @@ func (f *Fleet) liveInstances(ctx context.Context) (map[string]liveInstance, err
 		}
 		for _, reservation := range page.Reservations {
 			for _, instance := range reservation.Instances {
-				alive[aws.ToString(instance.InstanceId)] = liveInstance{aws.ToTime(instance.LaunchTime), tagValue(instance.Tags, detachedTag), instance.Tags}
+				alive[aws.ToString(instance.InstanceId)] = liveInstance{
+					launchedAt: aws.ToTime(instance.LaunchTime), zone: aws.ToString(ptr.Deref(instance.Placement, ec2types.Placement{}).AvailabilityZone),
+					detachedFrom: tagValue(instance.Tags, detachedTag), tags: instance.Tags,
+				}
 			}
 		}
 	}

@@ -23,26 +23,20 @@ const valuesPerFilter = 200
 
 // Inspector reads what only the checks need. It cannot write.
 type Inspector struct {
-	cluster string
-	asg     *autoscaling.Client
-	ec2     *ec2.Client
-	iam     *iam.Client
+	fleet *Fleet
+	iam   *iam.Client
 }
 
 // Inspector connects to the cluster's region.
 func (a *Account) Inspector(cluster model.Cluster) Inspector {
-	regional := a.forRegion(cluster.Region)
-	return Inspector{
-		cluster: cluster.Name,
-		asg:     autoscaling.NewFromConfig(regional), ec2: ec2.NewFromConfig(regional), iam: iam.NewFromConfig(regional),
-	}
+	return Inspector{fleet: a.Fleet(cluster), iam: iam.NewFromConfig(a.forRegion(cluster.Region))}
 }
 
 // Scaling has, by name, every Auto Scaling group that carries the cluster's tag, whether or not kops knows it.
 func (i Inspector) Scaling(ctx context.Context) (map[string]inspect.Scaling, error) {
-	input := &autoscaling.DescribeAutoScalingGroupsInput{Filters: []asgtypes.Filter{{Name: aws.String("tag:KubernetesCluster"), Values: []string{i.cluster}}}}
+	input := &autoscaling.DescribeAutoScalingGroupsInput{Filters: []asgtypes.Filter{{Name: aws.String("tag:KubernetesCluster"), Values: []string{i.fleet.cluster}}}}
 	found := map[string]inspect.Scaling{}
-	for pages := autoscaling.NewDescribeAutoScalingGroupsPaginator(i.asg, input); pages.HasMorePages(); {
+	for pages := autoscaling.NewDescribeAutoScalingGroupsPaginator(i.fleet.asg, input); pages.HasMorePages(); {
 		page, err := pages.NextPage(ctx)
 		if err != nil {
 			return nil, classify("describing Auto Scaling groups", err)
@@ -62,42 +56,20 @@ func (i Inspector) scaling(ctx context.Context, asg asgtypes.AutoScalingGroup) (
 	for _, process := range asg.SuspendedProcesses {
 		scaling.Suspended = append(scaling.Suspended, aws.ToString(process.ProcessName))
 	}
-	if scaling.MachineImage, err = i.launchedImage(ctx, templateSpec(asg)); err != nil || scaling.Instances >= int(aws.ToInt32(asg.DesiredCapacity)) {
+	template, err := i.fleet.template(ctx, templateSpec(asg))
+	if scaling.MachineImage = template.Image; err != nil || scaling.Instances >= int(aws.ToInt32(asg.DesiredCapacity)) {
 		return scaling, err
 	}
-	latest, err := i.asg.DescribeScalingActivities(ctx, &autoscaling.DescribeScalingActivitiesInput{
-		AutoScalingGroupName: asg.AutoScalingGroupName, MaxRecords: aws.Int32(1),
-	})
-	if err != nil {
-		return scaling, classify("describing the activities of "+aws.ToString(asg.AutoScalingGroupName), err)
+	attempts, err := i.fleet.launchAttempts(ctx, aws.ToString(asg.AutoScalingGroupName))
+	if len(attempts) > 0 && attempts[0].Failed {
+		scaling.LaunchFailure = cmp.Or(attempts[0].Message, "no reason was given")
 	}
-	if len(latest.Activities) > 0 && latest.Activities[0].StatusCode == asgtypes.ScalingActivityStatusCodeFailed {
-		scaling.LaunchFailure = cmp.Or(aws.ToString(latest.Activities[0].StatusMessage), "no reason was given")
-	}
-	return scaling, nil
-}
-
-func (i Inspector) launchedImage(ctx context.Context, spec *asgtypes.LaunchTemplateSpecification) (string, error) {
-	if spec == nil {
-		return "", nil
-	}
-	input := &ec2.DescribeLaunchTemplateVersionsInput{LaunchTemplateId: spec.LaunchTemplateId, Versions: []string{cmp.Or(aws.ToString(spec.Version), "$Default")}}
-	if aws.ToString(spec.LaunchTemplateId) == "" {
-		input.LaunchTemplateId, input.LaunchTemplateName = nil, spec.LaunchTemplateName
-	}
-	output, err := i.ec2.DescribeLaunchTemplateVersions(ctx, input)
-	if err != nil && !strings.Contains(errorCode(err), "NotFound") {
-		return "", classify("describing a launch template", err)
-	}
-	if output == nil || len(output.LaunchTemplateVersions) == 0 || output.LaunchTemplateVersions[0].LaunchTemplateData == nil {
-		return "", nil
-	}
-	return aws.ToString(output.LaunchTemplateVersions[0].LaunchTemplateData.ImageId), nil
+	return scaling, err
 }
 
 // MachineImage describes an AMI. It is nil if no instance can be launched from it.
 func (i Inspector) MachineImage(ctx context.Context, id string) (*inspect.MachineImage, error) {
-	output, err := i.ec2.DescribeImages(ctx, &ec2.DescribeImagesInput{ImageIds: []string{id}, IncludeDeprecated: aws.Bool(true)})
+	output, err := i.fleet.ec2.DescribeImages(ctx, &ec2.DescribeImagesInput{ImageIds: []string{id}, IncludeDeprecated: aws.Bool(true)})
 	if strings.HasPrefix(errorCode(err), "InvalidAMIID") {
 		return nil, nil
 	}
@@ -116,7 +88,7 @@ func (i Inspector) FreeAddresses(ctx context.Context, subnets []string) (map[str
 	free := map[string]int{}
 	for batch := range slices.Chunk(subnets, valuesPerFilter) {
 		input := &ec2.DescribeSubnetsInput{Filters: []ec2types.Filter{{Name: aws.String("subnet-id"), Values: batch}}}
-		for pages := ec2.NewDescribeSubnetsPaginator(i.ec2, input); pages.HasMorePages(); {
+		for pages := ec2.NewDescribeSubnetsPaginator(i.fleet.ec2, input); pages.HasMorePages(); {
 			page, err := pages.NextPage(ctx)
 			if err != nil {
 				return nil, classify("describing subnets", err)

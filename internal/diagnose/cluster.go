@@ -35,8 +35,7 @@ func (e *exam) findServiceRange(ctx context.Context) {
 	var nodes, evidence []string
 	var moved netip.Prefix
 	for _, pod := range servers {
-		primary, _, _ := strings.Cut(pod.ServiceRange, ",")
-		switch prefix, err := netip.ParsePrefix(primary); {
+		switch prefix, err := netip.ParsePrefix(pod.ServiceRange); {
 		case err != nil:
 		case prefix.Masked().Addr().Next() == address:
 			oldRange, howToSize = prefix.String(), ""
@@ -81,27 +80,29 @@ func (e *exam) findUnreadyNodes() {
 func (e *exam) findDeadWebhooks(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
-	hooks, err := e.kube.DeadWebhooks(ctx)
-	if e.noteFailure(err) || len(hooks) == 0 {
+	events, err := e.kube.CreationFailures(ctx)
+	const failedCall = "failed calling webhook "
+	events = model.Where(events, func(event model.EventReport) bool {
+		return strings.Contains(event.Message, failedCall) && e.lasted(event.First, webhookPatience) && !e.lasted(event.Last, longestBackoff)
+	})
+	if e.noteFailure(err) || len(events) == 0 {
 		return
 	}
-	events, err := e.kube.CreationFailures(ctx)
+	hooks, err := e.kube.Webhooks(ctx)
 	e.noteFailure(err)
 	for _, hook := range hooks {
 		var evidence []string
 		for _, event := range events {
-			if strings.Contains(event.Message, `failed calling webhook "`+hook.Name+`"`) &&
-				e.lasted(event.First, webhookPatience) && !e.lasted(event.Last, longestBackoff) {
+			if strings.Contains(event.Message, failedCall+`"`+hook.Name+`"`) {
 				evidence = append(evidence, "event of "+event.Object+": "+clean(event.Message))
 			}
 		}
-		if len(evidence) > 0 {
-			service := hook.Namespace + "/" + hook.Service
-			e.add(service, model.Finding{
+		if len(evidence) > 0 && len(hook.Backends) == 0 {
+			e.add(hook.Service.String(), model.Finding{
 				ID: "webhook-down", Evidence: last(evidence, shownEvents),
-				Message: fmt.Sprintf("Pods cannot be created: the webhook %s fails closed, and its Service %s has no ready endpoint.", hook.Name, service),
+				Message: fmt.Sprintf("Pods cannot be created: the webhook %s fails closed, and its Service %s has no ready endpoint.", hook.Name, hook.Service),
 				Fix: fmt.Sprintf("Bring its pods back. If it blocks its own, exempt their namespace or set failurePolicy to Ignore for now: `kubectl edit %s`.",
-					model.ShellQuote(hook.Configuration)),
+					model.ShellQuote(hook.Kind+"/"+hook.Configuration)),
 			})
 		}
 	}

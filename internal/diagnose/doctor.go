@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 )
 
@@ -19,7 +20,7 @@ type Kubernetes interface {
 	PodWarnings(ctx context.Context, pod model.PodReport) ([]model.EventReport, error)
 	CreationFailures(ctx context.Context) ([]model.EventReport, error)
 	BudgetReports(ctx context.Context) ([]model.BudgetReport, error)
-	DeadWebhooks(ctx context.Context) ([]model.DeadWebhook, error)
+	Webhooks(ctx context.Context) ([]inspect.Webhook, error)
 	APIServiceAddress(ctx context.Context) (string, error)
 	AppliedAddons(ctx context.Context) ([]model.Addon, error)
 }

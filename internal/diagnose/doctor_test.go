@@ -11,6 +11,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 )
 
@@ -245,7 +246,10 @@ func TestOtherCauses(t *testing.T) {
 		"addon-not-applied":   func(w *world) { w.addons = []model.Addon{{Name: "coredns", Hash: "new"}} },
 		"pod-unschedulable":   func(w *world) { w.fail(model.PodReport{Unschedulable: "Insufficient cpu"}, time.Hour, "").Node = "" },
 		"webhook-down": func(w *world) {
-			w.webhooks = []model.DeadWebhook{{Configuration: "validatingwebhookconfiguration/policy", Name: "pods.example.test"}}
+			w.webhooks = []inspect.Webhook{
+				{Name: "pods.example.test"},
+				{Name: "pods.example.test", Service: inspect.Ref{Name: "recovered"}, Backends: []inspect.Backend{{Pod: "policy-0"}}},
+			}
 			w.failures = []model.EventReport{{Message: `failed calling webhook "pods.example.test": no endpoints`, First: ago(time.Minute), Last: ago(0)}}
 		},
 	} {

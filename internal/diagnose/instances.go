@@ -92,16 +92,12 @@ func (e *exam) findFailedBoots(ctx context.Context) {
 	}
 }
 
-// stillAlive asks again, since an instance may have gone, and its Node with it, between our reading of the two.
 func (e *exam) stillAlive(ctx context.Context, group model.Group, instances []model.Instance) []model.Instance {
-	if len(instances) == 0 {
-		return nil
-	}
 	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
-	scaling, err := e.kops.Fleet.ScalingGroups(ctx, []model.Group{group})
+	alive, err := model.StillAlive(ctx, e.kops.Fleet, group, instances)
 	e.noteFailure(err)
-	return scaling[group.Name].StillHas(instances)
+	return alive
 }
 
 func (e *exam) readConsole(ctx context.Context, id string) []string {

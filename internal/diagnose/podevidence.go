@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -120,14 +121,7 @@ func (e *exam) placeholders(s suspect) []string {
 	}
 	return []string{
 		"{workload}", pod.Namespace + "/" + pod.Workload, "{uid}", pod.UID, "{container}", container, "{trouble}", pod.Trouble(),
-		"{image}", c.Image, "{registry}", registryOf(c.Image), "{advice}", advice, "{where}", "on " + model.Count(len(nodes), kind),
+		"{image}", c.Image, "{registry}", cmp.Or(model.ParseImage(c.Image).Registry(), "Docker Hub"), "{advice}", advice, "{where}", "on " + model.Count(len(nodes), kind),
 		"{logs}", logs, "{describe}", kubectl("describe pod"), "{delete}", kubectl("delete pod"),
 	}
-}
-
-func registryOf(image string) string {
-	if host, _, hasPath := strings.Cut(image, "/"); hasPath && (strings.ContainsAny(host, ".:") || host == "localhost") {
-		return host
-	}
-	return "Docker Hub"
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 )
 
@@ -28,7 +29,7 @@ type world struct {
 	logs     map[string]string
 	warnings map[string]string
 	budgets  []model.BudgetReport
-	webhooks []model.DeadWebhook
+	webhooks []inspect.Webhook
 	failures []model.EventReport
 
 	scaling                map[string]model.ScalingGroup
@@ -137,7 +138,7 @@ func (w *world) CreationFailures(context.Context) ([]model.EventReport, error) {
 	return w.failures, nil
 }
 func (w *world) BudgetReports(context.Context) ([]model.BudgetReport, error) { return w.budgets, nil }
-func (w *world) DeadWebhooks(context.Context) ([]model.DeadWebhook, error)   { return w.webhooks, nil }
+func (w *world) Webhooks(context.Context) ([]inspect.Webhook, error)         { return w.webhooks, nil }
 func (w *world) APIServiceAddress(context.Context) (string, error)           { return "172.21.0.1", nil }
 func (w *world) AppliedAddons(context.Context) ([]model.Addon, error)        { return nil, nil }
 func (w *world) Addons(context.Context) ([]model.Addon, error)               { return w.addons, nil }

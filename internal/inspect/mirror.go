@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"net/url"
 	"os"
@@ -14,6 +13,9 @@ import (
 	"regexp"
 	"strings"
 	"time"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/bounded"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 )
 
 const (
@@ -40,7 +42,7 @@ func (m Mirrors) HasFile(ctx context.Context, location string) (Presence, error)
 
 // HasImage asks a registry for an image's manifest: anonymously or, if `docker login` left one, with the user's login.
 func (m Mirrors) HasImage(ctx context.Context, reference string) (Presence, error) {
-	image := ParseImage(reference)
+	image := model.ParseImage(reference)
 	host, repository, _ := strings.Cut(image.Repository, "/")
 	location := "https://" + host + "/v2/" + repository + "/manifests/" + cmp.Or(image.Digest, image.Tag, "latest")
 	header := http.Header{"Accept": {manifestTypes}}
@@ -92,17 +94,13 @@ func (m Mirrors) authorization(ctx context.Context, challenge, host, repository 
 // dockerLogin reads a login that is kept in Docker's own file. Credential helpers are programs, and are not run.
 func dockerLogin(host string) string {
 	home, _ := os.UserHomeDir()
-	file, err := os.Open(filepath.Join(cmp.Or(os.Getenv("DOCKER_CONFIG"), filepath.Join(home, ".docker")), "config.json"))
-	if err != nil {
-		return ""
-	}
-	defer func() { _ = file.Close() }()
+	raw, err := bounded.ReadFile(filepath.Join(cmp.Or(os.Getenv("DOCKER_CONFIG"), filepath.Join(home, ".docker")), "config.json"), maxJSONBytes)
 	var config struct {
 		Auths map[string]struct {
 			Auth string `json:"auth"`
 		} `json:"auths"`
 	}
-	if json.NewDecoder(io.LimitReader(file, maxJSONBytes)).Decode(&config) != nil || config.Auths[host].Auth == "" {
+	if err != nil || json.Unmarshal(raw, &config) != nil || config.Auths[host].Auth == "" {
 		return ""
 	}
 	return "Basic " + config.Auths[host].Auth
@@ -134,7 +132,7 @@ func (m Mirrors) ask(ctx context.Context, method, location string, header http.H
 		return answer{}, fmt.Errorf("asking %s: %w", request.URL.Host, err)
 	}
 	defer func() { _ = response.Body.Close() }()
-	body, err := io.ReadAll(io.LimitReader(response.Body, maxJSONBytes))
+	body, err := bounded.Read(response.Body, maxJSONBytes)
 	return answer{host: request.URL.Host, status: response.StatusCode, challenge: response.Header.Get("WWW-Authenticate"), body: body}, err
 }
 

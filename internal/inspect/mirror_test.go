@@ -62,12 +62,3 @@ func TestHasImageLogsInAsDockerWould(t *testing.T) {
 	require.Equal(t, Present, has("etcd:3.6@sha256:ab"))
 	require.Equal(t, Absent, has("etcd:3.6"))
 }
-
-func TestImageIs(t *testing.T) {
-	for reference, want := range map[string]bool{
-		"calico/node:v1": true, "quay.io/calico/node@sha256:ab": true, "mirror:5000/docker.io-calico-node": true,
-		"notcalico/node:v1": false, "calico/node-driver-registrar:v1": false,
-	} {
-		require.Equal(t, want, ParseImage(reference).Is("calico/node"), reference)
-	}
-}

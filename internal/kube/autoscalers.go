@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"path"
-	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -38,14 +37,10 @@ func (c *Client) Autoscalers(ctx context.Context) ([]model.Autoscaler, error) {
 // autoscalerKind goes by what a Deployment runs, since names and labels differ with the way that it was installed.
 func autoscalerKind(deployment *appsv1.Deployment) (model.AutoscalerKind, bool) {
 	for _, container := range deployment.Spec.Template.Spec.Containers {
-		repository, _, _ := strings.Cut(container.Image, "@")
-		name, _, _ := strings.Cut(path.Base(repository), ":")
-		switch {
-		// kops flattens a path with dashes when it copies an image to a mirror.
-		case strings.HasSuffix(name, "cluster-autoscaler"),
-			len(container.Command) > 0 && path.Base(container.Command[0]) == "cluster-autoscaler":
+		switch image := model.ParseImage(container.Image); {
+		case image.Is("cluster-autoscaler"), len(container.Command) > 0 && path.Base(container.Command[0]) == "cluster-autoscaler":
 			return model.ClusterAutoscaler, true
-		case name == "controller" && path.Base(path.Dir(repository)) == "karpenter", strings.HasSuffix(name, "karpenter-controller"):
+		case image.Is("karpenter/controller"):
 			return model.Karpenter, true
 		}
 	}

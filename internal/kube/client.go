@@ -12,7 +12,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 )
@@ -21,36 +20,6 @@ const (
 	requestTimeout = 30 * time.Second
 	fieldManager   = "kops-safe-upgrade"
 )
-
-// Credentials yields a fresh way into the API each time that it is called.
-type Credentials func(ctx context.Context) (*rest.Config, error)
-
-// FromKubeconfigBytes uses a kubeconfig that mint makes.
-func FromKubeconfigBytes(mint func(ctx context.Context) ([]byte, error)) Credentials {
-	return func(ctx context.Context) (*rest.Config, error) {
-		kubeconfig, err := mint(ctx)
-		if err != nil {
-			return nil, err
-		}
-		return clientcmd.RESTConfigFromKubeConfig(kubeconfig)
-	}
-}
-
-// FromUserKubeconfig uses the named context of the user's kubeconfig, which it only reads.
-func FromUserKubeconfig(contextName, server string) Credentials {
-	return func(context.Context) (*rest.Config, error) {
-		rules := clientcmd.NewDefaultClientConfigLoadingRules()
-		rules.MigrationRules = nil
-		overrides := &clientcmd.ConfigOverrides{CurrentContext: contextName}
-		overrides.ClusterInfo.Server = server
-		config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, overrides).ClientConfig()
-		if err != nil {
-			return nil, fault.New(fault.Usage, "the kubeconfig has no usable context %s: %w", contextName, err).
-				WithFix("Run `kops export kubeconfig`, or leave --use-kubeconfig out.")
-		}
-		return config, nil
-	}
-}
 
 // Client talks to one cluster. It connects on first use, and gets new credentials when the API turns the old ones down.
 type Client struct {

@@ -20,16 +20,7 @@ import (
 // StaticPods lists the pods in kube-system whose k8s-app label is one of components.
 func (c *Client) StaticPods(ctx context.Context, components []string) ([]model.StaticPod, error) {
 	options := metav1.ListOptions{LabelSelector: "k8s-app in (" + strings.Join(components, ",") + ")"}
-	var pods []model.StaticPod
-	err := c.do(ctx, "listing control-plane pods", func(api *connection) error {
-		pods = nil
-		return eachPage(ctx, options, api.CoreV1().Pods(metav1.NamespaceSystem).List, func(page *corev1.PodList) {
-			for i := range page.Items {
-				pods = append(pods, describeStaticPod(&page.Items[i]))
-			}
-		})
-	})
-	return pods, err
+	return eachPod(ctx, c, metav1.NamespaceSystem, options, func(pod *corev1.Pod) (model.StaticPod, bool) { return describeStaticPod(pod), true })
 }
 
 func describeStaticPod(pod *corev1.Pod) model.StaticPod {

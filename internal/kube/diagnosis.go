@@ -14,10 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 )
 
@@ -26,36 +23,9 @@ const (
 	logTailBytes = 64 << 10
 )
 
-// FromKubeconfigFile uses the current context of one file, which it only reads.
-func FromKubeconfigFile(file string) Credentials {
-	return func(context.Context) (*rest.Config, error) {
-		// Unlike the deferred loader, this never falls back to the cluster that we may be running in.
-		var config *rest.Config
-		loaded, err := (&clientcmd.ClientConfigLoadingRules{ExplicitPath: file}).Load()
-		if err == nil {
-			config, err = clientcmd.NewNonInteractiveClientConfig(*loaded, "", &clientcmd.ConfigOverrides{}, nil).ClientConfig()
-		}
-		if err != nil {
-			// A parser's error may quote the file, keys and all.
-			return nil, fault.New(fault.Usage, "%s is not a kubeconfig with a usable current context", file).
-				WithFix("See what `kubectl --kubeconfig %s version` says of it.", model.ShellQuote(file))
-		}
-		return config, nil
-	}
-}
-
 // NodeReports reads the health of every Node.
 func (c *Client) NodeReports(ctx context.Context) ([]model.NodeReport, error) {
-	var reports []model.NodeReport
-	err := c.do(ctx, "listing nodes", func(api *connection) error {
-		reports = nil
-		return eachPage(ctx, metav1.ListOptions{}, api.CoreV1().Nodes().List, func(page *corev1.NodeList) {
-			for i := range page.Items {
-				reports = append(reports, reportOnNode(&page.Items[i]))
-			}
-		})
-	})
-	return reports, err
+	return eachNode(ctx, c, reportOnNode)
 }
 
 func reportOnNode(node *corev1.Node) model.NodeReport {
@@ -184,9 +154,13 @@ func reportOnBudget(budget *policyv1.PodDisruptionBudget) model.BudgetReport {
 }
 
 // APIServiceAddress is the address at which pods reach the API server.
-func (c *Client) APIServiceAddress(ctx context.Context) (address string, err error) {
-	err = c.do(ctx, "reading the kubernetes Service", func(api *connection) error {
-		service, err := api.CoreV1().Services(metav1.NamespaceDefault).Get(ctx, "kubernetes", metav1.GetOptions{})
+func (c *Client) APIServiceAddress(ctx context.Context) (string, error) {
+	return c.serviceAddress(ctx, metav1.NamespaceDefault, "kubernetes")
+}
+
+func (c *Client) serviceAddress(ctx context.Context, namespace, name string) (address string, err error) {
+	err = c.do(ctx, "reading the "+name+" Service", func(api *connection) error {
+		service, err := api.CoreV1().Services(namespace).Get(ctx, name, metav1.GetOptions{})
 		if err == nil {
 			address = service.Spec.ClusterIP
 		}

@@ -15,19 +15,10 @@ import (
 
 // PodReports reads every pod that has not ended, a page at a time, and returns those that keep accepts.
 func (c *Client) PodReports(ctx context.Context, keep func(model.PodReport) bool) ([]model.PodReport, error) {
-	options := metav1.ListOptions{FieldSelector: "status.phase!=Succeeded,status.phase!=Failed"}
-	var kept []model.PodReport
-	err := c.do(ctx, "listing pods", func(api *connection) error {
-		kept = nil
-		return eachPage(ctx, options, api.CoreV1().Pods(metav1.NamespaceAll).List, func(page *corev1.PodList) {
-			for i := range page.Items {
-				if report := reportOnPod(&page.Items[i]); keep(report) {
-					kept = append(kept, report)
-				}
-			}
-		})
+	return eachPod(ctx, c, metav1.NamespaceAll, unfinishedPods, func(pod *corev1.Pod) (model.PodReport, bool) {
+		report := reportOnPod(pod)
+		return report, keep(report)
 	})
-	return kept, err
 }
 
 func reportOnPod(pod *corev1.Pod) model.PodReport {
@@ -62,15 +53,12 @@ func reportOnPod(pod *corev1.Pod) model.PodReport {
 	report.Since = cmp.Or(readyChanged, scheduled, pod.CreationTimestamp.Time)
 	for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
 		report.Images = append(report.Images, container.Image)
-		if !report.Static || container.Name != report.Workload {
-			continue
+		if report.Static && container.Name == report.Workload {
+			report.Version = model.ImageVersion(container.Image)
 		}
-		report.Version = model.ImageVersion(container.Image)
-		for _, word := range slices.Concat(container.Command, container.Args) {
-			if cidr, found := strings.CutPrefix(word, "--service-cluster-ip-range="); found && container.Name == model.KubeAPIServer {
-				report.ServiceRange = cidr
-			}
-		}
+	}
+	if report.Static && report.Workload == model.KubeAPIServer {
+		report.ServiceRange = serviceRangeOf(pod)
 	}
 	if !report.Ready {
 		report.Failing = firstFailingContainer(pod)

@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
@@ -33,9 +34,10 @@ func TestWhichDaemonSetsBelongOnANode(t *testing.T) {
 		}},
 	}
 	const tolerant = `tolerations: [{key: dedicated, value: batch}]`
-	requiring := func(expression string) string {
-		return `{` + tolerant + `, affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [` + expression + `]}]}}}}`
+	withTerms := func(terms string) string {
+		return `{` + tolerant + `, affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [` + terms + `]}}}}`
 	}
+	requiring := func(expression string) string { return withTerms(`{matchExpressions: [` + expression + `]}`) }
 	for text, belongs := range map[string]bool{
 		`{}`:                                  false,
 		`{` + tolerant + `}`:                  true,
@@ -49,9 +51,14 @@ func TestWhichDaemonSetsBelongOnANode(t *testing.T) {
 		requiring(`{key: gpu, operator: DoesNotExist}`):            true,
 		requiring(`{key: cores, operator: Gt, values: ["4"]}`):     true,
 		requiring(`{key: cores, operator: Lt, values: ["4"]}`):     false,
+
+		`{` + tolerant + `, nodeName: "n"}`:   true,
+		`{` + tolerant + `, nodeName: other}`: false,
+
+		withTerms(`{matchFields: [{key: metadata.name, operator: In, values: [other]}]}`):                                    false,
+		withTerms(`{matchExpressions: [{key: gpu, operator: Exists}]}, {matchExpressions: [{key: arch, operator: Exists}]}`): true,
 	} {
-		var spec corev1.PodSpec
-		require.NoError(t, yaml.Unmarshal([]byte(text), &spec))
-		require.Equal(t, belongs, daemonBelongsOn(&spec, node), text)
+		set := decodeForSlimming[appsv1.DaemonSet](t, "spec: {template: {spec: "+text+"}}")
+		require.Equal(t, belongs, slimDaemon(set).RunsOn(slimNode(node)), text)
 	}
 }

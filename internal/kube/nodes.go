@@ -24,16 +24,7 @@ const (
 
 // Nodes lists every Node.
 func (c *Client) Nodes(ctx context.Context) ([]model.Node, error) {
-	var nodes []model.Node
-	err := c.do(ctx, "listing nodes", func(api *connection) error {
-		nodes = nil
-		return eachPage(ctx, metav1.ListOptions{}, api.CoreV1().Nodes().List, func(page *corev1.NodeList) {
-			for i := range page.Items {
-				nodes = append(nodes, describeNode(&page.Items[i]))
-			}
-		})
-	})
-	return nodes, err
+	return eachNode(ctx, c, describeNode)
 }
 
 func describeNode(node *corev1.Node) model.Node {

@@ -146,25 +146,6 @@ func TestSlimNodeWaitsForStartupTaints(t *testing.T) {
 	}
 }
 
-func TestSlimDaemonSetKnowsItsNodes(t *testing.T) {
-	node := slimNode(decodeForSlimming[corev1.Node](t, "{metadata: {labels: {os: linux, gpu: a100}}, spec: {taints: [{key: gpu, value: big, effect: NoSchedule}]}}"))
-	const tolerant = "tolerations: [{operator: Exists}], "
-	terms := func(terms string) string {
-		return tolerant + "affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [" + terms + "]}}}"
-	}
-	for spec, runs := range map[string]bool{
-		"": false, tolerant: true,
-		"tolerations: [{key: gpu, value: big}]": true, "tolerations: [{key: gpu, value: small}]": false,
-		tolerant + "nodeSelector: {os: linux}": true, tolerant + "nodeSelector: {os: windows}": false,
-		terms("{matchExpressions: [{key: gpu, operator: DoesNotExist}]}"):                                                           false,
-		terms("{matchExpressions: [{key: arm, operator: Exists}]}, {matchExpressions: [{key: gpu, operator: In, values: [a100]}]}"): true,
-		terms("{matchFields: [{key: metadata.name, operator: In, values: [other]}]}"):                                               false,
-	} {
-		_, daemon := slimDaemonSet(decodeForSlimming[appsv1.DaemonSet](t, "spec: {template: {spec: {"+spec+"}}}"))
-		require.Equal(t, runs, daemon.RunsOn(node), spec)
-	}
-}
-
 func TestSlimDeploymentAllowsAtLeastOne(t *testing.T) {
 	for strategy, allowed := range map[string]int{
 		"type: Recreate": 1, "rollingUpdate: {maxUnavailable: 0}": 1, "rollingUpdate: {maxUnavailable: 25%}": 2, "rollingUpdate: {maxUnavailable: 4}": 4,

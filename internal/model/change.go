@@ -54,7 +54,7 @@ type Changes []Change
 
 // Of returns the changes of the given kinds.
 func (cs Changes) Of(kinds ...ChangeKind) Changes {
-	return slices.DeleteFunc(slices.Clone(cs), func(c Change) bool { return !slices.Contains(kinds, c.Kind) })
+	return Where(cs, func(c Change) bool { return slices.Contains(kinds, c.Kind) })
 }
 
 // Refused returns the changes that must not be applied, given the addresses that the user allowed.

@@ -2,6 +2,7 @@ package model
 
 import (
 	"path"
+	"strings"
 	"time"
 )
 
@@ -28,6 +29,8 @@ type Group struct {
 	Karpenter bool
 	// Etcd names the etcd clusters that have a member in this group.
 	Etcd []string
+	// RollingUpdate has the cluster's settings where the group has none.
+	RollingUpdate RollingUpdate
 }
 
 // NewGroup names the group's AWS resources as kops does.
@@ -62,6 +65,12 @@ type Cluster struct {
 	Groups []Group
 	// Spec is the cluster and its groups exactly as stored, as one YAML stream.
 	Spec []byte
+}
+
+// Folder is the key prefix of ConfigBase in its bucket.
+func (c Cluster) Folder() string {
+	_, folder, _ := strings.Cut(strings.TrimPrefix(c.ConfigBase, "s3://"), "/")
+	return strings.Trim(folder, "/")
 }
 
 // GroupsOf returns the groups that have one of the roles, in the order of the roles.
@@ -119,6 +128,11 @@ type Scope struct {
 type Hop struct {
 	Version      Version `json:"version"`
 	RollsWorkers bool    `json:"rollsWorkers"`
+}
+
+// Replaces reports whether the hop gives the group new instances.
+func (h Hop) Replaces(group Group) bool {
+	return group.Role.ServesAPI() || group.Role == Worker && h.RollsWorkers
 }
 
 // MaxKubeletLag is how many minor versions a kubelet may be behind the API server.

@@ -1,5 +1,7 @@
 package model
 
+import "strings"
+
 // FindingID names a kind of cause. docs/troubleshooting.md has an entry for each.
 type FindingID string
 
@@ -39,6 +41,16 @@ type NodeTraits struct {
 	Version      string `json:"version,omitempty"`
 	// Image is the operating system's.
 	Image string `json:"image,omitempty"`
+}
+
+func (t NodeTraits) String() string {
+	var known []string
+	for _, trait := range [][2]string{{"group ", t.Group}, {"", t.Architecture}, {"kubelet ", t.Version}, {"", t.Image}} {
+		if trait[1] != "" {
+			known = append(known, trait[0]+trait[1])
+		}
+	}
+	return strings.Join(known, ", ")
 }
 
 // Cure is a safe way to end a finding. Exactly one field is set.

@@ -116,13 +116,6 @@ type BudgetReport struct {
 
 func (b BudgetReport) String() string { return b.Namespace + "/" + b.Name }
 
-// DeadWebhook is an admission webhook that fails closed and has no ready endpoint.
-type DeadWebhook struct {
-	// Configuration is as kubectl names it, with its kind.
-	Configuration, Name string
-	Namespace, Service  string
-}
-
 // LaunchAttempt is a scaling activity that launched an instance, or failed to.
 type LaunchAttempt struct {
 	At      time.Time

@@ -3,12 +3,13 @@ package model
 import (
 	"bytes"
 	"compress/gzip"
+	"context"
 	"crypto/sha256"
 	"encoding/base64"
-	"io"
 	"regexp"
-	"slices"
 	"time"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/bounded"
 )
 
 // ScalingGroup is an Auto Scaling group as AWS reports it.
@@ -79,7 +80,7 @@ func bootSetting(userData []byte, line *regexp.Regexp) string {
 		if err != nil {
 			return ""
 		}
-		if userData, err = io.ReadAll(io.LimitReader(reader, maxUnpackedSettings)); err != nil {
+		if userData, err = bounded.Read(reader, maxUnpackedSettings); err != nil {
 			return ""
 		}
 	}
@@ -89,9 +90,26 @@ func bootSetting(userData []byte, line *regexp.Regexp) string {
 	return ""
 }
 
-// StillHas returns those of the instances, seen earlier, that are in the group now.
-func (g ScalingGroup) StillHas(instances []Instance) []Instance {
-	return Where(instances, func(earlier Instance) bool {
-		return slices.ContainsFunc(g.Instances, func(now Instance) bool { return now.ID == earlier.ID })
-	})
+// Among returns those of the instances, seen at another time, that are in the group.
+func (g ScalingGroup) Among(instances []Instance) []Instance {
+	present := make(map[string]bool, len(g.Instances))
+	for _, instance := range g.Instances {
+		present[instance.ID] = true
+	}
+	return Where(instances, func(instance Instance) bool { return present[instance.ID] })
+}
+
+// FleetReader reads Auto Scaling groups, by the names of their instance groups.
+type FleetReader interface {
+	ScalingGroups(ctx context.Context, groups []Group) (map[string]ScalingGroup, error)
+}
+
+// StillAlive asks again about instances that seem to have no Node: one may have gone, and its Node with it, between
+// our reading of the two.
+func StillAlive(ctx context.Context, fleet FleetReader, group Group, instances []Instance) ([]Instance, error) {
+	if len(instances) == 0 {
+		return nil, nil
+	}
+	scaling, err := fleet.ScalingGroups(ctx, []Group{group})
+	return scaling[group.Name].Among(instances), err
 }

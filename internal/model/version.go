@@ -45,15 +45,6 @@ func ParseVersion(text string) (Version, error) {
 	return fromMatch(match), nil
 }
 
-// ImageVersion reads the version in an image's tag. It is zero if the tag holds none.
-func ImageVersion(image string) Version {
-	name, _, _ := strings.Cut(image, "@")
-	// A tag cannot hold "+", so builds write "_" in its place.
-	tag, _, _ := strings.Cut(name[strings.LastIndex(name, ":")+1:], "_")
-	version, _ := ParseVersion(tag)
-	return version
-}
-
 func fromMatch(match []string) Version {
 	// The patterns admit only short runs of digits, and an absent patch is 0.
 	major, _ := strconv.Atoi(match[1])

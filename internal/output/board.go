@@ -11,6 +11,7 @@ import (
 	"github.com/vbauerster/mpb/v8"
 	"github.com/vbauerster/mpb/v8/decor"
 
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/upgrade"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
@@ -185,7 +186,7 @@ func currentStep(status upgrade.Status) state.Step {
 
 func currentRolls(status upgrade.Status) []state.Roll {
 	step := currentStep(status)
-	return slices.DeleteFunc(slices.Clone(status.Rolls), func(roll state.Roll) bool { return status.Aborting || roll.Hop != step.Hop || roll.Step != step.ID })
+	return model.Where(status.Rolls, func(roll state.Roll) bool { return !status.Aborting && roll.Hop == step.Hop && roll.Step == step.ID })
 }
 
 func sum(rolls []state.Roll) (all state.Roll) {

@@ -1,10 +1,6 @@
 package output
 
-import (
-	"strings"
-
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
-)
+import "github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 
 // DiagnosisText shows each finding, and then what could not be looked at.
 func DiagnosisText(diagnosis model.Diagnosis) string {
@@ -38,15 +34,7 @@ func findingText(finding model.Finding) string {
 		}
 	}
 	row("Nodes:", model.Brief(finding.Nodes))
-	var shared []string
-	for _, trait := range [][2]string{
-		{"group ", finding.Shared.Group}, {"", finding.Shared.Architecture}, {"kubelet ", finding.Shared.Version}, {"", finding.Shared.Image},
-	} {
-		if trait[1] != "" {
-			shared = append(shared, trait[0]+trait[1])
-		}
-	}
-	row("Shared:", strings.Join(shared, ", "))
+	row("Shared:", finding.Shared.String())
 	label := "Evidence:"
 	for _, line := range finding.Evidence {
 		row(label, line)

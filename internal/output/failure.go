@@ -1,12 +1,11 @@
 package output
 
 import (
-	"fmt"
 	"strings"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/upgrade"
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/steps"
 )
 
 // Failure is why a command stopped short. Its JSON form is a promise to other programs.
@@ -48,22 +47,5 @@ func ClusterState(status upgrade.Status) string {
 	if status.Aborting {
 		return strings.Join(append([]string{"The abort is unfinished."}, status.Notices...), " ")
 	}
-	sentence := "Nothing has been changed."
-	for _, step := range status.Steps {
-		done := step.State == state.StepDone
-		switch {
-		case step.StartedAt.IsZero():
-		case step.ID == "set-version":
-			sentence = fmt.Sprintf("The spec is at or going to %s; no node has been replaced for that version.", step.Hop)
-		case step.ID == "roll-control-plane" && !done:
-			sentence = fmt.Sprintf("The control plane is on its way to %s; workers still boot at their old version.", step.Hop)
-		case step.ID == "roll-control-plane":
-			sentence = fmt.Sprintf("The control plane runs %s; workers still run their old version.", step.Hop)
-		case step.ID == "roll-nodes" && !done:
-			sentence = fmt.Sprintf("The control plane runs %s, and the workers are on their way there.", step.Hop)
-		case step.ID == "roll-nodes":
-			sentence = fmt.Sprintf("The nodes have been replaced for %s.", step.Hop)
-		}
-	}
-	return strings.Join(append([]string{sentence}, status.Notices...), " ")
+	return strings.Join(append([]string{steps.Standing(status.Steps)}, status.Notices...), " ")
 }

@@ -81,7 +81,7 @@ func findingRows(finding checks.Finding, manyHops bool) [][]string {
 		label = finding.Label()
 	}
 	rows := [][]string{{result, label, finding.Message}}
-	objects := slices.DeleteFunc(slices.Clone(finding.Objects), func(object string) bool { return strings.Contains(finding.Message, object) })
+	objects := model.Where(finding.Objects, func(object string) bool { return !strings.Contains(finding.Message, object) })
 	for _, object := range objects[:min(len(objects), maxObjects)] {
 		rows = append(rows, []string{"", "", "- " + object})
 	}

@@ -187,7 +187,7 @@ func instances(r upgrade.Report, c clock) table {
 	for _, roll := range r.Rolls {
 		replaced += roll.Replaced
 	}
-	t.Note = "The run looked about every ten seconds."
+	t.Note = "The run looked about every ten seconds, or less often if the cluster was slow to list."
 	if unlisted := replaced - len(r.Replacements); unlisted > 0 {
 		t.Note += " " + strconv.Itoa(unlisted) + " more are not listed: they went while no process was looking, or no longer fit in the journal."
 	}

@@ -2,13 +2,10 @@ package roller
 
 import (
 	"cmp"
-	"fmt"
-	"maps"
 	"slices"
 	"time"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller/live"
 )
 
@@ -130,35 +127,4 @@ func (r *roll) abandon(t target, err error) {
 	t.drain.failed = true
 	t.group.sort()
 	r.fail(err)
-}
-
-// drainFault says what a drain is waiting for.
-func (r *roll) drainFault(g *group, m *machine) string {
-	node := r.index.byInstance[m.ID]
-	switch {
-	case m.drain.stage == deregistering && (len(g.TargetGroups) > 0 || g.ClassicBalancers):
-		return m.ID + " is still leaving its load balancers"
-	case m.drain.stage != evicting || node == nil:
-		return m.ID + " is being taken out of service"
-	}
-	var held, slow []string
-	for _, p := range slices.SortedFunc(maps.Values(r.index.podsOn[node.Name]), byName) {
-		switch guard := r.index.heldBy(p); {
-		case p.Pinned():
-		case p.evicted || p.Terminating:
-			slow = append(slow, fmt.Sprintf("%s (terminating)", p.Name))
-		case guard != nil:
-			held = append(held, fmt.Sprintf("%s (%s)", p.Name, guard.explain()))
-		case p.refusal != nil:
-			held = append(held, fmt.Sprintf("%s (%v)", p.Name, p.refusal))
-		default:
-			slow = append(slow, p.String())
-		}
-	}
-	if len(held)+len(slow) == 0 {
-		for _, name := range m.drain.left {
-			slow = append(slow, name.String())
-		}
-	}
-	return fmt.Sprintf("node %s still runs %s", node.Name, model.Brief(slices.Concat(held, slow)))
 }

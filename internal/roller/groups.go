@@ -74,7 +74,7 @@ func (r *roll) refresh(ctx context.Context) (bool, error) {
 	if !due {
 		return false, nil
 	}
-	groups := slices.DeleteFunc(slices.Clone(r.groups), func(g *group) bool { return !g.isWatched() && !g.outdated })
+	groups := model.Where(r.groups, func(g *group) bool { return g.isWatched() || g.outdated })
 	names := make([]model.Group, len(groups))
 	for i, g := range groups {
 		names[i] = g.Group.Group

@@ -83,8 +83,8 @@ func (r *roll) perform(ctx context.Context, a actions) error {
 	if what == "" {
 		return passing
 	}
-	members := slices.DeleteFunc(slices.Clone(a.terminate), target.isDetached)
-	detached := slices.DeleteFunc(slices.Clone(a.terminate), func(t target) bool { return !t.isDetached() })
+	detached := model.Where(a.terminate, target.isDetached)
+	members := model.Where(a.terminate, func(t target) bool { return !t.isDetached() })
 	requests := slices.Concat(r.terminateRequests(slices.Concat(a.discard, detached)), each(members, r.retireRequest),
 		byGroup(a.detach, r.detachRequest), each(a.mark, r.markRequest), each(a.cordon, r.cordonRequest))
 	return cmp.Or(r.Journal.Change(ctx, what, roundTimeout, func(ctx context.Context) error { return r.sendAll(ctx, requests) }), passing)

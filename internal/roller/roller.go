@@ -6,87 +6,16 @@ package roller
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
-	"go.uber.org/zap"
-
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller/live"
 )
 
-// Cloud is the machines of the groups.
-type Cloud interface {
-	Attachments(ctx context.Context, groups []model.Group) (map[string]live.Attachments, error)
-	Pools(ctx context.Context, groups []model.Group) (map[string]live.Pool, error)
-	// Detach tags instances as kops does and takes them out of their group, which launches others.
-	Detach(ctx context.Context, group model.Group, ids []string) error
-	// Deregister takes instances out of target groups, and returns those that still have connections draining.
-	Deregister(ctx context.Context, targetGroups, ids []string) (draining []string, err error)
-	// Retire ends a member through its group, which runs its lifecycle hooks and launches another.
-	Retire(ctx context.Context, id string) error
-	TerminateAll(ctx context.Context, ids []string) error
-}
-
-// Kube is the cluster's Kubernetes API. A node or a pod that is gone is no error.
-type Kube interface {
-	Follow(ctx context.Context) live.Feed
-	Nodes(ctx context.Context) ([]model.Node, error)
-	// Mark sets kops's taint, which steers new pods elsewhere.
-	Mark(ctx context.Context, node string) error
-	// Cordon also sets the label that takes a node out of the load balancers of Services.
-	Cordon(ctx context.Context, node string) error
-	Evict(ctx context.Context, pod live.Name, uid live.UID) error
-	// PodsLeft asks the API server, and no cache, what a drain has yet to remove.
-	PodsLeft(ctx context.Context, node string) ([]live.Name, error)
-}
-
-// Journal records a change, and then makes it.
-type Journal interface {
-	Change(ctx context.Context, what string, timeout time.Duration, do func(context.Context) error) error
-}
-
-// Group is an instance group to roll.
-type Group struct {
-	model.Group
-	Limits
-	live.Attachments
-	// Stale has the IDs of the instances to replace.
-	Stale []string
-}
-
-// Config describes a roll.
-type Config struct {
-	Cloud   Cloud
-	Kube    Kube
-	Journal Journal
-	Log     *zap.Logger
-	// Doing is told, every few seconds, what the roll is waiting for.
-	Doing func(string)
-	// Stopped is asked each round. After an error from it, only the drains under way go on.
-	Stopped func() error
-	// Check is called from time to time. An error from it stops the roll.
-	Check func(context.Context) error
-
-	Groups []Group
-	// Budget is how many workers may be under replacement at once.
-	Budget int
-	// Servers is how many nodes should be running an API server.
-	Servers int
-	// Since is when the upgrade began.
-	Since time.Time
-	// ReadyTimeout bounds each wait for nodes, for the cluster's health or for an API; DrainTimeout each node's evictions.
-	ReadyTimeout, DrainTimeout time.Duration
-}
-
 const (
 	// patience is the longest that a round waits for news, and so the precision of every deadline and retry.
-	patience      = time.Second
-	checkEvery    = time.Minute
-	describeEvery = 3 * time.Second
-	reportEvery   = time.Minute
-	maxBackoff    = 30 * time.Second
+	patience   = time.Second
+	checkEvery = time.Minute
 )
 
 // roll is the state of one Run. Only the goroutine that called Run touches it.
@@ -243,54 +172,4 @@ func (r *roll) isDone() bool {
 		}
 	}
 	return true
-}
-
-func (r *roll) report() {
-	if time.Since(r.describedAt) < describeEvery {
-		return
-	}
-	r.describedAt = time.Now()
-	var waits []string
-	for _, g := range r.groups {
-		for _, m := range g.draining {
-			// The rest are only counted, and describing a drain means sorting its pods.
-			if waits = append(waits, m.ID); len(waits) <= model.BriefItems {
-				waits[len(waits)-1] = r.drainFault(g, m)
-			}
-		}
-		if g.waitsFor != "" {
-			waits = append(waits, g.waitsFor)
-		}
-	}
-	if len(waits) == 0 {
-		return
-	}
-	waiting := "Waiting: " + model.Brief(waits)
-	if r.Doing(waiting); time.Since(r.reportedAt) >= reportEvery {
-		r.reportedAt = time.Now()
-		r.Log.Info(fmt.Sprintf("Replaced %d of %s. %s", r.replaced, model.Count(r.total, "worker"), waiting))
-	}
-}
-
-// backoff spaces out the rounds while AWS throttles us or an API is down.
-type backoff struct {
-	since time.Time
-	last  time.Duration
-}
-
-func (b *backoff) pause(ctx context.Context, log *zap.Logger, window time.Duration, cause error) error {
-	if b.since.IsZero() {
-		b.since = time.Now()
-	}
-	if time.Since(b.since) > window {
-		return fault.Permanent(fmt.Errorf("still failing after %s: %w", window, cause))
-	}
-	b.last = min(max(time.Second, 2*b.last), maxBackoff)
-	log.Warn(fmt.Sprintf("Trying again in %s: %v", b.last, cause))
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(b.last):
-		return nil
-	}
 }

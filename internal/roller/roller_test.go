@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller/live"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller/podsim"
 )
@@ -152,11 +152,11 @@ func TestGroups(t *testing.T) {
 	}
 
 	inBubble(t, "maxSurge caps a group", func(t *testing.T) {
-		require.Equal(t, 3, roll(t, &pool{settings: roller.Settings{MaxSurge: number("30%")}}, nil).mostExtra)
+		require.Equal(t, 3, roll(t, &pool{settings: model.RollingUpdate{MaxSurge: number("30%")}}, nil).mostExtra)
 	})
 
 	inBubble(t, "maxSurge 0 launches nothing extra", func(t *testing.T) {
-		w := roll(t, &pool{mayLack: 2, settings: roller.Settings{MaxSurge: number("0"), MaxUnavailable: number("2")}}, nil)
+		w := roll(t, &pool{mayLack: 2, settings: model.RollingUpdate{MaxSurge: number("0"), MaxUnavailable: number("2")}}, nil)
 		require.Zero(t, w.mostExtra)
 		require.Equal(t, 6, w.groups[0].fewest)
 	})

@@ -39,7 +39,7 @@ type world struct {
 type pool struct {
 	name     string
 	desired  int
-	settings roller.Settings
+	settings model.RollingUpdate
 	attached live.Attachments
 	// zones are used in turn, unless launchIn is set.
 	zones    []string

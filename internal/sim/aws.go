@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/intstr"
+
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
@@ -91,11 +93,12 @@ func (w *World) Cluster() model.Cluster {
 		ConfigBase: "s3://sim/" + ClusterName, ManagedAutoscaler: w.options.Autoscaler, Karpenter: w.pool != nil,
 	}
 	cluster.Spec = fmt.Appendf(nil, "kind: Cluster\nmetadata:\n  name: %s\nspec:\n  kubernetesVersion: %s\n  note: %q\n", ClusterName, w.specVersion, w.specNote)
-	if w.Knobs.NoSurge {
-		cluster.Spec = append(cluster.Spec, "  rollingUpdate: {maxSurge: 0}\n"...)
-	}
 	for _, g := range w.groups {
-		cluster.Groups = append(cluster.Groups, g.Group)
+		group := g.Group
+		if w.Knobs.NoSurge {
+			group.RollingUpdate.MaxSurge = new(intstr.FromInt(0))
+		}
+		cluster.Groups = append(cluster.Groups, group)
 	}
 	return cluster
 }

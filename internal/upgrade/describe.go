@@ -49,7 +49,7 @@ func (p *Plan) describe(upgrade *steps.Upgrade, facts checks.Facts, view model.V
 func (p *Plan) replacements(view model.View, group model.GroupView) (count int, names []string) {
 	rolls := 0
 	for _, hop := range p.Hops {
-		if hop.Version != group.Config.Version && (group.Role.ServesAPI() || group.Role == model.Worker && hop.RollsWorkers) {
+		if hop.Version != group.Config.Version && hop.Replaces(group.Group) {
 			rolls++
 		}
 	}
@@ -89,7 +89,7 @@ func addonPlans(now, next []inspect.Addon) []AddonPlan {
 func imageChanges(now, next []string) []ImageChange {
 	byName := map[string]ImageChange{}
 	for i, reference := range slices.Concat(now, next) {
-		image := inspect.ParseImage(reference)
+		image := model.ParseImage(reference)
 		change := byName[image.Repository]
 		if change.Name = image.Repository; i < len(now) {
 			change.From = cmp.Or(image.Tag, image.Digest)

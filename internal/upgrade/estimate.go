@@ -50,7 +50,7 @@ func (p *Plan) estimate(parallel string) time.Duration {
 }
 
 func timeLeft(run *state.Run) time.Duration {
-	unfinished := slices.DeleteFunc(slices.Clone(run.Steps), func(step state.Step) bool { return step.State == state.StepDone })
+	unfinished := model.Where(run.Steps, func(step state.Step) bool { return step.State != state.StepDone })
 	left := time.Duration(len(unfinished)) * timePerStep
 	for _, pace := range run.Progress.Paces {
 		if !slices.ContainsFunc(unfinished, func(step state.Step) bool { return step.ID == pace.Step }) {

@@ -3,15 +3,20 @@
 package live
 
 import (
+	"cmp"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+	scheduling "k8s.io/component-helpers/scheduling/corev1"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+	"k8s.io/klog/v2"
 )
 
 // Name identifies an object in a namespace.
-type Name struct{ Namespace, Name string }
-
-func (n Name) String() string { return n.Namespace + "/" + n.Name }
+type Name = types.NamespacedName
 
 // Kind is the kind of a pod's controller.
 type Kind string
@@ -37,20 +42,13 @@ type Node struct {
 	Name, InstanceID string
 	Labels           labels.Set
 	// Taints are those that keep pods away for good.
-	Taints []Taint
+	Taints []corev1.Taint
 	// Ready also requires that its network is up, and that it has shed the taints that a node starts with.
 	Ready     bool
 	ServesAPI bool
 	Cordoned  bool
 	// Marked is kops's taint for a node that is due for replacement.
 	Marked bool
-}
-
-// Taint is a node's taint or, with empty fields standing for anything, a toleration.
-type Taint struct {
-	Key, Value, Effect string
-	// AnyValue is set in a toleration whose operator is not Equal.
-	AnyValue bool
 }
 
 // UID tells a pod from a later one of the same name.
@@ -102,33 +100,18 @@ type Budget struct {
 
 // Daemon says which nodes a DaemonSet runs on.
 type Daemon struct {
-	// Selectors are alternatives.
-	Selectors   []labels.Selector
-	Tolerations []Taint
+	// Node is set if it is tied to one by name.
+	Node        string
+	Affinity    nodeaffinity.RequiredNodeAffinity
+	Tolerations []corev1.Toleration
 }
 
-// RunsOn reports whether the node is due a pod.
+// RunsOn judges as the DaemonSet controller will once the node has lost the taints that it is born with.
 func (d *Daemon) RunsOn(node *Node) bool {
-	for _, taint := range node.Taints {
-		if !d.tolerates(taint) {
-			return false
-		}
-	}
-	for _, selector := range d.Selectors {
-		if selector.Matches(node.Labels) {
-			return true
-		}
-	}
-	return false
-}
-
-func (d *Daemon) tolerates(taint Taint) bool {
-	for _, t := range d.Tolerations {
-		if (t.Key == "" || t.Key == taint.Key) && (t.Effect == "" || t.Effect == taint.Effect) && (t.AnyValue || t.Value == taint.Value) {
-			return true
-		}
-	}
-	return false
+	// An affinity that cannot be parsed matches nothing.
+	selected, _ := d.Affinity.Match(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: node.Name, Labels: node.Labels}})
+	_, repelled := scheduling.FindMatchingUntoleratedTaint(klog.Logger{}, node.Taints, d.Tolerations, nil, true)
+	return cmp.Or(d.Node, node.Name) == node.Name && selected && !repelled
 }
 
 // Volume is a PersistentVolume that can be mounted in one zone only.

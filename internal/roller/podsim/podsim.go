@@ -103,7 +103,7 @@ func (a *app) name() live.Name { return live.Name{Namespace: Namespace, Name: a.
 func (a *app) describe(d live.Delta) {
 	switch a.Kind {
 	case live.DaemonSet:
-		d.Daemons[a.name()] = &live.Daemon{Selectors: []labels.Selector{labels.Everything()}}
+		d.Daemons[a.name()] = &live.Daemon{}
 	case live.Deployment, live.StatefulSet:
 		d.Workloads[live.Owner{Kind: a.Kind, Name: a.name()}] = &live.Workload{Replicas: a.Replicas, MaxUnavailable: a.MaxUnavailable}
 	}

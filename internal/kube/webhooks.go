@@ -9,28 +9,15 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/utils/ptr"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
 )
 
-// NamespaceLabels has each namespace's labels, by its name.
-func (i Inspector) NamespaceLabels(ctx context.Context) (map[string]labels.Set, error) {
-	found := map[string]labels.Set{}
-	return found, i.client.do(ctx, "listing namespaces", func(api *connection) error {
-		return eachPage(ctx, metav1.ListOptions{}, api.CoreV1().Namespaces().List, func(page *corev1.NamespaceList) {
-			for _, namespace := range page.Items {
-				found[namespace.Name] = namespace.Labels
-			}
-		})
-	})
-}
-
 // Webhooks lists the admission webhooks that fail closed and that a Service in the cluster answers for.
-func (i Inspector) Webhooks(ctx context.Context) ([]inspect.Webhook, error) {
+func (c *Client) Webhooks(ctx context.Context) ([]inspect.Webhook, error) {
 	type validatingList = *admissionv1.ValidatingWebhookConfigurationList
-	validating, err := gather(ctx, i, "validating webhooks", metav1.ListOptions{},
+	validating, err := gather(ctx, c, "validating webhooks", metav1.ListOptions{},
 		func(api *connection) pageLister[validatingList] {
 			return api.AdmissionregistrationV1().ValidatingWebhookConfigurations().List
 		},
@@ -46,7 +33,7 @@ func (i Inspector) Webhooks(ctx context.Context) ([]inspect.Webhook, error) {
 		return nil, err
 	}
 	type mutatingList = *admissionv1.MutatingWebhookConfigurationList
-	mutating, err := gather(ctx, i, "mutating webhooks", metav1.ListOptions{},
+	mutating, err := gather(ctx, c, "mutating webhooks", metav1.ListOptions{},
 		func(api *connection) pageLister[mutatingList] {
 			return api.AdmissionregistrationV1().MutatingWebhookConfigurations().List
 		},
@@ -68,7 +55,7 @@ func (i Inspector) Webhooks(ctx context.Context) ([]inspect.Webhook, error) {
 	hooks, backends := slices.Concat(validating, mutating), map[inspect.Ref][]inspect.Backend{}
 	for n, hook := range hooks {
 		if _, known := backends[hook.Service]; !known {
-			if backends[hook.Service], err = i.backends(ctx, hook.Service); err != nil {
+			if backends[hook.Service], err = c.backends(ctx, hook.Service); err != nil {
 				return nil, err
 			}
 		}
@@ -90,8 +77,8 @@ func appendIfClosed(hooks []inspect.Webhook, kind, configuration string, hook ad
 	})
 }
 
-func (i Inspector) backends(ctx context.Context, service inspect.Ref) ([]inspect.Backend, error) {
-	backends, err := gather(ctx, i, "the endpoints of "+service.String(), metav1.ListOptions{LabelSelector: discoveryv1.LabelServiceName + "=" + service.Name},
+func (c *Client) backends(ctx context.Context, service inspect.Ref) ([]inspect.Backend, error) {
+	backends, err := gather(ctx, c, "the endpoints of "+service.String(), metav1.ListOptions{LabelSelector: discoveryv1.LabelServiceName + "=" + service.Name},
 		func(api *connection) pageLister[*discoveryv1.EndpointSliceList] {
 			return api.DiscoveryV1().EndpointSlices(service.Namespace).List
 		},
@@ -109,7 +96,7 @@ func (i Inspector) backends(ctx context.Context, service inspect.Ref) ([]inspect
 	if err != nil || len(backends) > 0 {
 		return backends, err
 	}
-	err = i.client.do(ctx, "reading the Service "+service.String(), func(api *connection) error {
+	err = c.do(ctx, "reading the Service "+service.String(), func(api *connection) error {
 		found, err := api.CoreV1().Services(service.Namespace).Get(ctx, service.Name, metav1.GetOptions{})
 		if apierrors.IsNotFound(err) {
 			return nil

@@ -2,7 +2,6 @@ package kube
 
 import (
 	"maps"
-	"slices"
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -10,16 +9,12 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/selection"
 	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	"k8s.io/utils/ptr"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller/live"
 )
-
-func liveName(object metav1.Object) live.Name {
-	return live.Name{Namespace: object.GetNamespace(), Name: object.GetName()}
-}
 
 func slimNode(node *corev1.Node) *live.Node {
 	described := describeNode(node)
@@ -39,7 +34,7 @@ func slimNode(node *corev1.Node) *live.Node {
 		case strings.HasSuffix(taint.Key, "not-ready"), taint.Key == "node.cloudprovider.kubernetes.io/uninitialized":
 			slim.Ready = false
 		case !strings.HasPrefix(taint.Key, "node.kubernetes.io/"):
-			slim.Taints = append(slim.Taints, live.Taint{Key: taint.Key, Value: taint.Value, Effect: string(taint.Effect)})
+			slim.Taints = append(slim.Taints, taint)
 		}
 	}
 	return slim
@@ -47,7 +42,7 @@ func slimNode(node *corev1.Node) *live.Node {
 
 func slimPod(pod *corev1.Pod) *live.Pod {
 	slim := &live.Pod{
-		Name: liveName(pod), UID: live.UID(pod.UID), Node: pod.Spec.NodeName, Labels: pod.Labels, Created: pod.CreationTimestamp.Time,
+		Name: refTo(pod), UID: live.UID(pod.UID), Node: pod.Spec.NodeName, Labels: pod.Labels, Created: pod.CreationTimestamp.Time,
 		Static:      metav1.HasAnnotation(pod.ObjectMeta, corev1.MirrorPodAnnotationKey),
 		Terminating: pod.DeletionTimestamp != nil,
 		Finished:    pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed,
@@ -108,11 +103,11 @@ func slimDeployment(deployment *appsv1.Deployment) (live.Owner, *live.Workload) 
 			slim.MaxUnavailable = max(1, n)
 		}
 	}
-	return live.Owner{Kind: live.Deployment, Name: liveName(deployment)}, slim
+	return live.Owner{Kind: live.Deployment, Name: refTo(deployment)}, slim
 }
 
 func slimStatefulSet(set *appsv1.StatefulSet) (live.Owner, *live.Workload) {
-	return live.Owner{Kind: live.StatefulSet, Name: liveName(set)}, &live.Workload{Replicas: int(ptr.Deref(set.Spec.Replicas, 1)), MaxUnavailable: 1}
+	return live.Owner{Kind: live.StatefulSet, Name: refTo(set)}, &live.Workload{Replicas: int(ptr.Deref(set.Spec.Replicas, 1)), MaxUnavailable: 1}
 }
 
 func slimBudget(budget *policyv1.PodDisruptionBudget) (live.Name, *live.Budget) {
@@ -122,47 +117,17 @@ func slimBudget(budget *policyv1.PodDisruptionBudget) (live.Name, *live.Budget) 
 	if status.ObservedGeneration >= budget.Generation {
 		slim.Allowed = int(status.DisruptionsAllowed)
 	}
-	return liveName(budget), slim
+	return refTo(budget), slim
+}
+
+func slimDaemon(set *appsv1.DaemonSet) *live.Daemon {
+	spec := set.Spec.Template.Spec
+	return &live.Daemon{Node: spec.NodeName, Affinity: nodeaffinity.GetRequiredNodeAffinity(&corev1.Pod{Spec: spec}), Tolerations: spec.Tolerations}
 }
 
 func slimDaemonSet(set *appsv1.DaemonSet) (live.Name, *live.Daemon) {
-	spec, slim := set.Spec.Template.Spec, &live.Daemon{}
-	if set.DeletionTimestamp != nil || spec.NodeName != "" {
-		return liveName(set), nil
+	if set.DeletionTimestamp != nil {
+		return refTo(set), nil
 	}
-	for _, t := range spec.Tolerations {
-		anyValue := t.Operator != "" && t.Operator != corev1.TolerationOpEqual
-		slim.Tolerations = append(slim.Tolerations, live.Taint{Key: t.Key, Value: t.Value, Effect: string(t.Effect), AnyValue: anyValue})
-	}
-	base := labels.SelectorFromSet(spec.NodeSelector)
-	if spec.Affinity == nil || spec.Affinity.NodeAffinity == nil || spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution == nil {
-		slim.Selectors = []labels.Selector{base}
-		return liveName(set), slim
-	}
-	for _, term := range spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms {
-		slim.Selectors = append(slim.Selectors, narrowSelector(base, term))
-	}
-	return liveName(set), slim
-}
-
-var labelOperators = map[corev1.NodeSelectorOperator]selection.Operator{
-	corev1.NodeSelectorOpIn: selection.In, corev1.NodeSelectorOpNotIn: selection.NotIn,
-	corev1.NodeSelectorOpExists: selection.Exists, corev1.NodeSelectorOpDoesNotExist: selection.DoesNotExist,
-	corev1.NodeSelectorOpGt: selection.GreaterThan, corev1.NodeSelectorOpLt: selection.LessThan,
-}
-
-func narrowSelector(selector labels.Selector, term corev1.NodeSelectorTerm) labels.Selector {
-	// The only field that a term can match is the node's name, and none can have listed that of a new node.
-	listsNodes := slices.ContainsFunc(term.MatchFields, func(r corev1.NodeSelectorRequirement) bool { return r.Operator == corev1.NodeSelectorOpIn })
-	if listsNodes || len(term.MatchExpressions)+len(term.MatchFields) == 0 {
-		return labels.Nothing()
-	}
-	for _, expression := range term.MatchExpressions {
-		requirement, err := labels.NewRequirement(expression.Key, labelOperators[expression.Operator], expression.Values)
-		if err != nil {
-			return labels.Nothing()
-		}
-		selector = selector.Add(*requirement)
-	}
-	return selector
+	return refTo(set), slimDaemon(set)
 }

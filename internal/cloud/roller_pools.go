@@ -9,7 +9,6 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 	asgtypes "github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
-	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
@@ -113,27 +112,14 @@ func (r *Roller) machines(ctx context.Context, groups []model.Group) (map[string
 		for _, group := range batch {
 			names = append(names, group.Name)
 		}
-		input := &ec2.DescribeInstancesInput{MaxResults: aws.Int32(1000), Filters: []ec2types.Filter{
-			{Name: aws.String("tag:KubernetesCluster"), Values: []string{r.fleet.cluster}},
-			{Name: aws.String("tag:kops.k8s.io/instancegroup"), Values: names},
-			{Name: aws.String("instance-state-name"), Values: []string{"pending", "running", "stopping", "stopped"}},
-		}}
-		for pages := ec2.NewDescribeInstancesPaginator(r.fleet.ec2, input); pages.HasMorePages(); {
-			page, err := pages.NextPage(ctx)
-			if err != nil {
-				return nil, nil, classify("describing instances", err)
-			}
-			for _, reservation := range page.Reservations {
-				for _, instance := range reservation.Instances {
-					machine := live.Machine{ID: aws.ToString(instance.InstanceId), Launched: aws.ToTime(instance.LaunchTime)}
-					if instance.Placement != nil {
-						machine.Zone = aws.ToString(instance.Placement.AvailabilityZone)
-					}
-					alive[machine.ID] = machine
-					if asg := tagValue(instance.Tags, detachedTag); asg != "" {
-						tagged[asg] = append(tagged[asg], machine.ID)
-					}
-				}
+		listed, err := r.fleet.liveInstances(ctx, ec2types.Filter{Name: aws.String("tag:kops.k8s.io/instancegroup"), Values: names})
+		if err != nil {
+			return nil, nil, err
+		}
+		for id, instance := range listed {
+			alive[id] = live.Machine{ID: id, Zone: instance.zone, Launched: instance.launchedAt}
+			if asg := instance.detachedFrom; asg != "" {
+				tagged[asg] = append(tagged[asg], id)
 			}
 		}
 	}

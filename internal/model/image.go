@@ -1,4 +1,4 @@
-package inspect
+package model
 
 import "strings"
 
@@ -22,4 +22,20 @@ func ParseImage(reference string) Image {
 func (i Image) Is(path string) bool {
 	flatten := func(name string) string { return "-" + strings.ReplaceAll(name, "/", "-") }
 	return strings.HasSuffix(flatten(i.Repository), flatten(path))
+}
+
+// Registry is the host that the image is pulled from, or "" for Docker Hub's short names.
+func (i Image) Registry() string {
+	if host, _, hasPath := strings.Cut(i.Repository, "/"); hasPath && (strings.ContainsAny(host, ".:") || host == "localhost") {
+		return host
+	}
+	return ""
+}
+
+// ImageVersion reads the version in an image's tag. It is zero if the tag holds none.
+func ImageVersion(reference string) Version {
+	// A tag cannot hold "+", so builds write "_" in its place.
+	tag, _, _ := strings.Cut(ParseImage(reference).Tag, "_")
+	version, _ := ParseVersion(tag)
+	return version
 }

@@ -83,7 +83,7 @@ func decodeUserSpec(config []byte, groupFiles []file) (inspect.Spec, error) {
 type publishedFile func(key string) ([]byte, error)
 
 func decodeConfig(cluster model.Cluster, read publishedFile) (inspect.Config, error) {
-	raw, err := read("cluster-completed.spec")
+	raw, err := read(completedSpecKey)
 	if err != nil {
 		return inspect.Config{}, err
 	}
@@ -118,7 +118,7 @@ func decodeConfig(cluster model.Cluster, read publishedFile) (inspect.Config, er
 var etcdBinary = regexp.MustCompile(`/opt/etcd-v(\d+\.\d+\.\d+)`)
 
 func decodeGroupConfig(config *inspect.Config, group model.Group, read publishedFile) error {
-	raw, err := read(path.Join("igconfig", string(group.Role), group.Name, "nodeupconfig.yaml"))
+	raw, err := read(group.Key(nodeConfigFile))
 	if raw == nil {
 		return err
 	}
@@ -155,20 +155,16 @@ func decodeGroupConfig(config *inspect.Config, group model.Group, read published
 }
 
 func decodeAddonImages(read publishedFile) ([]inspect.Addon, error) {
-	raw, err := read("addons/bootstrap-channel.yaml")
+	raw, err := read(addonListKey)
 	if err != nil {
 		return nil, err
 	}
-	var channel struct {
-		Spec struct {
-			Addons []struct{ Name, Manifest, ManifestHash string }
-		}
-	}
-	if err := decodeTolerantly(raw, &channel); err != nil {
+	listed, err := decodeAddons(raw)
+	if err != nil {
 		return nil, fmt.Errorf("decoding the list of addons: %w", err)
 	}
 	var addons []inspect.Addon
-	for _, addon := range channel.Spec.Addons {
+	for _, addon := range listed {
 		manifest, err := read(path.Join("addons", path.Clean("/"+addon.Manifest)))
 		if err != nil {
 			return nil, err

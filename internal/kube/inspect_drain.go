@@ -16,20 +16,15 @@ import (
 func (i Inspector) Pods(ctx context.Context) ([]inspect.Pod, error) {
 	// Replicas have the same labels, which would otherwise be most of what is kept.
 	shared := map[string]labels.Set{}
-	return gather(ctx, i, "pods", metav1.ListOptions{FieldSelector: "status.phase!=Succeeded,status.phase!=Failed"},
-		func(api *connection) pageLister[*corev1.PodList] { return api.CoreV1().Pods("").List },
-		func(pods []inspect.Pod, page *corev1.PodList) []inspect.Pod {
-			for n := range page.Items {
-				pod := inspectPod(&page.Items[n])
-				key := pod.Labels.String()
-				if _, seen := shared[key]; !seen {
-					shared[key] = pod.Labels
-				}
-				pod.Labels = shared[key]
-				pods = append(pods, pod)
-			}
-			return pods
-		})
+	return eachPod(ctx, i.client, metav1.NamespaceAll, unfinishedPods, func(whole *corev1.Pod) (inspect.Pod, bool) {
+		pod := inspectPod(whole)
+		key := pod.Labels.String()
+		if _, seen := shared[key]; !seen {
+			shared[key] = pod.Labels
+		}
+		pod.Labels = shared[key]
+		return pod, true
+	})
 }
 
 func inspectPod(pod *corev1.Pod) inspect.Pod {
@@ -60,7 +55,7 @@ func inspectPod(pod *corev1.Pod) inspect.Pod {
 
 // LocalClaims lists the claims whose volume is on a node's own disk.
 func (i Inspector) LocalClaims(ctx context.Context) ([]inspect.Ref, error) {
-	return gather(ctx, i, "persistent volumes", metav1.ListOptions{},
+	return gather(ctx, i.client, "persistent volumes", metav1.ListOptions{},
 		func(api *connection) pageLister[*corev1.PersistentVolumeList] {
 			return api.CoreV1().PersistentVolumes().List
 		},
@@ -76,7 +71,7 @@ func (i Inspector) LocalClaims(ctx context.Context) ([]inspect.Ref, error) {
 
 // Budgets lists the PodDisruptionBudgets of every namespace.
 func (i Inspector) Budgets(ctx context.Context) ([]inspect.Budget, error) {
-	return gather(ctx, i, "disruption budgets", metav1.ListOptions{},
+	return gather(ctx, i.client, "disruption budgets", metav1.ListOptions{},
 		func(api *connection) pageLister[*policyv1.PodDisruptionBudgetList] {
 			return api.PolicyV1().PodDisruptionBudgets("").List
 		},

@@ -1,0 +1,100 @@
+package checks
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"k8s.io/kops/pkg/apis/kops/v1alpha2"
+	"k8s.io/utils/ptr"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+)
+
+func subnetRoom(facts Facts) (Finding, error) {
+	scaling, errScaling := facts.Scaling()
+	each, errEach := addressesPerNode(facts)
+	if err := cmp.Or(errScaling, errEach); err != nil {
+		return Finding{}, err
+	}
+	var subnets []string
+	for _, group := range facts.Cluster.Groups {
+		subnets = append(subnets, scaling[group.ASG].Subnets...)
+	}
+	slices.Sort(subnets)
+	free, err := facts.FreeAddresses(slices.Compact(subnets))
+	if err != nil {
+		return Finding{}, err
+	}
+	var tight problems
+	for _, group := range facts.Cluster.Groups {
+		asg := scaling[group.ASG]
+		room, counted, where := 0, false, strings.Join(asg.Subnets, " with ")
+		for _, subnet := range asg.Subnets {
+			count, hasIPv4 := free[subnet]
+			room, counted = room+count, counted || hasIPv4
+		}
+		alone, together := each*kopsSurge(group, asg.Instances), each*parallelSurge(facts, scaling, asg.Subnets)
+		switch {
+		case !counted:
+		case room < alone:
+			result := Warn
+			if room == 0 {
+				result = Fail
+			}
+			tight.add(result, "Free some addresses, or roll without surging: `"+
+				facts.kopsEdit(group.Name, set("spec.rollingUpdate.maxSurge", "0"), set("spec.rollingUpdate.maxUnavailable", "1"))+"`.",
+				"the group %s needs about %d addresses to surge, and %s has %d free", group.Name, alone, where, room)
+		case room < together && group.Role == model.Worker:
+			tight.add(Warn, fmt.Sprintf("Free some addresses, or use --parallel %d.", room/each),
+				"--parallel %s needs up to %d addresses in %s, which has %d free", facts.Options.Parallel, together, where, room)
+		}
+	}
+	return tight.or("each group's subnets have room to surge"), nil
+}
+
+// kopsSurge is how many extra instances kops launches for a group. It has validated the settings.
+func kopsSurge(group model.Group, instances int) int {
+	if !surges(group) {
+		return 0
+	}
+	surge, _ := group.RollingUpdate.Surge(instances)
+	return min(surge, instances)
+}
+
+func surges(group model.Group) bool { return group.Role != model.ControlPlane && !group.Karpenter }
+
+// parallelSurge is the most extra instances that --parallel has at once in the groups that are confined to some subnets.
+func parallelSurge(facts Facts, scaling map[string]inspect.Scaling, subnets []string) int {
+	parallel, err := model.ParseParallel(facts.Options.Parallel)
+	if err != nil {
+		return 0
+	}
+	workers, surge := 0, 0
+	for _, group := range model.Where(facts.Cluster.GroupsOf(model.Worker), surges) {
+		asg := scaling[group.ASG]
+		workers += asg.Instances
+		switch {
+		case slices.ContainsFunc(asg.Subnets, func(subnet string) bool { return !slices.Contains(subnets, subnet) }):
+		case group.RollingUpdate.MaxSurge != nil:
+			surge += kopsSurge(group, asg.Instances)
+		default:
+			surge += asg.Instances
+		}
+	}
+	return min(surge, parallel.Of(workers))
+}
+
+// addressesPerNode is one, or where pods take their addresses from the subnet, one more for each pod of an average node.
+func addressesPerNode(facts Facts) (int, error) {
+	spec, err := facts.Spec()
+	network := ptr.Deref(spec.Cluster.LegacyNetworking, v1alpha2.NetworkingSpec{})
+	if network.AmazonVPC == nil && (network.Cilium == nil || network.Cilium.IPAM != "eni") {
+		return 1, err
+	}
+	pods, errPods := facts.Pods()
+	machines, errMachines := facts.Machines()
+	return 1 + len(pods)/max(len(machines), 1), cmp.Or(errPods, errMachines)
+}
