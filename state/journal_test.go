@@ -2,7 +2,11 @@ package state
 
 import (
 	"encoding/json"
+	"fmt"
+	"maps"
 	"os"
+	"reflect"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -11,6 +15,7 @@ import (
 )
 
 // Every later release must open this file whole. Never edit it: a new format gets a file of its own.
+// It sets every field at once, which no real run does.
 func TestFormat1OpensWhole(t *testing.T) {
 	stored, err := os.ReadFile("testdata/journal-v1.json")
 	require.NoError(t, err)
@@ -48,4 +53,33 @@ func TestHistoryCannotOutgrowTheJournal(t *testing.T) {
 
 func TestLeaseTimesLeaveAMargin(t *testing.T) {
 	require.LessOrEqual(t, renewDeadline+ChildGrace+renewEvery, leaseDuration)
+}
+
+// An earlier release refuses a field that it does not know, so each new field needs a new format, and thus a new fixture.
+func TestTheNewestFixtureHasEveryField(t *testing.T) {
+	stored, err := os.ReadFile(fmt.Sprintf("testdata/journal-v%d.json", formatVersion))
+	require.NoError(t, err)
+	journal, err := decode("fixture", stored)
+	require.NoError(t, err)
+
+	isSet := map[string]bool{}
+	var visit func(reflect.Value)
+	visit = func(value reflect.Value) {
+		switch value = reflect.Indirect(value); value.Kind() {
+		case reflect.Slice, reflect.Map:
+			for _, item := range value.Seq2() {
+				visit(item)
+			}
+		case reflect.Struct:
+			for field, content := range value.Fields() {
+				if name := value.Type().Name() + "." + field.Name; field.IsExported() {
+					isSet[name] = isSet[name] || !content.IsZero()
+					visit(content)
+				}
+			}
+		}
+	}
+	visit(reflect.ValueOf(journal))
+	maps.DeleteFunc(isSet, func(_ string, set bool) bool { return set })
+	require.Empty(t, slices.Sorted(maps.Keys(isSet)))
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-var update = flag.Bool("update", false, "write the commands and flags into docs/cli.md")
+var update = flag.Bool("update", false, "write the commands and flags into docs/cli.md, and what is new into testdata/promised.txt")
 
 func sentence(usage string) string { return strings.ToUpper(usage[:1]) + usage[1:] }
 
