@@ -26,9 +26,12 @@ func (w *world) Attachments(context.Context, []model.Group) (map[string]live.Att
 func (w *world) Pools(ctx context.Context, groups []model.Group) (map[string]live.Pool, error) {
 	pools := map[string]live.Pool{}
 	return pools, w.call(ctx, "pools", func() error {
-		listed := 0
+		listed, wanted := 0, map[string]bool{}
+		for _, group := range groups {
+			wanted[group.Name] = true
+		}
 		for _, g := range w.groups {
-			if !slices.ContainsFunc(groups, func(wanted model.Group) bool { return wanted.Name == g.name }) {
+			if !wanted[g.name] {
 				continue
 			}
 			pool := live.Pool{Desired: g.desired}

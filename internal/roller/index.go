@@ -36,7 +36,8 @@ type podSet map[live.UID]*pod
 type label struct{ namespace, key, value string }
 
 type pod struct {
-	*live.Pod
+	// Pod is a copy, since in a large cluster following a pointer for each pod is most of a decision's cost.
+	live.Pod
 	workload *workload
 	budget   *budget
 	// matched is the value of index.selectors for which budget holds.
@@ -111,7 +112,7 @@ func (x *index) setPod(uid live.UID, state *live.Pod) {
 	if state == nil {
 		return
 	}
-	p.Pod, p.matched = state, 0
+	p.Pod, p.matched = *state, 0
 	x.pods[uid], x.stirred[p.Node] = p, true
 	if x.podsOn[p.Node] == nil {
 		x.podsOn[p.Node] = podSet{}

@@ -145,7 +145,7 @@ func (r *roll) recount(delta live.Delta) {
 	}
 	for uid, state := range delta.Pods {
 		if was := r.index.pods[uid]; state == nil && was != nil {
-			state = was.Pod
+			state = &was.Pod
 		}
 		if state != nil && state.Pinned() {
 			touch(r.index.nodes[state.Node])

@@ -1,6 +1,7 @@
 package roller
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller/live"
@@ -11,42 +12,48 @@ const lookahead = 32
 
 // surge spends what is left of the budget on detaching instances, so that their replacements boot while others drain.
 func (d *decision) surge() {
-	var outgoing demand
-	waiting, chosen := map[*group][]*machine{}, map[*group]int{}
-	for ; d.load < d.Budget; d.load++ {
-		g := d.neediest(waiting, chosen)
-		if g == nil {
-			return
+	if d.load >= d.Budget {
+		return
+	}
+	var claims claimQueue
+	for _, g := range d.groups {
+		if waiting := g.detachable(); len(waiting) > 0 {
+			claims = claims.with(&claim{group: g, waiting: waiting, detached: d.capacity(g).detached})
 		}
-		if outgoing == nil {
-			outgoing = d.outgoing()
-		}
-		i := d.leastContended(g, waiting[g], outgoing)
-		m := waiting[g][i]
-		waiting[g] = slices.Delete(waiting[g], i, i+1)
-		d.index.addDemand(outgoing, d.index.byInstance[m.ID])
-		chosen[g]++
-		d.detach = append(d.detach, target{group: g, machine: m})
+	}
+	if len(claims) == 0 {
+		return
+	}
+	for outgoing := d.outgoing(); d.load < d.Budget && len(claims) > 0; d.load++ {
+		c := claims[len(claims)-1]
+		i := d.leastContended(c.group, c.waiting, outgoing)
+		d.index.addDemand(outgoing, d.index.byInstance[c.waiting[i].ID])
+		d.detach = append(d.detach, target{group: c.group, machine: c.waiting[i]})
+		c.waiting, c.detached = slices.Delete(c.waiting, i, i+1), c.detached+1
+		claims = claims[:len(claims)-1].with(c)
 	}
 }
 
-// neediest shares the budget out in proportion to the work left, so that the groups finish together.
-func (d *decision) neediest(waiting map[*group][]*machine, chosen map[*group]int) *group {
-	var best *group
-	bestShare := 0.0
-	for _, g := range d.groups {
-		if _, listed := waiting[g]; !listed {
-			waiting[g] = g.detachable()
-		}
-		if len(waiting[g]) == 0 {
-			continue
-		}
-		detached := d.capacity(g).detached + chosen[g]
-		if share := float64(len(waiting[g])) / float64(detached+1); detached < g.Surge && share > bestShare {
-			best, bestShare = g, share
-		}
+// claim is a group's call on the budget.
+type claim struct {
+	group    *group
+	waiting  []*machine
+	detached int
+}
+
+// need shares the budget out in proportion to the work left, so that the groups finish together.
+func (c *claim) need() float64 { return float64(len(c.waiting)) / float64(c.detached+1) }
+
+// claimQueue has the neediest claim last.
+type claimQueue []*claim
+
+// with adds a claim, unless its group can detach no more.
+func (q claimQueue) with(c *claim) claimQueue {
+	if len(c.waiting) == 0 || c.detached >= c.group.Surge {
+		return q
 	}
-	return best
+	place, _ := slices.BinarySearchFunc(q, c.need(), func(other *claim, need float64) int { return cmp.Compare(other.need(), need) })
+	return slices.Insert(q, place, c)
 }
 
 func (g *group) detachable() []*machine {
