@@ -164,7 +164,10 @@ func TestUpgradeWithNewerKops(t *testing.T) {
 			writeFile(t, l.TerraformDir, "matcher_override.tf", healthCheckOverride)
 		}
 		sre.bridgeIAM("1.32.5")
-		requireNoWrites(t, l, func() { sre.run(2, "--to", "1.32.5").says("Add --yes") })
+		requireNoWrites(t, l, func() {
+			declined := sre.run(2, "--to", "1.32.5").says("Add --yes")
+			require.Equal(t, terraform, strings.Contains(declined.stdout.String(), "with no matcher"))
+		})
 
 		sre.run(0, "--to", "1.32.5", "--yes").says("The control plane has turned stale again").says("Curing rollout-blocked")
 

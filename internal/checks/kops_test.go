@@ -76,7 +76,10 @@ var (
 	socatHook  = []v1alpha2.HookSpec{{Name: "relay", Manifest: "ExecStart=/usr/bin/socat - tcp:x"}}
 	pauseImage = inspect.Component{Program: inspect.Kubelet, Section: "spec.kubelet", Fields: []string{"podInfraContainerImage"}}
 	fileUpdate = model.Change{Address: "ManagedFile/cluster-completed.spec", Action: "update", Kind: model.Content}
-	zero       = new(intstr.FromInt(0))
+	withoutDNS = withKops("1.36.2", func(s *v1alpha2.ClusterSpec) {
+		s.Topology = &v1alpha2.TopologySpec{LegacyDNS: &v1alpha2.DNSSpec{Type: "None"}}
+	})
+	zero = new(intstr.FromInt(0))
 )
 
 var kopsScenarios = []scenario{
@@ -101,6 +104,8 @@ var kopsScenarios = []scenario{
 	{"kops-settings", "a classic load balancer", Warn, withKops("1.36.2", func(s *v1alpha2.ClusterSpec) {
 		s.LegacyAPI = &v1alpha2.APISpec{LoadBalancer: &v1alpha2.LoadBalancerAccessSpec{}}
 	}), "Classic", ""},
+	{"kops-settings", "a health check that terraform cannot apply", Warn, func(c *cluster) { withoutDNS(c); c.options.Mode = state.Terraform }, "no matcher", "override"},
+	{"kops-settings", "that health check in direct mode", Pass, withoutDNS, "", ""},
 	{"kops-settings", "gossip", Warn, func(c *cluster) { c.kops, c.Name = v("1.36.2"), "a.k8s.local" }, "gossip", ""},
 
 	{"networking", "weave", Fail, withNetworking("1.32.0", v1alpha2.NetworkingSpec{Weave: &v1alpha2.WeaveNetworkingSpec{}}), "weave", ""},

@@ -11,6 +11,7 @@ import (
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
 // The facts in this file are from kops's release notes, docs/releases, and from pkg/apis/kops/validation.
@@ -101,6 +102,12 @@ func (k *kopsChange) changedBehaviour() {
 		k.add(Warn, "Keep spec.authorization spelled out in the manifest that you apply.",
 			"the cluster does not use RBAC, and from kops 1.36 a manifest without spec.authorization turns it on")
 	}
+	withoutDNS := cluster.Topology != nil && cluster.Topology.LegacyDNS != nil && cluster.Topology.LegacyDNS.Type == "None"
+	// Only such a cluster has that target group already. We cannot tell whether the user's own files override it.
+	if k.crosses(36) && withoutDNS && k.Options.Mode != state.Direct {
+		k.add(Warn, "Unless you have, add the override under \"Moving to kops 1.36\" in docs/pipelines.md.",
+			"kops 1.36 renders the health check of the kops-controller target group with no matcher, which can fail the first apply")
+	}
 	// These two are announced for the release after the newest that the tables cover.
 	if !k.has(newestInTables) {
 		return
@@ -108,7 +115,6 @@ func (k *kopsChange) changedBehaviour() {
 	if api := cluster.LegacyAPI; api != nil && api.LoadBalancer != nil && api.LoadBalancer.Class != v1alpha2.LoadBalancerClassNetwork {
 		k.add(Warn, "Move to a Network load balancer, apart from an upgrade.", "the API has a Classic load balancer, which kops drops after 1.36")
 	}
-	withoutDNS := cluster.Topology != nil && cluster.Topology.LegacyDNS != nil && cluster.Topology.LegacyDNS.Type == "None"
 	if strings.HasSuffix(k.Cluster.Name, ".k8s.local") && !withoutDNS {
 		k.add(Warn, "Move to the DNS type None, apart from an upgrade.", "the cluster uses gossip, which kops drops after 1.36")
 	}
