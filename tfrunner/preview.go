@@ -83,7 +83,11 @@ func (s standIn) place(dir, name string) error {
 	if written {
 		return s.copyTree(path)
 	}
-	return os.Symlink(path, filepath.Join(s.root, path))
+	// Where case does not matter, as on macOS, a folder on the way may have been made under another spelling.
+	if err := os.Symlink(path, filepath.Join(s.root, path)); !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return nil
 }
 
 func (s standIn) copyTree(path string) error {

@@ -2,6 +2,7 @@ package child
 
 import (
 	"context"
+	"errors"
 	"io"
 	"os"
 	"os/exec"
@@ -47,17 +48,26 @@ func TestCancellingKillsGrandchildren(t *testing.T) {
 	awaitDeath()
 }
 
-func TestWatchedProgramTakesItsChildrenWithIt(t *testing.T) {
-	script, awaitStart, awaitDeath := family(t)
-	watched, err := Watched(script, t.TempDir())
-	require.NoError(t, err)
-	cmd := exec.Command(watched)
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	require.NoError(t, cmd.Start())
-	awaitStart()
-	require.NoError(t, cmd.Process.Kill())
-	require.Error(t, cmd.Wait())
-	awaitDeath()
+func TestWatchedProgramHasAGroupOfItsOwnAndTakesItsChildrenWithIt(t *testing.T) {
+	for system, startsAGroup := range map[string]bool{"as on Linux": true, "as on macOS": false} {
+		t.Run(system, func(t *testing.T) {
+			if _, err := exec.LookPath("/usr/bin/perl"); err != nil && !startsAGroup {
+				t.Skip("there is no perl")
+			}
+			script, awaitStart, awaitDeath := family(t)
+			watched, err := Watched(script, t.TempDir())
+			require.NoError(t, err)
+			cmd := exec.Command(watched, "-chdir=a b")
+			cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: startsAGroup}
+			require.NoError(t, cmd.Start())
+			awaitStart()
+			group, err := syscall.Getpgid(cmd.Process.Pid)
+			require.NoError(t, errors.Join(err, cmd.Process.Kill()))
+			require.Equal(t, cmd.Process.Pid, group)
+			require.Error(t, cmd.Wait())
+			awaitDeath()
+		})
+	}
 }
 
 func TestOutputIsKeptApartAndBounded(t *testing.T) {

@@ -11,12 +11,20 @@ import (
 
 // launcher leaves a watchdog behind and becomes the program. Once the program or we have died, the watchdog kills the
 // program's process group or, where it has none of its own, the program.
+//
+// On macOS terraform-exec leaves the program in our group, where the terminal's Ctrl-C would end an apply halfway.
+// A shell cannot leave a group, but the perl that comes with macOS can.
 const launcher = `#!/bin/sh
 (
+	trap '' HUP
 	while kill -0 $$ && kill -0 $PPID; do /bin/sleep 1 || exit; done
 	kill -s KILL -- -$$ || kill -0 $PPID || kill -s KILL $$
 ) </dev/null >/dev/null 2>&1 &
-exec '%s' "$@"
+set -- '%s' "$@"
+if ! kill -s 0 -- -$$ 2>/dev/null && [ -x /usr/bin/perl ]; then
+	PERL_BADLANG=0 exec /usr/bin/perl -e 'setpgrp; exec { $ARGV[0] } @ARGV or die "$ARGV[0]: $!\n"' -- "$@"
+fi
+exec "$@"
 `
 
 // Watched returns a stand-in for a program that a library will start, and which we therefore cannot put under Run.
