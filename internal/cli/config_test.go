@@ -110,3 +110,16 @@ func TestBadConfigIsRefusedWithItsPlace(t *testing.T) {
 		require.Contains(t, stderr, says, text)
 	}
 }
+
+func TestLookingNeedsNoneOfTheTeamsFiles(t *testing.T) {
+	isolate(t)
+	path := configFile(t, "terraform-dir: infra\nterraform-out: out\nterraform-var-file: prod.tfvars\nterraform-backend-config: backend.hcl\n")
+	for _, command := range []string{"status", "report", "unlock", "diagnose"} {
+		_, _, stderr := run(nil, command, "--config", path)
+		require.Contains(t, stderr, "no usable AWS credentials", command)
+	}
+	for _, command := range []string{"--to=1.31.9", "plan", "resume", "abort"} {
+		_, _, stderr := run(nil, command, "--config", path)
+		require.Contains(t, stderr, "infra does not exist. Give the path from that file's folder.", command)
+	}
+}

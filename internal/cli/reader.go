@@ -74,6 +74,15 @@ func (r *reader) override(given bool, apply func(*state.Options)) {
 	}
 }
 
+// uses reports whether the command has any use for a flag.
+func (r *reader) uses(name string) bool {
+	command := r.flags.Command.Name
+	if !slices.Contains(commandNames(), command) {
+		command = cmdUpgrade
+	}
+	return slices.ContainsFunc(flagSpecs, func(f flagSpec) bool { return f.name == name && slices.Contains(f.commands, command) })
+}
+
 // existing returns the real, absolute path of a directory or file that a flag names.
 func (r *reader) existing(flag, path string, wantDir bool) string {
 	absolute, err := filepath.Abs(path)
@@ -84,9 +93,15 @@ func (r *reader) existing(flag, path string, wantDir bool) string {
 	if err == nil {
 		info, err = os.Stat(absolute)
 	}
+	from := "the current directory"
+	if r.config.places[flag] != "" {
+		from = "that file's folder"
+	}
 	switch {
+	case !r.uses(flag):
+		// A team's file or variables also serve whoever follows a run from a machine without the checkout.
 	case errors.Is(err, fs.ErrNotExist):
-		r.fail(flag, fault.New(fault.Usage, "--%s: %s does not exist", flag, path).WithFix("Give the path from the current directory."))
+		r.fail(flag, fault.New(fault.Usage, "--%s: %s does not exist", flag, path).WithFix("Give the path from %s.", from))
 	case err != nil:
 		r.fail(flag, fault.New(fault.Usage, "--%s: %w", flag, err).WithFix("Check the path and its permissions."))
 	case wantDir && !info.IsDir():
