@@ -12,10 +12,11 @@ import (
 
 // rollInParallel replaces the stale instances of the groups with our own roller, and has kops take what that cannot.
 func (u *Upgrade) rollInParallel(ctx context.Context, s *orchestrator.Session, groups []model.Group) error {
-	if _, err := u.checkUnchanged(ctx, s); err != nil {
+	live, err := u.checkUnchanged(ctx, s)
+	if err != nil {
 		return err
 	}
-	config, err := u.rollerConfig(ctx, s, groups)
+	config, err := u.rollerConfig(ctx, s, live.cluster, groups)
 	if err != nil {
 		return err
 	}
@@ -56,7 +57,7 @@ func (u *Upgrade) rollInParallel(ctx context.Context, s *orchestrator.Session, g
 	return nil
 }
 
-func (u *Upgrade) rollerConfig(ctx context.Context, s *orchestrator.Session, groups []model.Group) (roller.Config, error) {
+func (u *Upgrade) rollerConfig(ctx context.Context, s *orchestrator.Session, cluster model.Cluster, groups []model.Group) (roller.Config, error) {
 	config := roller.Config{
 		Cloud: u.Roller.Cloud, Kube: u.Roller.Kube, Journal: s, Log: s.Log(), Doing: s.Doing, Stopped: u.windDown.requested,
 		Since: s.Run().StartedAt, ReadyTimeout: u.timeout(), DrainTimeout: u.Options.DrainTimeout.Duration,
@@ -73,7 +74,7 @@ func (u *Upgrade) rollerConfig(ctx context.Context, s *orchestrator.Session, gro
 	if err != nil {
 		return config, err
 	}
-	view, err := u.observe(ctx, u.Cluster.KubeletGroups())
+	view, err := u.observe(ctx, cluster.KubeletGroups())
 	if err != nil {
 		return config, err
 	}

@@ -98,6 +98,10 @@ var awsScenarios = []scenario{
 		c.addGroup("more", model.Worker, 2)
 		c.free, c.options.Parallel = 3, "100%"
 	}, "needs up to 4 addresses in subnet-1, which has 3 free", "--parallel 3."},
+	{"subnet-room", "room for a group's own cap", Pass, func(c *cluster) {
+		withRollingUpdate(model.RollingUpdate{MaxUnavailable: zero})(c)
+		c.free, c.options.Parallel = 1, "100%"
+	}, "", ""},
 	{"subnet-room", "room for the budget", Pass, func(c *cluster) {
 		c.addGroup("more", model.Worker, 2)
 		c.free, c.options.Parallel = 3, "3"

@@ -11,6 +11,8 @@ import (
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller/live"
 )
 
 func subnetRoom(facts Facts) (Finding, error) {
@@ -76,12 +78,10 @@ func parallelSurge(facts Facts, scaling map[string]inspect.Scaling, subnets []st
 	for _, group := range model.Where(facts.Cluster.GroupsOf(model.Worker), surges) {
 		asg := scaling[group.ASG]
 		workers += asg.Instances
-		switch {
-		case slices.ContainsFunc(asg.Subnets, func(subnet string) bool { return !slices.Contains(subnets, subnet) }):
-		case group.RollingUpdate.MaxSurge != nil:
-			surge += kopsSurge(group, asg.Instances)
-		default:
-			surge += asg.Instances
+		if !slices.ContainsFunc(asg.Subnets, func(subnet string) bool { return !slices.Contains(subnets, subnet) }) {
+			// Hooks and load balancers, which are not looked up here, would only lower it.
+			limits, _ := roller.LimitsFor(asg.Instances, group.RollingUpdate, live.Attachments{})
+			surge += min(limits.Surge, asg.Instances)
 		}
 	}
 	return min(surge, parallel.Of(workers))

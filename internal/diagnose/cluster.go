@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 )
 
@@ -80,24 +81,23 @@ func (e *exam) findUnreadyNodes() {
 func (e *exam) findDeadWebhooks(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
-	events, err := e.kube.CreationFailures(ctx)
-	const failedCall = "failed calling webhook "
-	events = model.Where(events, func(event model.EventReport) bool {
-		return strings.Contains(event.Message, failedCall) && e.lasted(event.First, webhookPatience) && !e.lasted(event.Last, longestBackoff)
-	})
-	if e.noteFailure(err) || len(events) == 0 {
+	hooks, err := e.kube.Webhooks(ctx)
+	hooks = model.Where(hooks, func(hook inspect.Webhook) bool { return len(hook.Backends) == 0 })
+	// Events come second, since the API server must scan them all.
+	if e.noteFailure(err) || len(hooks) == 0 {
 		return
 	}
-	hooks, err := e.kube.Webhooks(ctx)
+	events, err := e.kube.CreationFailures(ctx)
 	e.noteFailure(err)
 	for _, hook := range hooks {
 		var evidence []string
 		for _, event := range events {
-			if strings.Contains(event.Message, failedCall+`"`+hook.Name+`"`) {
+			if strings.Contains(event.Message, `failed calling webhook "`+hook.Name+`"`) &&
+				e.lasted(event.First, webhookPatience) && !e.lasted(event.Last, longestBackoff) {
 				evidence = append(evidence, "event of "+event.Object+": "+clean(event.Message))
 			}
 		}
-		if len(evidence) > 0 && len(hook.Backends) == 0 {
+		if len(evidence) > 0 {
 			e.add(hook.Service.String(), model.Finding{
 				ID: "webhook-down", Evidence: last(evidence, shownEvents),
 				Message: fmt.Sprintf("Pods cannot be created: the webhook %s fails closed, and its Service %s has no ready endpoint.", hook.Name, hook.Service),
