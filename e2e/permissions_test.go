@@ -28,6 +28,7 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/yaml"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/e2e/lab"
@@ -64,14 +65,51 @@ func requireNoKubernetesWrites(t *testing.T, l *lab.Lab, look func()) {
 	require.NotEqual(t, before, kubernetesWrites(t, l))
 }
 
-// documented returns the first block of a language in docs/permissions.md.
-func documented(t *testing.T, language string) []byte {
+// documented returns the nth block of a language in docs/permissions.md.
+func documented(t *testing.T, language string, n int) []byte {
 	t.Helper()
 	page, err := os.ReadFile("../docs/permissions.md")
 	require.NoError(t, err)
-	block := regexp.MustCompile("(?s)```" + language + "\n(.*?)```").FindSubmatch(page)
-	require.NotNil(t, block)
-	return block[1]
+	blocks := regexp.MustCompile("(?s)```"+language+"\n(.*?)```").FindAllSubmatch(page, -1)
+	require.Greater(t, len(blocks), n)
+	return blocks[n][1]
+}
+
+func grant(t *testing.T, l *lab.Lab, user string, clusterRole []byte) {
+	t.Helper()
+	var role rbacv1.ClusterRole
+	require.NoError(t, yaml.UnmarshalStrict(clusterRole, &role))
+	rbac := l.Kubernetes.RbacV1()
+	_, err := rbac.ClusterRoles().Create(t.Context(), &role, metav1.CreateOptions{})
+	require.NoError(t, err)
+	_, err = rbac.ClusterRoleBindings().Create(t.Context(), &rbacv1.ClusterRoleBinding{
+		ObjectMeta: role.ObjectMeta, RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: role.Name}, Subjects: []rbacv1.Subject{{Kind: "User", Name: user}},
+	}, metav1.CreateOptions{})
+	require.NoError(t, err)
+}
+
+func TestUpgradeUnderTheDocumentedRoles(t *testing.T) {
+	t.Parallel()
+	slow(t)
+	l := startLab(t, lab.Options{
+		KopsVersion: "1.36.2", KubernetesVersion: "1.31.9", ClusterAutoscaler: true, Workers: []lab.WorkerGroup{{Name: "nodes", Size: 2}},
+	})
+	require.NoError(t, l.Deploy(t.Context(), lab.Workload{Name: "shop", Replicas: 3, MinAvailable: 2}))
+	kubeconfig, err := clientcmd.LoadFromFile(l.Kubeconfig)
+	require.NoError(t, err)
+	for _, user := range kubeconfig.AuthInfos {
+		user.Impersonate = "upgrader"
+	}
+	file := filepath.Join(t.TempDir(), "kubeconfig")
+	require.NoError(t, clientcmd.WriteToFile(*kubeconfig, file))
+	sre, upgrade := newOperator(t, l).with("KUBECONFIG="+file), []string{"--to", "1.32.5", "--use-kubeconfig", "--parallel=2", "--yes"}
+
+	sre.run(3, upgrade...).says(`User "upgrader" cannot list`)
+	grant(t, l, "upgrader", documented(t, "yaml", 0))
+	grant(t, l, "upgrader", documented(t, "yaml", 1))
+	sre.run(0, upgrade...)
+
+	requireUpgraded(t, l, "1.32.5")
 }
 
 // relay passes requests on to one of the lab's servers, and keeps the name that describe gives each.
@@ -116,15 +154,7 @@ func iamAction(r *http.Request) string {
 // moto enforces nothing, so the function that comes with it compares each call to AWS with that page's policy.
 func asDocumentedReader(t *testing.T, o *operator) (*operator, func()) {
 	t.Helper()
-	var role rbacv1.ClusterRole
-	require.NoError(t, yaml.UnmarshalStrict(documented(t, "yaml"), &role))
-	rbac := o.lab.Kubernetes.RbacV1()
-	_, err := rbac.ClusterRoles().Create(t.Context(), &role, metav1.CreateOptions{})
-	require.NoError(t, err)
-	_, err = rbac.ClusterRoleBindings().Create(t.Context(), &rbacv1.ClusterRoleBinding{
-		ObjectMeta: role.ObjectMeta, RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: role.Name}, Subjects: []rbacv1.Subject{{Kind: "User", Name: "reader"}},
-	}, metav1.CreateOptions{})
-	require.NoError(t, err)
+	grant(t, o.lab, "reader", documented(t, "yaml", 0))
 
 	config := rest.CopyConfig(o.lab.RESTConfig)
 	config.Impersonate.UserName = "reader"
@@ -142,7 +172,7 @@ func asDocumentedReader(t *testing.T, o *operator) (*operator, func()) {
 	return o.with("KUBECONFIG="+kubeconfig, endpoint+aws), func() {
 		require.Equal(t, []string{http.MethodGet}, methods())
 		var policy struct{ Statement []struct{ Action []string } }
-		require.NoError(t, json.Unmarshal(documented(t, "json"), &policy))
+		require.NoError(t, json.Unmarshal(documented(t, "json", 0), &policy))
 		called := actions()
 		t.Log(called)
 		require.Contains(t, called, "iam:GetRolePolicy")
