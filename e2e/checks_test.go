@@ -189,7 +189,8 @@ func TestChecksOnATerraformCluster(t *testing.T) {
 	reader, requireReadOnly := asDocumentedReader(t, newer)
 	requireNoWrites(t, l, func() {
 		plan := reader.run(0, "plan", "--to", "1.32.5", "--use-kubeconfig", "--output=json", "--verbose")
-		requireHealthy(t, plan.json(), "pending-changes")
+		requireHealthy(t, plan.json(), "pending-changes", "kops-settings")
+		require.Contains(t, plan.stdout.String(), "Moving to kops 1.36")
 		require.Equal(t, 1, strings.Count(plan.stderr.String(), "--target=terraform"), "the checks and terraform share one render")
 	})
 	requireReadOnly()
