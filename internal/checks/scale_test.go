@@ -19,6 +19,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/checks"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/diagnose"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/kube"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/output"
@@ -93,15 +94,19 @@ func (a largeAPI) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	_, _ = fmt.Fprint(w, "]}")
 }
 
+func (a largeAPI) client(t testing.TB, cluster string) *kube.Client {
+	server := httptest.NewServer(a)
+	t.Cleanup(server.Close)
+	return kube.New(cluster, func(context.Context) (*rest.Config, error) { return &rest.Config{Host: server.URL}, nil })
+}
+
 // planner makes a plan through the real service, checks and Kubernetes client. kops and AWS answer from memory.
 func planner(t testing.TB, api largeAPI) func() (*upgrade.Plan, error) {
-	server := httptest.NewServer(api)
-	t.Cleanup(server.Close)
 	account := newLargeAccount(api.nodes)
+	client := api.client(t, account.cluster.Name)
 	service := upgrade.Service{
 		Cluster: account.cluster, Journal: state.NewStore(noJournal{}, account.cluster.Name), Log: zap.NewNop(),
 		Connect: func(context.Context, state.Options) (steps.Clients, error) {
-			client := kube.New(account.cluster.Name, func(context.Context) (*rest.Config, error) { return &rest.Config{Host: server.URL}, nil })
 			return steps.Clients{
 				Kops: account, Store: account, Cloud: account, Kube: client,
 				Inspector: checks.Inspector{Kops: largeKops{account}, Kube: client.Inspector(), Cloud: account, Mirrors: account},
@@ -135,25 +140,47 @@ func TestAPlanReadsEveryPageAndReadsAsAChangeRequest(t *testing.T) {
 	}
 }
 
-// BenchmarkPlan reports the most memory that the process held. That, and the time, include the stand-in API server.
 func BenchmarkPlan(b *testing.B) {
-	for _, nodes := range []int{500, 5000} {
-		b.Run(fmt.Sprintf("nodes=%d/pods=%d", nodes, nodes*podsPerNode), func(b *testing.B) {
-			plan := planner(b, largeAPI{nodes: nodes, blockedApp: -1})
-			debug.FreeOSMemory()
-			done, peak := make(chan struct{}), make(chan uint64)
-			go func() { peak <- peakMemory(done) }()
-			started := processorTime(b)
-			for b.Loop() {
-				made, err := plan()
-				require.NoError(b, err)
-				require.NotEmpty(b, output.PlanText(*made))
-			}
-			close(done)
-			b.ReportMetric((processorTime(b)-started).Seconds()/float64(b.N), "cpu-s/op")
-			b.ReportMetric(float64(<-peak)/1e6, "peak-MB")
+	atEachSize(b, func(b *testing.B, api largeAPI) {
+		plan := planner(b, api)
+		measure(b, func() {
+			made, err := plan()
+			require.NoError(b, err)
+			require.NotEmpty(b, output.PlanText(*made))
 		})
+	})
+}
+
+// BenchmarkDiagnosis is the other reader of every pod. It takes one look at a healthy cluster.
+func BenchmarkDiagnosis(b *testing.B) {
+	atEachSize(b, func(b *testing.B, api largeAPI) {
+		doctor := diagnose.New(api.client(b, ""), nil)
+		measure(b, func() {
+			findings, err := doctor.Examine(b.Context())
+			require.NoError(b, err)
+			require.Empty(b, findings)
+		})
+	})
+}
+
+func atEachSize(b *testing.B, run func(*testing.B, largeAPI)) {
+	for _, nodes := range []int{500, 5000} {
+		b.Run(fmt.Sprintf("nodes=%d/pods=%d", nodes, nodes*podsPerNode), func(b *testing.B) { run(b, largeAPI{nodes: nodes, blockedApp: -1}) })
 	}
+}
+
+// measure reports the most memory that the process held. That, and the time, include the stand-in API server.
+func measure(b *testing.B, work func()) {
+	debug.FreeOSMemory()
+	done, peak := make(chan struct{}), make(chan uint64)
+	go func() { peak <- peakMemory(done) }()
+	started := processorTime(b)
+	for b.Loop() {
+		work()
+	}
+	close(done)
+	b.ReportMetric((processorTime(b)-started).Seconds()/float64(b.N), "cpu-s/op")
+	b.ReportMetric(float64(<-peak)/1e6, "peak-MB")
 }
 
 // processorTime, unlike the clock, changes little with what else the machine runs.
