@@ -14,7 +14,7 @@ COMMIT ?= $(shell git rev-parse HEAD 2>/dev/null)
 CLI = github.com/kops-safe-upgrade/kops-safe-upgrade/internal/cli
 STAMP = -ldflags '-s -w -X $(CLI).release=$(RELEASE) -X $(CLI).commit=$(COMMIT)'
 
-.PHONY: build install test lint e2e e2e-all lab demo bench bench-memory bench-lab snapshot release
+.PHONY: build install test lint e2e e2e-all lab demo bench bench-memory bench-lab bench-instructions snapshot release
 
 build:
 	go build $(STAMP) -o bin/kops-safe-upgrade .
@@ -62,6 +62,14 @@ bench-memory:
 bench-lab:
 	e2e/install-tools.sh demo
 	$(BENCH) -tags e2e -bench . ./e2e
+
+# Instructions, unlike time, do not depend on the processor's caches or on other work. This needs valgrind.
+bench-instructions:
+	go test -c -o bin/roller.test ./internal/roller
+	for workers in 500 1500 5000; do \
+		GOMAXPROCS=1 valgrind --tool=cachegrind --cache-sim=no --cachegrind-out-file=bin/cachegrind.$$workers \
+			bin/roller.test -test.run '^$$' -test.bench "SimulatedRoll/^$$workers-" -test.benchtime 1x || exit; \
+	done
 
 # The archives of a release, in dist/, with nothing published.
 snapshot:

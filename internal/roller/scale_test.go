@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"runtime/debug"
 	"runtime/metrics"
-	"sync"
 	"syscall"
 	"testing"
 	"testing/synctest"
@@ -55,66 +54,54 @@ func largeCluster(workers int) *world {
 }
 
 // BenchmarkSimulatedRoll rolls large clusters in virtual time, a tenth at once. Memory and CPU include the simulator's.
-//
-// A worker costs more time once the cluster has outgrown the processor's caches, whatever the algorithm. So the control
-// for one cluster of 5,000 is ten of 500 side by side, which is ten times the work by construction, in as much memory.
 func BenchmarkSimulatedRoll(b *testing.B) {
-	for _, size := range []struct{ clusters, workers int }{{1, 500}, {1, 1500}, {1, 5000}, {10, 500}} {
-		b.Run(fmt.Sprintf("%dx%d-workers", size.clusters, size.workers), func(b *testing.B) {
+	for _, workers := range []int{500, 1500, 5000} {
+		b.Run(fmt.Sprint(workers, "-workers"), func(b *testing.B) {
 			var result scaleResult
 			for b.Loop() {
-				result = rollSideBySide(b, size.clusters, size.workers)
+				result = measureRoll(b, workers)
 			}
-			w, calls := result.first, 0
+			w, calls := result.world, 0
 			for _, call := range []string{"pages", "detach", "mark", "cordon", "evict", "pods left", "pools", "terminate", "journal", "check"} {
 				calls += w.calls[call]
 			}
 			b.ReportMetric(result.took.Seconds(), "simulated-s")
 			b.ReportMetric(result.took.Seconds()/(10*(scaleBoot+scaleDrain)).Seconds(), "x-lower-bound")
-			b.ReportMetric(float64(w.pods.Evictions)/float64(size.workers*podsPerNode+size.workers/16), "evictions/pod")
+			b.ReportMetric(float64(w.pods.Evictions)/float64(workers*podsPerNode+workers/16), "evictions/pod")
 			b.ReportMetric(float64(w.pods.Refusals), "refusals")
-			b.ReportMetric(float64(calls)/float64(size.workers), "calls/worker")
+			b.ReportMetric(float64(calls)/float64(workers), "calls/worker")
 			b.ReportMetric(float64(w.calls["journal"]), "journal-writes")
-			b.ReportMetric(result.cpu.Seconds()*1000/float64(size.clusters*size.workers), "cpu-ms/worker")
+			b.ReportMetric(result.cpu.Seconds()*1000/float64(workers), "cpu-ms/worker")
 			b.ReportMetric(float64(result.peak)/1e6, "peak-MB")
 		})
 	}
 }
 
-// scaleResult has the first cluster and its simulated time, and what the process used for them all.
+// scaleResult has a rolled cluster, its simulated time, and what the process used for it.
 type scaleResult struct {
-	first     *world
+	world     *world
 	took, cpu time.Duration
 	peak      uint64
 }
 
-func rollSideBySide(b *testing.B, clusters, workers int) (result scaleResult) {
+func measureRoll(b *testing.B, workers int) (result scaleResult) {
 	debug.FreeOSMemory()
-	worlds, took, errs := make([]*world, clusters), make([]time.Duration, clusters), make([]error, clusters)
+	var err error
 	// synctest offers a virtual clock only to tests, so the bubble gets a T of its own, which nothing uses.
 	synctest.Test(new(testing.T), func(*testing.T) {
-		for i := range worlds {
-			worlds[i] = largeCluster(workers)
-		}
-		worlds[0].intercept = func(call string) error {
+		result.world = largeCluster(workers)
+		result.world.intercept = func(call string) error {
 			if call == "next" {
 				result.peak = max(result.peak, memoryInUse())
 			}
 			return nil
 		}
 		before := cpuTime()
-		var rolls sync.WaitGroup
-		for i, w := range worlds {
-			rolls.Go(func() { took[i], errs[i] = w.roll(context.Background(), workers/10) })
-		}
-		rolls.Wait()
+		result.took, err = result.world.roll(context.Background(), workers/10)
 		result.cpu = cpuTime() - before
 	})
-	for i, w := range worlds {
-		require.NoError(b, errs[i])
-		w.requireRolled(b, workers/10)
-	}
-	result.first, result.took = worlds[0], took[0]
+	require.NoError(b, err)
+	result.world.requireRolled(b, workers/10)
 	return result
 }
 
