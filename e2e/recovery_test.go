@@ -144,10 +144,11 @@ func TestBudgetIsNeverOverridden(t *testing.T) {
 	// A run goes on when whatever reads its output has gone.
 	mustRunIn(t, l, sre.env, "/bin/sh", "-c", `"$0" --config "$1" 2>&1 | true`, binary, config)
 	require.Equal(t, "waiting", sre.run(0, "status", "--output=json").json().State)
+	require.Contains(t, sre.run(5, "--config", config, "--output=json").json().Error.Next, " --config "+config+" --stop-after=")
 	require.NoError(t, l.Deploy(t.Context(), lab.Workload{Name: "single", Replicas: 1, MinAvailable: 1}))
 	worker := liveInstances(l, lab.Worker)[0]
 
-	failure := sre.run(1, "resume", "--yes", "--drain-timeout=20s", "--output=json").json()
+	failure := sre.run(1, "resume", "--config", config, "--stop-after=", "--drain-timeout=20s", "--output=json").json()
 
 	require.Equal(t, "failed", failure.State)
 	require.Contains(t, failure.Error.Message, "single")

@@ -67,6 +67,7 @@ func TestBadInputGetsOneLineWithCauseAndFix(t *testing.T) {
 		"resume --terraform-dir /no/such":    "does not exist",
 		"resume --api-server https://u:p@h":  "without credentials",
 		"completion csh":                     "Use one of: bash, zsh, fish",
+		"completion bash --config a.yaml":    "This command takes no flags.",
 		"report --format pdf":                "Use one of: markdown, html",
 		"status --config /no/such.yaml":      "no such file",
 		"status --config /":                  "is a directory",

@@ -2,23 +2,24 @@ package cli
 
 import (
 	"encoding/json"
-	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/output"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/upgrade"
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
 // conclude writes the result and any failure, and returns the exit code.
 func (in *invocation) conclude(err error) int {
 	if err != nil && in.flags == nil {
 		suggestion := ""
-		if _, unknown, found := strings.Cut(err.Error(), "not defined: "); found {
+		if _, unknown, found := strings.Cut(err.Error(), "not defined: -"); slices.Contains(flagNames(), unknown) {
+			suggestion = "This command takes no flags. "
+		} else if found {
 			suggestion = didYouMean("--", unknown, flagNames())
 		}
 		err = fault.New(fault.Usage, "%w", err).WithFix("%sSee `%s --help`.", suggestion, program)
@@ -103,36 +104,4 @@ func (in *invocation) show(text string) {
 	if !in.jsonOutput {
 		_, _ = io.WriteString(in.streams.Out, in.redact(text))
 	}
-}
-
-// nextCommand is the exact command that continues a run, with what the journal does not keep.
-func (in *invocation) nextCommand(status upgrade.Status) string {
-	command := cmdResume
-	if status.Aborting {
-		command = cmdAbort
-	}
-	next := fmt.Sprintf("%s %s --yes --name %s --state %s", program, command, status.Cluster, model.ShellQuote(in.settings.stateStore.String()))
-	for _, name := range []string{"config", "kops", "terraform", "terraform-dir"} {
-		switch value := in.flags.String(name); {
-		case in.config.places[name] != "":
-		case value != "":
-			next += " --" + name + " " + model.ShellQuote(value)
-		case name == "terraform-dir" && status.Mode != state.Direct:
-			next += " --terraform-dir DIR"
-		}
-	}
-	// Values that may be secret are left for the user to fill in.
-	if in.config.places["hook"] == "" {
-		for _, event := range status.Hooks {
-			next += " --hook " + model.ShellQuote(event+"=COMMAND")
-		}
-	}
-	if in.config.places["terraform-backend-config"] != "" {
-		return next
-	}
-	for _, setting := range in.settings.terraform.backendSettings {
-		key, _, _ := strings.Cut(setting, "=")
-		next += " --terraform-backend-config " + model.ShellQuote(key+"=VALUE")
-	}
-	return next
 }

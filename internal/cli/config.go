@@ -25,7 +25,9 @@ var outerVariables = map[string]string{"name": "KOPS_CLUSTER_NAME", "state": "KO
 // config is what the --config file did to the flags.
 type config struct {
 	// places has FILE:LINE for each flag whose value came from the file.
-	places   map[string]string
+	places map[string]string
+	// keys has all that the file gives a value, whether or not something beat it.
+	keys     map[string]bool
 	warnings []string
 }
 
@@ -38,7 +40,7 @@ type setting struct {
 
 // applyConfig gives each flag that has no value yet the one in the file.
 func applyConfig(flags *cli.Context) (config, error) {
-	applied := config{places: map[string]string{}}
+	applied := config{places: map[string]string{}, keys: map[string]bool{}}
 	path := strings.TrimSpace(flags.String("config"))
 	if path == "" {
 		return applied, nil
@@ -49,6 +51,7 @@ func applyConfig(flags *cli.Context) (config, error) {
 	}
 	for _, s := range settings {
 		name := s.flag.name
+		applied.keys[name] = len(s.values) > 0
 		if flags.IsSet(name) || len(s.values) == 0 || name == "kubeconfig" && flags.Command.Name != cmdDiagnose {
 			continue
 		}

@@ -117,6 +117,8 @@ func TestLookingNeedsNoneOfTheTeamsFiles(t *testing.T) {
 	for _, command := range []string{"status", "report", "unlock", "diagnose"} {
 		_, _, stderr := run(nil, command, "--config", path)
 		require.Contains(t, stderr, "no usable AWS credentials", command)
+		_, _, stderr = run(nil, command, "--config", configFile(t, "terraform-apply: external\n"))
+		require.Contains(t, stderr, "no usable AWS credentials", command)
 	}
 	for _, command := range []string{"--to=1.31.9", "plan", "resume", "abort"} {
 		_, _, stderr := run(nil, command, "--config", path)

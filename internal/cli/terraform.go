@@ -29,7 +29,7 @@ func (r *reader) terraform() terraformSettings {
 	apply := r.choice("terraform-apply")
 	if r.text("terraform-dir") == "" {
 		for _, name := range []string{"terraform-apply", "terraform-out", "terraform-workspace"} {
-			if r.text(name) != "" {
+			if r.text(name) != "" && r.uses(name) {
 				r.fail(name, fault.New(fault.Usage, "--%s needs --terraform-dir", name).WithFix("Name the directory in which terraform runs."))
 			}
 		}
