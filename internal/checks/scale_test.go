@@ -108,7 +108,7 @@ func planner(t testing.TB, api largeAPI) func() (*upgrade.Plan, error) {
 		Cluster: account.cluster, Journal: state.NewStore(noJournal{}, account.cluster.Name), Log: zap.NewNop(),
 		Connect: func(context.Context, state.Options) (steps.Clients, error) {
 			return steps.Clients{
-				Kops: account, Store: account, Cloud: account, Kube: client,
+				Kops: account, Store: account, Cloud: account, Kube: client, Roller: steps.RollerClients{Cloud: unattached{}},
 				Inspector: checks.Inspector{Kops: largeKops{account}, Kube: client.Inspector(), Cloud: account, Mirrors: account},
 			}, nil
 		},

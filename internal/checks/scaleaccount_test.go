@@ -10,6 +10,8 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/checks"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller/live"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/steps"
 )
@@ -124,3 +126,10 @@ func (noJournal) Get(context.Context, string, int64) (state.Object, error) {
 }
 
 func (noJournal) URL(key string) string { return key }
+
+// unattached has groups with no load balancer and no lifecycle hook.
+type unattached struct{ roller.Cloud }
+
+func (unattached) Attachments(context.Context, []model.Group) (map[string]live.Attachments, error) {
+	return map[string]live.Attachments{}, nil
+}

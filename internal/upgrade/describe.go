@@ -2,6 +2,7 @@ package upgrade
 
 import (
 	"cmp"
+	"context"
 	"slices"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/checks"
@@ -11,7 +12,7 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/steps"
 )
 
-func (p *Plan) describe(upgrade *steps.Upgrade, facts checks.Facts, view model.View) {
+func (p *Plan) describe(ctx context.Context, upgrade *steps.Upgrade, facts checks.Facts, view model.View) {
 	// A preview that failed is already among the findings.
 	last := p.Hops[len(p.Hops)-1]
 	p.Changes, _ = facts.Changes(last)
@@ -20,9 +21,12 @@ func (p *Plan) describe(upgrade *steps.Upgrade, facts checks.Facts, view model.V
 	if published, err := facts.Published(); err == nil && errFuture == nil {
 		p.Addons = addonPlans(published.Addons, future.Addons)
 	}
+	// If AWS will not tell, the estimate goes by the groups' own settings.
+	attached, _ := upgrade.Roller.Cloud.Attachments(ctx, model.Where(upgrade.Cluster.KubeletGroups(), func(g model.Group) bool { return g.Role == model.Worker }))
 	for _, group := range view.Groups {
 		planned := GroupPlan{
 			Name: group.Name, Role: group.Role, Instances: len(group.Instances), Versions: view.KubeletsOf(group),
+			caps: capsOf(group, attached[group.Name]),
 		}
 		planned.Replacements, planned.Replaced = p.replacements(view, group)
 		if from, to := scaling[group.ASG].MachineImage, future.Groups[group.Name].MachineImage; from != "" && to != "" && from != to {

@@ -1,10 +1,13 @@
 package upgrade
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller/live"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/steps"
 )
@@ -18,27 +21,56 @@ const (
 	kopsPauses = 30 * time.Second
 )
 
+// groupCaps say how many of a group's instances can be replaced at once.
+type groupCaps struct {
+	size, byKops int
+	// byRoller is zero for a group that kops rolls even with --parallel.
+	byRoller int
+}
+
+// capsOf passes over settings that cannot be read, since the checks and the roll report those.
+func capsOf(group model.GroupView, attached live.Attachments) groupCaps {
+	size := cmp.Or(group.Desired, len(group.Instances))
+	surge, _ := group.RollingUpdate.Surge(size)
+	unavailable, _ := group.RollingUpdate.Unavailable(size)
+	caps := groupCaps{size: size, byKops: max(1, surge+unavailable)}
+	if limits, _ := roller.LimitsFor(size, group.RollingUpdate, attached); group.Role == model.Worker && limits.LeftToKops == "" {
+		caps.byRoller = limits.Surge + limits.Unavailable
+	}
+	return caps
+}
+
 // plannedPaces takes --parallel as the user gave it, or "".
 func plannedPaces(groups []GroupPlan, parallel string) []state.Pace {
-	var servers, workers, bastions int
+	const timePerRound = timePerInstance - kopsPauses
+	budget, err := model.ParseParallel(parallel)
+	var servers, others, workers, inParallel, rounds int
+	var total time.Duration
 	for _, group := range groups {
-		switch {
-		case group.Role.ServesAPI():
+		if group.Role.ServesAPI() {
 			servers += group.Replacements
-		case group.Role == model.Worker:
-			workers += group.Replacements
-		default:
-			bastions += group.Replacements
+			continue
+		}
+		if others += group.Replacements; group.Role == model.Worker {
+			workers += group.caps.size
+		}
+		if err == nil && group.caps.byRoller > 0 {
+			inParallel, rounds = inParallel+group.Replacements, max(rounds, roundsFor(group.Replacements, group.caps.byRoller))
+		} else {
+			total += time.Duration(roundsFor(group.Replacements, group.caps.byKops))*timePerRound + time.Duration(group.Replacements)*kopsPauses
 		}
 	}
-	perOther := timePerInstance
-	if atOnce, err := model.ParseParallel(parallel); err == nil && workers > 0 {
-		budget := atOnce.Of(workers)
-		rounds := (workers + budget - 1) / budget
-		perOther = (time.Duration(rounds)*(timePerInstance-kopsPauses) + time.Duration(bastions)*timePerInstance) / time.Duration(workers+bastions)
+	if inParallel > 0 {
+		total += time.Duration(max(rounds, roundsFor(inParallel, budget.Of(workers)))) * timePerRound
 	}
-	return steps.Paces(servers, workers+bastions, timePerServer, perOther)
+	perOther := timePerInstance
+	if others > 0 {
+		perOther = total / time.Duration(others)
+	}
+	return steps.Paces(servers, others, timePerServer, perOther)
 }
+
+func roundsFor(instances, atOnce int) int { return (instances + atOnce - 1) / atOnce }
 
 // estimate is how long the plan's run should take.
 func (p *Plan) estimate(parallel string) time.Duration {

@@ -2,6 +2,7 @@ package upgrade
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -99,6 +100,15 @@ func (p *Plan) parallelNotice(upgrade *steps.Upgrade) []string {
 		return []string{fmt.Sprintf("With --parallel %s the upgrade would take roughly %.0f minutes, not %.0f.", quarter, parallel.Minutes(), serial.Minutes())}
 	}
 	return nil
+}
+
+// resumeNotices show what a run carries over that its command line does not.
+func resumeNotices(options state.Options) []string {
+	notices := []string{"The checks ran when the upgrade began, and are not repeated here."}
+	if waivers := slices.Concat(options.SkipChecks, options.AllowChanges); len(waivers) > 0 {
+		notices = append(notices, "These waivers hold until the run ends: "+strings.Join(waivers, "; ")+".")
+	}
+	return notices
 }
 
 // notices are what an operator must know about a run's cluster right now.

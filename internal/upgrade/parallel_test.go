@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -111,6 +112,23 @@ func TestParallelAndKopsFinishEachOthersRolls(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestParallelProvesEveryImageThoughItsBudgetIsSmaller(t *testing.T) {
+	t.Parallel()
+	simulate(t, state.Direct, sim.Options{Workers: []int{2, 2, 2}, MixedImages: true}, func(b *bench) {
+		b.options = func(o *state.Options) { o.Parallel = "1" }
+		var turns []string
+		b.onEffect(func(effect sim.Effect) sim.Fault {
+			if verb, found := strings.CutSuffix(effect.Name, " workers"); found {
+				turns = append(turns, verb)
+			}
+			return ""
+		})
+		b.finish(0)
+		b.requireUpgraded("1.31.9")
+		require.Equal(b, "detach detach detach terminate terminate terminate"+strings.Repeat(" detach terminate", 3), strings.Join(turns, " "))
+	})
 }
 
 func TestParallelNeverOverridesABudget(t *testing.T) {

@@ -47,6 +47,8 @@ type GroupPlan struct {
 	Replaced []string `json:"replaced,omitempty"`
 	// Image is set if the group's machine image changes.
 	Image *ImageChange `json:"image,omitempty"`
+
+	caps groupCaps
 }
 
 // AddonPlan is what happens to one of kops's addons: "add", "update" or "drop".
@@ -154,7 +156,7 @@ func (s Service) prepareNew(ctx context.Context, request Request) (*steps.Upgrad
 	if err != nil && plan.Checks.Err() == nil {
 		return nil, nil, err
 	}
-	plan.describe(upgrade, facts, view)
+	plan.describe(ctx, upgrade, facts, view)
 	return upgrade, plan, nil
 }
 

@@ -70,8 +70,26 @@ func TestPlanSuggestsParallelOnlyWhereItSavesMuch(t *testing.T) {
 			plan, err := b.plan()
 			require.NoError(b, err)
 			require.Equal(b, suggests, slices.Contains(plan.Notices, "With --parallel 25% the upgrade would take roughly 28 minutes, not 174."), plan.Notices)
+
+			b.world.Knobs.NoSurge = true
+			plan, err = b.plan()
+			require.NoError(b, err)
+			require.NotContains(b, fmt.Sprint(plan.Notices), "--parallel", "the group allows one at a time")
 		})
 	}
+}
+
+func TestPlanOfAnUnfinishedRunSaysWhatItCarriesOver(t *testing.T) {
+	simulate(t, state.Direct, small, func(b *bench) {
+		b.options = func(o *state.Options) { o.SkipChecks, o.AllowChanges = []string{"bare-pods"}, []string{"LB/api"} }
+		b.stopAfter("snapshot")
+		b.options = nil
+		plan, err := b.plan()
+		require.NoError(b, err)
+		require.Equal(b, []string{
+			"The checks ran when the upgrade began, and are not repeated here.", "These waivers hold until the run ends: bare-pods; LB/api.",
+		}, plan.Notices)
+	})
 }
 
 func TestWatchFollowsARunUntilItStopsOrDies(t *testing.T) {

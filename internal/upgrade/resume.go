@@ -34,7 +34,7 @@ func (s Service) prepareResume(ctx context.Context, run *state.Run, request Requ
 	}
 	from, err := model.ParseVersion(run.From)
 	plan := outline(upgrade, from, run)
-	plan.Resumes, plan.Notices = true, notices(run)
+	plan.Resumes, plan.Notices = true, append(notices(run), resumeNotices(upgrade.Options)...)
 	return upgrade, plan, err
 }
 
