@@ -7,10 +7,8 @@ import (
 	"net/http/httptest"
 	"path"
 	"runtime/debug"
-	"runtime/metrics"
 	"strconv"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -20,6 +18,7 @@ import (
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/checks"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/diagnose"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/footprint"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/kube"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/output"
@@ -174,27 +173,18 @@ func measure(b *testing.B, work func()) {
 	debug.FreeOSMemory()
 	done, peak := make(chan struct{}), make(chan uint64)
 	go func() { peak <- peakMemory(done) }()
-	started := processorTime(b)
+	started := footprint.ProcessorTime()
 	for b.Loop() {
 		work()
 	}
 	close(done)
-	b.ReportMetric((processorTime(b)-started).Seconds()/float64(b.N), "cpu-s/op")
+	b.ReportMetric((footprint.ProcessorTime()-started).Seconds()/float64(b.N), "cpu-s/op")
 	b.ReportMetric(float64(<-peak)/1e6, "peak-MB")
 }
 
-// processorTime, unlike the clock, changes little with what else the machine runs.
-func processorTime(b *testing.B) time.Duration {
-	var usage syscall.Rusage
-	require.NoError(b, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
-	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
-}
-
 func peakMemory(done <-chan struct{}) (peak uint64) {
-	samples := []metrics.Sample{{Name: "/memory/classes/total:bytes"}, {Name: "/memory/classes/heap/released:bytes"}}
 	for {
-		metrics.Read(samples)
-		peak = max(peak, samples[0].Value.Uint64()-samples[1].Value.Uint64())
+		peak = max(peak, footprint.Memory())
 		select {
 		case <-done:
 			return peak

@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"path"
-	"runtime/metrics"
 	"strconv"
 	"sync/atomic"
 	"testing"
@@ -26,6 +25,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/footprint"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller/live"
 )
@@ -168,11 +168,7 @@ func TestSlimPodFindsItsDeployment(t *testing.T) {
 func BenchmarkFeedMemory(b *testing.B) {
 	const pods = 150_000
 	var peak atomic.Uint64
-	measure := func() {
-		samples := []metrics.Sample{{Name: "/memory/classes/total:bytes"}, {Name: "/memory/classes/heap/released:bytes"}}
-		metrics.Read(samples)
-		peak.Store(max(peak.Load(), samples[0].Value.Uint64()-samples[1].Value.Uint64()))
-	}
+	measure := func() { peak.Store(max(peak.Load(), footprint.Memory())) }
 	roller := rollerAgainst(b, "pods", func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Query().Has("watch") {
 			holdOpen(w, r)

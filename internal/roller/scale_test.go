@@ -4,14 +4,13 @@ import (
 	"context"
 	"fmt"
 	"runtime/debug"
-	"runtime/metrics"
-	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/footprint"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller/live"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller/podsim"
 )
@@ -92,30 +91,15 @@ func measureRoll(b *testing.B, workers int) (result scaleResult) {
 		result.world = largeCluster(workers)
 		result.world.intercept = func(call string) error {
 			if call == "next" {
-				result.peak = max(result.peak, memoryInUse())
+				result.peak = max(result.peak, footprint.Memory())
 			}
 			return nil
 		}
-		before := cpuTime()
+		before := footprint.ProcessorTime()
 		result.took, err = result.world.roll(context.Background(), workers/10)
-		result.cpu = cpuTime() - before
+		result.cpu = footprint.ProcessorTime() - before
 	})
 	require.NoError(b, err)
 	result.world.requireRolled(b, workers/10)
 	return result
-}
-
-// memoryInUse is all that the Go runtime holds and has not given back.
-func memoryInUse() uint64 {
-	samples := []metrics.Sample{{Name: "/memory/classes/total:bytes"}, {Name: "/memory/classes/heap/released:bytes"}}
-	metrics.Read(samples)
-	return samples[0].Value.Uint64() - samples[1].Value.Uint64()
-}
-
-func cpuTime() time.Duration {
-	var usage syscall.Rusage
-	if err := syscall.Getrusage(syscall.RUSAGE_SELF, &usage); err != nil {
-		panic(err)
-	}
-	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
