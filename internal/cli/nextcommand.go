@@ -28,7 +28,8 @@ func (in *invocation) nextCommand(status upgrade.Status) string {
 			next += " --terraform-dir DIR"
 		}
 	}
-	if next += in.overruled(); !status.Aborting {
+	next += in.overruled()
+	if !status.Aborting {
 		next += in.nextStop(status)
 	}
 	// Values that may be secret are left for the user to fill in.

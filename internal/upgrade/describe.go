@@ -22,7 +22,7 @@ func (p *Plan) describe(ctx context.Context, upgrade *steps.Upgrade, facts check
 		p.Addons = addonPlans(published.Addons, future.Addons)
 	}
 	// If AWS will not tell, the estimate goes by the groups' own settings.
-	attached, _ := upgrade.Roller.Cloud.Attachments(ctx, model.Where(upgrade.Cluster.KubeletGroups(), func(g model.Group) bool { return g.Role == model.Worker }))
+	attached, _ := upgrade.Roller.Cloud.Attachments(ctx, upgrade.Cluster.GroupsOf(model.Worker))
 	for _, group := range view.Groups {
 		planned := GroupPlan{
 			Name: group.Name, Role: group.Role, Instances: len(group.Instances), Versions: view.KubeletsOf(group),

@@ -44,24 +44,27 @@ func capsOf(group model.GroupView, attached live.Attachments) groupCaps {
 func plannedPaces(groups []GroupPlan, parallel string) []state.Pace {
 	const timePerRound = timePerInstance - kopsPauses
 	budget, err := model.ParseParallel(parallel)
-	var servers, others, workers, inParallel, rounds int
+	usesRoller := err == nil
+	var servers, others, workers, inParallel, longestGroup int
 	var total time.Duration
 	for _, group := range groups {
 		if group.Role.ServesAPI() {
 			servers += group.Replacements
 			continue
 		}
-		if others += group.Replacements; group.Role == model.Worker {
+		others += group.Replacements
+		if group.Role == model.Worker {
 			workers += group.caps.size
 		}
-		if err == nil && group.caps.byRoller > 0 {
-			inParallel, rounds = inParallel+group.Replacements, max(rounds, roundsFor(group.Replacements, group.caps.byRoller))
+		if usesRoller && group.caps.byRoller > 0 {
+			inParallel += group.Replacements
+			longestGroup = max(longestGroup, roundsFor(group.Replacements, group.caps.byRoller))
 		} else {
 			total += time.Duration(roundsFor(group.Replacements, group.caps.byKops))*timePerRound + time.Duration(group.Replacements)*kopsPauses
 		}
 	}
 	if inParallel > 0 {
-		total += time.Duration(max(rounds, roundsFor(inParallel, budget.Of(workers)))) * timePerRound
+		total += time.Duration(max(longestGroup, roundsFor(inParallel, budget.Of(workers)))) * timePerRound
 	}
 	perOther := timePerInstance
 	if others > 0 {
