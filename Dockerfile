@@ -1,9 +1,9 @@
 # An image for pipelines, with kops and terraform. The kops release decides what your cluster runs, so choose it:
-#   docker build --build-arg KOPS_VERSION=1.32.0 -t kops-safe-upgrade .
+#   docker build --build-arg KOPS_VERSION=1.37.0 -t kops-safe-upgrade .
 ARG TERRAFORM_VERSION=1.15.5
 FROM hashicorp/terraform:${TERRAFORM_VERSION} AS terraform
 
-FROM golang:1.26 AS build
+FROM golang:1.27 AS build
 ENV GOBIN=/out CGO_ENABLED=0
 ARG KOPS_VERSION
 RUN go install "k8s.io/kops/cmd/kops@v${KOPS_VERSION:?pass --build-arg KOPS_VERSION=VERSION}"

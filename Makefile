@@ -1,6 +1,9 @@
 # Without cgo the binary is static, and the tests share their build cache with the lab's kops.
 export CGO_ENABLED := 0
 
+# An older Go fetches the one that go.mod names, even where GOTOOLCHAIN is "local".
+export GOTOOLCHAIN := go$(shell awk '$$1 == "go" { print $$2 }' go.mod)
+
 LAB_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/kops-safe-upgrade
 export LAB_CACHE
 # Labs mostly wait for kops, so many more run at once than there are cores.
@@ -27,10 +30,10 @@ test:
 	go test -timeout 30m ./...
 
 lint:
-	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "gofmt would change: $$unformatted"; exit 1; }
+	@unformatted=$$("$$(go env GOROOT)"/bin/gofmt -l .); test -z "$$unformatted" || { echo "gofmt would change: $$unformatted"; exit 1; }
 	go vet -tags e2e ./...
 	e2e/install-tools.sh lint
-	"$(LAB_CACHE)"/golangci-lint-2.12.2/bin/golangci-lint run
+	"$(LAB_CACHE)"/golangci-lint-2.15.0/bin/golangci-lint run
 	"$(LAB_CACHE)"/actionlint-1.7.12/bin/actionlint docs/examples/github-actions.yml .github/workflows/*.yml
 	$(GORELEASER) check
 

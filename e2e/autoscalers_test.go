@@ -55,7 +55,7 @@ spec:
     spec:
       tolerations: [{operator: Exists}]
       nodeSelector: {node-role.kubernetes.io/control-plane: ""}
-      containers: [{name: aws, image: mirror.example.com/autoscaling/cluster-autoscaler:v1.31.0}]
+      containers: [{name: aws, image: mirror.example.com/autoscaling/cluster-autoscaler:v1.33.0}]
 `
 
 func TestEagerAutoscalerAndGitOps(t *testing.T) {
@@ -64,7 +64,7 @@ func TestEagerAutoscalerAndGitOps(t *testing.T) {
 	l := startLab(t, lab.Options{ClusterAutoscaler: true, Workers: []lab.WorkerGroup{{Name: "nodes", Size: 1, MaxSize: 100, MaxSurge: "100%"}}})
 	apply(t, l, helmAutoscaler)
 	sre := newOperator(t, l)
-	plan := sre.run(0, "plan", "--to", "1.31.9").stdout.String()
+	plan := sre.run(0, "plan", "--to", "1.33.9").stdout.String()
 	require.Contains(t, plan, "kube-system/cluster-autoscaler is stopped while")
 	require.Contains(t, plan, "Argo CD (application infra) manages scaling/infra-aws")
 
@@ -72,7 +72,7 @@ func TestEagerAutoscalerAndGitOps(t *testing.T) {
 		_, err := l.Kubernetes.AppsV1().Deployments("scaling").Patch(ctx, "infra-aws", types.MergePatchType, []byte(`{"spec":{"replicas":1}}`), metav1.PatchOptions{})
 		return err
 	})
-	sre.run(1, "--to", "1.31.9", "--yes", "--pause-autoscalers=early").
+	sre.run(1, "--to", "1.33.9", "--yes", "--pause-autoscalers=early").
 		says("Argo CD (application infra) keeps undoing the pause of scaling/infra-aws").says("argocd app set infra --sync-policy none")
 	require.EqualValues(t, 1, autoscalerReplicas(t, l), "a new node would boot safely, so scale-up is back")
 	stopArgo()
@@ -84,7 +84,7 @@ func TestEagerAutoscalerAndGitOps(t *testing.T) {
 
 	// Then the same again for a patch, with an autoscaler that wants more in every step.
 	var added atomic.Int32
-	upgrade := sre.start("--to", "1.31.10", "--yes").says("] snapshot:")
+	upgrade := sre.start("--to", "1.33.10", "--yes").says("] snapshot:")
 	step, inStep := 0, 0
 	stopScaling := repeat(t, 4*time.Second, whileRunning(l, "scaling", "infra-aws", func(ctx context.Context) error {
 		// Each step brings demand for three more. With no limit, kops might never see the group between two boots.
@@ -101,7 +101,7 @@ func TestEagerAutoscalerAndGitOps(t *testing.T) {
 	stopScaling()
 	require.NoError(t, l.WaitUntilSettled(t.Context()), "no stranded instance is left")
 	require.Greater(t, added.Load(), int32(4))
-	requireUpgraded(t, l, "1.31.10")
+	requireUpgraded(t, l, "1.33.10")
 	require.Equal(t, "1", kubectl(t, l, "get", "deployment/infra-aws", "--namespace=scaling", "--output=jsonpath={.spec.replicas}"))
 }
 
@@ -130,7 +130,7 @@ func TestFullClusterNeedsAScaleUp(t *testing.T) {
 	l := startLab(t, lab.Options{ClusterAutoscaler: true, Workers: []lab.WorkerGroup{{Name: "nodes", Size: 2}, {Name: "spare", Size: 0}}})
 	apply(t, l, oneEach)
 	sre := newOperator(t, l)
-	sre.run(5, "--to", "1.30.13", "--yes", "--stop-after=settle-addons")
+	sre.run(5, "--to", "1.32.13", "--yes", "--stop-after=settle-addons")
 	// Tainting its replacements leaves the other group as the only place for those pods.
 	mustKops(t, l, "edit", "instancegroup", "nodes", "--set", "spec.taints=dedicated=other:NoSchedule")
 	repeat(t, 10*time.Second, whileRunning(l, "kube-system", "cluster-autoscaler", func(ctx context.Context) error {
@@ -144,7 +144,7 @@ func TestFullClusterNeedsAScaleUp(t *testing.T) {
 	sre.run(0, "resume", "--yes", "--accept-changes")
 
 	require.NoError(t, l.WaitUntilSettled(t.Context()))
-	requireUpgraded(t, l, "1.30.13")
+	requireUpgraded(t, l, "1.32.13")
 	require.True(t, slices.ContainsFunc(l.Instances(), func(i lab.Instance) bool { return i.Group == "spare" }), "it needed a scale-up")
 }
 
@@ -154,10 +154,10 @@ metadata: {name: spot, labels: {kops.k8s.io/cluster: lab.k8s.local}}
 spec: {role: Node, manager: Karpenter, image: %s, machineType: m5.large, subnets: [us-east-1a]}
 `
 
-// startWithKarpenter adds kops 1.36's Karpenter, with one generated NodePool of two nodes, to a cluster.
+// startWithKarpenter adds kops's Karpenter, with one generated NodePool of two nodes, to a cluster.
 func startWithKarpenter(t *testing.T, terraform bool) (*lab.Lab, *karpenter) {
 	t.Helper()
-	l := startLab(t, lab.Options{KopsVersion: "1.36.2", KubernetesVersion: "1.33.4", Terraform: terraform, Set: []string{
+	l := startLab(t, lab.Options{KubernetesVersion: "1.33.4", Terraform: terraform, Set: []string{
 		"spec.serviceAccountIssuerDiscovery.discoveryStore=s3://" + lab.Bucket + "/discovery",
 		"spec.serviceAccountIssuerDiscovery.enableAWSOIDCProvider=true", "spec.iam.useServiceAccountExternalPermissions=true",
 		"spec.cloudProvider.aws.nodeTerminationHandler.enabled=false", "spec.karpenter.enabled=true",
@@ -209,7 +209,7 @@ func TestKarpenter(t *testing.T) {
 	})
 }
 
-// Under kops 1.34 and 1.35 the user writes the pool and its class. Such a pair works the same under 1.36.
+// Under kops 1.34 and 1.35 the user writes the pool and its class. Such a pair works the same under a later kops.
 func TestKarpenterWithOwnNodeClass(t *testing.T) {
 	slow(t)
 	t.Parallel()

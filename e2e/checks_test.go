@@ -87,27 +87,34 @@ func requireHealthy(t *testing.T, plan document, alsoWarns ...string) {
 func TestChecksBlockAndTheirFixesClear(t *testing.T) {
 	t.Parallel()
 	l := startLab(t, lab.Options{
-		KubernetesVersion: "1.29.15", Networking: "calico", Workers: []lab.WorkerGroup{{Name: "nodes", Size: 1, WarmPool: 1}},
+		KubernetesVersion: "1.32.8", Networking: "calico", Workers: []lab.WorkerGroup{{Name: "nodes", Size: 1, WarmPool: 1}},
 		// This is the range that a kops before 1.28 derived.
 		Set: []string{"spec.networking.nonMasqueradeCIDR=172.21.0.0/16", "spec.networking.serviceClusterIPRange=172.21.0.0/19"},
 	})
 	sre, ctx := newOperator(t, l), t.Context()
 	requireNoKubernetesWrites(t, l, func() {
-		requireNoWrites(t, l, func() { requireHealthy(t, sre.run(0, "plan", "--to", "1.30.8", "--output=json").json()) })
+		requireNoWrites(t, l, func() { requireHealthy(t, sre.run(0, "plan", "--to", "1.33.9", "--output=json").json()) })
 	})
 
-	t.Log("an admission plugin that only the last hop drops")
+	t.Log("a flag that only the last hop drops")
+	mustKops(t, l, "edit", "cluster", "--set", "spec.kubelet.registerSchedulable=true")
+	plan := sre.blocked([]string{"component-flags"}, "--to", "1.34.3", "--via", "1.33.9")
+	message, hop := plan.says("component-flags")
+	require.Contains(t, message, "register-schedulable")
+	require.Equal(t, "1.34.3", hop)
+	sre.followFix(plan, "component-flags")
+
+	t.Log("an admission plugin that is gone")
 	mustKops(t, l, "edit", "cluster", "--set", `"spec.kubeAPIServer.enableAdmissionPlugins=NodeRestriction,PersistentVolumeLabel,ResourceQuota"`)
-	plan := sre.blocked([]string{"admission-plugins"}, "--to", "1.31.9", "--via", "1.30.8")
-	message, hop := plan.says("admission-plugins")
+	plan = sre.blocked([]string{"admission-plugins"}, "--to", "1.33.9")
+	message, _ = plan.says("admission-plugins")
 	require.Contains(t, message, "PersistentVolumeLabel")
-	require.Equal(t, "1.31.9", hop)
 	sre.followFix(plan, "admission-plugins")
 	require.Contains(t, mustKops(t, l, "get", "cluster", "-o", "yaml"), "enableAdmissionPlugins:\n    - NodeRestriction\n    - ResourceQuota\n")
 
 	t.Log("a service range that was never written down")
 	mustKops(t, l, "edit", "cluster", "--unset", "spec.networking.serviceClusterIPRange")
-	plan = sre.blocked([]string{"service-range", "dns-address"}, "--to", "1.30.8")
+	plan = sre.blocked([]string{"service-range", "dns-address"}, "--to", "1.33.9")
 	message, _ = plan.says("service-range")
 	require.Contains(t, message, "from 172.21.0.0/19 to 100.64.0.0/13")
 	sre.followFix(plan, "service-range")
@@ -118,19 +125,19 @@ func TestChecksBlockAndTheirFixesClear(t *testing.T) {
 	worker = slices.DeleteFunc(worker, func(i lab.Instance) bool { return i.Warm })
 	_, err := l.Kubernetes.CoreV1().Nodes().Patch(ctx, worker[0].ID, types.MergePatchType, []byte(`{"status":{"nodeInfo":{"architecture":"arm64"}}}`), metav1.PatchOptions{}, "status")
 	require.NoError(t, err)
-	sre.followFix(sre.blocked([]string{"addon-images"}, "--to", "1.30.8"), "addon-images")
+	sre.followFix(sre.blocked([]string{"addon-images"}, "--to", "1.33.9"), "addon-images")
 
 	t.Log("a budget that can never allow an eviction")
 	require.NoError(t, l.Deploy(ctx, lab.Workload{Name: "ledger", Replicas: 1, MinAvailable: 1}))
-	plan = sre.blocked([]string{"disruption-budgets"}, "--to", "1.30.8")
+	plan = sre.blocked([]string{"disruption-budgets"}, "--to", "1.33.9")
 	message, _ = plan.says("disruption-budgets")
 	require.Contains(t, message, "default/ledger")
-	sre.run(0, "plan", "--to", "1.30.8", "--skip-check", "disruption-budgets")
+	sre.run(0, "plan", "--to", "1.33.9", "--skip-check", "disruption-budgets")
 	sre.followFix(plan, "disruption-budgets")
 
 	t.Log("many faults, reported together")
 	mustKops(t, l, "edit", "cluster", "--set", "spec.kubeControllerManager.horizontalPodAutoscalerUpscaleDelay=3m",
-		"--set", "spec.kubeScheduler.image=registry.k8s.io/kube-scheduler:v1.29.15", "--set", "spec.controlPlaneKubelet.featureGates=PodHostIPs=false")
+		"--set", "spec.kubeScheduler.image=registry.k8s.io/kube-scheduler:v1.32.8", "--set", "spec.controlPlaneKubelet.featureGates=PodHostIPs=false")
 	mustKops(t, l, "edit", "instancegroup", "nodes", "--set", "spec.rollingUpdate.drainAndTerminate=false",
 		"--set", "spec.kubelet.featureGates=InTreePluginAWSUnregister=true", "--set", "spec.kubelet.featureGates=MemoryQoS=true")
 	suspension := &autoscaling.SuspendProcessesInput{AutoScalingGroupName: new("nodes." + lab.ClusterName), ScalingProcesses: []string{"Launch"}}
@@ -138,7 +145,7 @@ func TestChecksBlockAndTheirFixesClear(t *testing.T) {
 	require.NoError(t, err)
 	addDeadWebhook(t, l)
 	curable := []string{"component-flags", "pinned-versions", "feature-gates", "groups-roll", "webhooks"}
-	plan = sre.blocked(append(curable, "suspended-processes", "planned-changes"), "--to", "1.31.9", "--via", "1.30.8")
+	plan = sre.blocked(append(curable, "suspended-processes", "planned-changes"), "--to", "1.34.3", "--via", "1.33.9")
 	// The gates of a later hop are cured by that hop's fix.
 	slices.Reverse(plan.Checks)
 	for _, id := range curable {
@@ -150,8 +157,8 @@ func TestChecksBlockAndTheirFixesClear(t *testing.T) {
 	for etcd, age := range map[string]time.Duration{"main": time.Minute, "events": 3 * time.Hour} {
 		putObject(t, l, lab.ClusterName+"/backups/etcd/"+etcd+"/"+time.Now().Add(-age).UTC().Format(time.RFC3339)+"-000001/etcd.backup.gz", "backup")
 	}
-	plan = sre.run(0, "plan", "--to", "1.31.9", "--via", "1.30.8", "--output=json").json()
-	requireHealthy(t, plan, "pending-changes")
+	plan = sre.run(0, "plan", "--to", "1.34.3", "--via", "1.33.9", "--output=json").json()
+	requireHealthy(t, plan, "pending-changes", "etcd-version")
 	message, _ = plan.says("etcd-backup")
 	require.Regexp(t, `^the last backup of etcd events is from \S+$`, message)
 }
@@ -175,22 +182,18 @@ func addDeadWebhook(t *testing.T, l *lab.Lab) {
 func TestChecksOnATerraformCluster(t *testing.T) {
 	slow(t)
 	t.Parallel()
-	l := startLab(t, lab.Options{Terraform: true, KubernetesVersion: "1.31.9"})
+	l := startLab(t, lab.Options{Terraform: true})
 	sre := newOperator(t, l)
 	external := sre.with("KOPS_SAFE_UPGRADE_TERRAFORM_APPLY=external")
 	requireNoKubernetesWrites(t, l, func() {
-		requireNoWrites(t, l, func() { requireHealthy(t, external.run(0, "plan", "--to", "1.32.5", "--output=json").json()) })
+		requireNoWrites(t, l, func() { requireHealthy(t, external.run(0, "plan", "--to", "1.33.9", "--output=json").json()) })
 	})
 
-	newer := sre.withKops("1.36.2")
-	newer.with("KOPS_SAFE_UPGRADE_TERRAFORM_APPLY=external").bridgeIAM("1.32.5")
-
 	t.Log("with only the documented permissions")
-	reader, requireReadOnly := asDocumentedReader(t, newer)
+	reader, requireReadOnly := asDocumentedReader(t, sre)
 	requireNoWrites(t, l, func() {
-		plan := reader.run(0, "plan", "--to", "1.32.5", "--use-kubeconfig", "--output=json", "--verbose")
-		requireHealthy(t, plan.json(), "pending-changes", "kops-settings")
-		require.Contains(t, plan.stdout.String(), "Moving to kops 1.36")
+		plan := reader.run(0, "plan", "--to", "1.33.9", "--use-kubeconfig", "--output=json", "--verbose")
+		requireHealthy(t, plan.json())
 		require.Equal(t, 1, strings.Count(plan.stderr.String(), "--target=terraform"), "the checks and terraform share one render")
 	})
 	requireReadOnly()
@@ -198,5 +201,19 @@ func TestChecksOnATerraformCluster(t *testing.T) {
 	t.Log("an image that is gone")
 	stored := strings.Replace(mustKops(t, l, "get", "instancegroup", "nodes", "-o", "yaml"), "image: ", "image: ami-0deadbeef00000000 # ", 1)
 	putObject(t, l, lab.ClusterName+"/instancegroup/nodes", stored)
-	require.Equal(t, "fail", external.run(3, "plan", "--to", "1.32.5", "--output=json").json().results()["machine-images"])
+	require.Equal(t, "fail", external.run(3, "plan", "--to", "1.33.9", "--output=json").json().results()["machine-images"])
+}
+
+func TestChecksOnATerraformClusterWithNewerKops(t *testing.T) {
+	slow(t)
+	needsOlderKops(t)
+	t.Parallel()
+	l := startLab(t, lab.Options{Terraform: true, KopsVersion: "1.32.0", KubernetesVersion: "1.31.9"})
+	newer := newOperator(t, l).withKops("1.36.2")
+	newer.with("KOPS_SAFE_UPGRADE_TERRAFORM_APPLY=external").bridgeIAM("1.32.5")
+	requireNoWrites(t, l, func() {
+		plan := newer.run(0, "plan", "--to", "1.32.5", "--output=json")
+		requireHealthy(t, plan.json(), "pending-changes", "kops-settings")
+		require.Contains(t, plan.stdout.String(), "Moving to kops 1.36")
+	})
 }

@@ -18,10 +18,10 @@ import (
 // tool. Each goes wrong, and a lab in which they look safe is broken. Two of them
 // then leave the mess to the tool.
 
-// renderUpgrade sets the version to 1.31.9 and writes the terraform code for it.
+// renderUpgrade sets the version to 1.33.9 and writes the terraform code for it.
 func renderUpgrade(t *testing.T, l *lab.Lab, env []string) {
 	t.Helper()
-	mustRunIn(t, l, env, "kops", "edit", "cluster", "--set", "spec.kubernetesVersion=1.31.9")
+	mustRunIn(t, l, env, "kops", "edit", "cluster", "--set", "spec.kubernetesVersion=1.33.9")
 	mustRunIn(t, l, env, "kops", "update", "cluster", "--target=terraform", "--out="+l.TerraformDir, "--create-kube-config=false")
 }
 
@@ -41,15 +41,15 @@ func TestControlOnePassLeavesWorkersBehind(t *testing.T) {
 	versions, err := l.KubeletVersions(t.Context())
 	require.NoError(t, err)
 	require.Equal(t, map[string]string{
-		liveInstances(l, lab.ControlPlane)[0].ID: "1.31.9",
-		liveInstances(l, lab.Worker)[0].ID:       "1.30.8",
+		liveInstances(l, lab.ControlPlane)[0].ID: "1.33.9",
+		liveInstances(l, lab.Worker)[0].ID:       "1.32.8",
 	}, versions)
 	require.Empty(t, l.Breaches())
 
 	t.Log("one command rescues it, and replaces only the worker")
-	newOperator(t, l).run(0, "--to", "1.31.9", "--yes")
-	requireUpgraded(t, l, "1.31.9")
-	requireNoneReplacedTwice(t, l, "1.31.9")
+	newOperator(t, l).run(0, "--to", "1.33.9", "--yes")
+	requireUpgraded(t, l, "1.33.9")
+	requireNoneReplacedTwice(t, l, "1.33.9")
 }
 
 // Without a kubeconfig there is no pin, and a scale-up outruns the control plane.
@@ -64,7 +64,7 @@ func TestControlScaleUpDuringRollBreachesSkew(t *testing.T) {
 	require.Empty(t, l.Breaches())
 	require.NoError(t, l.ScaleUp(t.Context(), "nodes"))
 
-	awaitBreach(t, l, lab.Skew, "joined with kubelet 1.31.9 beside the 1.30.8 API server")
+	awaitBreach(t, l, lab.Skew, "joined with kubelet 1.33.9 beside the 1.32.8 API server")
 
 	t.Log("kops cannot go on, and one command rescues it")
 	awaitCondition(t, "kops's validation to fail on the new worker's pods", func() bool {
@@ -72,9 +72,9 @@ func TestControlScaleUpDuringRollBreachesSkew(t *testing.T) {
 		return err != nil && strings.Contains(report, "is pending")
 	})
 	breaches := l.Breaches()
-	newOperator(t, l).run(0, "--to", "1.31.9", "--yes").says("gated on the control plane alone")
-	requireAllAt(t, l, "1.31.9")
-	requireNoneReplacedTwice(t, l, "1.31.9")
+	newOperator(t, l).run(0, "--to", "1.33.9", "--yes").says("gated on the control plane alone")
+	requireAllAt(t, l, "1.33.9")
+	requireNoneReplacedTwice(t, l, "1.33.9")
 	require.Equal(t, breaches, l.Breaches())
 }
 
@@ -96,7 +96,7 @@ func TestControlTargetedApplyBreachesHash(t *testing.T) {
 	// It keeps trying, and the rest of the apply lets it in.
 	mustTerraform(t, l, "apply", "-auto-approve")
 	require.NoError(t, l.WaitUntilSettled(t.Context()))
-	require.Equal(t, "1.31.9", liveInstances(l, lab.ControlPlane)[0].Kubelet)
+	require.Equal(t, "1.33.9", liveInstances(l, lab.ControlPlane)[0].Kubelet)
 }
 
 // The remaining kinds of breach, each caused by hand.

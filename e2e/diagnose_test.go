@@ -214,7 +214,7 @@ func TestDiagnoseNamesSkewOutageAndWebhook(t *testing.T) {
 	t.Parallel()
 	l := startLab(t, lab.Options{Networking: "calico"})
 	ctx, sre, oldWorker := t.Context(), newOperator(t, l), liveInstances(l, lab.Worker)[0].ID
-	mustKops(t, l, "edit", "cluster", "--set", "spec.kubernetesVersion=1.31.9")
+	mustKops(t, l, "edit", "cluster", "--set", "spec.kubernetesVersion=1.33.9")
 	update := []string{"update", "cluster", "--yes", "--create-kube-config=false"}
 
 	// Without a kubeconfig, kops gives the workers the new kubelet at once.
@@ -237,7 +237,7 @@ func TestDiagnoseNamesSkewOutageAndWebhook(t *testing.T) {
 	replaceInstance(t, l, oldWorker)
 	behind := sre.namesInTime(since, "workers-behind")["workers-behind"]
 	require.Equal(t, []string{newestInstance(l)}, behind.Nodes)
-	require.Contains(t, behind.Fix, "--to 1.31.9")
+	require.Contains(t, behind.Fix, "--to 1.33.9")
 
 	// The only control-plane instance cannot boot, so AWS is all that there is to ask.
 	since = time.Now()
@@ -283,7 +283,7 @@ func TestDiagnoseFindsNothingInASlowHealthyUpgrade(t *testing.T) {
 	require.NoError(t, l.Deploy(t.Context(), lab.Workload{Name: "shop", Replicas: 2, MinAvailable: 1}))
 	sre := newOperator(t, l)
 
-	upgrade, looks, blind := sre.start("--to", "1.31.9", "--yes"), 0, 0
+	upgrade, looks, blind := sre.start("--to", "1.33.9", "--yes"), 0, 0
 	for ; !upgrade.hasExited(); time.Sleep(5 * time.Second) {
 		d := sre.diagnose()
 		require.Empty(t, d.Findings)
@@ -294,5 +294,5 @@ func TestDiagnoseFindsNothingInASlowHealthyUpgrade(t *testing.T) {
 	upgrade.exits(0)
 	t.Logf("%d looks, %d of them with the API down", looks, blind)
 	require.NotZero(t, blind)
-	requireUpgraded(t, l, "1.31.9")
+	requireUpgraded(t, l, "1.33.9")
 }

@@ -96,21 +96,18 @@ func TestLabRollsEveryKindOfGroup(t *testing.T) {
 	slow(t)
 	t.Parallel()
 	l := startLab(t, lab.Options{
-		KubernetesVersion: "1.31.9",
 		Bastion:           true,
 		// With one control-plane node, kops alone can wait for ever for this addon's new pod to get the old one's port.
 		Set:            []string{"spec.cloudProvider.aws.nodeTerminationHandler.enabled=false"},
 		APIServerNodes: 1,
 		Workers:        []lab.WorkerGroup{{Name: "nodes", Size: 1, WarmPool: 1}},
 	})
-	newerKops, err := l.EnvWithKops("1.36.2")
-	require.NoError(t, err)
-	mustRunIn(t, l, newerKops, "kops", "edit", "cluster", "--set", "spec.kubernetesVersion=1.32.5")
+	mustKops(t, l, "edit", "cluster", "--set", "spec.kubernetesVersion=1.33.9")
 	before := l.Instances()
 
 	for _, roles := range []string{"control-plane,apiserver,bastion", "control-plane,apiserver,bastion,node"} {
-		mustRunIn(t, l, newerKops, "kops", "update", "cluster", "--yes", "--create-kube-config=false", "--instance-group-roles="+roles)
-		mustRunIn(t, l, newerKops, "kops", quickRoll("--instance-group-roles="+roles)...)
+		mustKops(t, l, "update", "cluster", "--yes", "--create-kube-config=false", "--instance-group-roles="+roles)
+		mustKops(t, l, quickRoll("--instance-group-roles="+roles)...)
 	}
 
 	for i, instance := range l.Instances() {
@@ -120,20 +117,19 @@ func TestLabRollsEveryKindOfGroup(t *testing.T) {
 		case i < len(before):
 			require.NotZero(t, instance.Terminated, "%s of %s was not replaced", instance.ID, instance.Group)
 		case !instance.Warm:
-			require.Equal(t, "1.32.5", instance.Kubelet, "%s of %s", instance.ID, instance.Group)
+			require.Equal(t, "1.33.9", instance.Kubelet, "%s of %s", instance.ID, instance.Group)
 		}
 	}
 	require.Len(t, liveInstances(l, lab.Worker), 2, "one in service and one warm")
 	server, err := l.Kubernetes.Discovery().ServerVersion()
 	require.NoError(t, err)
-	require.Equal(t, "32", server.Minor)
+	require.Equal(t, "33", server.Minor)
 	require.Empty(t, l.Breaches())
 }
 
 func TestLabAppliesAddonsLikeKops(t *testing.T) {
 	t.Parallel()
 	l := startLab(t, lab.Options{
-		KopsVersion:       "1.36.2",
 		KubernetesVersion: "1.33.4",
 		ClusterAutoscaler: true,
 		Set:               []string{"spec.kubeDNS.nodeLocalDNS.enabled=true"},

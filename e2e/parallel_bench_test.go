@@ -15,7 +15,7 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/e2e/lab"
 )
 
-const benchTarget, headStart = "1.31.9", 30 * time.Second
+const benchTarget, headStart = "1.33.9", 30 * time.Second
 
 // contender is one way to upgrade the benchmark's cluster.
 type contender struct {

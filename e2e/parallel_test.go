@@ -24,7 +24,7 @@ func startForParallel(t *testing.T, workers ...lab.WorkerGroup) (*lab.Lab, *oper
 	t.Helper()
 	l := startLab(t, lab.Options{Workers: workers})
 	sre := newOperator(t, l)
-	sre.run(5, "--to", "1.30.13", "--yes", "--parallel=3", "--stop-after=verify-node-config")
+	sre.run(5, "--to", "1.32.13", "--yes", "--parallel=3", "--stop-after=verify-node-config")
 
 	require.NoError(t, l.Deploy(t.Context(), lab.Workload{Name: "shop", Replicas: 6, MinAvailable: 4}))
 	pods := func(name string) (*metav1.LabelSelector, corev1.PodTemplateSpec) {
@@ -105,8 +105,8 @@ func killMidRoll(t *testing.T, l *lab.Lab, sre *operator) {
 
 func requireWorkersReplacedOnce(t *testing.T, l *lab.Lab, workers int) {
 	t.Helper()
-	requireUpgraded(t, l, "1.30.13")
-	requireNoneReplacedTwice(t, l, "1.30.13")
+	requireUpgraded(t, l, "1.32.13")
+	requireNoneReplacedTwice(t, l, "1.32.13")
 	serving := slices.DeleteFunc(l.Instances(), func(i lab.Instance) bool { return i.Role != lab.Worker || i.Warm || !i.Terminated.IsZero() })
 	require.Len(t, serving, workers, "no detached instance is left")
 	require.Contains(t, mustKops(t, l, "rolling-update", "cluster"), "No rolling-update required")
@@ -144,7 +144,7 @@ func TestParallelRollIsFinishedByKops(t *testing.T) {
 	versions, err := l.KubeletVersions(t.Context())
 	require.NoError(t, err)
 	for node, version := range versions {
-		require.Equal(t, "1.30.13", version, node)
+		require.Equal(t, "1.32.13", version, node)
 	}
 	require.NotContains(t, sre.run(0, "resume", "--yes").stderr.String(), "Draining", "kops left nothing to replace")
 	requireWorkersReplacedOnce(t, l, 4)

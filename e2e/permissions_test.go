@@ -92,7 +92,7 @@ func TestUpgradeUnderTheDocumentedRoles(t *testing.T) {
 	t.Parallel()
 	slow(t)
 	l := startLab(t, lab.Options{
-		KopsVersion: "1.36.2", KubernetesVersion: "1.31.9", ClusterAutoscaler: true, Workers: []lab.WorkerGroup{{Name: "nodes", Size: 2}},
+		ClusterAutoscaler: true, Workers: []lab.WorkerGroup{{Name: "nodes", Size: 2}},
 	})
 	require.NoError(t, l.Deploy(t.Context(), lab.Workload{Name: "shop", Replicas: 3, MinAvailable: 2}))
 	kubeconfig, err := clientcmd.LoadFromFile(l.Kubeconfig)
@@ -102,14 +102,14 @@ func TestUpgradeUnderTheDocumentedRoles(t *testing.T) {
 	}
 	file := filepath.Join(t.TempDir(), "kubeconfig")
 	require.NoError(t, clientcmd.WriteToFile(*kubeconfig, file))
-	sre, upgrade := newOperator(t, l).with("KUBECONFIG="+file), []string{"--to", "1.32.5", "--use-kubeconfig", "--parallel=2", "--yes"}
+	sre, upgrade := newOperator(t, l).with("KUBECONFIG="+file), []string{"--to", "1.33.9", "--use-kubeconfig", "--parallel=2", "--yes"}
 
 	sre.run(3, upgrade...).says(`User "upgrader" cannot list`)
 	grant(t, l, "upgrader", documented(t, "yaml", 0))
 	grant(t, l, "upgrader", documented(t, "yaml", 1))
 	sre.run(0, upgrade...)
 
-	requireUpgraded(t, l, "1.32.5")
+	requireUpgraded(t, l, "1.33.9")
 }
 
 // relay passes requests on to one of the lab's servers, and keeps the name that describe gives each.

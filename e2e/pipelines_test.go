@@ -114,7 +114,7 @@ func TestExternalApply(t *testing.T) {
 
 	// The jobs that run the tool have kops and no terraform.
 	onlyKops := t.TempDir()
-	require.NoError(t, os.Symlink(filepath.Join(l.Dir, "bin-kops-1.32.0", "kops"), filepath.Join(onlyKops, "kops")))
+	require.NoError(t, os.Symlink(filepath.Join(l.Dir, "bin-kops-1.37.0", "kops"), filepath.Join(onlyKops, "kops")))
 	job := func(dir string) *operator {
 		sre := newOperator(t, l).with("PATH="+onlyKops, "KOPS_SAFE_UPGRADE_TERRAFORM_DIR=.")
 		sre.dir = dir
@@ -128,7 +128,7 @@ func TestExternalApply(t *testing.T) {
 	}
 
 	first := repo.checkout()
-	job(first).run(5, "--to", "1.31.9", "--yes", "--terraform-apply=external").says("Commit kubernetes.tf and data/")
+	job(first).run(5, "--to", "1.33.9", "--yes", "--terraform-apply=external").says("Commit kubernetes.tf and data/")
 	repo.commit(first)
 	job(repo.checkout()).run(5, "resume", "--yes").says("not applied yet")
 
@@ -154,7 +154,7 @@ func TestExternalApply(t *testing.T) {
 		require.Regexp(t, `^\{"level":"(info|warn)","time":"[^"]+","message":.*\}\n$`, line)
 	}
 
-	requireUpgraded(t, l, "1.31.9")
+	requireUpgraded(t, l, "1.33.9")
 	last := repo.checkout()
 	repo.terraform(last, "init")
 	repo.terraform(last, "plan", "-detailed-exitcode")
@@ -181,7 +181,7 @@ func TestPlanGuardAndFailedApply(t *testing.T) {
 	l := startLab(t, lab.Options{Terraform: true, HashGrace: 10 * time.Minute, Workers: []lab.WorkerGroup{{Name: "nodes", Size: 1}, {Name: "spare", Size: 0}}})
 	const secret = "hunter2-correct-horse"
 	sre := newOperator(t, l).with("TF_VAR_token=" + secret)
-	upgrade := []string{"--to", "1.31.9", "--yes", "--verbose"}
+	upgrade := []string{"--to", "1.33.9", "--yes", "--verbose"}
 
 	// With its instance group gone from the store, kops leaves a group out of the render.
 	key := lab.ClusterName + "/instancegroup/spare"
@@ -203,8 +203,8 @@ func TestPlanGuardAndFailedApply(t *testing.T) {
 
 	writeFile(t, l.TerraformDir, "fail", "")
 	failed := sre.run(1, append(upgrade, "--allow-change", "terraform_data.gate")...).says("terraform apply failed")
-	require.Contains(t, string(readObject(t, l, lab.ClusterName+"/cluster-completed.spec")), "kubernetesVersion: 1.31.9", "half is applied")
-	require.Contains(t, string(readObject(t, l, lab.ClusterName+"/igconfig/control-plane/control-plane-us-east-1a/nodeupconfig.yaml")), "KubernetesVersion: 1.30.8")
+	require.Contains(t, string(readObject(t, l, lab.ClusterName+"/cluster-completed.spec")), "kubernetesVersion: 1.33.9", "half is applied")
+	require.Contains(t, string(readObject(t, l, lab.ClusterName+"/igconfig/control-plane/control-plane-us-east-1a/nodeupconfig.yaml")), "KubernetesVersion: 1.32.8")
 	log, err := os.ReadFile(regexp.MustCompile(`Log: +(\S+)`).FindStringSubmatch(failed.stderr.String())[1])
 	require.NoError(t, err)
 	journal := readObject(t, l, ".kops-safe-upgrade/"+lab.ClusterName+"/run.json")
@@ -212,7 +212,7 @@ func TestPlanGuardAndFailedApply(t *testing.T) {
 
 	require.NoError(t, os.Remove(filepath.Join(l.TerraformDir, "fail")))
 	runs = append(runs, sre.run(0, "resume", "--yes", "--verbose", "--output=json"))
-	requireUpgraded(t, l, "1.31.9")
+	requireUpgraded(t, l, "1.33.9")
 
 	everything := string(log) + string(journal)
 	for _, run := range runs {
@@ -250,7 +250,7 @@ func TestChildModuleWorkspaceAndOpenTofu(t *testing.T) {
 	sre := newOperator(t, l).with(env...).with("KOPS_SAFE_UPGRADE_TERRAFORM_DIR=live")
 	sre.dir = repo
 	given := []string{"--yes", "--terraform=tofu", "--terraform-backend-config", "bucket=terraform-state"}
-	upgrade := slices.Concat(given, []string{"--to", "1.31.9", "--terraform-out=modules/cluster", "--terraform-var-file=prod.tfvars"})
+	upgrade := slices.Concat(given, []string{"--to", "1.33.9", "--terraform-out=modules/cluster", "--terraform-var-file=prod.tfvars"})
 	require.Contains(t, sre.run(3, upgrade...).stdout.String(), "this terraform state does not manage lab.k8s.local", "the default workspace is empty")
 	require.Equal(t, before, fingerprints(t, repo))
 
@@ -259,7 +259,7 @@ func TestChildModuleWorkspaceAndOpenTofu(t *testing.T) {
 	sre.run(2, "resume", "--yes").says("was begun with tofu")
 	sre.run(0, append(given, "resume")...)
 
-	requireUpgraded(t, l, "1.31.9")
+	requireUpgraded(t, l, "1.33.9")
 	tofu("plan", "-detailed-exitcode", "-var-file=../prod.tfvars")
 	after := fingerprints(t, repo)
 	for _, own := range []string{"live/main.tf", "prod.tfvars", "modules/cluster/notes.tf"} {

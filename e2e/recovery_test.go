@@ -67,7 +67,7 @@ func TestKilledTenTimes(t *testing.T) {
 		random := rand.New(rand.NewPCG(seed, 0))
 
 		sre := newOperator(t, l)
-		command := []string{"--to", "1.31.9", "--yes"}
+		command := []string{"--to", "1.33.9", "--yes"}
 		for _, kill := range []moment{
 			{"] set-version:", time.Second / 2}, firstWrite, rolling, rolling, rolling,
 			{"] pause-autoscalers:", 2 * time.Second}, secondWrite, workers, workers, workers,
@@ -81,8 +81,8 @@ func TestKilledTenTimes(t *testing.T) {
 		}
 		sre.run(0, command...)
 
-		requireUpgraded(t, l, "1.31.9")
-		requireNoneReplacedTwice(t, l, "1.31.9")
+		requireUpgraded(t, l, "1.33.9")
+		requireNoneReplacedTwice(t, l, "1.33.9")
 		require.Len(t, liveInstances(l, lab.Worker), 3, "no detached instance is left")
 		require.EqualValues(t, 2, autoscalerReplicas(t, l))
 		if terraform {
@@ -99,21 +99,21 @@ func TestAbortOtherWritersAndSignals(t *testing.T) {
 	original := l.Instances()
 
 	// Before any control-plane node is replaced, an abort puts everything back.
-	sre.run(5, "--to", "1.31.9", "--yes", "--pause-autoscalers=early", "--stop-after=update-control-plane")
+	sre.run(5, "--to", "1.33.9", "--yes", "--pause-autoscalers=early", "--stop-after=update-control-plane")
 	require.Equal(t, "waiting", sre.run(0, "status", "--output=json").json().State)
 	require.NoError(t, l.WaitUntilSettled(t.Context()))
-	sre.run(2, "--to", "1.31.8", "--yes").says("an upgrade to 1.31.9 is unfinished")
-	sre.withKops("1.36.2").run(2, "resume", "--yes").says("was begun with kops 1.32.0")
+	sre.run(2, "--to", "1.33.8", "--yes").says("an upgrade to 1.33.9 is unfinished")
+	sre.run(2, "resume", "--yes", "--kops", kopsPosingAs(t, "1.37.1")).says("was begun with kops 1.37.0")
 	aborted := sre.run(0, "abort", "--yes").stdout.String()
-	require.Contains(t, aborted, "back at 1.30.8")
+	require.Contains(t, aborted, "back at 1.32.8")
 	require.Contains(t, aborted, "cluster-autoscaler.addons.k8s.io")
-	require.Contains(t, mustKops(t, l, "get", "cluster", "--output=yaml"), "kubernetesVersion: 1.30.8")
+	require.Contains(t, mustKops(t, l, "get", "cluster", "--output=yaml"), "kubernetesVersion: 1.32.8")
 	require.Contains(t, mustKops(t, l, "update", "cluster"), "No changes need to be applied")
 	require.Equal(t, original, l.Instances())
 	require.EqualValues(t, 1, autoscalerReplicas(t, l))
 
 	// A signal lets an update finish.
-	p := sre.start("--to", "1.31.9", "--yes").says("Publishing the control plane's configuration")
+	p := sre.start("--to", "1.33.9", "--yes").says("Publishing the control plane's configuration")
 	require.NoError(t, p.cmd.Process.Signal(syscall.SIGTERM))
 	p.exits(130).says("Next:    kops-safe-upgrade resume --yes --name lab.k8s.local --state s3://lab-state").requireNoSurvivors()
 	require.NotContains(t, mustKops(t, l, "update", "cluster", "--instance-group-roles=control-plane", "--ignore-kubelet-version-skew"), "Will modify")
@@ -128,9 +128,9 @@ func TestAbortOtherWritersAndSignals(t *testing.T) {
 	require.Contains(t, sre.run(0, "abort", "--yes").stdout.String(), "Kubernetes cannot be downgraded")
 	require.Equal(t, "aborted", sre.run(0, "status", "--output=json").json().State)
 
-	sre.run(0, "--to", "1.31.9", "--yes")
-	requireUpgraded(t, l, "1.31.9")
-	requireNoneReplacedTwice(t, l, "1.31.9")
+	sre.run(0, "--to", "1.33.9", "--yes")
+	requireUpgraded(t, l, "1.33.9")
+	requireNoneReplacedTwice(t, l, "1.33.9")
 	require.Len(t, liveInstances(l, lab.Worker), 1)
 	require.Contains(t, mustKops(t, l, "get", "clusters"), lab.ClusterName, "our keys do not confuse kops")
 }
@@ -140,7 +140,7 @@ func TestBudgetIsNeverOverridden(t *testing.T) {
 	l := startLab(t, lab.Options{})
 	sre := newOperator(t, l)
 	config := filepath.Join(t.TempDir(), "upgrade.yaml")
-	require.NoError(t, os.WriteFile(config, []byte("to: 1.30.13\nyes: true\nstop-after: verify-node-config\n"), 0o600))
+	require.NoError(t, os.WriteFile(config, []byte("to: 1.32.13\nyes: true\nstop-after: verify-node-config\n"), 0o600))
 	// A run goes on when whatever reads its output has gone.
 	mustRunIn(t, l, sre.env, "/bin/sh", "-c", `"$0" --config "$1" 2>&1 | true`, binary, config)
 	require.Equal(t, "waiting", sre.run(0, "status", "--output=json").json().State)

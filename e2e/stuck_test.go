@@ -30,7 +30,7 @@ func TestStuckControllerIsCuredAndABrokenImageStopsAtTheCanary(t *testing.T) {
 		flags = append(flags, "--hook", event+`=echo "$UPGRADE_EVENT $UPGRADE_FROM $UPGRADE_TO $(echo $UPGRADE_CANARIES | wc -w)" >>"$RECORD" # a-secret`)
 	}
 
-	sre.run(1, append(flags, "--to", "1.31.9")...).
+	sre.run(1, append(flags, "--to", "1.33.9")...).
 		says("Curing controller-stuck: restart pod kube-system/calico-kube-controllers").
 		says("log of mount-bpffs").says("roll-nodes: image-cannot-run")
 	for _, worker := range oldWorkers {
@@ -44,11 +44,11 @@ func TestStuckControllerIsCuredAndABrokenImageStopsAtTheCanary(t *testing.T) {
 	sre.run(1, append(flags, "resume", "--hook", "after-canary=echo smoke test failed; exit 7")...).says("smoke test failed").says("the after-canary hook failed")
 	sre.run(0, append(flags, "resume")...).says("must stay so for 10s")
 
-	requireUpgraded(t, l, "1.31.9")
-	requireNoneReplacedTwice(t, l, "1.31.9")
+	requireUpgraded(t, l, "1.33.9")
+	requireNoneReplacedTwice(t, l, "1.33.9")
 	ran, err := os.ReadFile(record)
 	require.NoError(t, err)
-	require.Equal(t, strings.Fields(`before-control-plane 1.30.8 1.31.9 0  after-control-plane 1.30.8 1.31.9 0  before-nodes 1.30.8 1.31.9 0
-		after-canary 1.30.8 1.31.9 2  after-canary 1.30.8 1.31.9 2  after-nodes 1.30.8 1.31.9 0`), strings.Fields(string(ran)))
+	require.Equal(t, strings.Fields(`before-control-plane 1.32.8 1.33.9 0  after-control-plane 1.32.8 1.33.9 0  before-nodes 1.32.8 1.33.9 0
+		after-canary 1.32.8 1.33.9 2  after-canary 1.32.8 1.33.9 2  after-nodes 1.32.8 1.33.9 0`), strings.Fields(string(ran)))
 	require.NotContains(t, string(readObject(t, l, ".kops-safe-upgrade/"+lab.ClusterName+"/run.json")), "a-secret")
 }

@@ -50,6 +50,23 @@ func slow(t *testing.T) {
 	}
 }
 
+// needsOlderKops marks a scenario about a change from one release of kops to another.
+func needsOlderKops(t *testing.T) {
+	t.Helper()
+	if !lab.HasKops("1.32.0") || !lab.HasKops("1.36.2") {
+		t.Skip("needs kops 1.32.0 and 1.36.2: run e2e/install-tools.sh older")
+	}
+}
+
+// kopsPosingAs returns the path of the lab's kops, but for the version that it reports.
+func kopsPosingAs(t *testing.T, version string) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "kops")
+	script := "#!/bin/sh\nif [ \"$1\" = version ]; then echo " + version + "; else exec kops \"$@\"; fi\n"
+	require.NoError(t, os.WriteFile(path, []byte(script), 0o700))
+	return path
+}
+
 // operator runs the product against a lab.
 type operator struct {
 	t   *testing.T

@@ -51,21 +51,21 @@ func TestUpgrade(t *testing.T) {
 
 		requireNoWrites(t, l, func() {
 			require.Equal(t, "none", sre.run(0, "status", "--output=json").json().State)
-			plan := sre.run(0, "--output=json", "plan", "--to", "v1.31.9", "--state", lab.StateStore+"/").json()
+			plan := sre.run(0, "--output=json", "plan", "--to", "v1.33.9", "--state", lab.StateStore+"/").json()
 			require.Equal(t, steps, plan.stepIDs())
 			require.Equal(t, "pass", plan.results()["planned-changes"])
 		})
 
-		upgrade := sre.start("--to", "1.31.9", "--yes").says("Replacing 1 instance in control-plane-us-east-1b")
+		upgrade := sre.start("--to", "1.33.9", "--yes").says("Replacing 1 instance in control-plane-us-east-1b")
 		require.NoError(t, l.ScaleUp(t.Context(), "web"))
 		watch := sre.start("status", "--watch")
 		require.Equal(t, "running", sre.run(0, "status", "--output=json").json().State)
-		require.Contains(t, sre.run(4, "--to", "1.31.9", "--yes").stderr.String(), "another run holds the cluster")
+		require.Contains(t, sre.run(4, "--to", "1.33.9", "--yes").stderr.String(), "another run holds the cluster")
 		upgrade.says("Scaling kube-system/cluster-autoscaler to 0").exits(0)
-		require.Contains(t, watch.says("Step roll-nodes").exits(0).stdout.String(), "the upgrade from 1.30.8 to 1.31.9 is done")
+		require.Contains(t, watch.says("Step roll-nodes").exits(0).stdout.String(), "the upgrade from 1.32.8 to 1.33.9 is done")
 
-		requireUpgraded(t, l, "1.31.9")
-		requireNoneReplacedTwice(t, l, "1.31.9")
+		requireUpgraded(t, l, "1.33.9")
+		requireNoneReplacedTwice(t, l, "1.33.9")
 		require.Len(t, liveInstances(l, lab.Worker), 4)
 		require.EqualValues(t, 2, autoscalerReplicas(t, l))
 		require.Contains(t, mustKops(t, l, "rolling-update", "cluster"), "No rolling-update required")
@@ -77,10 +77,10 @@ func TestUpgrade(t *testing.T) {
 
 		requireNoWrites(t, l, func() {
 			status := sre.run(0, "status", "--output=json").json()
-			require.Equal(t, []string{"done", "1.30.8", "1.31.9"}, []string{status.State, status.From, status.To})
+			require.Equal(t, []string{"done", "1.32.8", "1.33.9"}, []string{status.State, status.From, status.To})
 			require.Equal(t, steps, status.stepIDs())
-			require.Contains(t, sre.run(0, "--to", "1.31.9", "--yes").stdout.String(), "nothing to do")
-			require.Contains(t, sre.run(0, "report").stdout.String(), "| web | 1.31.9 | roll-nodes | 3 of 3 |")
+			require.Contains(t, sre.run(0, "--to", "1.33.9", "--yes").stdout.String(), "nothing to do")
+			require.Contains(t, sre.run(0, "report").stdout.String(), "| web | 1.33.9 | roll-nodes | 3 of 3 |")
 			page := sre.run(0, "report", "--format=html").stdout.String()
 			for _, instance := range l.Instances() {
 				require.True(t, instance.Terminated.IsZero() || strings.Contains(page, instance.ID), "the report has %s", instance.ID)
@@ -90,9 +90,9 @@ func TestUpgrade(t *testing.T) {
 }
 
 // With one control-plane node the API is down for a while, and from outside the VPC etcd's members cannot be asked.
-func TestNewKopsAndSingleControlPlane(t *testing.T) {
+func TestSingleControlPlane(t *testing.T) {
 	t.Parallel()
-	l := startLab(t, lab.Options{KopsVersion: "1.36.2", KubernetesVersion: "1.33.4", ClusterAutoscaler: true, OutsideVPC: true})
+	l := startLab(t, lab.Options{KubernetesVersion: "1.33.4", ClusterAutoscaler: true, OutsideVPC: true})
 
 	newOperator(t, l).start("--to", "1.34.3", "--yes").says("must stay healthy for").says("the only control-plane node").exits(0)
 
@@ -109,9 +109,9 @@ func TestPatchWithBastionAPIServerGroupAndWarmPool(t *testing.T) {
 	mustKops(t, l, "edit", "instancegroup", "bastions", "--set", "spec.machineType=m5.xlarge")
 	before := len(l.Instances())
 
-	newOperator(t, l).run(0, "--to", "1.30.13", "--yes")
+	newOperator(t, l).run(0, "--to", "1.32.13", "--yes")
 
-	requireUpgraded(t, l, "1.30.13")
+	requireUpgraded(t, l, "1.32.13")
 	for _, instance := range l.Instances()[:before] {
 		require.NotZero(t, instance.Terminated, "%s of %s was not replaced", instance.ID, instance.Group)
 	}
@@ -130,9 +130,9 @@ func TestPatchWithBastionAPIServerGroupAndWarmPool(t *testing.T) {
 		GroupId: groups.SecurityGroups[0].GroupId, IpProtocol: new("tcp"), FromPort: new(int32(22)), ToPort: new(int32(22)), CidrIp: new("192.0.2.0/24"),
 	})
 	require.NoError(t, err)
-	require.Contains(t, newOperator(t, l).run(0, "--to", "1.30.13", "--yes").stdout.String(), "nothing to do")
+	require.Contains(t, newOperator(t, l).run(0, "--to", "1.32.13", "--yes").stdout.String(), "nothing to do")
 	require.Empty(t, l.Breaches())
-	newOperator(t, l).run(0, "--to", "1.30.13", "--yes", "--prune").says("To be pruned: SecurityGroupRule/")
+	newOperator(t, l).run(0, "--to", "1.32.13", "--yes", "--prune").says("To be pruned: SecurityGroupRule/")
 	awaitBreach(t, l, lab.Destroyed, "")
 	require.Len(t, l.Breaches(), 1)
 }
@@ -155,8 +155,9 @@ const healthCheckOverride = `resource "aws_lb_target_group" "kops-controller-lab
 func TestUpgradeWithNewerKops(t *testing.T) {
 	inBothModes(t, func(t *testing.T, terraform bool) {
 		slow(t)
+		needsOlderKops(t)
 		l := startLab(t, lab.Options{
-			Terraform: terraform, KubernetesVersion: "1.31.9", AddonDelay: 75 * time.Second,
+			Terraform: terraform, KopsVersion: "1.32.0", KubernetesVersion: "1.31.9", AddonDelay: 75 * time.Second,
 			Set: []string{"spec.kubeDNS.nodeLocalDNS.enabled=true"},
 		})
 		sre := newOperator(t, l).withKops("1.36.2")
@@ -181,11 +182,11 @@ func TestBadInputChangesNothing(t *testing.T) {
 	t.Parallel()
 	l := startLab(t, lab.Options{})
 	sre := newOperator(t, l)
-	upgrade := func(more ...string) []string { return append([]string{"--to", "1.31.9", "--yes"}, more...) }
+	upgrade := func(more ...string) []string { return append([]string{"--to", "1.33.9", "--yes"}, more...) }
 
 	requireNoWrites(t, l, func() {
 		for says, run := range map[string]*process{
-			`"1.31.x" is not a Kubernetes version`:      sre.run(2, "--to", "1.31.x", "--yes"),
+			`"1.33.x" is not a Kubernetes version`:      sre.run(2, "--to", "1.33.x", "--yes"),
 			"there is no cluster named other.k8s.local": sre.run(2, upgrade("--name", "other.k8s.local")...),
 			"the bucket nowhere does not exist":         sre.run(2, upgrade("--state", "s3://nowhere")...),
 			`the kops binary "/no/kops" was not found`:  sre.run(2, upgrade("--kops", "/no/kops")...),
@@ -196,11 +197,11 @@ func TestBadInputChangesNothing(t *testing.T) {
 			require.Contains(t, run.stderr.String(), says)
 		}
 
-		sre.run(2, "--to", "1.32.5", "--yes").says("--via 1.31.PATCH")
-		require.Equal(t, "fail", sre.run(3, "--to", "1.30.2", "--yes", "--output=json").json().results()["version-path"])
-		require.Equal(t, "fail", sre.run(3, "plan", "--to", "1.33.1", "--via", "1.31.9,1.32.5", "--output=json").json().results()["kops-version"])
+		sre.run(2, "--to", "1.34.5", "--yes").says("--via 1.33.PATCH")
+		require.Equal(t, "fail", sre.run(3, "--to", "1.32.2", "--yes", "--output=json").json().results()["version-path"])
+		require.Equal(t, "fail", sre.run(3, "plan", "--to", "1.38.1", "--via", "1.33.9,1.34.5,1.35.1,1.36.1,1.37.1", "--output=json").json().results()["kops-version"])
 		// The lab's proxy refuses everything once the name is not the load balancer's.
-		cutOff := sre.withKops("1.36.2").run(3, upgrade("--api-server", "https://elsewhere.invalid", "--output=json")...).json()
+		cutOff := sre.run(3, upgrade("--api-server", "https://elsewhere.invalid", "--output=json")...).json()
 		require.Equal(t, "fail", cutOff.results()["api-access"])
 		require.Equal(t, "unknown", cutOff.results()["cluster-validates"])
 	})

@@ -123,13 +123,17 @@ func decodeGroupConfig(config *inspect.Config, group model.Group, read published
 		return err
 	}
 	var typed nodeup.Config
-	var sections struct{ KubeletConfig componentSection }
+	var sections struct {
+		KubeletConfig componentSection
+		// kops 1.37 has dropped this field from its type, and earlier releases still write it.
+		UsesLegacyGossip bool
+	}
 	if err := errors.Join(decodeTolerantly(raw, &typed), decodeTolerantly(raw, &sections)); err != nil {
 		return err
 	}
 	config.Components = append(config.Components, sections.KubeletConfig.component(inspect.Kubelet, "spec.kubelet", group.Name))
 
-	boot := inspect.GroupConfig{Gossip: typed.UsesLegacyGossip, Files: map[string][]string{}}
+	boot := inspect.GroupConfig{Gossip: sections.UsesLegacyGossip, Files: map[string][]string{}}
 	if containerd := typed.ContainerdConfig; containerd != nil && !containerd.SkipInstall {
 		boot.Containerd, _ = model.ParseVersion(ptr.Deref(containerd.Version, ""))
 	}

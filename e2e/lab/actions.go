@@ -27,7 +27,7 @@ type Instance struct {
 	Terminated time.Time
 	// Warm is true if it has never left its warm pool.
 	Warm bool
-	// Kubelet is a version such as "1.30.8", or empty if it has not joined.
+	// Kubelet is a version such as "1.32.8", or empty if it has not joined.
 	Kubelet string
 }
 
@@ -49,7 +49,7 @@ func (l *Lab) Instances() []Instance {
 	return instances
 }
 
-// KubeletVersions asks the API server for each Node's version, such as "1.30.8".
+// KubeletVersions asks the API server for each Node's version, such as "1.32.8".
 func (l *Lab) KubeletVersions(ctx context.Context) (map[string]string, error) {
 	nodes, err := l.Kubernetes.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
 	if err != nil {

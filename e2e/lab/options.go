@@ -7,8 +7,8 @@ import (
 	"time"
 )
 
-// Options describes a lab. The zero value is the smallest cluster: kops 1.32.0
-// in direct mode, Kubernetes 1.30.8, one control-plane node and one worker.
+// Options describes a lab. The zero value is the smallest cluster: kops 1.37.0
+// in direct mode, Kubernetes 1.32.8, one control-plane node and one worker.
 type Options struct {
 	// KopsVersion is the kops that creates the cluster, and the one in Env.
 	KopsVersion       string
@@ -69,8 +69,8 @@ type WorkerGroup struct {
 }
 
 func (o Options) withDefaults() (Options, error) {
-	o.KopsVersion = cmp.Or(o.KopsVersion, "1.32.0")
-	o.KubernetesVersion = cmp.Or(o.KubernetesVersion, "1.30.8")
+	o.KopsVersion = cmp.Or(o.KopsVersion, "1.37.0")
+	o.KubernetesVersion = cmp.Or(o.KubernetesVersion, "1.32.8")
 	o.ControlPlaneNodes = cmp.Or(o.ControlPlaneNodes, 1)
 	o.Networking = cmp.Or(o.Networking, "cni")
 	o.BootDelay = cmp.Or(o.BootDelay, 2*time.Second)

@@ -32,6 +32,9 @@ var kubernetesTools = map[uint]tool{
 
 func kopsTool(kopsVersion string) tool { return tool("kops-" + kopsVersion) }
 
+// HasKops reports whether a release of kops is installed.
+func HasKops(kopsVersion string) bool { return kopsTool(kopsVersion).check() == nil }
+
 func kubernetesTool(v *version.Version) (tool, error) {
 	t, ok := kubernetesTools[v.Minor()]
 	if !ok {

@@ -16,7 +16,7 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/e2e/lab"
 )
 
-const target = "1.31.9"
+const target = "1.33.9"
 
 func main() {
 	if len(os.Args) != 2 {

@@ -27,8 +27,8 @@ func main() {
 }
 
 func parseFlags() (o lab.Options, envFile string) {
-	flag.StringVar(&o.KopsVersion, "kops", "1.32.0", "kops `version`: 1.32.0 or 1.36.2")
-	flag.StringVar(&o.KubernetesVersion, "kubernetes", "1.30.8", "Kubernetes `version` to start at")
+	flag.StringVar(&o.KopsVersion, "kops", "1.37.0", "kops `version`: 1.37.0 or 1.36.2")
+	flag.StringVar(&o.KubernetesVersion, "kubernetes", "1.32.8", "Kubernetes `version` to start at")
 	flag.BoolVar(&o.Terraform, "terraform", false, "create the cluster with terraform")
 	flag.IntVar(&o.ControlPlaneNodes, "control-plane", 3, "number of control-plane nodes: 1 or 3")
 	flag.Func("workers", "a worker group as `name=size[+warm][:arm64]`; repeatable (default nodes=2)", func(value string) error {
