@@ -104,35 +104,68 @@ func (c *Client) apiAccess() []string {
 	return args
 }
 
+// read runs a command that changes nothing.
 func (c *Client) read(ctx context.Context, args ...string) ([]byte, error) {
 	limited, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
-	stdout, err := c.run(limited, nil, args...)
+	stdout, err := c.execute(limited, command{args: args, readOnly: true})
+	// A session can end under any request, and the checks have no other retry.
+	if errors.Is(err, fault.ErrExpired) {
+		stdout, err = c.execute(limited, command{args: args, readOnly: true})
+	}
 	if ctx.Err() == nil && limited.Err() != nil {
 		return nil, fmt.Errorf("kops %s did not finish within %s", args[0], readTimeout)
 	}
 	return stdout, err
 }
 
-// run returns standard output and never logs it: a dry run prints user data, which can hold keys.
-func (c *Client) run(ctx context.Context, onLine func(string), args ...string) ([]byte, error) {
+// write runs a command that may change something.
+func (c *Client) write(ctx context.Context, args ...string) error {
+	_, err := c.execute(ctx, command{args: args})
+	return err
+}
+
+type command struct {
+	args     []string
+	readOnly bool
+	// onLine receives each line of standard error. An error from it stops kops, and is the result.
+	onLine func(line string) error
+}
+
+// execute returns standard output and never logs it: a dry run prints user data, which can hold keys.
+func (c *Client) execute(ctx context.Context, run command) ([]byte, error) {
 	env := os.Environ()
 	if !c.config.UseKubeconfig {
 		// Whatever kops does to a kubeconfig, it is not the user's.
 		env = append(env, "KUBECONFIG="+filepath.Join(c.config.Scratch, "unused-kubeconfig"))
 	}
 	env = append(env, c.extraEnv...)
-	c.config.Log.Debug("$ kops " + strings.Join(args, " "))
+	c.config.Log.Debug("$ kops " + strings.Join(run.args, " "))
+
+	stoppable, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
 	var report errorReport
-	stdout, err := child.Run(ctx, child.Command{Path: c.config.Binary, Args: args, Env: env, OnStderr: func(line string) {
+	watch := sentinel{command: run.args[0], warn: func(message string) { c.config.Log.Warn(message) }, shown: map[string]bool{}}
+	onStderr := func(line string) {
 		c.config.Log.Debug("kops: " + line)
 		report.add(line)
-		if onLine != nil {
-			onLine(line)
+		err := watch.read(line)
+		if err == nil && run.onLine != nil {
+			err = run.onLine(line)
 		}
-	}})
-	if _, exited := errors.AsType[*exec.ExitError](err); exited {
-		return stdout, report.err(args[0], err)
+		if err != nil {
+			stop(err)
+		}
+	}
+	stdout, err := child.Run(stoppable, child.Command{Path: c.config.Binary, Args: run.args, Env: env, ReadOnly: run.readOnly, OnStderr: onStderr})
+	_, exited := errors.AsType[*exec.ExitError](err)
+	switch {
+	case ctx.Err() == nil && stoppable.Err() != nil:
+		return nil, context.Cause(stoppable)
+	case child.WasKilled(err):
+		return nil, fault.Transient(fmt.Errorf("kops %s was killed, as it is when this program is suspended", run.args[0]))
+	case exited:
+		return stdout, report.err(run.args[0], err)
 	}
 	return stdout, err
 }

@@ -1,6 +1,7 @@
 package kopsclient
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"strings"
@@ -11,10 +12,10 @@ import (
 var (
 	klogPrefix = regexp.MustCompile(`^[IWEF]\d{4} [\d:.]+ +\d+ [^\]]+\] `)
 	// A drain or a validation that has used up its time is final, whatever else its message quotes.
-	outOfTime = regexp.MustCompile(`global timeout reached|did not validate within|deadline exceeded executing task`)
+	outOfTime = regexp.MustCompile(`global timeout reached|did not validate within`)
 	mayPass   = regexp.MustCompile(`connection refused|connection reset|i/o timeout|\bEOF\b|TLS handshake timeout|no such host|` +
-		`no route to host|Bad Gateway|Service Unavailable|Gateway Timeout|http2: |etcdserver: |StatusCode: 5\d\d|Throttling|` +
-		`RequestLimitExceeded|SlowDown|Too many requests|unable to handle the request|apiserver is shutting down|` +
+		`no route to host|Bad Gateway|Service Unavailable|Gateway Timeout|http2: |etcdserver: |` +
+		`Too many requests|unable to handle the request|apiserver is shutting down|` +
 		`apiserver not ready|\bUnauthorized\b|certificate has expired`)
 )
 
@@ -42,11 +43,15 @@ func (r *errorReport) err(command string, exit error) error {
 	if r.text == "" {
 		return fmt.Errorf("kops %s failed: %w", command, exit)
 	}
-	err := fmt.Errorf("kops %s failed: %s", command, strings.TrimSpace(r.text))
-	if expired := fault.IfCredentialsExpired("kops "+command+" failed", r.text); expired != nil {
-		return expired
+	doing, text := "kops "+command+" failed", strings.TrimSpace(r.text)
+	err := fmt.Errorf("%s: %s", doing, text)
+	if outOfTime.MatchString(text) {
+		return err
 	}
-	if mayPass.MatchString(r.text) && !outOfTime.MatchString(r.text) {
+	if ofAWS := cmp.Or(fault.IfDenied(doing, text), fault.IfAWSMayPass(doing, text)); ofAWS != nil {
+		return ofAWS
+	}
+	if mayPass.MatchString(text) {
 		return fault.Transient(err)
 	}
 	return err

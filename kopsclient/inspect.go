@@ -139,22 +139,33 @@ func readRendered(dir, name string) ([]byte, error) {
 
 // LastBackup is the time of the newest backup in one of etcd-manager's stores, or zero if it has none.
 func (i Inspector) LastBackup(ctx context.Context, store string) (time.Time, error) {
+	name, err := i.NewestBackup(ctx, store)
+	return backupTime(name), err
+}
+
+// NewestBackup is the name of that backup, as etcd-manager-ctl takes it, or "".
+func (i Inspector) NewestBackup(ctx context.Context, store string) (string, error) {
 	bucketName, folder, _ := strings.Cut(strings.TrimPrefix(store, "s3://"), "/")
 	if !strings.HasPrefix(store, "s3://") || folder == "" {
-		return time.Time{}, errors.New("the backup store is not a folder in S3")
+		return "", errors.New("the backup store is not a folder in S3")
 	}
 	bucket, err := i.open(ctx, "s3://"+bucketName)
 	if err != nil {
-		return time.Time{}, err
+		return "", err
 	}
 	keys, err := bucket.List(ctx, strings.Trim(folder, "/"))
-	var newest time.Time
+	newest := ""
 	for _, key := range keys {
-		// A backup is a folder named like 2025-01-31T12:00:00Z-000042.
-		stamp, _, _ := strings.Cut(path.Base(path.Dir(key)), "Z-")
-		if taken, err := time.Parse(time.RFC3339, stamp+"Z"); err == nil && path.Base(key) == "etcd.backup.gz" && taken.After(newest) {
-			newest = taken
+		if name := path.Base(path.Dir(key)); path.Base(key) == "etcd.backup.gz" && backupTime(name).After(backupTime(newest)) {
+			newest = name
 		}
 	}
 	return newest, err
+}
+
+// backupTime reads a name such as 2025-01-31T12:00:00Z-000042. It is zero for any other.
+func backupTime(name string) time.Time {
+	stamp, _, _ := strings.Cut(name, "Z-")
+	taken, _ := time.Parse(time.RFC3339, stamp+"Z")
+	return taken
 }

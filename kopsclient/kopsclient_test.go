@@ -57,13 +57,16 @@ func TestDryRunThatIsNotUnderstoodIsRefused(t *testing.T) {
 func TestOnlyKopssFinalErrorDecidesOnARetry(t *testing.T) {
 	const earlier = "I0101 10:00:00.000000 1 instancegroups.go:5] Cluster did not validate, will retry: connection refused"
 	for last, transient := range map[string]bool{
-		"Error: error listing nodes: dial tcp 192.0.2.1:443: connect: connection refused":            true,
-		"Error: error listing nodes: Unauthorized":                                                   true,
-		"Error: operation error S3: GetObject, https response error StatusCode: 503":                 true,
-		`Error: failed to drain node "a": unexpected EOF, global timeout reached: 15m0s`:             false,
-		`Error: error validating cluster: cluster did not validate within a duration of "15m0s"`:     false,
-		"Error: operation error EC2: DescribeImages, api error UnauthorizedOperation":                false,
-		"Error: StatusCode: 400, api error ExpiredToken: The provided token has expired, with a EOF": false,
+		"Error: error listing nodes: dial tcp 192.0.2.1:443: connect: connection refused":               true,
+		"Error: error listing nodes: Unauthorized":                                                      true,
+		"Error: operation error S3: GetObject, https response error StatusCode: 503":                    true,
+		`Error: failed to drain node "a": unexpected EOF, global timeout reached: 15m0s`:                false,
+		`Error: error validating cluster: cluster did not validate within a duration of "15m0s"`:        false,
+		"Error: operation error EC2: DescribeImages, api error UnauthorizedOperation":                   false,
+		"Error: StatusCode: 400, api error ExpiredToken: The provided token has expired, with a EOF":    true,
+		"Error: failed to refresh cached credentials, operation error STS: AssumeRole, StatusCode: 503": true,
+		"Error: deadline exceeded executing task VPC/a. Example error: request send failed":             true,
+		"Error: deadline exceeded executing task VPC/a. Example error: api error InvalidParameter":      false,
 	} {
 		var report errorReport
 		report.add(earlier)

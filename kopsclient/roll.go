@@ -2,8 +2,10 @@ package kopsclient
 
 import (
 	"context"
+	"errors"
 	"regexp"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -22,6 +24,31 @@ var progress = regexp.MustCompile(`^(Draining the node|Stopping instance|Detachi
 // Roll replaces the instances of one group that kops finds out of date.
 // It takes a single group because, after a failed drain, kops goes on to the next.
 func (c *Client) Roll(ctx context.Context, group string, options RollOptions) error {
+	_, err := c.execute(ctx, c.rollCommand(group, options))
+	return err
+}
+
+// DrainGroup is Roll until kops has drained one node, which is left running. It is false if kops ended without that.
+func (c *Client) DrainGroup(ctx context.Context, group string, options RollOptions) (drained bool, err error) {
+	return c.untilDrained(ctx, c.rollCommand(group, options))
+}
+
+// DeleteInstance drains and terminates one instance. Unlike a roll, it does not need the cluster to validate.
+func (c *Client) DeleteInstance(ctx context.Context, id string) error {
+	return c.write(ctx, c.deleteArgs(id)...)
+}
+
+// DrainInstance is DeleteInstance, but leaves the instance running. It must have a Node.
+func (c *Client) DrainInstance(ctx context.Context, id string) error {
+	_, err := c.untilDrained(ctx, command{args: c.deleteArgs(id)})
+	return err
+}
+
+func (c *Client) deleteArgs(id string) []string {
+	return slices.Concat(c.on("delete", "instance", id, "--yes", "--surge=false", "--fail-on-drain-error=true"), c.apiAccess())
+}
+
+func (c *Client) rollCommand(group string, options RollOptions) command {
 	args := c.on("rolling-update", "cluster", "--yes", "--instance-group="+group,
 		"--fail-on-drain-error=true", "--fail-on-validate-error=true",
 		"--validation-timeout="+options.ValidationTimeout.String(), "--drain-timeout="+options.DrainTimeout.String(),
@@ -29,19 +56,33 @@ func (c *Client) Roll(ctx context.Context, group string, options RollOptions) er
 		"--bastion-interval="+options.Interval.String())
 	var last string
 	var lastAt time.Time
-	_, err := c.run(ctx, func(line string) {
+	return command{args: slices.Concat(args, c.apiAccess()), onLine: func(line string) error {
 		// kops repeats itself every few seconds while it waits.
 		message := klogPrefix.ReplaceAllString(line, "")
 		if progress.MatchString(message) && (message != last || time.Since(lastAt) >= time.Minute) {
 			options.OnProgress(message)
 			last, lastAt = message, time.Now()
 		}
-	}, slices.Concat(args, c.apiAccess())...)
-	return err
+		return nil
+	}}
 }
 
-// DeleteInstance drains and terminates one instance. Unlike a roll, it does not need the cluster to validate.
-func (c *Client) DeleteInstance(ctx context.Context, id string) error {
-	_, err := c.run(ctx, nil, slices.Concat(c.on("delete", "instance", id, "--yes", "--surge=false", "--fail-on-drain-error=true"), c.apiAccess())...)
-	return err
+var errDrained = errors.New("the node is drained")
+
+// untilDrained has kops pause for a year between the drain and the termination, and stops it when it says so.
+// There is no race to lose: if we miss the line, or are suspended, the instance still lives.
+func (c *Client) untilDrained(ctx context.Context, drain command) (bool, error) {
+	_, err := c.execute(ctx, command{args: append(drain.args, "--post-drain-delay=8760h"), onLine: func(line string) error {
+		if strings.HasSuffix(line, "] Waiting for 8760h0m0s for pods to stabilize after draining.") {
+			return errDrained
+		}
+		if drain.onLine == nil {
+			return nil
+		}
+		return drain.onLine(line)
+	}})
+	if errors.Is(err, errDrained) {
+		return true, nil
+	}
+	return false, err
 }

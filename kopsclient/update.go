@@ -2,6 +2,8 @@ package kopsclient
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"os"
 	"strings"
 
@@ -11,7 +13,11 @@ import (
 
 // SetVersion edits the cluster's spec.
 func (c *Client) SetVersion(ctx context.Context, version model.Version) error {
-	_, err := c.run(ctx, nil, c.on("edit", "cluster", "--set=spec.kubernetesVersion="+version.String())...)
+	err := c.write(ctx, c.on("edit", "cluster", "--set=spec.kubernetesVersion="+version.String())...)
+	// It takes seconds, unless it is waiting for AWS.
+	if errors.Is(err, context.DeadlineExceeded) {
+		return fault.Transient(fmt.Errorf("kops edit: %w", err))
+	}
 	return err
 }
 
@@ -57,15 +63,13 @@ func (c *Client) dryRun(ctx context.Context, args []string) (model.Changes, erro
 // Update makes AWS and S3 match the spec, for the groups in scope.
 func (c *Client) Update(ctx context.Context, scope model.Scope) error {
 	return c.inScope(scope, func(c *Client, args []string) error {
-		_, err := c.run(ctx, nil, append(args, "--yes")...)
-		return err
+		return c.write(ctx, append(args, "--yes")...)
 	})
 }
 
 // Prune makes the deletions that an update defers. It is never filtered: that would cut the workers off.
 func (c *Client) Prune(ctx context.Context) error {
-	_, err := c.run(ctx, nil, c.updateArgs("--yes", "--prune")...)
-	return err
+	return c.write(ctx, c.updateArgs("--yes", "--prune")...)
 }
 
 // Render writes the whole cluster as terraform into dir. It takes no phase, because kops leaves a filtered group

@@ -35,18 +35,19 @@ type Machine struct {
 	// StopAfter names a step after which the run waits for the user. If several hops have it, the run passes
 	// those that were done before, but never the last.
 	StopAfter string
-	// RetryFor is how long a step may keep failing in ways that may pass.
+	// RetryFor is how long a step may keep failing in ways that may pass, and how long a lapsed lease is waited for.
 	RetryFor time.Duration
-	// Before, if set, runs ahead of the first step.
+	// Before, if set, runs once, ahead of the first step or of an abort.
 	Before func(ctx context.Context, session *Session) error
 	// BeforeStop makes the cluster safe to leave when the run stops short, if the lease is still ours.
 	BeforeStop func(ctx context.Context, session *Session) error
 }
 
 // Run walks the steps, records the outcome, and releases the session's lease.
-// When ctx ends, it stops at the next safe point.
+// When ctx ends, it stops at the next safe point. If the lease lapses, it waits for the state store and walks again.
 func (m Machine) Run(ctx context.Context, session *Session) error {
-	return m.conduct(ctx, session, state.Done, func(ctx context.Context) error { return m.walk(ctx, session) })
+	earlier := session.Run()
+	return m.conduct(ctx, session, state.Done, func(ctx context.Context) error { return m.walk(ctx, session, earlier) })
 }
 
 // Abort is Run with undo in place of the steps. If that succeeds, the run ends as aborted.
@@ -57,38 +58,56 @@ func (m Machine) Abort(ctx context.Context, session *Session, undo func(context.
 }
 
 func (m Machine) conduct(ctx context.Context, session *Session, finished state.RunState, work func(context.Context) error) error {
-	ctx, stop := session.whileLeased(ctx)
-	defer stop()
-
-	err := session.explain(ctx, work(ctx))
-	if err != nil && m.BeforeStop != nil && session.lease.Context().Err() == nil {
-		const tidyTimeout = time.Minute
-		tidy, cancel := context.WithTimeout(session.lease.Context(), tidyTimeout)
-		defer cancel()
-		if tidyErr := m.BeforeStop(tidy, session); tidyErr != nil {
-			session.log.Warn("Could not tidy up: " + tidyErr.Error())
-		}
+	var err error
+	if m.Before != nil {
+		err = session.whileLeased(ctx, m.RetryFor, func(ctx context.Context) error {
+			return session.retry(ctx, m.RetryFor, func() error { return m.Before(ctx, session) })
+		})
 	}
-	return session.end(finished, err)
+	if err == nil {
+		err = session.whileLeased(ctx, m.RetryFor, work)
+	}
+	err = session.explain(ctx, err)
+	if session.lease.Context().Err() != nil && err != nil {
+		return session.end(finished, err)
+	}
+
+	var endErr error
+	_ = session.whileLeased(ctx, m.RetryFor, func(context.Context) error {
+		if err != nil {
+			m.tidy(session)
+		}
+		endErr = session.end(finished, err)
+		return endErr
+	})
+	return endErr
 }
 
-func (m Machine) walk(ctx context.Context, session *Session) error {
-	if m.Before != nil {
-		if err := session.retry(ctx, m.RetryFor, func() error { return m.Before(ctx, session) }); err != nil {
-			return err
-		}
+// tidy goes on through an interrupt, since that is one of the stops that it is for.
+func (m Machine) tidy(session *Session) {
+	if m.BeforeStop == nil {
+		return
 	}
+	const tidyTimeout = time.Minute
+	ctx, cancel := context.WithTimeout(session.lease.Context(), tidyTimeout)
+	defer cancel()
+	if err := m.BeforeStop(ctx, session); err != nil {
+		session.log.Warn("Could not tidy up: " + err.Error())
+	}
+}
+
+// walk is given the run as earlier processes left it.
+func (m Machine) walk(ctx context.Context, session *Session, earlier *state.Run) error {
 	for i, step := range m.Steps {
 		session := session.in(step)
 		session.Doing(step.Title)
-		doneBefore := session.Run().Completed(step.ID, step.Hop)
 		heading := fmt.Sprintf("[%d/%d] %s: %s", i+1, len(m.Steps), step.ID, step.Title)
 		if err := session.retry(ctx, m.RetryFor, func() error { return advance(ctx, session, step, heading) }); err != nil {
 			return fmt.Errorf("%s: %w", step.ID, err)
 		}
 		// Running a job again must not carry it through the approval that it stopped for.
 		namedLater := slices.ContainsFunc(m.Steps[i+1:], func(later Step) bool { return later.Named(m.StopAfter) })
-		if step.Named(m.StopAfter) && (!doneBefore || !namedLater) && i < len(m.Steps)-1 {
+		if step.Named(m.StopAfter) && (!earlier.Completed(step.ID, step.Hop) || !namedLater) && i < len(m.Steps)-1 {
 			return fault.New(fault.Waiting, "stopped after %s, as asked", step.ID)
 		}
 	}

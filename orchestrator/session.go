@@ -102,7 +102,7 @@ func (s *Session) Change(ctx context.Context, what string, timeout time.Duration
 	limited, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	err := do(limited)
-	if err != nil && ctx.Err() == nil && limited.Err() != nil {
+	if err != nil && ctx.Err() == nil && limited.Err() != nil && !fault.IsTransient(err) {
 		return fault.Permanent(fmt.Errorf("%q did not finish within %s: %w", what, timeout, err))
 	}
 	return err
@@ -116,13 +116,26 @@ func (s *Session) ChangeWhole(ctx context.Context, what string, timeout time.Dur
 	return s.Change(s.lease.Context(), what, timeout, do)
 }
 
-// whileLeased returns a context that also ends when the lease does.
-func (s *Session) whileLeased(ctx context.Context) (context.Context, func()) {
-	ctx, cancel := context.WithCancel(ctx)
-	unhook := context.AfterFunc(s.lease.Context(), cancel)
-	return ctx, func() {
+// whileLeased runs work under a context that also ends when the lease does.
+// If the lease lapses, it waits up to timeout to regain it, and then runs work again.
+func (s *Session) whileLeased(ctx context.Context, timeout time.Duration, work func(context.Context) error) error {
+	for {
+		leased, cancel := context.WithCancel(ctx)
+		unhook := context.AfterFunc(s.lease.Context(), cancel)
+		err := work(leased)
 		unhook()
 		cancel()
+		if err == nil || !s.lease.Lapsed() || ctx.Err() != nil {
+			return err
+		}
+		s.log.Warn(fmt.Sprintf("The state store does not answer, so all changes have stopped. Waiting up to %s for it.", timeout))
+		s.Doing("Waiting for the state store")
+		lapsed := time.Now()
+		if err := s.lease.Regain(ctx, timeout); err != nil {
+			return err
+		}
+		// A failure ends the lease again, which the work then meets.
+		_ = s.Note(fmt.Sprintf("The state store is back after %s, and nobody else has written to the journal. Going on.", time.Since(lapsed).Round(time.Second)))
 	}
 }
 
@@ -131,6 +144,8 @@ func (s *Session) explain(ctx context.Context, err error) error {
 	switch {
 	case err == nil:
 		return nil
+	case s.lease.Lapsed() && ctx.Err() != nil:
+		return fault.New(fault.Interrupted, "interrupted")
 	case s.lease.Context().Err() != nil:
 		return fault.As(fault.Failed, context.Cause(s.lease.Context()))
 	case ctx.Err() != nil && (errors.Is(err, context.Canceled) || fault.IsTransient(err)):

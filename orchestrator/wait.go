@@ -19,20 +19,24 @@ const (
 // Condition says what is still missing, or returns "" when nothing is.
 type Condition func(ctx context.Context) (missing string, err error)
 
-// Wait polls until the condition holds. Errors that may pass count as "not yet".
+// Wait polls until the condition holds. Errors that may pass count as "not yet", and their time is counted apart.
 func (s *Session) Wait(ctx context.Context, what string, timeout time.Duration, condition Condition) error {
 	var shown string
 	over := func() {}
 	defer func() { over() }()
-	for deadline := time.Now().Add(timeout); ; {
+	var outage time.Duration
+	began := time.Now()
+	for lastLook := began; ; {
 		missing, err := condition(ctx)
+		now := time.Now()
 		if fault.IsTransient(err) {
-			missing, err = err.Error(), nil
+			missing, err, outage = err.Error(), nil, outage+now.Sub(lastLook)
 		}
+		lastLook = now
 		if err != nil || missing == "" {
 			return err
 		}
-		if time.Now().After(deadline) {
+		if time.Since(began)-outage > timeout || outage > max(timeout, fault.OutageTimeout) {
 			return &TimeoutError{What: what, Timeout: timeout, Missing: missing}
 		}
 		if missing != shown {

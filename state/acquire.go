@@ -75,14 +75,9 @@ func (s *Store) Acquire(ctx context.Context, free Reading, holderName string, ru
 		run.follow(free.Run)
 	}
 	now := time.Now().UTC()
-	lease := &Lease{store: s, etag: free.etag, progress: run.Progress.clone(), turn: make(chan struct{}, 1)}
+	lease := &Lease{store: s, etag: free.etag, progress: run.Progress.clone(), turn: make(chan struct{}, 1), unconfirmed: map[string]bool{}}
 	lease.journal = Journal{Lease: &Holder{ID: rand.Text(), Name: holderName, AcquiredAt: now}, Run: run}
-	lease.ctx, lease.cancel = context.WithCancelCause(context.WithoutCancel(ctx))
-	lease.expiry = time.AfterFunc(renewDeadline, func() {
-		lease.cancel(fmt.Errorf("%w: the state store took no write for %s", ErrLeaseLost, renewDeadline))
-	})
-
-	err := lease.Update(func(run *Run) {
+	err := lease.beginTerm(ctx, func(run *Run) {
 		if free.Lease != nil {
 			closeTerraformCalls(run, free.Lease.RenewedAt.Add(renewEvery))
 		}
@@ -93,7 +88,6 @@ func (s *Store) Acquire(ctx context.Context, free Reading, holderName string, ru
 	if err != nil {
 		return nil, err
 	}
-	lease.renewing.Go(lease.renew)
 	return lease, nil
 }
 

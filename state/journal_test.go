@@ -14,10 +14,16 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// Every later release must open this file whole. Never edit it: a new format gets a file of its own.
-// It sets every field at once, which no real run does.
-func TestFormat1OpensWhole(t *testing.T) {
-	stored, err := os.ReadFile("testdata/journal-v1.json")
+// Every later release must open these files whole. Never edit one: a new format gets a file of its own.
+// Each sets every field at once, which no real run does.
+func TestEveryFormatOpensWhole(t *testing.T) {
+	for format := 1; format <= formatVersion; format++ {
+		t.Run(fmt.Sprint(format), func(t *testing.T) { requireOpensWhole(t, format) })
+	}
+}
+
+func requireOpensWhole(t *testing.T, format int) {
+	stored, err := os.ReadFile(fmt.Sprintf("testdata/journal-v%d.json", format))
 	require.NoError(t, err)
 
 	journal, err := decode("fixture", stored)

@@ -13,28 +13,89 @@ import (
 // ErrLeaseLost is the cause of a lease's end when we could not keep it.
 var ErrLeaseLost = errors.New("lost the lease on the cluster")
 
+// ErrJournalGone means that someone deleted the journal under a run.
+var ErrJournalGone = errors.New("the journal is gone")
+
+// errLapsed is why a lease ends if its store stopped answering. Only such a lease can be regained.
+var errLapsed = fmt.Errorf("%w: the state store does not answer", ErrLeaseLost)
+
 var errReleased = errors.New("the lease was released")
 
 // Lease is the right to change a cluster and its journal. It renews itself, and is safe for concurrent use.
 type Lease struct {
-	store    *Store
-	ctx      context.Context
-	cancel   context.CancelCauseFunc
-	expiry   *time.Timer
-	renewing sync.WaitGroup
+	store *Store
 
-	// turn is held for the whole of a write, and guards etag.
+	// turn is held for the whole of a write, and guards etag and unconfirmed.
 	turn chan struct{}
 	etag string
+	// unconfirmed has the ID of each write since the last that is known to have landed.
+	unconfirmed map[string]bool
 
 	mu      sync.Mutex
 	journal Journal
+	term    *term
 	// progress is ahead of the journal's, and goes out with the next write.
 	progress Progress
 }
 
+// A term is one unbroken hold of a lease.
+type term struct {
+	ctx      context.Context
+	cancel   context.CancelCauseFunc
+	expiry   *time.Timer
+	renewing sync.WaitGroup
+}
+
+func (l *Lease) currentTerm() *term {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.term
+}
+
+// beginTerm proves the lease with a write, and keeps renewing it.
+func (l *Lease) beginTerm(ctx context.Context, change func(*Run)) error {
+	t := &term{}
+	t.ctx, t.cancel = context.WithCancelCause(context.WithoutCancel(ctx))
+	t.expiry = time.AfterFunc(renewDeadline, func() { t.cancel(errLapsed) })
+	l.mu.Lock()
+	l.term = t
+	l.mu.Unlock()
+	if err := l.Update(change); err != nil {
+		return err
+	}
+	t.renewing.Go(func() {
+		for sleep(t.ctx, renewEvery) == nil {
+			// A failure ends the term's context, and with it this loop.
+			_ = l.Update(func(*Run) {})
+		}
+	})
+	return nil
+}
+
 // Context ends when the lease does. Whatever changes the cluster must stop within ChildGrace of that.
-func (l *Lease) Context() context.Context { return l.ctx }
+// After Regain there is a new one.
+func (l *Lease) Context() context.Context { return l.currentTerm().ctx }
+
+// Lapsed reports whether the lease has ended only because the state store stopped answering.
+func (l *Lease) Lapsed() bool { return errors.Is(context.Cause(l.Context()), errLapsed) }
+
+// Regain waits up to timeout for the state store, and takes a lapsed lease again if nobody else has written meanwhile.
+// All that was started under the lease must have stopped.
+func (l *Lease) Regain(ctx context.Context, timeout time.Duration) error {
+	defer context.AfterFunc(ctx, func() { l.currentTerm().cancel(errLapsed) })()
+	stoppedAt := time.Now()
+	for l.Lapsed() && time.Since(stoppedAt) < timeout {
+		l.stop()
+		if err := sleep(ctx, watchEvery); err != nil {
+			return err
+		}
+		// The write is conditional on our last, so it fails if anyone else has made one.
+		if l.beginTerm(ctx, func(run *Run) { closeTerraformCalls(run, stoppedAt.UTC()) }) == nil {
+			return nil
+		}
+	}
+	return context.Cause(l.Context())
+}
 
 // Run returns a copy of the run as last saved, with its latest progress.
 func (l *Lease) Run() *Run {
@@ -62,23 +123,18 @@ func (l *Lease) Release(change func(*Run)) error {
 }
 
 func (l *Lease) stop() {
-	l.cancel(errReleased)
-	l.renewing.Wait()
-	l.expiry.Stop()
-}
-
-func (l *Lease) renew() {
-	for sleep(l.ctx, renewEvery) == nil {
-		// A failure ends the lease's context, and with it this loop.
-		_ = l.Update(func(*Run) {})
-	}
+	t := l.currentTerm()
+	t.cancel(errReleased)
+	t.renewing.Wait()
+	t.expiry.Stop()
 }
 
 func (l *Lease) save(change func(*Run), keep bool) error {
 	l.turn <- struct{}{}
 	defer func() { <-l.turn }()
-	if l.ctx.Err() != nil {
-		return context.Cause(l.ctx)
+	t := l.currentTerm()
+	if t.ctx.Err() != nil {
+		return context.Cause(t.ctx)
 	}
 
 	began := time.Now()
@@ -91,21 +147,27 @@ func (l *Lease) save(change func(*Run), keep bool) error {
 	}
 	body, err := json.Marshal(next)
 	if err == nil {
-		err = retry(l.ctx, func(ctx context.Context) error { return l.put(ctx, body, next.WriteID) })
+		l.unconfirmed[next.WriteID] = true
+		err = retry(t.ctx, func(ctx context.Context) error { return l.put(ctx, body, next.WriteID) })
 	}
 	if err != nil {
-		l.expiry.Stop()
-		l.cancel(fmt.Errorf("%w: %w", ErrLeaseLost, err))
-		return context.Cause(l.ctx)
+		cause := ErrLeaseLost
+		if mayPass(err) {
+			cause = errLapsed
+		}
+		t.expiry.Stop()
+		t.cancel(fmt.Errorf("%w: %w", cause, err))
+		return context.Cause(t.ctx)
 	}
 
+	clear(l.unconfirmed)
 	// Others may have seen the write from the moment that it was first sent.
-	l.expiry.Reset(renewDeadline - time.Since(began))
+	t.expiry.Reset(renewDeadline - time.Since(began))
 	l.mu.Lock()
 	l.journal = next
 	l.mu.Unlock()
 	if !keep {
-		l.cancel(errReleased)
+		t.cancel(errReleased)
 	}
 	return nil
 }
@@ -129,6 +191,12 @@ func (l *Lease) put(ctx context.Context, body []byte, writeID string) error {
 		return nil
 	case stored.etag == l.etag:
 		return fmt.Errorf("%w: %w", errTryAgain, putErr)
+	case l.unconfirmed[stored.WriteID]:
+		// An earlier write landed after we had given it up. Nothing was done on its strength, so this one replaces it.
+		l.etag = stored.etag
+		return errTryAgain
+	case stored.Run == nil:
+		return fmt.Errorf("%w from %s", ErrJournalGone, l.store.bucket.URL(l.store.journalKey()))
 	case stored.Lease != nil:
 		return &HeldError{Holder: *stored.Lease}
 	default:

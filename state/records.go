@@ -10,6 +10,8 @@ type Expected struct {
 	Templates map[string]Template `json:"templates,omitempty"`
 	// Changing names a write of ours that has begun and whose result is not recorded yet.
 	Changing string `json:"changing,omitempty"`
+	// PublishedAt is when our last update was seen to have ended.
+	PublishedAt time.Time `json:"publishedAt,omitzero"`
 }
 
 // Template identifies a launch template version and the nodeupconfig that it boots.
@@ -60,4 +62,13 @@ type Cure struct {
 	Finding string    `json:"finding"`
 	Key     string    `json:"key"`
 	Action  string    `json:"action"`
+}
+
+// EtcdBackup is the newest backup of one etcd cluster, as a hop found it before its first control-plane node went.
+type EtcdBackup struct {
+	Hop     string `json:"hop"`
+	Cluster string `json:"cluster"`
+	Store   string `json:"store"`
+	// Name is empty if there was none, or if the store could not be read.
+	Name string `json:"name,omitempty"`
 }

@@ -49,7 +49,7 @@ type Run struct {
 	Stop *Stop `json:"stop,omitempty"`
 	// Aborting is set from the moment that an abort begins.
 	Aborting bool `json:"aborting,omitempty"`
-	// Remarks say how an abort left the cluster.
+	// Remarks say what the operator must know of how the run, or its abort, left the cluster.
 	Remarks []string `json:"remarks,omitempty"`
 
 	KopsVersion string `json:"kopsVersion"`
@@ -62,6 +62,9 @@ type Run struct {
 	Steps    []Step   `json:"steps"`
 	Expected Expected `json:"expected,omitzero"`
 	Undo     []Undo   `json:"undo,omitempty"`
+	// Publishing is set from the start of an update or an apply until all of it has been seen in S3 and EC2.
+	Publishing  bool         `json:"publishing,omitempty"`
+	EtcdBackups []EtcdBackup `json:"etcdBackups,omitempty"`
 	// AddonsBefore has the hash of each addon as it was applied when the current hop began.
 	AddonsBefore   map[string]string `json:"addonsBefore,omitempty"`
 	TerraformCalls []TerraformCall   `json:"terraformCalls,omitempty"`
@@ -126,7 +129,7 @@ func (r *Run) clone() *Run {
 	c.Events, c.Environment = slices.Clone(r.Events), maps.Clone(r.Environment)
 	c.Remarks, c.CanariesPassed, c.Cures = slices.Clone(r.Remarks), slices.Clone(r.CanariesPassed), slices.Clone(r.Cures)
 	c.Progress, c.Findings, c.Earlier = r.Progress.clone(), slices.Clone(r.Findings), slices.Clone(r.Earlier)
-	c.Expected.Templates = maps.Clone(r.Expected.Templates)
+	c.Expected.Templates, c.EtcdBackups = maps.Clone(r.Expected.Templates), slices.Clone(r.EtcdBackups)
 	return &c
 }
 

@@ -43,7 +43,7 @@ func (h hop) planAndApply(ctx context.Context, s *orchestrator.Session, phase mo
 		return err
 	}
 	return h.mayLock(s, tfrunner.OperationApply, func() error {
-		return s.ChangeWhole(ctx, "Applying "+whose(phase)+" with terraform", updateTimeout, func(ctx context.Context) error {
+		return h.publish(ctx, s, "Applying "+whose(phase)+" with terraform", func(ctx context.Context) error {
 			return h.Terraform.Apply(ctx, plan)
 		})
 	})

@@ -24,6 +24,9 @@ type Kops interface {
 	PreviewRender(ctx context.Context, version model.Version, dir string) error
 	Roll(ctx context.Context, group string, options kopsclient.RollOptions) error
 	DeleteInstance(ctx context.Context, id string) error
+	// DrainGroup and DrainInstance are Roll and DeleteInstance up to the first termination, which they leave to us.
+	DrainGroup(ctx context.Context, group string, options kopsclient.RollOptions) (drained bool, err error)
+	DrainInstance(ctx context.Context, id string) error
 	Validate(ctx context.Context) ([]model.Failure, error)
 }
 
@@ -51,6 +54,7 @@ type Kube interface {
 	StaticPods(ctx context.Context, components []string) ([]model.StaticPod, error)
 	EtcdHealthAt(ctx context.Context, address string) (model.EtcdHealth, error)
 	CheckEtcd(ctx context.Context) error
+	CheckEtcdOn(ctx context.Context, node string, etcdClusters []string) error
 	AppliedAddons(ctx context.Context) ([]model.Addon, error)
 	// DaemonSetFaults says, by DaemonSet, why each that belongs on the node has no Ready pod there.
 	DaemonSetFaults(ctx context.Context, node string) (map[string]string, error)

@@ -92,6 +92,13 @@ func (u *Upgrade) actOn(ctx context.Context, s *orchestrator.Session, finding mo
 		return u.windDown.request(stop(""))
 	}
 
+	// A cure that etcd cannot afford is neither made, counted nor advised. The step's own wait says what is wrong.
+	if instance := finding.Cure.ReplaceInstance; instance != nil {
+		if blocked, err := u.quorumGate().Check(ctx, u.groupNamed(instance.Group)); err != nil || blocked != "" {
+			return err
+		}
+	}
+
 	cures := s.Run().Cures
 	record := state.Cure{Time: time.Now().UTC(), Finding: string(finding.ID), Action: finding.Cure.String(), Key: finding.Key}
 	ofAKind := model.Where(cures, func(c state.Cure) bool { return c.Finding == record.Finding })
@@ -107,12 +114,7 @@ func (u *Upgrade) actOn(ctx context.Context, s *orchestrator.Session, finding mo
 			return err
 		}
 	}
-	err := s.Change(ctx, "Curing "+record.Finding+": "+record.Action, smallChangeTimeout, func(ctx context.Context) error {
-		if pod := finding.Cure.RestartPod; pod != nil {
-			return u.Kube.RestartUnreadyPod(ctx, pod.Namespace, pod.Name, pod.UID)
-		}
-		return u.Cloud.Terminate(ctx, finding.Cure.ReplaceInstance.ID)
-	})
+	err := u.cure(ctx, s, *finding.Cure, "Curing "+record.Finding+": "+record.Action)
 	if errors.Is(err, model.ErrEvictionRefused) && knownFor < refusalPatience {
 		return nil
 	}
@@ -120,4 +122,23 @@ func (u *Upgrade) actOn(ctx context.Context, s *orchestrator.Session, finding mo
 		return stop(" It could not be cured: " + err.Error())
 	}
 	return err
+}
+
+func (u *Upgrade) cure(ctx context.Context, s *orchestrator.Session, cure model.Cure, what string) error {
+	if pod := cure.RestartPod; pod != nil {
+		return s.Change(ctx, what, smallChangeTimeout, func(ctx context.Context) error {
+			return u.Kube.RestartUnreadyPod(ctx, pod.Namespace, pod.Name, pod.UID)
+		})
+	}
+	// If it is blocked after all, the next diagnosis finds it again.
+	_, err := u.terminate(ctx, s, u.groupNamed(cure.ReplaceInstance.Group), cure.ReplaceInstance.ID, what)
+	return err
+}
+
+// groupNamed takes a group that it does not know for one of the control plane.
+func (u *Upgrade) groupNamed(name string) model.Group {
+	if i := slices.IndexFunc(u.Cluster.Groups, func(g model.Group) bool { return g.Name == name }); i >= 0 {
+		return u.Cluster.Groups[i]
+	}
+	return model.Group{Name: name, Role: model.ControlPlane}
 }

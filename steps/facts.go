@@ -2,17 +2,17 @@ package steps
 
 import (
 	"context"
-	"slices"
 	"sync"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/checks"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/quorum"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
 // Facts returns what checks and plans are made from. Nothing is looked up until it is asked for, and nothing is written.
-// The caller sets Hops once it knows the path.
+// The caller sets Hops and Estimate once it knows the path.
 func (u *Upgrade) Facts(ctx context.Context) checks.Facts {
 	facts := checks.Facts{Cluster: u.Cluster, Options: u.Options, KopsVersion: u.KopsVersion}
 	facts.LastKopsVersion = sync.OnceValues(func() (model.Version, error) { return u.Store.LastKopsVersion(ctx) })
@@ -29,8 +29,13 @@ func (u *Upgrade) Facts(ctx context.Context) checks.Facts {
 		nodes, err := u.Kube.Nodes(ctx)
 		return model.NewView(groups, nodes), err
 	})
-	facts.EtcdPods = sync.OnceValues(func() ([]model.StaticPod, error) { return u.etcdPods(ctx) })
-	facts.EtcdAnswers = sync.OnceValue(func() error { return u.Kube.CheckEtcd(ctx) })
+	facts.EtcdMembers = func() (quorum.Report, error) {
+		view, err := facts.View()
+		if err != nil {
+			return quorum.Report{}, err
+		}
+		return quorum.Inspect(ctx, u.Kube, view, "")
+	}
 	facts.WantedAddons = sync.OnceValues(func() ([]model.Addon, error) { return u.Store.Addons(ctx) })
 	facts.AppliedAddons = sync.OnceValues(func() ([]model.Addon, error) { return u.Kube.AppliedAddons(ctx) })
 	facts.Inspected = u.Inspector.Look(ctx)
@@ -50,17 +55,6 @@ func (u *Upgrade) Facts(ctx context.Context) checks.Facts {
 		}
 	}
 	return facts
-}
-
-func (u *Upgrade) etcdPods(ctx context.Context) ([]model.StaticPod, error) {
-	var components []string
-	for _, group := range u.Cluster.Groups {
-		for _, etcd := range group.Etcd {
-			components = append(components, model.EtcdComponent(etcd))
-		}
-	}
-	slices.Sort(components)
-	return u.Kube.StaticPods(ctx, slices.Compact(components))
 }
 
 // foresight is the preview of one hop. Terraform plans from a render, which is kept so that kops need not make another.

@@ -7,38 +7,42 @@ import (
 	"time"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/quorum"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
 )
 
-// stablePeriod is how long the control plane must stay healthy when we cannot ask each etcd member's API server.
+// stablePeriod is how long the control plane must stay healthy if an etcd cluster is one that no API server can tell us about.
 const stablePeriod = time.Minute
 
-// gate waits until the whole control plane is healthy, so that it can spare a node.
-func (u *Upgrade) gate(ctx context.Context, s *orchestrator.Session) error {
+// awaitControlPlane waits until the whole control plane is healthy, so that it can spare a node.
+func (u *Upgrade) awaitControlPlane(ctx context.Context, s *orchestrator.Session) error {
 	var health streak
-	return s.Wait(ctx, "a healthy control plane", u.timeout()+stablePeriod, func(ctx context.Context) (string, error) {
-		missing, proven, err := u.controlPlaneHealth(ctx, s)
+	err := s.Wait(ctx, "a healthy control plane", u.timeout()+stablePeriod, func(ctx context.Context) (string, error) {
+		missing, podOnly, err := u.controlPlaneHealth(ctx, s)
 		healthy := err == nil && missing == ""
-		if health.lasts(healthy) < stablePeriod && healthy && !proven {
-			missing = fmt.Sprintf("etcd cannot be asked member by member from here, so it must stay healthy for %s", stablePeriod)
+		healthyFor := health.lasts(healthy)
+		if healthy && podOnly && healthyFor < stablePeriod {
+			missing = fmt.Sprintf("an etcd cluster cannot be asked through the API servers, so its pods must stay Ready for %s", stablePeriod)
 		}
 		return missing, err
 	})
+	return withQuorumFix(err)
 }
 
-// controlPlaneHealth says what is wrong, and whether every etcd member was seen to be in its quorum.
-func (u *Upgrade) controlPlaneHealth(ctx context.Context, s *orchestrator.Session) (missing string, proven bool, err error) {
+// controlPlaneHealth says what is wrong, and whether an etcd member is known only by its pod.
+func (u *Upgrade) controlPlaneHealth(ctx context.Context, s *orchestrator.Session) (missing string, podOnly bool, err error) {
 	view, err := u.observe(ctx, u.Cluster.APIGroups())
 	if err != nil {
 		return "", false, err
 	}
-	if replaced, err := u.replaceStranded(ctx, s, view); err != nil || replaced != "" {
-		return replaced, false, err
+	if stranded, err := u.replaceStranded(ctx, s, view); err != nil || stranded != "" {
+		return stranded, false, err
 	}
 	if missing, err := u.controlPlaneFaults(ctx, view); err != nil || missing != "" {
 		return missing, false, err
 	}
-	return u.etcdHealth(ctx, view)
+	members, err := quorum.Inspect(ctx, u.Kube, view, "")
+	return model.Brief(members.Faults()), members.PodOnly, err
 }
 
 // controlPlaneFaults looks at the nodes that run API servers, and at their static pods.
@@ -93,33 +97,4 @@ func podFaults(group model.GroupView, node model.Node, pods []model.StaticPod) [
 		}
 	}
 	return faults
-}
-
-// etcdHealth asks each API server, since an etcd pod has no probe and is Ready whatever its state.
-func (u *Upgrade) etcdHealth(ctx context.Context, view model.View) (missing string, proven bool, err error) {
-	proven = true
-	for _, group := range view.Groups {
-		// An API server knows nothing of an etcd cluster that serves something else, such as Cilium.
-		if slices.ContainsFunc(group.Etcd, func(name string) bool { return name != "main" && name != "events" }) {
-			proven = false
-		}
-		for _, instance := range group.Instances {
-			node, joined := view.NodeOf(instance)
-			if !joined || !instance.InService() {
-				continue
-			}
-			health, err := u.Kube.EtcdHealthAt(ctx, node.InternalIP)
-			if err != nil {
-				return "", false, err
-			}
-			if health == model.EtcdUnhealthy {
-				return "the API server on " + node.Name + " finds its etcd unhealthy", false, nil
-			}
-			proven = proven && health == model.EtcdHealthy
-		}
-	}
-	if !proven {
-		err = u.Kube.CheckEtcd(ctx)
-	}
-	return "", proven, err
 }

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
@@ -26,6 +27,8 @@ const (
 type shared struct {
 	cluster   model.Cluster
 	templates map[string]state.Template
+	// written has the time at which each template's version was created.
+	written map[string]time.Time
 }
 
 func specAttachment(spec []byte) string { return fmt.Sprintf("spec-%.8x.yaml", sha256.Sum256(spec)) }
@@ -36,11 +39,12 @@ func (u *Upgrade) readShared(ctx context.Context) (shared, error) {
 		return shared{}, err
 	}
 	scaling, err := u.Cloud.ScalingGroups(ctx, cluster.Groups)
-	templates := map[string]state.Template{}
+	live := shared{cluster: cluster, templates: map[string]state.Template{}, written: map[string]time.Time{}}
 	for name, group := range scaling {
-		templates[name] = state.Template{Revision: group.Template.Revision, ConfigHash: group.Template.ConfigHash}
+		live.written[name] = group.Template.Created
+		live.templates[name] = state.Template{Revision: group.Template.Revision, ConfigHash: group.Template.ConfigHash}
 	}
-	return shared{cluster, templates}, err
+	return live, err
 }
 
 // checkUnchanged stops the run if anyone else has changed the spec or a launch template.
@@ -91,7 +95,9 @@ func (u *Upgrade) foreignChanges(ctx context.Context, run *state.Run, live share
 		// In the first phase terraform may give a worker's template other tags or another image, but never other user data.
 		ours := expected.Changing == string(model.NodesPhase) ||
 			expected.Changing == string(model.ControlPlanePhase) && (group.Role != model.Worker || was.ConfigHash == is.ConfigHash)
-		if known && was != is && !ours {
+		// EC2 may show a version that our update wrote only after we have recorded the one before it.
+		shownLate := was.ConfigHash == is.ConfigHash && model.IsNewer(is.Revision, was.Revision) && live.written[group.Name].Before(expected.PublishedAt)
+		if known && was != is && !ours && !shownLate {
 			differences = append(differences, fmt.Sprintf("the launch template of %s went from %q to %q", group.Name, was.Revision, is.Revision))
 		}
 	}
@@ -120,7 +126,7 @@ func (u *Upgrade) recordShared(ctx context.Context, s *orchestrator.Session, liv
 		}
 	}
 	return s.Record(func(run *state.Run) {
-		run.Expected = state.Expected{Spec: name, Templates: live.templates, Changing: changing}
+		run.Expected = state.Expected{Spec: name, Templates: live.templates, Changing: changing, PublishedAt: run.Expected.PublishedAt}
 	})
 }
 

@@ -43,6 +43,16 @@ func (u *Upgrade) pauseAutoscalers(ctx context.Context, s *orchestrator.Session)
 		// An earlier process may have had another policy.
 		return u.control(s).Restore(ctx)
 	}
+	return u.freeze(ctx, s)
+}
+
+func (u *Upgrade) freeze(ctx context.Context, s *orchestrator.Session) error {
+	if frozen, err := autoscalers.IsFrozen(ctx, u.Kube); err != nil || frozen {
+		return err
+	}
+	if err := u.checkCredentialsLast(ctx, s, "a pause"); err != nil {
+		return err
+	}
 	return u.control(s).Freeze(ctx)
 }
 
@@ -52,7 +62,7 @@ func (u *Upgrade) whileFrozen(run runFunc) runFunc {
 		return run
 	}
 	return func(ctx context.Context, s *orchestrator.Session) error {
-		if err := u.control(s).Freeze(ctx); err != nil {
+		if err := u.freeze(ctx, s); err != nil {
 			return err
 		}
 		return s.Alongside(ctx, u.control(s).KeepFrozen, func(ctx context.Context) error { return run(ctx, s) })

@@ -62,6 +62,7 @@ func (h hop) reassess(ctx context.Context, s *orchestrator.Session) (checks.Repo
 	}
 	facts := h.Facts(ctx)
 	facts.Cluster, facts.Hops = cluster, h.Hops[slices.Index(h.Hops, h.Hop):]
+	facts.Estimate = func() time.Duration { return TimeLeft(s.Run()) }
 	// An outage is the runner's to retry; as a finding it would block the run.
 	if _, err := facts.View(); err != nil {
 		return nil, err

@@ -122,3 +122,29 @@ func (t *tally) measure(progress *state.Progress, replaced int) {
 		t.measuredAt = time.Now()
 	}
 }
+
+// timePerStep is a rough allowance, and no measurement.
+const timePerStep = 30 * time.Second
+
+// TimeLeft estimates how long a run has yet to go.
+func TimeLeft(run *state.Run) time.Duration {
+	unfinished := model.Where(run.Steps, func(step state.Step) bool { return step.State != state.StepDone })
+	left := time.Duration(len(unfinished)) * timePerStep
+	for _, pace := range run.Progress.Paces {
+		if !slices.ContainsFunc(unfinished, func(step state.Step) bool { return step.ID == pace.Step }) {
+			continue
+		}
+		total, replaced := 0, 0
+		for _, roll := range run.Progress.Rolls {
+			if roll.Step == pace.Step {
+				total, replaced = total+roll.Total, replaced+roll.Replaced
+			}
+		}
+		each := pace.Allowance.Duration
+		if pace.Measured > 0 {
+			each = pace.Spent.Duration / time.Duration(pace.Measured)
+		}
+		left += time.Duration(max(total, pace.Planned)-replaced) * each
+	}
+	return left
+}

@@ -28,7 +28,7 @@ func (h hop) prune(ctx context.Context, s *orchestrator.Session, changes model.C
 	if _, err := h.expect(ctx, s, string(model.NodesPhase)); err != nil {
 		return err
 	}
-	if err := s.ChangeWhole(ctx, "Pruning with kops update", updateTimeout, h.Kops.Prune); err != nil {
+	if err := h.publish(ctx, s, "Pruning with kops update", h.Kops.Prune); err != nil {
 		return err
 	}
 	if err := h.confirmPublished(ctx, s, model.NodesPhase); err != nil {

@@ -11,7 +11,7 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
 )
 
-// replaceUnvalidated has kops drain and terminate a group's instances one by one, with our gate in place of its validation.
+// replaceUnvalidated replaces a group's instances one by one, with our look at the control plane in place of kops's validation.
 func (u *Upgrade) replaceUnvalidated(ctx context.Context, s *orchestrator.Session, group model.Group, selects selector) error {
 	view, stale, err := u.prepareRoll(ctx, s, group, selects)
 	if err != nil {
@@ -19,11 +19,11 @@ func (u *Upgrade) replaceUnvalidated(ctx context.Context, s *orchestrator.Sessio
 	}
 	for i, instance := range stale {
 		if i > 0 {
-			if err := u.gate(ctx, s); err != nil {
+			if err := u.awaitControlPlane(ctx, s); err != nil {
 				return err
 			}
 		}
-		what := fmt.Sprintf("Replacing %s in %s, gated on the control plane alone, since workers that are too new fail kops's validation", instance.ID, group.Name)
+		what := fmt.Sprintf("Replacing %s in %s", instance.ID, group.Name)
 		if err := u.deleteInstance(ctx, s, view, group, instance, what); err != nil {
 			return err
 		}
@@ -31,15 +31,22 @@ func (u *Upgrade) replaceUnvalidated(ctx context.Context, s *orchestrator.Sessio
 	return nil
 }
 
-// deleteInstance has kops drain and terminate one instance, with no surge and no validation.
+// deleteInstance replaces one instance through kops, with no surge and no validation.
 func (u *Upgrade) deleteInstance(ctx context.Context, s *orchestrator.Session, view model.View, group model.Group, instance model.Instance, what string) error {
+	remove := u.Kops.DeleteInstance
+	if group.MayHoldEtcd() {
+		remove = u.Kops.DrainInstance
+	}
 	// This command of kops's has no drain timeout of its own. The rest is for leaving the load balancer.
 	err := s.Change(ctx, what, u.Options.DrainTimeout.Duration+10*time.Minute, func(ctx context.Context) error {
-		return u.Kops.DeleteInstance(ctx, instance.ID)
+		return remove(ctx, instance.ID)
 	})
 	if errors.Is(err, context.DeadlineExceeded) {
 		node, _ := view.NodeOf(instance)
 		return fault.New(fault.Failed, "node %s did not drain in time", node.Name).WithFix("`kops-safe-upgrade diagnose` says what holds it.")
+	}
+	if err == nil && group.MayHoldEtcd() {
+		err = u.terminateDrained(ctx, s, group, instance.ID)
 	}
 	if err != nil {
 		return err

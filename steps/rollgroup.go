@@ -52,15 +52,21 @@ func (u *Upgrade) rollGroup(ctx context.Context, s *orchestrator.Session, group 
 			s.Doing(group.Name + ": " + message)
 		},
 	}
-	if group.Role == model.ControlPlane {
-		options.Interval = u.Options.ControlPlaneInterval.Duration
-	}
 	// kops puts no limit on leaving a load balancer, which can itself be set to take an hour.
 	perInstance := time.Hour + options.DrainTimeout + 2*(options.ValidationTimeout+options.Interval)
 	what := fmt.Sprintf("Replacing %s in %s", model.Count(len(stale), "instance"), group.Name)
-	err = s.Change(ctx, what, time.Duration(len(stale)+1)*perInstance, func(ctx context.Context) error {
-		return u.Kops.Roll(ctx, group.Name, options)
+	drained := false
+	err = s.Change(ctx, what, time.Duration(len(stale)+1)*perInstance, func(ctx context.Context) (err error) {
+		if !group.MayHoldEtcd() {
+			return u.Kops.Roll(ctx, group.Name, options)
+		}
+		// kops would terminate the machine without another look at the other members.
+		drained, err = u.Kops.DrainGroup(ctx, group.Name, options)
+		return err
 	})
+	if err == nil && drained {
+		err = u.terminateDrained(ctx, s, group, stale[0].ID)
+	}
 	if err != nil {
 		return err
 	}

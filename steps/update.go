@@ -93,7 +93,7 @@ func (h hop) updateDirectly(ctx context.Context, s *orchestrator.Session, phase 
 	if _, err := h.checkUnchanged(ctx, s); err != nil {
 		return err
 	}
-	err = s.ChangeWhole(ctx, "Publishing "+whose(phase)+" with kops update", updateTimeout, func(ctx context.Context) error {
+	err = h.publish(ctx, s, "Publishing "+whose(phase)+" with kops update", func(ctx context.Context) error {
 		return h.Kops.Update(ctx, scope)
 	})
 	if err == nil {
@@ -125,15 +125,6 @@ func (u *Upgrade) approve(s *orchestrator.Session, source string, changes model.
 // Refusal is the error for a plan with changes that must not be applied.
 func Refusal(source string, refused model.Changes) error {
 	return fault.New(fault.Blocked, "%s was refused: %s", source, model.Brief(refused.Strings())).WithFix("%s", refused.Remedy())
-}
-
-// confirmPublished looks at S3 and EC2, since an exit code proves nothing.
-func (h hop) confirmPublished(ctx context.Context, s *orchestrator.Session, phase model.Phase) error {
-	err := s.Wait(ctx, whose(phase), publishTimeout, func(ctx context.Context) (string, error) { return h.unpublished(ctx, phase) })
-	if err == nil {
-		_, err = h.expect(ctx, s, changingNothing)
-	}
-	return err
 }
 
 // serversBehind names the API servers that are not at the hop's version yet.

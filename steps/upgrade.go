@@ -2,11 +2,13 @@
 package steps
 
 import (
+	"sync"
 	"time"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/autoscalers"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/checks"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/quorum"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
@@ -24,6 +26,8 @@ type Upgrade struct {
 
 	autoscalers autoscalers.Memory
 	windDown    windDown
+	quorumOnce  sync.Once
+	quorum      *quorum.Gate
 	// assessed lets the first preflight step reuse the report that the user has just approved.
 	assessed   checks.Report
 	assessedAt time.Time

@@ -1,8 +1,10 @@
 package steps
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/checks"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
@@ -16,6 +18,9 @@ func (h hop) validate(ctx context.Context, s *orchestrator.Session) error {
 		return err
 	}
 	if err := h.clearRollMarks(ctx, s); err != nil {
+		return err
+	}
+	if err := h.awaitTerminationHooks(ctx, s); err != nil {
 		return err
 	}
 	if err := h.whileDiagnosing(h.awaitComplete)(ctx, s); err != nil {
@@ -40,7 +45,43 @@ func (h hop) validate(ctx context.Context, s *orchestrator.Session) error {
 	if h.Hop != h.Hops[len(h.Hops)-1] {
 		return nil
 	}
-	return h.prune(ctx, s, changes)
+	if err := h.prune(ctx, s, changes); err != nil {
+		return err
+	}
+	return h.remarkOnAutoscalers(ctx, s)
+}
+
+// awaitTerminationHooks waits for the old Nodes that a lifecycle hook keeps running. AWS lets a hook wait two hours for a heartbeat.
+func (h hop) awaitTerminationHooks(ctx context.Context, s *orchestrator.Session) error {
+	return s.Wait(ctx, "lifecycle hooks", 2*time.Hour+h.timeout(), func(ctx context.Context) (string, error) {
+		view, err := h.observe(ctx, h.Cluster.GroupsOf(model.Worker))
+		var held []string
+		for _, group := range view.Groups {
+			for _, id := range group.Terminating {
+				if node, joined := view.NodeOf(model.Instance{ID: id}); joined && (node.Kubelet != h.Version || node.Tainted) {
+					held = append(held, fmt.Sprintf("%s of %s is still terminating", id, group.Name))
+				}
+			}
+		}
+		return model.Brief(held), err
+	})
+}
+
+// remarkOnAutoscalers keeps "done" from hiding an autoscaler that was stopped already when the run found it.
+func (u *Upgrade) remarkOnAutoscalers(ctx context.Context, s *orchestrator.Session) error {
+	autoscalers, errAutoscalers := u.Kube.Autoscalers(ctx)
+	pools, errPools := u.Kube.Pools(ctx)
+	if err := cmp.Or(errAutoscalers, errPools); err != nil {
+		return err
+	}
+	var remarks []string
+	for _, stopped := range model.StoppedAutoscalers(autoscalers, pools) {
+		remarks = append(remarks, stopped+". This run did not stop it.")
+	}
+	if len(remarks) == 0 {
+		return nil
+	}
+	return s.Record(func(run *state.Run) { run.Remarks = remarks })
 }
 
 func (h hop) awaitComplete(ctx context.Context, s *orchestrator.Session) error {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/hashicorp/terraform-exec/tfexec"
 
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/child"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 )
 
@@ -29,12 +30,21 @@ func (r *Runner) Preview(ctx context.Context, render func(Layout) error) (*Plan,
 	if err := (standIn{real: real, root: root}).build(string(filepath.Separator)); err != nil {
 		return nil, err
 	}
-	preview := &Runner{config: r.config}
+	launcher, err := child.Watched(r.config.Binary, r.config.Scratch, true)
+	if err != nil {
+		return nil, err
+	}
+	preview := &Runner{config: r.config, launcher: launcher}
 	preview.config.Layout = Layout{Dir: filepath.Join(root, real.Dir), Out: filepath.Join(root, real.Out)}
 	if err := render(preview.config.Layout); err != nil {
 		return nil, err
 	}
-	return preview.plan(ctx, tfexec.Lock(false))
+	plan, err := preview.plan(ctx, tfexec.Lock(false))
+	// A session can end under any request, and the checks have no other retry.
+	if errors.Is(err, fault.ErrExpired) {
+		return preview.plan(ctx, tfexec.Lock(false))
+	}
+	return plan, err
 }
 
 // standIn mirrors the file system under root. Only the way down to the layout's two folders is made of real

@@ -4,7 +4,9 @@ package tfrunner
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -44,6 +46,10 @@ type Config struct {
 type Runner struct {
 	config      Config
 	initialised bool
+	// launcher stands in for the binary. A preview has one of its own.
+	launcher string
+	// applied is set once an apply has begun, after which an errored.tfstate is known to be ours.
+	applied bool
 }
 
 // Plan is a saved plan.
@@ -75,22 +81,40 @@ func New(config Config) (*Runner, error) {
 				WithFix("Take it out of %s.", variable)
 		}
 	}
-	var err error
-	config.Binary, err = child.Watched(config.Binary, config.Scratch)
-	return &Runner{config: config}, err
+	launcher, err := child.Watched(config.Binary, config.Scratch, false)
+	return &Runner{config: config, launcher: launcher}, err
 }
 
 // Plan saves a plan and reads it. Unless waitForLock is set, a locked state is at once a *LockError.
 func (r *Runner) Plan(ctx context.Context, waitForLock bool) (*Plan, error) {
-	if _, err := os.Stat(filepath.Join(r.config.Layout.Dir, "errored.tfstate")); err == nil {
-		return nil, fault.New(fault.Failed, "terraform could not save its state earlier, and left it in errored.tfstate").
-			WithFix("Run `terraform state push errored.tfstate` in the terraform directory, and then delete that file.")
-	}
 	lockTimeout := time.Duration(0)
 	if waitForLock {
 		lockTimeout = r.config.LockTimeout
 	}
+	if err := r.saveErroredState(ctx, lockTimeout); err != nil {
+		return nil, err
+	}
 	return r.plan(ctx, tfexec.LockTimeout(lockTimeout.String()))
+}
+
+// saveErroredState finishes what our own apply could not do during an outage. terraform refuses to push over a newer state.
+func (r *Runner) saveErroredState(ctx context.Context, lockTimeout time.Duration) error {
+	file := filepath.Join(r.config.Layout.Dir, "errored.tfstate")
+	if _, err := os.Stat(file); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if !r.applied {
+		return fault.New(fault.Failed, "terraform could not save its state earlier, and left it in errored.tfstate").
+			WithFix("Run `terraform state push errored.tfstate` in the terraform directory, and then delete that file.")
+	}
+	r.config.Log.Info("Saving the state that terraform left in errored.tfstate")
+	err := r.command(ctx, "state push", func(terraform *tfexec.Terraform, _ *transcript) error {
+		return terraform.StatePush(ctx, file, tfexec.Lock(true), tfexec.LockTimeout(lockTimeout.String()))
+	})
+	if err != nil {
+		return err
+	}
+	return os.Remove(file)
 }
 
 func (r *Runner) plan(ctx context.Context, locking tfexec.PlanOption) (*Plan, error) {
@@ -126,6 +150,7 @@ func (r *Runner) plan(ctx context.Context, locking tfexec.PlanOption) (*Plan, er
 
 // Apply applies the very file that Plan saved.
 func (r *Runner) Apply(ctx context.Context, plan *Plan) error {
+	r.applied = true
 	return r.command(ctx, "apply", func(terraform *tfexec.Terraform, output *transcript) error {
 		return terraform.ApplyJSON(ctx, output, tfexec.DirOrPlan(plan.file), tfexec.LockTimeout(r.config.LockTimeout.String()))
 	})
@@ -160,7 +185,7 @@ func (r *Runner) initialise(ctx context.Context) error {
 // command gives each call an instance of its own: an instance keeps the last writer that it was given, and `show`
 // would then copy the whole plan, secrets included, into the log.
 func (r *Runner) command(ctx context.Context, name string, call func(*tfexec.Terraform, *transcript) error) error {
-	terraform, err := tfexec.NewTerraform(r.config.Layout.Dir, r.config.Binary)
+	terraform, err := tfexec.NewTerraform(r.config.Layout.Dir, r.launcher)
 	if err != nil {
 		return err
 	}
@@ -176,6 +201,8 @@ func (r *Runner) command(ctx context.Context, name string, call func(*tfexec.Ter
 	case ctx.Err() != nil:
 		// The library's own error for this can panic when it is printed.
 		return fmt.Errorf("terraform %s was stopped: %w", name, ctx.Err())
+	case child.WasKilled(err):
+		return fault.Transient(fmt.Errorf("terraform %s was killed, as it is when this program is suspended", name))
 	}
 	return output.failure(name, strings.TrimSpace(err.Error()))
 }

@@ -94,8 +94,12 @@ func (t *transcript) failure(command, stderr string) error {
 		reports[i] = strings.Join(strings.Fields(t.hide.Replace(report)), " ")
 	}
 	text := model.Brief(reports)
-	if expired := fault.IfCredentialsExpired("terraform "+command+" failed", text); expired != nil {
-		return expired
+	doing := "terraform " + command + " failed"
+	// A denial keeps all of terraform's text, which has AWS's words and the resource's address.
+	if fault.IfDenied(doing, text) == nil {
+		if err := fault.IfAWSMayPass(doing, text); err != nil {
+			return err
+		}
 	}
-	return fmt.Errorf("terraform %s failed: %.2000s", command, text)
+	return fmt.Errorf("%s: %.2000s", doing, fault.ReadableDenial(text))
 }

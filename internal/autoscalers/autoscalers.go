@@ -105,9 +105,6 @@ func IsFrozen(ctx context.Context, kube Kube) (bool, error) {
 // Freeze stops all scaling. It returns once it has seen the pause hold, and cluster-autoscaler's pods gone.
 // Karpenter's own Deployment keeps running, since nodes that are being deleted wait for it.
 func (c Control) Freeze(ctx context.Context) error {
-	if frozen, err := IsFrozen(ctx, c.Kube); err != nil || frozen {
-		return err
-	}
 	if err := c.awaitRemovals(ctx); err != nil {
 		return err
 	}

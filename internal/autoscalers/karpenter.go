@@ -22,14 +22,7 @@ type setting struct {
 const budgetsField = "disruption.budgets"
 
 func noLaunches(pool model.Pool) setting {
-	field := "limits.cpu"
-	if pool.Kind == model.Provisioner {
-		field = "limits.resources.cpu"
-	} else if replicas, _ := pool.Field("replicas"); replicas != "" {
-		// A pool of fixed size takes no other limit.
-		field = "limits.nodes"
-	}
-	return setting{state.UndoPoolLimit, field, `"0"`}
+	return setting{state.UndoPoolLimit, pool.LimitField(), `"0"`}
 }
 
 func noDisruption(pool model.Pool) []setting {

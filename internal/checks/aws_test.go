@@ -10,6 +10,7 @@ import (
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
 func withScaling(change func(*inspect.Scaling)) func(*cluster) {
@@ -58,14 +59,41 @@ func withImages(presence inspect.Presence) func(*cluster) {
 	}
 }
 
+func withEtcd(now, next string, binaries ...string) func(*cluster) {
+	return func(c *cluster) {
+		c.published.Completed.EtcdClusters[0].Version, c.future.Completed.EtcdClusters[0].Version = now, next
+		c.future.EtcdBinaries["main"] = append(binaries, next)
+	}
+}
+
+func withKeysFor(left time.Duration) func(*cluster) {
+	return func(c *cluster) { c.credentials = model.Credentials{Temporary: true, Expires: time.Now().Add(left)} }
+}
+
 var withoutRandom = policyOf("ec2:Describe*")
 
 var awsScenarios = []scenario{
 	{"etcd-members", "one is down", Fail, func(c *cluster) { c.etcdPods[1].Ready = false }, "control-plane-b", "quorum"},
-	{"etcd-members", "etcd does not answer", Unknown, func(c *cluster) { c.etcdErr = errors.New("etcd failed") }, "etcd failed", ""},
+	{"etcd-members", "etcd does not answer", Fail, func(c *cluster) { c.etcdErr = errors.New("etcd failed") }, "etcd failed", ""},
 	{"etcd-version", "the manifest lacks it", Fail, func(c *cluster) { c.published.Completed.EtcdClusters[0].Version = "3.4.13" }, "runs 3.4.13", ""},
 	{"etcd-version", "backwards", Fail, func(c *cluster) { c.published.Completed.EtcdClusters[0].Version = "3.6.5" }, "go back", "version=3.6.5"},
-	{"etcd-version", "a new minor", Warn, func(c *cluster) { c.future.Completed.EtcdClusters[0].Version = "3.6.5" }, "from 3.5.21 to 3.6.5", "backup"},
+	{"etcd-version", "a new minor", Warn, withEtcd("3.5.26", "3.6.5", "3.5.26"), "from 3.5.26 to 3.6.5", "backup"},
+	{"etcd-version", "3.6 too soon", Fail, withEtcd("3.5.25", "3.6.5", "3.5.25", "3.5.31", "3.5.9"), "from 3.5.25 to 3.6.5", "version=3.5.31'`, `kubectl annotate"},
+	{"etcd-version", "3.6 too soon, with no fixed 3.5", Fail, withEtcd("3.5.21", "3.6.5", "3.5.21"), "3.5.26", "Use a later kops"},
+	{"etcd-members", "no way to ask", Fail, func(c *cluster) { c.etcdErr = model.ErrNoPortForward }, "port-forward", "pods/portforward"},
+	{"etcd-members", "a group with no instance", Fail, func(c *cluster) { c.groups[2].Instances = nil }, "control-plane-c has no instance", "quorum"},
+	{"aws-credentials", "keys with no known end", Warn, func(c *cluster) { c.credentials.Temporary = true }, "may take 60 minutes", "AWS_CREDENTIAL_EXPIRATION"},
+	{"aws-credentials", "keys that outlast the run", Pass, withKeysFor(2 * time.Hour), "120 minutes", ""},
+	{"aws-credentials", "keys that do not", Warn, withKeysFor(50 * time.Minute), "expire in 50 minutes, and the upgrade may take 60", "role_arn"},
+	{"aws-credentials", "minutes left", Fail, withKeysFor(5 * time.Minute), "expire in 5 minutes", "new keys"},
+	{"aws-permissions", "a denial", Fail, func(c *cluster) { c.denied = inspect.DetachInstances }, "autoscaling:DetachInstances for nodes: no policy", "permissions.md"},
+	{"aws-permissions", "in a plan", Warn, func(c *cluster) { c.denied, c.planOnly = inspect.DetachInstances, true }, "DetachInstances", ""},
+	{"aws-permissions", "of what terraform calls", Warn, func(c *cluster) { c.denied, c.options.Mode = inspect.CreateLaunchTemplateVersion, state.Terraform }, "control-plane-a", ""},
+	{"aws-permissions", "of what a pipeline calls", Pass, func(c *cluster) { c.denied, c.options.Mode = inspect.CreateLaunchTemplateVersion, state.External }, "", ""},
+	{"autoscalers-running", "no replicas", Warn, func(c *cluster) { c.autoscalers = []model.Autoscaler{{Namespace: "scaling", Name: "aws"}} }, "scaling/aws has 0 replicas", "earlier run"},
+	{"autoscalers-running", "a limit of 0", Warn, func(c *cluster) {
+		c.pools = []model.Pool{{Kind: model.NodePool, Name: "spot", Spec: []byte(`{"limits":{"cpu":"0"}}`)}}
+	}, "NodePool spot has a limit of 0", ""},
 	{"etcd-backup", "none", Warn, func(c *cluster) { c.backup = time.Time{} }, "no backup in s3://b/main", ""},
 	{"etcd-backup", "stale", Warn, func(c *cluster) { c.backup = time.Now().Add(-2 * time.Hour) }, "last backup", ""},
 	{"single-control-plane", "one", Warn, func(c *cluster) { c.Groups = c.Groups[2:] }, "API is down", ""},

@@ -5,9 +5,11 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/quorum"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
@@ -45,6 +47,9 @@ type Facts struct {
 	Options     state.Options
 	Hops        []model.Hop
 	KopsVersion model.Version
+	// PlanOnly is set when no run will follow, and Estimate is how long one would take.
+	PlanOnly bool
+	Estimate func() time.Duration
 
 	LastKopsVersion func() (model.Version, error)
 	// Groups needs only AWS, and View the Kubernetes API as well.
@@ -55,10 +60,8 @@ type Facts struct {
 	Pools       func() ([]model.Pool, error)
 	NodeClasses func() ([]model.NodeClass, error)
 	// Changes previews the update to a hop's version.
-	Changes func(model.Hop) (model.Changes, error)
-	// EtcdPods are the members of every etcd cluster, and EtcdAnswers whether an API server can read from them.
-	EtcdPods    func() ([]model.StaticPod, error)
-	EtcdAnswers func() error
+	Changes     func(model.Hop) (model.Changes, error)
+	EtcdMembers func() (quorum.Report, error)
 	// WantedAddons are those in the state store, and AppliedAddons those in the cluster.
 	WantedAddons, AppliedAddons func() ([]model.Addon, error)
 

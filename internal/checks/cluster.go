@@ -1,8 +1,10 @@
 package checks
 
 import (
+	"cmp"
 	"time"
 
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
@@ -22,7 +24,7 @@ func apiAccess(facts Facts) (Finding, error) {
 	}
 	const fix = "Run from a network that reaches the API; or pass --api-server URL, or --use-kubeconfig for a tunnel."
 	if _, err := facts.View(); err != nil {
-		return found(Fail, "the Kubernetes API cannot be reached: %v", err).withFix(fix), nil
+		return found(Fail, "the Kubernetes API cannot be reached: %v", err).withFix("%s", cmp.Or(fault.FixOf(err), fix)), nil
 	}
 	if _, err := facts.Validation(); err != nil {
 		return found(Fail, "the Kubernetes API answers us, but not kops: %v", err).withFix(fix), nil

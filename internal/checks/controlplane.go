@@ -3,6 +3,7 @@ package checks
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -13,33 +14,37 @@ import (
 )
 
 func etcdMembers(facts Facts) (Finding, error) {
-	view, errView := facts.View()
-	pods, errPods := facts.EtcdPods()
-	if err := cmp.Or(errView, errPods); err != nil {
-		return Finding{}, err
+	members, err := facts.EtcdMembers()
+	var wrong problems
+	for _, text := range members.Down {
+		wrong.add(Fail, "Repair etcd first, since replacing another member could cost the quorum; /var/log/etcd.log on that node says why it is down.", "%s", text)
 	}
-	const fix = "Repair etcd first, since replacing another member could cost the quorum; /var/log/etcd.log on that node says why it is down."
-	var down problems
-	members := 0
-	for _, group := range view.Groups {
-		for _, etcd := range group.Etcd {
-			members++
-			isUp := func(instance model.Instance) bool {
-				node, joined := view.NodeOf(instance)
-				return joined && node.Ready && slices.ContainsFunc(pods, func(pod model.StaticPod) bool {
-					return pod.Component == model.EtcdComponent(etcd) && pod.Node == node.Name && pod.Ready
-				})
-			}
-			if !slices.ContainsFunc(group.Instances, isUp) {
-				down.add(Fail, fix, "the member of etcd %s in the group %s is not running", etcd, group.Name)
-			}
+	for _, text := range members.Unreachable {
+		wrong.add(Fail, "Allow pods/portforward in kube-system, as docs/permissions.md shows, or run from inside the VPC. "+
+			"No control-plane node is replaced while another's members cannot be asked.", "%s", text)
+	}
+	return wrong.or("every etcd member answers its API server"), err
+}
+
+// firstSafeEtcd is the first 3.5 that repairs its list of members for 3.6, which otherwise brings removed members back.
+// Source: the post "zombie_members_upgrade" in etcd-io/website, pull request 1095.
+var firstSafeEtcd = model.Version{Major: 3, Minor: 5, Patch: 26}
+
+// rollSafeEtcdFirst marks the nodes, because a new etcd version alone changes no launch template.
+func rollSafeEtcdFirst(facts Facts, binaries []string) string {
+	var newest model.Version
+	for _, binary := range binaries {
+		if version, _ := model.ParseVersion(binary); version.Series() == firstSafeEtcd.Series() && newest.Before(version) {
+			newest = version
 		}
 	}
-	// A Ready etcd pod proves little, for it has no probe.
-	if err := facts.EtcdAnswers(); err != nil && len(down) == 0 {
-		return Finding{}, err
+	if newest.Before(firstSafeEtcd) {
+		return fmt.Sprintf("Use a later kops, with etcd %s or a later 3.5. Or hold etcd back with `%s`.",
+			firstSafeEtcd, facts.kopsEdit("", set("spec.etcdClusters[*].version", newest.String())))
 	}
-	return down.or("all %s run, and etcd answers the API server", model.Count(members, "etcd member")), nil
+	return fmt.Sprintf("Roll etcd %s first: `%s`, `kubectl annotate nodes --selector node-role.kubernetes.io/control-plane kops.k8s.io/needs-update=`, "+
+		"and `kops-safe-upgrade --to %s`. Then remove spec.etcdClusters[*].version again.",
+		newest, facts.kopsEdit("", set("spec.etcdClusters[*].version", newest.String())), facts.Cluster.Version)
 }
 
 func etcdVersion(facts Facts, hop model.Hop) (Finding, error) {
@@ -70,6 +75,9 @@ func etcdVersion(facts Facts, hop model.Hop) (Finding, error) {
 				"etcd %s runs %s, which the manifest of kops %s lacks, so a new member could not start", running.Name, now, facts.KopsVersion)
 		case next.Minor < now.Minor:
 			wrong.add(Fail, run(facts.kopsEdit("", set("spec.etcdClusters[*].version", now.String()))), "etcd %s would go back from %s to %s", running.Name, now, next)
+		case next.Minor > firstSafeEtcd.Minor && now.Before(firstSafeEtcd):
+			wrong.add(Fail, rollSafeEtcdFirst(facts, binaries),
+				"etcd %s would move from %s to %s, which can leave it without a quorum unless it has run %s or a later 3.5", running.Name, now, next, firstSafeEtcd)
 		case next.Minor > now.Minor:
 			wrong.add(Warn, "Have a fresh backup, or hold etcd back with `"+facts.kopsEdit("", set("spec.etcdClusters[*].version", now.String()))+"`.",
 				"etcd %s moves from %s to %s, which cannot be undone", running.Name, now, next)

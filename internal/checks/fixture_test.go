@@ -1,6 +1,7 @@
 package checks
 
 import (
+	"context"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/quorum"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
@@ -51,6 +53,10 @@ type cluster struct {
 	free     int
 	policies map[string]string
 	mirrored map[string]inspect.Presence
+
+	credentials model.Credentials
+	denied      inspect.Action
+	planOnly    bool
 
 	awsErr, apiErr, renderErr, etcdErr error
 }
@@ -197,8 +203,11 @@ func (c *cluster) facts() Facts {
 		Groups: answer(c.groups, c.awsErr), View: answer(model.NewView(c.groups, c.nodes), c.apiErr),
 		Validation: answer(c.failures, c.apiErr), Autoscalers: answer(c.autoscalers, c.apiErr),
 		Pools: answer(c.pools, c.apiErr), NodeClasses: answer(c.classes, c.apiErr),
-		Changes:  func(model.Hop) (model.Changes, error) { return c.changes, c.renderErr },
-		EtcdPods: answer(c.etcdPods, c.apiErr), EtcdAnswers: func() error { return c.etcdErr },
+		Changes: func(model.Hop) (model.Changes, error) { return c.changes, c.renderErr },
+		EtcdMembers: func() (quorum.Report, error) {
+			return quorum.Inspect(context.Background(), etcdOf{c}, model.NewView(c.groups, c.nodes), "")
+		},
+		PlanOnly: c.planOnly, Estimate: func() time.Duration { return time.Hour },
 		WantedAddons: answer(c.wanted, nil), AppliedAddons: answer(c.applied, c.apiErr),
 		Inspected: Inspected{
 			Spec: answer(c.spec, nil), Published: answer(c.published, nil),
@@ -221,9 +230,28 @@ func (c *cluster) facts() Facts {
 				}
 				return []byte(c.policies[name]), c.awsErr
 			},
+			Credentials: func() model.Credentials { return c.credentials },
+			Denials: func(needs []inspect.Need) (denials []inspect.Denial, _ error) {
+				for _, need := range model.Where(needs, func(need inspect.Need) bool { return need.Action == c.denied }) {
+					denials = append(denials, inspect.Denial{Need: need, Reason: "no policy allows it"})
+				}
+				return denials, c.awsErr
+			},
 			HasFile: mirrored, HasImage: mirrored,
 		},
 	}
+}
+
+// etcdOf answers for a cluster that is seen from outside its VPC.
+type etcdOf struct{ *cluster }
+
+func (e etcdOf) StaticPods(context.Context, []string) ([]model.StaticPod, error) {
+	return e.etcdPods, e.apiErr
+}
+func (e etcdOf) CheckEtcdOn(context.Context, string, []string) error { return e.etcdErr }
+func (e etcdOf) CheckEtcd(context.Context) error                     { return e.etcdErr }
+func (etcdOf) EtcdHealthAt(context.Context, string) (model.EtcdHealth, error) {
+	return model.EtcdUnreachable, nil
 }
 
 func withRollingUpdate(settings model.RollingUpdate) func(*cluster) {

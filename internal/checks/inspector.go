@@ -28,6 +28,7 @@ type KopsInspector interface {
 	ReadRender(ctx context.Context, version model.Version, dir string) (inspect.Config, error)
 	DryRunAt(ctx context.Context, version model.Version) (model.Changes, error)
 	LastBackup(ctx context.Context, store string) (time.Time, error)
+	NewestBackup(ctx context.Context, store string) (string, error)
 }
 
 // KubeInspector reads the Kubernetes API.
@@ -50,6 +51,9 @@ type CloudInspector interface {
 	MachineImage(ctx context.Context, id string) (*inspect.MachineImage, error)
 	FreeAddresses(ctx context.Context, subnets []string) (map[string]int, error)
 	RolePolicy(ctx context.Context, role, name string) ([]byte, error)
+	Credentials(ctx context.Context) model.Credentials
+	// Denials returns those that it found, even with an error about others.
+	Denials(ctx context.Context, needs []inspect.Need) ([]inspect.Denial, error)
 }
 
 // MirrorInspector asks the mirrors that a cluster's spec names.
@@ -83,6 +87,8 @@ type Inspected struct {
 	MachineImage  func(id string) (*inspect.MachineImage, error)
 	FreeAddresses func(subnets []string) (map[string]int, error)
 	RolePolicy    func(role, name string) ([]byte, error)
+	Credentials   func() model.Credentials
+	Denials       func([]inspect.Need) ([]inspect.Denial, error)
 
 	HasFile, HasImage func(string) (inspect.Presence, error)
 }
@@ -105,6 +111,8 @@ func (i Inspector) Look(ctx context.Context) Inspected {
 		MachineImage:  oncePerWith(ctx, i.Cloud.MachineImage),
 		FreeAddresses: func(subnets []string) (map[string]int, error) { return i.Cloud.FreeAddresses(ctx, subnets) },
 		RolePolicy:    func(role, name string) ([]byte, error) { return i.Cloud.RolePolicy(ctx, role, name) },
+		Credentials:   func() model.Credentials { return i.Cloud.Credentials(ctx) },
+		Denials:       func(needs []inspect.Need) ([]inspect.Denial, error) { return i.Cloud.Denials(ctx, needs) },
 
 		HasFile: oncePerWith(ctx, i.Mirrors.HasFile), HasImage: oncePerWith(ctx, i.Mirrors.HasImage),
 	}

@@ -34,6 +34,7 @@ var all = []check{
 	{id: "addon-images", judgeHop: addonImages},
 	{id: "karpenter-version", judgeHop: karpenterVersion},
 	{id: "autoscaler-version", judge: autoscalerVersion},
+	{id: "autoscalers-running", judge: autoscalersRunning},
 	{id: "removed-apis", judgeHop: removedAPIs},
 
 	{id: "disruption-budgets", judge: disruptionBudgets},
@@ -42,12 +43,14 @@ var all = []check{
 	{id: "bare-pods", judge: barePods},
 	{id: "local-data", judge: localData},
 
-	{id: "etcd-members", judge: etcdMembers},
+	{id: "etcd-members", essential: true, judge: etcdMembers},
 	{id: "etcd-version", judgeHop: etcdVersion},
 	{id: "etcd-backup", judge: etcdBackup},
 	{id: "single-control-plane", judge: singleControlPlane},
 	{id: "spot-control-plane", judge: spotControlPlane},
 
+	{id: "aws-credentials", judge: awsCredentials},
+	{id: "aws-permissions", judge: awsPermissions},
 	{id: "groups-match", judge: groupsMatch},
 	{id: "config-hashes", judge: configHashes},
 	{id: "suspended-processes", judge: suspendedProcesses},

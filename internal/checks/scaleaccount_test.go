@@ -72,6 +72,14 @@ func (*largeAccount) DryRunAt(context.Context, model.Version) (model.Changes, er
 func (*largeAccount) FreeAddresses(context.Context, []string) (map[string]int, error) {
 	return nil, nil
 }
+func (*largeAccount) NewestBackup(context.Context, string) (string, error) { return "", nil }
+
+func (*largeAccount) Credentials(context.Context) model.Credentials { return model.Credentials{} }
+
+func (*largeAccount) Denials(context.Context, []inspect.Need) ([]inspect.Denial, error) {
+	return nil, nil
+}
+
 func (*largeAccount) RolePolicy(context.Context, string, string) ([]byte, error) { return nil, nil }
 
 func (*largeAccount) NodeConfig(context.Context, model.Group) (model.NodeConfig, error) {

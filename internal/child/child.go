@@ -21,6 +21,8 @@ type Command struct {
 	Path string
 	Args []string
 	Env  []string
+	// ReadOnly lets it run on while we are suspended. Any other command is then killed, since we no longer renew the lease.
+	ReadOnly bool
 	// OnStderr receives each line that the program writes to standard error.
 	OnStderr func(line string)
 }
@@ -28,7 +30,7 @@ type Command struct {
 // Run runs the command and returns its standard output, which is valid even if it failed.
 // When ctx ends, the program and all that it started are killed.
 func Run(ctx context.Context, command Command) ([]byte, error) {
-	group, err := newGroup()
+	group, err := newGroup(silenceFor(command.ReadOnly))
 	if err != nil {
 		return nil, fmt.Errorf("starting a watchdog for %s: %w", command.Path, err)
 	}
@@ -49,6 +51,12 @@ func Run(ctx context.Context, command Command) ([]byte, error) {
 		return nil, errTooMuchOutput
 	}
 	return stdout.buffer.Bytes(), err
+}
+
+// WasKilled reports whether a program ended by SIGKILL, as it does when its watchdog misses our heartbeat.
+func WasKilled(err error) bool {
+	exit, exited := errors.AsType[*exec.ExitError](err)
+	return exited && exit.Sys().(syscall.WaitStatus).Signal() == syscall.SIGKILL
 }
 
 var errTooMuchOutput = errors.New("it printed more than 64 MiB")

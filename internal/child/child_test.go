@@ -10,6 +10,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 )
@@ -51,11 +52,8 @@ func TestCancellingKillsGrandchildren(t *testing.T) {
 func TestWatchedProgramHasAGroupOfItsOwnAndTakesItsChildrenWithIt(t *testing.T) {
 	for system, startsAGroup := range map[string]bool{"as on Linux": true, "as on macOS": false} {
 		t.Run(system, func(t *testing.T) {
-			if _, err := exec.LookPath("/usr/bin/perl"); err != nil && !startsAGroup {
-				t.Skip("there is no perl")
-			}
 			script, awaitStart, awaitDeath := family(t)
-			watched, err := Watched(script, t.TempDir())
+			watched, err := Watched(script, t.TempDir(), false)
 			require.NoError(t, err)
 			cmd := exec.Command(watched, "-chdir=a b")
 			cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: startsAGroup}
@@ -79,4 +77,34 @@ func TestOutputIsKeptApartAndBounded(t *testing.T) {
 	require.EqualError(t, err, "exit status 3")
 	require.Equal(t, "$(text)\n", string(stdout))
 	require.Equal(t, []string{"one", strings.Repeat("x", maxLine), "last"}, lines)
+}
+
+func TestChildrenDieWhenTheHeartbeatStops(t *testing.T) {
+	script, awaitStart, awaitDeath := family(t)
+	watchdog, err := watchdogCommand(time.Second)
+	require.NoError(t, err)
+	watchdog.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	heartbeat, err := watchdog.StdinPipe()
+	require.NoError(t, err)
+	require.NoError(t, watchdog.Start())
+	stopBeating := make(chan struct{})
+	go func() {
+		for ticks := time.Tick(10 * time.Millisecond); ; <-ticks {
+			select {
+			case <-stopBeating:
+				return
+			default:
+				_, _ = heartbeat.Write([]byte{0})
+			}
+		}
+	}()
+	child := exec.Command(script)
+	child.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pgid: watchdog.Process.Pid}
+	require.NoError(t, child.Start())
+	awaitStart()
+
+	close(stopBeating)
+	require.True(t, WasKilled(child.Wait()))
+	require.True(t, WasKilled(watchdog.Wait()))
+	awaitDeath()
 }

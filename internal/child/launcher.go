@@ -1,45 +1,93 @@
 package child
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
+	"net"
 	"os"
-	"os/exec"
-	"strings"
+	"path/filepath"
+	"sync"
+	"syscall"
+	"time"
 )
 
-// launcher leaves a watchdog behind and becomes the program. Once the program or we have died, the watchdog kills the
-// program's process group or, where it has none of its own, the program.
-//
-// On macOS terraform-exec leaves the program in our group, where the terminal's Ctrl-C would end an apply halfway.
-// A shell cannot leave a group, but the perl that comes with macOS can.
-const launcher = `#!/bin/sh
-(
-	trap '' HUP
-	while kill -0 $$ && kill -0 $PPID; do /bin/sleep 1 || exit; done
-	kill -s KILL -- -$$ || kill -0 $PPID || kill -s KILL $$
-) </dev/null >/dev/null 2>&1 &
-set -- '%s' "$@"
-if ! kill -s 0 -- -$$ 2>/dev/null && [ -x /usr/bin/perl ]; then
-	PERL_BADLANG=0 exec /usr/bin/perl -e 'setpgrp; exec { $ARGV[0] } @ARGV or die "$ARGV[0]: $!\n"' -- "$@"
-fi
-exec "$@"
-`
+// A launcher is a link to this very program, with its settings in a file beside it. It starts a watchdog, and then
+// becomes the program that it stands for.
+const launcherName, settingsName = "kops-safe-upgrade-launcher", "settings.json"
 
-// Watched returns a stand-in for a program that a library will start, and which we therefore cannot put under Run.
-// Without it, terraform's providers would live on after a SIGKILL. If dir does not let programs run, it returns program.
-func Watched(program, dir string) (string, error) {
-	file, err := os.CreateTemp(dir, "launcher-")
+type launcherSettings struct {
+	Program string
+	// Heartbeat is the address that feeds watchdogs. The library that starts a launcher lets us pass it no pipe.
+	Heartbeat string
+	Silence   time.Duration
+}
+
+var heartbeatAddress = sync.OnceValues(func() (string, error) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return "", err
 	}
-	_, err = fmt.Fprintf(file, launcher, strings.ReplaceAll(program, "'", `'\''`))
-	if err = errors.Join(err, file.Chmod(0o700), file.Close()); err != nil {
-		return "", err
+	go func() {
+		for {
+			if connection, err := listener.Accept(); err == nil {
+				go beat(connection)
+			} else {
+				time.Sleep(heartbeatEvery)
+			}
+		}
+	}()
+	return listener.Addr().String(), nil
+})
+
+// Watched returns a stand-in, in dir, for a program that a library will start, and which we therefore cannot put under Run.
+// Without it, terraform's providers would live on after a SIGKILL.
+func Watched(program, dir string, readOnly bool) (string, error) {
+	self, errSelf := os.Executable()
+	address, errAddress := heartbeatAddress()
+	settings, errSettings := json.Marshal(launcherSettings{Program: program, Heartbeat: address, Silence: silenceFor(readOnly)})
+	folder, errFolder := os.MkdirTemp(dir, "launcher-")
+	if err := errors.Join(errSelf, errAddress, errSettings, errFolder); err != nil {
+		return "", fmt.Errorf("making a launcher for %s: %w", program, err)
 	}
-	if _, err := exec.LookPath(file.Name()); errors.Is(err, fs.ErrPermission) {
-		return program, nil
+	link := filepath.Join(folder, launcherName)
+	return link, errors.Join(os.WriteFile(filepath.Join(folder, settingsName), settings, 0o600), os.Symlink(self, link))
+}
+
+func isLauncher(path string) bool { return filepath.Base(path) == launcherName }
+
+// launch never returns.
+func launch() {
+	_, _ = fmt.Fprintln(os.Stderr, "Error: starting a watched program:", becomeProgram())
+	os.Exit(1)
+}
+
+func becomeProgram() error {
+	var settings launcherSettings
+	raw, err := os.ReadFile(filepath.Join(filepath.Dir(os.Args[0]), settingsName))
+	if err == nil {
+		err = json.Unmarshal(raw, &settings)
 	}
-	return file.Name(), nil
+	if err != nil {
+		return err
+	}
+	// On macOS terraform-exec leaves the program in our group, where the terminal's Ctrl-C would end an apply halfway.
+	if err := syscall.Setpgid(0, 0); err != nil {
+		return err
+	}
+	connection, err := net.Dial("tcp", settings.Heartbeat)
+	if err != nil {
+		return err
+	}
+	watchdog, err := watchdogCommand(settings.Silence)
+	if err != nil {
+		return err
+	}
+	if watchdog.Stdin, err = connection.(*net.TCPConn).File(); err != nil {
+		return err
+	}
+	if err := watchdog.Start(); err != nil {
+		return err
+	}
+	return syscall.Exec(settings.Program, append([]string{settings.Program}, os.Args[1:]...), os.Environ())
 }

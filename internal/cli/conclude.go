@@ -2,6 +2,7 @@ package cli
 
 import (
 	"encoding/json"
+	"errors"
 	"io"
 	"os"
 	"slices"
@@ -11,6 +12,7 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/output"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/upgrade"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
 // conclude writes the result and any failure, and returns the exit code.
@@ -29,6 +31,9 @@ func (in *invocation) conclude(err error) int {
 		failure = in.describe(err)
 	}
 	if in.logFile != nil {
+		if failure != nil {
+			_, _ = io.WriteString(in.logFile, failure.Text())
+		}
 		_ = in.logFile.Close()
 		if failure == nil || failure.Log == "" {
 			_ = os.Remove(in.logFile.Name())
@@ -54,6 +59,10 @@ func (in *invocation) describe(err error) *output.Failure {
 	failure := &output.Failure{ExitCode: int(kind), Message: in.redact(err.Error()), Fix: in.redact(fault.FixOf(err))}
 	if in.status != nil {
 		failure.Cluster, failure.Next = output.ClusterState(*in.status), in.nextCommand(*in.status)
+	}
+	if in.status != nil && errors.Is(err, state.ErrJournalGone) {
+		// With no journal there is nothing to resume.
+		failure.Next = strings.Replace(failure.Next, " "+cmdResume+" ", " --to "+in.status.To+" ", 1)
 	}
 	if kind == fault.Failed && in.logFile != nil {
 		failure.Log = in.logFile.Name()

@@ -102,7 +102,7 @@ func (c *connection) connect(ctx context.Context, options state.Options) (steps.
 		return steps.Clients{}, err
 	}
 	cluster := c.service.Cluster
-	api := kube.New(cluster.Name, c.credentials(kops, options))
+	api := c.kubeClient(kops, options)
 	clients.Kops, clients.Kube, clients.Doctor, clients.Hooks = kops, api, c.doctor(api), c.hooks()
 	clients.Inspector = checks.Inspector{
 		Kops: kops.Inspector(cluster, c.openBucket), Kube: api.Inspector(),
@@ -119,10 +119,11 @@ func (c *connection) kops(ctx context.Context, options state.Options) (*kopsclie
 	})
 }
 
-// credentials need kops only without --use-kubeconfig.
-func (c *connection) credentials(kops *kopsclient.Client, options state.Options) kube.Credentials {
+// kubeClient needs kops only without --use-kubeconfig. The kubeconfig that kops makes trusts no CA but this cluster's.
+func (c *connection) kubeClient(kops *kopsclient.Client, options state.Options) *kube.Client {
+	cluster := c.service.Cluster
 	if options.UseKubeconfig {
-		return kube.FromUserKubeconfig(c.service.Cluster.Name, options.APIServer)
+		return kube.NewVerified(cluster.Name, kube.FromUserKubeconfig(cluster.Name, options.APIServer), c.account.Fleet(cluster).VerifyNodes)
 	}
-	return kube.FromKubeconfigBytes(func(ctx context.Context) ([]byte, error) { return kops.AdminKubeconfig(ctx, adminLifetime) })
+	return kube.New(cluster.Name, kube.FromKubeconfigBytes(func(ctx context.Context) ([]byte, error) { return kops.AdminKubeconfig(ctx, adminLifetime) }))
 }

@@ -59,29 +59,31 @@ func (in *invocation) findDoctor(ctx context.Context) (*diagnose.Doctor, error) 
 	if err != nil {
 		return nil, err
 	}
-	if credentials == nil {
-		if credentials, err = c.diagnosisCredentials(ctx); err != nil {
-			return nil, err
-		}
+	if credentials != nil {
+		return c.doctor(kube.NewVerified(c.service.Cluster.Name, credentials, c.account.Fleet(c.service.Cluster).VerifyNodes)), nil
 	}
-	return c.doctor(kube.New(c.service.Cluster.Name, credentials)), nil
+	api, err := c.diagnosisClient(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return c.doctor(api), nil
 }
 
-// diagnosisCredentials reach the API as the last run did, unless the flags say otherwise.
-func (c *connection) diagnosisCredentials(ctx context.Context) (kube.Credentials, error) {
+// diagnosisClient reaches the API as the last run did, unless the flags say otherwise.
+func (c *connection) diagnosisClient(ctx context.Context) (*kube.Client, error) {
 	var options state.Options
 	if reading, err := c.service.Journal.Read(ctx); err == nil && reading.Run != nil {
 		options = reading.Run.Options
 	}
 	c.settings.request.Override(&options)
 	if options.UseKubeconfig {
-		return c.credentials(nil, options), nil
+		return c.kubeClient(nil, options), nil
 	}
 	kops, err := c.kops(ctx, options)
 	if err != nil {
 		return nil, fault.New(fault.KindOf(err), "%w", err).WithFix("%s With --kubeconfig FILE, no kops is needed.", fault.FixOf(err))
 	}
-	return c.credentials(kops, options), nil
+	return c.kubeClient(kops, options), nil
 }
 
 // saveBundle leaves either the whole file, which only its owner can read, or what was there before.

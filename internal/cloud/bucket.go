@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"crypto/md5"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"net/http"
@@ -122,7 +124,10 @@ func (b *Bucket) Get(ctx context.Context, key string, maxBytes int64) (state.Obj
 
 // Put writes an object if the condition holds, and returns its ETag.
 func (b *Bucket) Put(ctx context.Context, key string, body []byte, condition state.Condition) (string, error) {
+	// A bucket with Object Lock takes no write without a checksum, and this is the one that every store knows.
+	checksum := md5.Sum(body)
 	input := &s3.PutObjectInput{
+		ContentMD5:           aws.String(base64.StdEncoding.EncodeToString(checksum[:])),
 		Bucket:               &b.location.Bucket,
 		Key:                  aws.String(b.key(key)),
 		Body:                 bytes.NewReader(body),

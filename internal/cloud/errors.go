@@ -2,6 +2,7 @@
 package cloud
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,17 +26,20 @@ func classify(doing string, err error) error {
 	if err == nil {
 		return nil
 	}
-	switch code, expired := errorCode(err), fault.IfCredentialsExpired(doing, err.Error()); {
+	switch code := errorCode(err); {
 	case errors.Is(err, context.Canceled):
 		return fmt.Errorf("%s: %w", doing, context.Canceled)
-	case expired != nil:
-		return expired
+	case fault.SaysExpired(code):
+		return fault.Expired(doing)
 	case slices.Contains(rejectedCodes, code):
 		return fault.New(fault.Usage, "%s: AWS rejects the credentials (%s)", doing, code).WithFix("Check AWS_PROFILE or AWS_ACCESS_KEY_ID.")
 	case slices.Contains(deniedCodes, code):
-		return fault.New(fault.Usage, "%s: AWS denies access (%s)", doing, code).WithFix("Use credentials with the permissions in docs/permissions.md.")
+		// An answer to HEAD has no body, and so no words.
+		return cmp.Or(fault.IfDenied(doing, err.Error()), fault.IfDenied(doing, "AccessDenied"))
 	case mayPass(err):
 		return fault.Transient(fmt.Errorf("%s: %w", doing, err))
+	case errors.Is(err, errNoCredentials):
+		return fault.New(fault.Usage, "%s: %w", doing, err).WithFix("Log in again, for example with `aws sso login`.")
 	}
 	return fmt.Errorf("%s: %w", doing, err)
 }

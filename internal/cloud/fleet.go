@@ -2,6 +2,7 @@ package cloud
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -14,6 +15,7 @@ import (
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	"k8s.io/utils/ptr"
 
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 )
 
@@ -60,6 +62,27 @@ func (f *Fleet) ScalingGroups(ctx context.Context, groups []model.Group) (map[st
 		}
 	}
 	return found, nil
+}
+
+// VerifyNodes refuses Nodes of which none runs on an instance of this cluster. Taken for ours, they would make every
+// instance look as if it had never joined.
+func (f *Fleet) VerifyNodes(ctx context.Context, nodes []model.Node) error {
+	alive, err := f.liveInstances(ctx)
+	if err != nil {
+		return err
+	}
+	isOurs := func(node model.Node) bool {
+		_, found := alive[node.InstanceID]
+		return found
+	}
+	switch {
+	case slices.ContainsFunc(nodes, isOurs):
+		return nil
+	case len(nodes) == 0:
+		return fault.Transient(fmt.Errorf("the kubeconfig leads to a cluster with no Nodes, which may not be %s", f.cluster))
+	}
+	return fault.New(fault.Usage, "the kubeconfig leads to another cluster: none of its Nodes, such as %s, is an instance of %s", nodes[0].Name, f.cluster).
+		WithFix("Check the kubeconfig's context, and any tunnel that it uses.")
 }
 
 // Terminate ends an instance. Its Auto Scaling group launches another.
@@ -149,13 +172,21 @@ func (f *Fleet) scalingGroup(ctx context.Context, asg asgtypes.AutoScalingGroup,
 	for _, member := range slices.Concat(asg.Instances, warm) {
 		id, lifecycle := aws.ToString(member.InstanceId), string(member.LifecycleState)
 		live, isAlive := alive[id]
-		if !isAlive || members[id] || strings.Contains(lifecycle, "Terminat") || strings.HasPrefix(lifecycle, "Detach") {
+		if isAlive && strings.Contains(lifecycle, "Terminat") {
+			group.Terminating = append(group.Terminating, id)
+			continue
+		}
+		if !isAlive || members[id] || strings.HasPrefix(lifecycle, "Detach") {
 			continue
 		}
 		members[id] = true
 		launchedFrom, err := f.template(ctx, member.LaunchTemplate)
 		if err != nil {
 			return model.ScalingGroup{}, err
+		}
+		// A version that was written a moment ago may not be readable yet.
+		if spec := member.LaunchTemplate; launchedFrom.Revision == "" && isNumbered(spec) {
+			launchedFrom.Revision = aws.ToString(spec.LaunchTemplateId) + ":" + *spec.Version
 		}
 		group.Instances = append(group.Instances, model.Instance{
 			ID: id, Revision: launchedFrom.Revision, ConfigHash: launchedFrom.ConfigHash,

@@ -13,6 +13,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	"github.com/aws/aws-sdk-go-v2/service/iam"
+	"github.com/aws/aws-sdk-go-v2/service/sts"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
@@ -23,13 +24,16 @@ const valuesPerFilter = 200
 
 // Inspector reads what only the checks need. It cannot write.
 type Inspector struct {
-	fleet *Fleet
-	iam   *iam.Client
+	account *Account
+	fleet   *Fleet
+	sts     *sts.Client
+	iam     *iam.Client
 }
 
 // Inspector connects to the cluster's region.
 func (a *Account) Inspector(cluster model.Cluster) Inspector {
-	return Inspector{fleet: a.Fleet(cluster), iam: iam.NewFromConfig(a.forRegion(cluster.Region))}
+	regional := a.forRegion(cluster.Region)
+	return Inspector{account: a, fleet: a.Fleet(cluster), iam: iam.NewFromConfig(regional), sts: sts.NewFromConfig(regional)}
 }
 
 // Scaling has, by name, every Auto Scaling group that carries the cluster's tag, whether or not kops knows it.

@@ -158,6 +158,9 @@ func (e *exam) judgeBoot(group model.GroupView, b boot) {
 			Fix:      fmt.Sprintf("Terminate it, and its group launches one that can: `aws ec2 terminate-instances --instance-ids %s`.", model.ShellQuote(b.ID)),
 			Cure:     &model.Cure{ReplaceInstance: &model.InstanceToReplace{ID: b.ID, Group: group.Name}},
 		}
+		if group.MayHoldEtcd() {
+			finding.Fix = "If only its Node was deleted, it still runs etcd: restart its kubelet. Otherwise make sure that every other etcd member is healthy. " + finding.Fix
+		}
 	case known && e.lasted(b.LaunchedAt, m.patience):
 		subject, finding = m.finding("{group}", group.Name, "{instance}", b.ID)
 		finding.Evidence = labelled("console of "+b.ID, []string{m.line})

@@ -4,6 +4,7 @@ package fault
 import (
 	"errors"
 	"fmt"
+	"time"
 )
 
 // Kind says how a command ended. Its value is the process's exit code.
@@ -67,6 +68,9 @@ func FixOf(err error) string {
 func As(kind Kind, err error) error {
 	return &Error{Kind: kind, Err: err}
 }
+
+// OutageTimeout is the least time for which a run waits out errors that may pass, however short its own timeouts are.
+const OutageTimeout = 15 * time.Minute
 
 type marked struct {
 	error

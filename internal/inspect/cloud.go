@@ -1,5 +1,7 @@
 package inspect
 
+import "github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+
 // Scaling is how an Auto Scaling group is set up.
 type Scaling struct {
 	Instances int
@@ -28,3 +30,31 @@ const (
 	// Refused may mean either: S3 and many registries do not tell a stranger what they lack.
 	Refused
 )
+
+// Action is an IAM action.
+type Action string
+
+// The actions that an upgrade cannot do without, and that AWS can be asked about beforehand.
+const (
+	TerminateInstances          Action = "ec2:TerminateInstances"
+	CreateTags                  Action = "ec2:CreateTags"
+	CreateLaunchTemplateVersion Action = "ec2:CreateLaunchTemplateVersion"
+	ModifyLaunchTemplate        Action = "ec2:ModifyLaunchTemplate"
+	DetachInstances             Action = "autoscaling:DetachInstances"
+	TerminateInGroup            Action = "autoscaling:TerminateInstanceInAutoScalingGroup"
+	UpdateGroup                 Action = "autoscaling:UpdateAutoScalingGroup"
+	DeregisterTargets           Action = "elasticloadbalancing:DeregisterTargets"
+)
+
+// Need is an action on one group's resources: its Auto Scaling group, launch template, target groups or an instance.
+type Need struct {
+	Action   Action
+	Group    model.Group
+	Instance string
+}
+
+// Denial is a need that AWS would refuse. Its reason names the principal.
+type Denial struct {
+	Need
+	Reason string
+}

@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 )
 
 const (
@@ -25,6 +26,7 @@ const (
 type Client struct {
 	cluster     string
 	credentials Credentials
+	verify      Verifier
 
 	mu      sync.Mutex
 	current *connection
@@ -38,6 +40,14 @@ type connection struct {
 // New returns a client for the named cluster.
 func New(cluster string, credentials Credentials) *Client {
 	return &Client{cluster: cluster, credentials: credentials}
+}
+
+// A Verifier returns an error unless the Nodes are those of the cluster that we mean.
+type Verifier func(ctx context.Context, nodes []model.Node) error
+
+// NewVerified is New for credentials that may lead anywhere. Nothing else is sent over a connection until it is verified.
+func NewVerified(cluster string, credentials Credentials, verify Verifier) *Client {
+	return &Client{cluster: cluster, credentials: credentials, verify: verify}
 }
 
 func (c *Client) connect(ctx context.Context) (*connection, error) {
@@ -56,7 +66,17 @@ func (c *Client) connect(ctx context.Context) (*connection, error) {
 	if err != nil {
 		return nil, err
 	}
-	c.current = &connection{Interface: clientset, config: config}
+	api := &connection{Interface: clientset, config: config}
+	if c.verify != nil {
+		nodes, err := (&Client{credentials: c.credentials, current: api}).Nodes(ctx)
+		if err == nil {
+			err = c.verify(ctx, nodes)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	c.current = api
 	return c.current, nil
 }
 

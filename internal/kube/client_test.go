@@ -2,6 +2,7 @@ package kube
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -100,4 +101,16 @@ func TestManagerIsNamedWithTheCommandThatSuspendsIt(t *testing.T) {
 	} {
 		require.Equal(t, want, managerOf(&object).Suspend)
 	}
+}
+
+func TestNothingIsSentToAClusterThatIsNotVerified(t *testing.T) {
+	var methods []string
+	unverified := clientOf(t, func(reply http.ResponseWriter, request *http.Request) {
+		methods = append(methods, request.Method)
+		_, _ = io.WriteString(reply, `{"items":[{"spec":{"providerID":"aws:///us-east-1a/i-other"}}]}`)
+	})
+	client := NewVerified("c", unverified.credentials, func(_ context.Context, nodes []model.Node) error { return errors.New(nodes[0].InstanceID) })
+	require.EqualError(t, client.Scale(t.Context(), "kube-system", "cluster-autoscaler", 0), "i-other")
+	require.EqualError(t, client.Roller().Cordon(t.Context(), "node"), "i-other")
+	require.Equal(t, []string{http.MethodGet, http.MethodGet}, methods)
 }

@@ -20,13 +20,13 @@ type Roller struct{ client *Client }
 
 // Roller allows more requests than c does: fifty drains begin with some 1,500 evictions.
 func (c *Client) Roller() *Roller {
-	return &Roller{New(c.cluster, func(ctx context.Context) (*rest.Config, error) {
+	return &Roller{NewVerified(c.cluster, func(ctx context.Context) (*rest.Config, error) {
 		config, err := c.credentials(ctx)
 		if err == nil {
 			config.RateLimiter = flowcontrol.NewTokenBucketRateLimiter(200, 400)
 		}
 		return config, err
-	})}
+	}, c.verify)}
 }
 
 // Nodes lists every Node.

@@ -74,6 +74,33 @@ func (p Pool) Field(path string) (value, absent string) {
 	return string(current), ""
 }
 
+// StoppedAutoscalers has a sentence for each autoscaler or pool that cannot add a node.
+func StoppedAutoscalers(autoscalers []Autoscaler, pools []Pool) (stopped []string) {
+	for _, autoscaler := range autoscalers {
+		if autoscaler.Replicas == 0 {
+			stopped = append(stopped, autoscaler.String()+" has 0 replicas, so it adds no node")
+		}
+	}
+	for _, pool := range pools {
+		if limit, _ := pool.Field(pool.LimitField()); strings.Trim(limit, `"`) == "0" {
+			stopped = append(stopped, pool.String()+" has a limit of 0, so it adds no node")
+		}
+	}
+	return stopped
+}
+
+// LimitField is the path of the limit that stops all launches when it is zero.
+func (p Pool) LimitField() string {
+	if p.Kind == Provisioner {
+		return "limits.resources.cpu"
+	}
+	// A pool of fixed size takes no other limit.
+	if replicas, _ := p.Field("replicas"); replicas != "" {
+		return "limits.nodes"
+	}
+	return "limits.cpu"
+}
+
 // NodeClass is an EC2NodeClass. Its user data says which instance group its nodes boot as, if any.
 type NodeClass struct {
 	Name       string

@@ -45,6 +45,9 @@ func NewGroup(cluster, name string, role Role) Group {
 	return Group{Name: name, Role: role, ASG: name + infix + cluster}
 }
 
+// MayHoldEtcd reports whether a machine of the group may run an etcd member, whatever the spec says of it.
+func (g Group) MayHoldEtcd() bool { return g.Role == ControlPlane || len(g.Etcd) > 0 }
+
 // Key is the place of one of the group's files, under the cluster's configBase.
 func (g Group) Key(file string) string { return path.Join("igconfig", string(g.Role), g.Name, file) }
 

@@ -7,6 +7,8 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"regexp"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/bounded"
@@ -20,16 +22,32 @@ type ScalingGroup struct {
 	Pinned bool
 	// Instances has the members, the warm pool and what kops detached, but nothing that is shutting down.
 	Instances []Instance
+	// Terminating has the IDs of instances that the group is ending, and that a lifecycle hook may keep running.
+	Terminating []string
 }
 
 // Template is one version of a launch template.
 type Template struct {
 	// Revision is the template's ID and version number.
 	Revision string
+	Created  time.Time
 	Image    string
 	UserData []byte
 	// ConfigHash is the hash of the only nodeupconfig that this user data accepts.
 	ConfigHash string
+}
+
+// IsNewer reports whether revision is a later version of the same launch template than other. Any is newer than none.
+func IsNewer(revision, other string) bool {
+	id, number := splitRevision(revision)
+	otherID, otherNumber := splitRevision(other)
+	return number > otherNumber && (id == otherID || other == "")
+}
+
+func splitRevision(revision string) (id string, number int) {
+	id, version, _ := strings.Cut(revision, ":")
+	number, _ = strconv.Atoi(version)
+	return id, number
 }
 
 // Instance is an EC2 instance of an instance group.

@@ -5,6 +5,9 @@ import "errors"
 // ErrEvictionRefused means that a pod has to stay for now, as a rule because of its disruption budget.
 var ErrEvictionRefused = errors.New("the eviction is refused")
 
+// ErrNoPortForward means that the way to one API server could not be opened, which says nothing of that server.
+var ErrNoPortForward = errors.New("a port-forward to its API server failed")
+
 // Node is a Kubernetes Node.
 type Node struct {
 	Name         string

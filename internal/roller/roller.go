@@ -54,6 +54,7 @@ func Run(ctx context.Context, config Config) error {
 
 	var trouble backoff
 	for wait := time.Duration(0); ; {
+		began := time.Now()
 		done, err := r.round(ctx, feed, wait)
 		switch {
 		case ctx.Err() != nil:
@@ -66,10 +67,24 @@ func Run(ctx context.Context, config Config) error {
 		case !fault.IsTransient(err):
 			return errors.Join(r.failure, err)
 		}
-		if err := trouble.pause(ctx, r.Log, r.ReadyTimeout, err); err != nil {
+		if err := trouble.pause(ctx, r.Log, max(r.ReadyTimeout, fault.OutageTimeout), err); err != nil {
 			return errors.Join(r.failure, err)
 		}
 		wait = 0
+		r.postponeTimeouts(time.Since(began))
+	}
+}
+
+// postponeTimeouts keeps an outage from counting against a node.
+func (r *roll) postponeTimeouts(outage time.Duration) {
+	if !r.unhealthySince.IsZero() {
+		r.unhealthySince = r.unhealthySince.Add(outage)
+	}
+	for _, g := range r.groups {
+		g.waitingSince = g.waitingSince.Add(outage)
+		for _, m := range g.draining {
+			m.drain.since = m.drain.since.Add(outage)
+		}
 	}
 }
 

@@ -2,7 +2,6 @@ package sim
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"path"
 	"strings"
@@ -10,7 +9,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/intstr"
 
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
@@ -43,18 +41,17 @@ func (w *World) PutObject(key string, body []byte) string {
 	return w.objects[key].etag
 }
 
-type bucket struct{ *Process }
+// DeleteObject removes one from the state store, as someone else would. Call it under Do.
+func (w *World) DeleteObject(key string) { delete(w.objects, key) }
 
-var errCutOff = fault.Transient(errors.New("the state store does not answer"))
+type bucket struct{ *Process }
 
 func (b bucket) URL(key string) string { return "s3://sim/" + key }
 
 func (b bucket) Get(ctx context.Context, key string, maxBytes int64) (state.Object, error) {
-	return look(ctx, b.Process, func(w *World) (state.Object, error) {
+	return lookAt(ctx, b.Process, Journal, func(w *World) (state.Object, error) {
 		stored, exists := w.objects[key]
 		switch {
-		case b.cutOff:
-			return state.Object{}, errCutOff
 		case !exists:
 			return state.Object{}, state.ErrNotFound
 		case int64(len(stored.body)) > maxBytes:
@@ -70,11 +67,8 @@ func (b bucket) Put(ctx context.Context, key string, body []byte, condition stat
 		name = "archive"
 	}
 	name, _, _ = strings.Cut(name, "-")
-	err = b.write(ctx, "put "+name, func(w *World) error {
+	err = b.write(ctx, Journal, "put "+name, func(w *World) error {
 		stored, exists := w.objects[key]
-		if b.cutOff {
-			return errCutOff
-		}
 		if !w.Knobs.Unconditional && (condition.IfAbsent && exists || condition.IfMatch != "" && condition.IfMatch != stored.etag) {
 			return state.ErrConflict
 		}
@@ -136,6 +130,11 @@ func (c cloud) ScalingGroups(ctx context.Context, groups []model.Group) (map[str
 		for _, wanted := range groups {
 			g := w.group(wanted.Name)
 			scaling := model.ScalingGroup{Desired: g.desired, Template: g.template(g.launches), Pinned: w.options.Terraform}
+			if last := len(g.templates) - 1; g.launches == last && last > 0 && w.Knobs.StaleRead != nil && w.Knobs.StaleRead(g.written) {
+				scaling.Template = g.template(last - 1)
+			} else {
+				scaling.Template.Created = g.written
+			}
 			if w.options.MixedImages {
 				scaling.Template.Image = "ami-" + g.Name
 			}
@@ -146,6 +145,10 @@ func (c cloud) ScalingGroups(ctx context.Context, groups []model.Group) (map[str
 				scaling.Template = model.Template{}
 			}
 			for _, i := range w.live(g) {
+				if !i.endsAt.IsZero() {
+					scaling.Terminating = append(scaling.Terminating, i.id)
+					continue
+				}
 				described := model.Instance{ID: i.id, LaunchedAt: i.launched, Detached: i.detached}
 				if launchedFrom := g.template(i.template); !i.detached {
 					described.Revision, described.ConfigHash = launchedFrom.Revision, launchedFrom.ConfigHash

@@ -39,16 +39,3 @@ func (k kube) DaemonSetFaults(ctx context.Context, name string) (map[string]stri
 		return nil
 	})
 }
-
-func (k kops) DeleteInstance(ctx context.Context, id string) error {
-	victim, err := ask(ctx, k.Process, func(w *World) *instance {
-		return w.instances[slices.IndexFunc(w.instances, func(i *instance) bool { return i.id == id })]
-	})
-	if err == nil {
-		err = (&roll{Process: k.Process, group: victim.group}).drain(ctx, victim)
-	}
-	if err != nil {
-		return err
-	}
-	return k.change(ctx, "terminate", func(w *World) { w.terminate(victim) })
-}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/netip"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/labels"
@@ -82,6 +83,26 @@ func (i inspector) DryRunAt(ctx context.Context, version model.Version) (model.C
 
 func (i inspector) LastBackup(ctx context.Context, _ string) (time.Time, error) {
 	return constant(ctx, i, time.Now())
+}
+
+func (i inspector) NewestBackup(ctx context.Context, _ string) (string, error) {
+	return constant(ctx, i, time.Now().UTC().Format(time.RFC3339)+"-000001")
+}
+
+func (i inspector) Credentials(context.Context) (credentials model.Credentials) {
+	i.world.Do(func() { credentials = i.world.Knobs.Credentials })
+	return credentials
+}
+
+func (i inspector) Denials(ctx context.Context, needs []inspect.Need) ([]inspect.Denial, error) {
+	return look(ctx, i.Process, func(w *World) (denials []inspect.Denial, _ error) {
+		for _, need := range needs {
+			if slices.Contains(w.Knobs.DeniedActions, string(need.Action)) {
+				denials = append(denials, inspect.Denial{Need: need, Reason: "no policy allows " + string(need.Action)})
+			}
+		}
+		return denials, nil
+	})
 }
 
 func (i inspector) Addresses(ctx context.Context) (inspect.Addresses, error) {

@@ -69,7 +69,7 @@ func (w *World) tasks(version model.Version, scope model.Scope) []task {
 			add("ManagedFile/nodeupconfig-"+g.Name, model.Content, func(*World) { g.config = config })
 		}
 		if data := userData(g, config); !bytes.Equal(data, g.templates[g.launches]) {
-			add("LaunchTemplate/"+g.ASG, model.Routine, func(*World) { g.templates, g.launches = append(g.templates, data), len(g.templates) })
+			add("LaunchTemplate/"+g.ASG, model.Routine, func(*World) { g.addTemplate(data) })
 		}
 	}
 	for _, a := range w.addons {
@@ -143,6 +143,9 @@ func (w *World) failures(rolling *group) []model.Failure {
 			failures = append(failures, model.Failure{Type: "Pod", Name: "kube-system/agent-" + i.id, Message: "a critical pod is pending"})
 		}
 		relevant := rolling == nil || i.group == rolling || i.group.Role == model.ControlPlane
+		if relevant && i.node != nil && !i.node.Ready {
+			failures = append(failures, model.Failure{Type: "Node", Name: i.node.Name, Message: i.node.Name + " is not ready"})
+		}
 		if relevant && i.node == nil && !i.detached && i.group.Role != model.Bastion {
 			failures = append(failures, model.Failure{Type: "Machine", Name: i.id, Message: i.id + " has not yet joined"})
 		}

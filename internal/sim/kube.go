@@ -2,34 +2,21 @@ package sim
 
 import (
 	"context"
-	"errors"
-	"slices"
 	"time"
 
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 )
 
 type kube struct{ *Process }
 
-var errAPIDown = fault.Transient(errors.New("the Kubernetes API does not answer"))
-
 // ask reads through the Kubernetes API.
 func ask[T any](ctx context.Context, p *Process, read func(*World) T) (T, error) {
-	return look(ctx, p, func(w *World) (result T, err error) {
-		if !w.apiIsUp() {
-			return result, errAPIDown
-		}
-		return read(w), nil
-	})
+	return lookAt(ctx, p, Kubernetes, func(w *World) (T, error) { return read(w), nil })
 }
 
 // tell writes through the Kubernetes API.
 func (p *Process) tell(ctx context.Context, name string, apply func(*World)) error {
-	if _, err := ask(ctx, p, func(*World) bool { return true }); err != nil {
-		return err
-	}
-	return p.change(ctx, name, apply)
+	return p.changeAt(ctx, Kubernetes, name, apply)
 }
 
 func (p *Process) editNode(ctx context.Context, effect, name string, edit func(*model.Node)) error {
@@ -62,24 +49,6 @@ func (k kube) StaticPods(ctx context.Context, components []string) ([]model.Stat
 		}
 		return pods
 	})
-}
-
-func (k kube) EtcdHealthAt(ctx context.Context, address string) (model.EtcdHealth, error) {
-	return look(ctx, k.Process, func(w *World) (model.EtcdHealth, error) {
-		switch {
-		case w.options.OutsideVPC || !w.apiIsUp():
-			return model.EtcdUnreachable, nil
-		case slices.ContainsFunc(w.live(nil), func(i *instance) bool { return i.id == address && i.inQuorum() }):
-			return model.EtcdHealthy, nil
-		}
-		return model.EtcdUnhealthy, nil
-	})
-}
-
-// CheckEtcd is answered by a healthy server, as it may always be behind a load balancer.
-func (k kube) CheckEtcd(ctx context.Context) error {
-	_, err := ask(ctx, k.Process, func(*World) bool { return true })
-	return err
 }
 
 func (k kube) AppliedAddons(ctx context.Context) ([]model.Addon, error) {

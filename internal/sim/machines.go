@@ -12,7 +12,13 @@ import (
 func (w *World) advance() {
 	now := time.Now()
 	for _, i := range w.live(nil) {
-		if i.group.Role == model.Bastion || i.node != nil {
+		if !i.endsAt.IsZero() && !now.Before(i.endsAt) {
+			i.terminated = true
+		}
+		if i.node != nil && !i.frozenUntil.IsZero() {
+			i.node.Ready = !now.Before(i.frozenUntil)
+		}
+		if i.group.Role == model.Bastion || !i.joined.IsZero() {
 			continue
 		}
 		// nodeup reads its configuration halfway through the boot, and keeps trying if the hash is wrong.
@@ -69,7 +75,7 @@ func (w *World) refill() {
 			w.runKarpenter()
 			continue
 		}
-		members := slices.DeleteFunc(w.live(g), func(i *instance) bool { return i.detached })
+		members := slices.DeleteFunc(w.live(g), func(i *instance) bool { return i.detached || !i.endsAt.IsZero() })
 		for range g.desired - len(members) {
 			w.launch(g, g.launches)
 		}
@@ -91,10 +97,8 @@ func (w *World) nodes() []*model.Node {
 }
 
 func (w *World) apiIsUp() bool {
-	return time.Now().After(w.outageUntil) && slices.ContainsFunc(w.nodes(), func(n *model.Node) bool { return n.ServesAPI })
+	return time.Now().After(w.outageUntil) && w.hasQuorum() && slices.ContainsFunc(w.nodes(), func(n *model.Node) bool { return n.ServesAPI })
 }
-
-func (i *instance) inQuorum() bool { return i.node != nil && time.Since(i.joined) >= etcdCatchUp }
 
 // The methods below disturb the world. Call them under Do, or from Knobs.Fault.
 
@@ -124,7 +128,7 @@ func (w *World) SetSpecVersion(version model.Version) { w.specVersion = version 
 // TouchTemplate gives a group a new template version with the same user data.
 func (w *World) TouchTemplate(name string) {
 	g := w.group(name)
-	g.templates, g.launches = append(g.templates, g.templates[g.launches]), len(g.templates)
+	g.addTemplate(g.templates[g.launches])
 }
 
 // SetAutoscalerReplicas scales the autoscaler, as a user or a GitOps controller would.

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -65,6 +66,9 @@ func (p *Process) Name() string { return fmt.Sprintf("process %d", p.id) }
 // CutOff makes the journal unreachable for this process alone. Call it under Do, or from Knobs.Fault.
 func (p *Process) CutOff() { p.cutOff = true }
 
+// Reconnect undoes CutOff. Call it under Do.
+func (p *Process) Reconnect() { p.cutOff = false }
+
 // Journal is the process's way to the journal.
 func (p *Process) Journal() *state.Store { return state.NewStore(bucket{p}, ClusterName) }
 
@@ -96,10 +100,14 @@ func (w *World) Effects() (effects []Effect) {
 	return effects
 }
 
-// look reads the world.
-func look[T any](ctx context.Context, p *Process, read func(*World) (T, error)) (result T, err error) {
+// look reads the world through AWS.
+func look[T any](ctx context.Context, p *Process, read func(*World) (T, error)) (T, error) {
+	return lookAt(ctx, p, AWS, read)
+}
+
+func lookAt[T any](ctx context.Context, p *Process, service Service, read func(*World) (T, error)) (result T, err error) {
 	p.world.Do(func() {
-		if err = p.usable(ctx); err == nil {
+		if err = cmp.Or(p.usable(ctx), p.reach(service)); err == nil {
 			result, err = read(p.world)
 		}
 	})
@@ -114,10 +122,10 @@ func (p *Process) usable(ctx context.Context) error {
 }
 
 // write makes one effect, subject to whatever fault the test wants for it.
-func (p *Process) write(ctx context.Context, name string, apply func(*World) error) (err error) {
+func (p *Process) write(ctx context.Context, service Service, name string, apply func(*World) error) (err error) {
 	w := p.world
 	w.Do(func() {
-		if err = p.usable(ctx); err != nil {
+		if err = cmp.Or(p.usable(ctx), p.reach(service)); err != nil {
 			return
 		}
 		w.counts[name]++
@@ -145,7 +153,11 @@ func (p *Process) write(ctx context.Context, name string, apply func(*World) err
 
 // change is a write to the cluster, which only one process may be making.
 func (p *Process) change(ctx context.Context, name string, apply func(*World)) error {
-	return p.write(ctx, name, func(w *World) error {
+	return p.changeAt(ctx, AWS, name, apply)
+}
+
+func (p *Process) changeAt(ctx context.Context, service Service, name string, apply func(*World)) error {
+	return p.write(ctx, service, name, func(w *World) error {
 		w.actAs(p)
 		apply(w)
 		return nil
@@ -162,11 +174,11 @@ func (w *World) actAs(p *Process) {
 	}
 }
 
-func (p *Process) sleep(ctx context.Context, duration time.Duration) error {
+func (p *Process) sleep(ctx context.Context, duration time.Duration) (err error) {
 	select {
 	case <-ctx.Done():
 	case <-time.After(duration):
 	}
-	_, err := look(ctx, p, func(*World) (struct{}, error) { return struct{}{}, nil })
+	p.world.Do(func() { err = p.usable(ctx) })
 	return err
 }

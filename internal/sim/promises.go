@@ -55,17 +55,19 @@ func (w *World) terminate(victim *instance) {
 	if victim.terminated {
 		return
 	}
+	w.watchTermination(victim)
+	victim.terminated = true
+}
+
+func (w *World) watchTermination(victim *instance) {
 	if victim.node != nil && !victim.drained {
 		w.breach("forced eviction: %s of %s was terminated without a drain", victim.id, victim.group.Name)
 	}
-	if victim.node != nil && victim.group.Role == model.ControlPlane {
-		for _, other := range w.live(nil) {
-			if other != victim && other.group.Role == model.ControlPlane && !other.inQuorum() {
-				w.breach("quorum: %s was terminated while the member in %s was not healthy", victim.group.Name, other.group.Name)
-			}
+	for _, down := range w.membersDown((*instance).inQuorum) {
+		if len(victim.group.Etcd) > 0 && down != victim.group.Name {
+			w.breach("quorum: %s was terminated while the member in %s was not healthy", victim.group.Name, down)
 		}
 	}
-	victim.terminated = true
 }
 
 // Breaches lists the promises that have been broken so far.

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -21,12 +22,42 @@ type roll struct {
 	// surges is set if an instance is to be detached first, and knobs are as they were at the start.
 	surges bool
 	knobs  Knobs
+	// drainOnly ends it at the first drained node, and drained is set then.
+	drainOnly, drained bool
 }
 
 func (k kops) Roll(ctx context.Context, name string, options kopsclient.RollOptions) error {
+	_, err := k.roll(ctx, name, options, false)
+	return err
+}
+
+func (k kops) DrainGroup(ctx context.Context, name string, options kopsclient.RollOptions) (bool, error) {
+	return k.roll(ctx, name, options, true)
+}
+
+func (k kops) DrainInstance(ctx context.Context, id string) error {
+	victim, err := ask(ctx, k.Process, func(w *World) *instance { return w.instance(id) })
+	if err != nil {
+		return err
+	}
+	return (&roll{Process: k.Process, group: victim.group}).drain(ctx, victim)
+}
+
+func (k kops) DeleteInstance(ctx context.Context, id string) error {
+	if err := k.DrainInstance(ctx, id); err != nil {
+		return err
+	}
+	return k.change(ctx, "terminate", func(w *World) { w.terminate(w.instance(id)) })
+}
+
+func (w *World) instance(id string) *instance {
+	return w.instances[slices.IndexFunc(w.instances, func(i *instance) bool { return i.id == id })]
+}
+
+func (k kops) roll(ctx context.Context, name string, options kopsclient.RollOptions, drainOnly bool) (drained bool, err error) {
 	r, err := ask(ctx, k.Process, func(w *World) *roll {
 		w.watchBootable()
-		r := &roll{Process: k.Process, options: options, group: w.group(name), hadNode: map[*instance]bool{}, knobs: w.Knobs}
+		r := &roll{Process: k.Process, options: options, group: w.group(name), hadNode: map[*instance]bool{}, knobs: w.Knobs, drainOnly: drainOnly}
 		var detached []*instance
 		for _, i := range w.live(r.group) {
 			r.hadNode[i] = i.node != nil
@@ -40,9 +71,10 @@ func (k kops) Roll(ctx context.Context, name string, options kopsclient.RollOpti
 		return r
 	})
 	if err != nil || len(r.stale) == 0 {
-		return err
+		return false, err
 	}
-	return r.run(ctx)
+	err = r.run(ctx)
+	return r.drained, err
 }
 
 func (r *roll) run(ctx context.Context) error {
@@ -71,6 +103,10 @@ func (r *roll) run(ctx context.Context) error {
 		if r.hadNode[i] {
 			if err := r.drain(ctx, i); err != nil {
 				return err
+			}
+			if r.drainOnly {
+				r.drained = true
+				return nil
 			}
 		}
 		if err := r.change(ctx, "terminate", func(w *World) { w.terminate(i) }); err != nil {
@@ -104,14 +140,16 @@ func (r *roll) settle(ctx context.Context) error {
 }
 
 func (r *roll) validate(ctx context.Context) error {
+	var outage error
 	for deadline := time.Now().Add(r.options.ValidationTimeout); time.Now().Before(deadline); {
 		failures, err := ask(ctx, r.Process, func(w *World) []model.Failure { return w.failures(r.group) })
 		if !fault.IsTransient(err) && len(failures) == 0 {
 			return err
 		}
+		outage = err
 		if err := r.sleep(ctx, 30*time.Second); err != nil {
 			return err
 		}
 	}
-	return errors.New("cluster did not validate")
+	return cmp.Or(outage, errors.New("cluster did not validate"))
 }

@@ -151,10 +151,14 @@ func (f rollerFeed) Close() { f.world.Do(func() { f.world.pods().Unwatch(f.watch
 type rollerCloud struct{ *Process }
 
 func (c rollerCloud) Attachments(ctx context.Context, groups []model.Group) (map[string]live.Attachments, error) {
-	return look(ctx, c.Process, func(*World) (map[string]live.Attachments, error) {
+	return look(ctx, c.Process, func(w *World) (map[string]live.Attachments, error) {
+		var attached live.Attachments
+		if w.Knobs.TerminationHook > 0 {
+			attached.TerminationHooks = []string{"backup"}
+		}
 		found := map[string]live.Attachments{}
 		for _, g := range groups {
-			found[g.Name] = live.Attachments{}
+			found[g.Name] = attached
 		}
 		return found, nil
 	})
@@ -171,7 +175,9 @@ func (c rollerCloud) Pools(ctx context.Context, groups []model.Group) (map[strin
 				if i.detached {
 					machine.Phase = live.Detached
 				}
-				pool.Machines = append(pool.Machines, machine)
+				if i.endsAt.IsZero() {
+					pool.Machines = append(pool.Machines, machine)
+				}
 			}
 			pools[g.Name] = pool
 		}
@@ -194,7 +200,10 @@ func (c rollerCloud) Detach(ctx context.Context, _ model.Group, ids []string) er
 }
 
 func (c rollerCloud) Retire(ctx context.Context, id string) error {
-	return c.changeEach(ctx, "retire worker", []string{id}, (*World).terminate)
+	return c.changeEach(ctx, "retire worker", []string{id}, func(w *World, i *instance) {
+		w.watchTermination(i)
+		i.endsAt, i.terminated = time.Now().Add(w.Knobs.TerminationHook), w.Knobs.TerminationHook == 0
+	})
 }
 
 func (c rollerCloud) TerminateAll(ctx context.Context, ids []string) error {

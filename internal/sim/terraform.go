@@ -12,7 +12,6 @@ import (
 
 	tfjson "github.com/hashicorp/terraform-json"
 
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/tfrunner"
 )
@@ -47,7 +46,7 @@ func (w *World) resources() []resource {
 			kind: "aws_launch_template", name: g.Name, file: "aws_launch_template_" + g.ASG + "_user_data", identity: g.ASG,
 			live: g.templates[g.launches], rendered: func(v model.Version) []byte { return userData(g, nodeConfig(g, v, v)) },
 			apply: func(content []byte) func(*World) {
-				return func(*World) { g.templates, g.launches = append(g.templates, content), len(g.templates) }
+				return func(*World) { g.addTemplate(content) }
 			},
 		}, resource{
 			kind: "aws_s3_object", name: "nodeupconfig-" + g.Name, file: "aws_s3_object_nodeupconfig-" + g.Name + "_content",
@@ -109,7 +108,7 @@ func (w *World) Checkout(dir string) (err error) {
 }
 
 func (k kops) Render(ctx context.Context, dir string) error {
-	return k.write(ctx, "render", func(w *World) error { return w.render(w.specVersion, dir) })
+	return k.write(ctx, AWS, "render", func(w *World) error { return w.render(w.specVersion, dir) })
 }
 
 func (k kops) PreviewRender(ctx context.Context, version model.Version, dir string) error {
@@ -170,10 +169,10 @@ type terraform struct {
 	saved []task
 }
 
-// locked holds the state lock around work. terraform's own failures are never ones that the product may retry.
+// locked holds the state lock around work.
 func (t *terraform) locked(ctx context.Context, operation string, work func() error) error {
 	id := fmt.Sprint(t.Name(), time.Now())
-	err := t.write(ctx, "lock state", func(w *World) error {
+	err := t.write(ctx, AWS, "lock state", func(w *World) error {
 		if w.stateLock != nil {
 			return w.stateLock
 		}
@@ -182,10 +181,7 @@ func (t *terraform) locked(ctx context.Context, operation string, work func() er
 	})
 	if err == nil {
 		err = work()
-		err = errors.Join(err, t.write(context.WithoutCancel(ctx), "unlock state", func(w *World) error { w.stateLock = nil; return nil }))
-	}
-	if fault.IsTransient(err) {
-		return fault.Permanent(err)
+		err = errors.Join(err, t.write(context.WithoutCancel(ctx), AWS, "unlock state", func(w *World) error { w.stateLock = nil; return nil }))
 	}
 	return err
 }

@@ -34,7 +34,7 @@ type Options struct {
 	Karpenter Generation
 	// MarkingAddon adds an addon that, like a CNI, marks every node as stale when it is updated.
 	MarkingAddon bool
-	// OutsideVPC keeps API servers from being reached singly.
+	// OutsideVPC keeps API servers from being reached at their own addresses.
 	OutsideVPC bool
 	BootTime   time.Duration
 	AddonDelay time.Duration
@@ -61,6 +61,8 @@ type World struct {
 	outageUntil    time.Time
 	workloads      workloads
 
+	disconnectedUntil map[Service]time.Time
+
 	// Knobs are set by tests, under Do.
 	Knobs Knobs
 
@@ -82,6 +84,16 @@ type Knobs struct {
 	NeverTerminate bool
 	// NoSurge puts maxSurge: 0 into the spec.
 	NoSurge bool
+	// NoPortForward refuses port-forwards, as a role without that permission would.
+	NoPortForward bool
+	// StaleRead decides whether a read misses the launch template version that was written at a time.
+	StaleRead func(written time.Time) bool
+	// TerminationHook is how long an instance that is ended through its group runs on.
+	TerminationHook time.Duration
+	// Credentials describes the operator's. By default they never expire.
+	Credentials model.Credentials
+	// DeniedActions are those that AWS says beforehand it would refuse.
+	DeniedActions []string
 	// Unconditional makes the store ignore the conditions on writes.
 	Unconditional bool
 	// FrozenAddons keeps the addon manager from applying anything.
@@ -106,6 +118,12 @@ type group struct {
 	templates [][]byte
 	launches  int
 	config    model.NodeConfig
+	// written is when the last version was added.
+	written time.Time
+}
+
+func (g *group) addTemplate(userData []byte) {
+	g.templates, g.launches, g.written = append(g.templates, userData), len(g.templates), time.Now()
 }
 
 type instance struct {
@@ -121,6 +139,10 @@ type instance struct {
 	node       *model.Node
 	joined     time.Time
 	drained    bool
+
+	frozenUntil, hungUntil time.Time
+	// endsAt is set while a lifecycle hook holds up its termination.
+	endsAt time.Time
 }
 
 type addon struct {
@@ -139,8 +161,6 @@ const (
 	autoscalerAddon = "cluster-autoscaler"
 	addonID         = "k8s"
 	markingAddon    = "networking"
-	// etcdCatchUp is how long a Ready control-plane node's etcd member stays out of the quorum. kops cannot see this.
-	etcdCatchUp = 20 * time.Second
 )
 
 // New builds a healthy cluster. It must be called inside a synctest bubble.
@@ -150,7 +170,8 @@ func New(options Options) *World {
 	options.AddonDelay = cmp.Or(options.AddonDelay, 5*time.Second)
 	w := &World{
 		options: options, created: time.Now().UTC(), specVersion: options.Version, appliedVersion: options.Version,
-		objects: map[string]object{}, counts: map[string]int{}, Knobs: Knobs{KopsRelease: "1.32.0"},
+		objects: map[string]object{}, counts: map[string]int{}, disconnectedUntil: map[Service]time.Time{},
+		Knobs: Knobs{KopsRelease: "1.32.0"},
 	}
 	for i := range max(options.ControlPlane, 1) {
 		w.addGroup(fmt.Sprintf("control-plane-%c", 'a'+i), model.ControlPlane, 1)

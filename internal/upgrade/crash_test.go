@@ -118,6 +118,9 @@ func TestRandomTrouble(t *testing.T) {
 	for seed := range uint64(300) {
 		s := scenarios[seed%uint64(len(scenarios))]
 		s.cluster.Workers, s.cluster.OutsideVPC, s.cluster.MarkingAddon = []int{2, 1}, seed%3 == 0, seed%4 == 0
+		if seed%5 != 0 {
+			s.cluster.ControlPlane = 3
+		}
 		s.cluster.AddonDelay = time.Duration(1+seed%60) * time.Second
 		t.Run(fmt.Sprintf("%s seed %d", s.name, seed), func(t *testing.T) {
 			s.run(t, func(b *bench) {
@@ -127,11 +130,29 @@ func TestRandomTrouble(t *testing.T) {
 				b.finish(2 * troubles)
 				// A worker that was added as the run ended may still be booting.
 				time.Sleep(time.Minute)
+				b.world.AwaitJournal()
 				after := b.requireUpgraded(b.request.Target.String())
 				require.Equal(b, before.AutoscalerReplicas, after.AutoscalerReplicas)
 				require.Equal(b, before.PoolSpec, after.PoolSpec)
 			})
 		})
+	}
+}
+
+// harmControlPlane takes one member out, if etcd can spare one.
+func harmControlPlane(world *sim.World, random *rand.Rand) {
+	groups := world.Cluster().GroupsOf(model.ControlPlane)
+	if len(groups) == 1 || !world.MembersAreHealthy() {
+		return
+	}
+	name, duration := groups[random.IntN(len(groups))].Name, time.Duration(1+random.IntN(300))*time.Second
+	switch random.IntN(3) {
+	case 0:
+		world.FreezeMachine(name, duration)
+	case 1:
+		world.HangMember(name, duration)
+	default:
+		world.LoseInstance(name)
 	}
 }
 
@@ -147,13 +168,22 @@ func trouble(world *sim.World, random *rand.Rand, times int) func(sim.Effect) si
 			return ""
 		}
 		times--
-		switch random.IntN(7) {
+		switch random.IntN(9) {
 		case 0:
 			world.Outage(time.Duration(1+random.IntN(120)) * time.Second)
 		case 1:
 			world.ScaleUp(random.IntN(2))
 		case 2:
 			world.LoseInstance("nodes-a")
+		case 3:
+			// No gate can foresee a fault that falls between its look and the termination.
+			if effect.Name != "terminate" {
+				harmControlPlane(world, random)
+			}
+		case 4:
+			services := []sim.Service{sim.Journal, sim.AWS, sim.Kubernetes}
+			first := random.IntN(len(services))
+			world.Disconnect(time.Duration(1+random.IntN(300))*time.Second, services[first:first+1+random.IntN(len(services)-first)]...)
 		default:
 			return []sim.Fault{sim.CrashBefore, sim.CrashAfter, sim.LostReply, sim.Unavailable}[random.IntN(4)]
 		}

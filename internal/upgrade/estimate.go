@@ -2,7 +2,6 @@ package upgrade
 
 import (
 	"cmp"
-	"slices"
 	"time"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
@@ -14,7 +13,6 @@ import (
 
 // Rough allowances. They are not measurements, and give way to the run's own pace once it has one.
 const (
-	timePerStep     = 30 * time.Second
 	timePerServer   = 8 * time.Minute
 	timePerInstance = 4 * time.Minute
 	// kopsPauses is what kops sleeps for each node by default, which timePerInstance includes.
@@ -81,27 +79,5 @@ func (p *Plan) estimate(parallel string) time.Duration {
 	for _, step := range p.Steps {
 		run.Steps = append(run.Steps, state.Step{ID: step.ID})
 	}
-	return timeLeft(run)
-}
-
-func timeLeft(run *state.Run) time.Duration {
-	unfinished := model.Where(run.Steps, func(step state.Step) bool { return step.State != state.StepDone })
-	left := time.Duration(len(unfinished)) * timePerStep
-	for _, pace := range run.Progress.Paces {
-		if !slices.ContainsFunc(unfinished, func(step state.Step) bool { return step.ID == pace.Step }) {
-			continue
-		}
-		total, replaced := 0, 0
-		for _, roll := range run.Progress.Rolls {
-			if roll.Step == pace.Step {
-				total, replaced = total+roll.Total, replaced+roll.Replaced
-			}
-		}
-		each := pace.Allowance.Duration
-		if pace.Measured > 0 {
-			each = pace.Spent.Duration / time.Duration(pace.Measured)
-		}
-		left += time.Duration(max(total, pace.Planned)-replaced) * each
-	}
-	return left
+	return steps.TimeLeft(run)
 }

@@ -154,6 +154,7 @@ func (b *bench) finish(maxFailures int) (failures int) {
 			failures++
 			require.LessOrEqual(b, failures, maxFailures, "%v", err)
 			time.Sleep(20 * time.Second)
+			b.world.AwaitJournal()
 		}
 	}
 	b.Fatal("the upgrade never ends")

@@ -3,6 +3,7 @@ package upgrade
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/checks"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
@@ -79,6 +80,7 @@ func (s Service) Plan(ctx context.Context, request Request) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
+	request.planOnly = true
 	_, plan, err := s.prepare(ctx, s.unfinished(reading), request)
 	return plan, err
 }
@@ -111,7 +113,7 @@ func (s Service) prepareNew(ctx context.Context, request Request) (*steps.Upgrad
 	}
 	options := DefaultOptions()
 	request.Override(&options)
-	upgrade, err := s.newUpgrade(ctx, options, request)
+	upgrade, err := s.newUpgrade(ctx, options, request, state.Expected{})
 	if err != nil {
 		return nil, nil, err
 	}
@@ -141,6 +143,12 @@ func (s Service) prepareNew(ctx context.Context, request Request) (*steps.Upgrad
 	}
 
 	plan := outline(upgrade, path.from, &state.Run{})
+	facts.PlanOnly = request.planOnly
+	facts.Estimate = func() time.Duration {
+		draft := outline(upgrade, path.from, &state.Run{})
+		draft.describe(ctx, upgrade, facts, view)
+		return draft.estimate(options.Parallel)
+	}
 	plan.Checks = upgrade.Assess(facts)
 	if len(view.Groups) == 0 {
 		return upgrade, plan, nil

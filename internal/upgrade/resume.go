@@ -5,7 +5,9 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/checks"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
@@ -24,18 +26,31 @@ func (s Service) prepareResume(ctx context.Context, run *state.Run, request Requ
 	if err := checkSamePath(run, upgrade.Hops, request); err != nil {
 		return nil, nil, err
 	}
-	if release := upgrade.Kops.Release(); release != run.KopsVersion {
-		return nil, nil, fault.New(fault.Usage, "the unfinished upgrade was begun with kops %s, and this is kops %s", run.KopsVersion, release).
-			WithFix("Give it kops %s with --kops PATH; or run `kops-safe-upgrade abort`, and start again with this one.", run.KopsVersion)
+	if err := s.checkSameRendering(run, upgrade, request); err != nil {
+		return nil, nil, err
 	}
-	if changed := changedVariables(run.Environment, s.Environment(run.ID)); len(changed) > 0 && !request.AcceptChanges {
-		return nil, nil, fault.New(fault.Usage, "these variables change what kops renders, and differ from when the upgrade began: %s", strings.Join(changed, ", ")).
-			WithFix("Set them as they were, or add --accept-changes, which may replace the control plane once more.")
-	}
+
 	from, err := model.ParseVersion(run.From)
 	plan := outline(upgrade, from, run)
 	plan.Resumes, plan.Notices = true, append(notices(run), resumeNotices(upgrade.Options)...)
+	credentials := checks.JudgeCredentials(upgrade.Inspector.Cloud.Credentials(ctx), func() time.Duration { return steps.TimeLeft(run) })
+	if credentials.Result != checks.Pass {
+		plan.Notices = append(plan.Notices, "Note that "+credentials.Message+". "+credentials.Fix)
+	}
 	return upgrade, plan, err
+}
+
+// checkSameRendering keeps a resume or an abort from publishing what no check has seen.
+func (s Service) checkSameRendering(run *state.Run, upgrade *steps.Upgrade, request Request) error {
+	if release := upgrade.Kops.Release(); release != run.KopsVersion {
+		return fault.New(fault.Usage, "the unfinished upgrade was begun with kops %s, and this is kops %s", run.KopsVersion, release).
+			WithFix("Give it kops %s with --kops PATH. To change kops, finish or abort the run with that one first.", run.KopsVersion)
+	}
+	if changed := changedVariables(run.Environment, s.Environment(run.ID)); len(changed) > 0 && !request.AcceptChanges {
+		return fault.New(fault.Usage, "these variables change what kops renders, and differ from when the upgrade began: %s", strings.Join(changed, ", ")).
+			WithFix("Set them as they were, or add --accept-changes, which may replace the control plane once more.")
+	}
+	return nil
 }
 
 // reopen rebuilds the upgrade that a run records, with the user's overrides.
@@ -45,7 +60,7 @@ func (s Service) reopen(ctx context.Context, run *state.Run, request Request) (*
 	if (options.Mode == state.Direct) != (run.Options.Mode == state.Direct) {
 		return nil, fault.New(fault.Usage, "the unfinished upgrade was begun without terraform").WithFix("Leave --terraform-dir out.")
 	}
-	upgrade, err := s.newUpgrade(ctx, options, request)
+	upgrade, err := s.newUpgrade(ctx, options, request, run.Expected)
 	if err != nil {
 		return nil, err
 	}

@@ -3,10 +3,12 @@ package upgrade
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
@@ -46,14 +48,18 @@ func (s Service) Upgrade(ctx context.Context, request Request) (Outcome, error) 
 		run = s.newRun(upgrade, plan)
 	}
 	run.Environment, run.Aborting = s.Environment(run.ID), false
-	machine := orchestrator.Machine{
-		Steps: upgrade.Steps(), StopAfter: request.StopAfter, RetryFor: upgrade.Options.ValidationTimeout.Duration, BeforeStop: upgrade.BeforeStop,
-	}
+	machine := newMachine(upgrade, request)
+	machine.Steps, machine.StopAfter = upgrade.Steps(), request.StopAfter
+	run.Options, run.Steps = upgrade.Options, orchestrator.Records(machine.Steps, run)
+	return s.hold(ctx, free, run, request.Follow, machine.Run)
+}
+
+func newMachine(upgrade *steps.Upgrade, request Request) orchestrator.Machine {
+	machine := orchestrator.Machine{RetryFor: max(upgrade.Options.ValidationTimeout.Duration, fault.OutageTimeout), BeforeStop: upgrade.BeforeStop}
 	if request.AcceptChanges {
 		machine.Before = upgrade.AcceptChanges
 	}
-	run.Options, run.Steps = upgrade.Options, orchestrator.Records(machine.Steps, run)
-	return s.hold(ctx, free, run, request.Follow, machine.Run)
+	return machine
 }
 
 // isTarget holds for any version if there is no target.
@@ -91,17 +97,19 @@ func (s Service) hold(ctx context.Context, free state.Reading, run *state.Run, f
 	if err != nil {
 		return Outcome{}, explain(err)
 	}
-	current := func() Status { return *s.statusOf(lease.Run(), state.Reading{}) }
-	stop := follow(current)
+	stop := follow(func() Status { return *s.statusOf(lease.Run(), state.Reading{}) })
 	err = work(ctx, orchestrator.NewSession(lease, s.Log, s.Redact))
 	stop()
 
-	status := current()
-	if status.State == string(state.Running) {
+	run = lease.Run()
+	if run.State == state.Running {
 		// The end could not be saved.
-		status.State = string(state.Failed)
+		run.State = state.Failed
 	}
-	return Outcome{Status: &status}, err
+	if errors.Is(err, state.ErrJournalGone) {
+		err = fault.New(fault.Failed, "%w", err).WithFix("If the bucket keeps versions, restore that object and resume. Otherwise put back any autoscaler named above, and start again.")
+	}
+	return Outcome{Status: s.statusOf(run, state.Reading{})}, err
 }
 
 // Abort ends the unfinished run, and undoes what can be undone.
@@ -119,7 +127,10 @@ func (s Service) Abort(ctx context.Context, request Request) (Outcome, error) {
 	if err != nil {
 		return Outcome{}, err
 	}
-	// An abort may render, and runs no other hook.
+	if err := s.checkSameRendering(run, upgrade, request); err != nil {
+		return Outcome{}, err
+	}
+	// Of the hooks, an abort runs only the one after a render.
 	if slices.Contains(upgrade.Options.Hooks, string(model.AfterRender)) {
 		if err := checkHooksGiven(upgrade, []string{string(model.AfterRender)}); err != nil {
 			return Outcome{}, err
@@ -131,13 +142,7 @@ func (s Service) Abort(ctx context.Context, request Request) (Outcome, error) {
 
 	run.Aborting, run.Options = true, upgrade.Options
 	return s.hold(ctx, free, run, request.Follow, func(ctx context.Context, session *orchestrator.Session) error {
-		machine := orchestrator.Machine{RetryFor: upgrade.Options.ValidationTimeout.Duration, BeforeStop: upgrade.BeforeStop}
-		return machine.Abort(ctx, session, func(ctx context.Context) error {
-			if request.AcceptChanges {
-				if err := upgrade.AcceptChanges(ctx, session); err != nil {
-					return err
-				}
-			}
+		return newMachine(upgrade, request).Abort(ctx, session, func(ctx context.Context) error {
 			remarks, err := upgrade.Abort(ctx, session)
 			if err != nil {
 				return err

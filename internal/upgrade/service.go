@@ -46,6 +46,9 @@ type Request struct {
 	// Approve is shown the plan before anything is written. An error from it ends the command.
 	Approve func(Plan) error
 	Follow  Follow
+
+	// planOnly is set when no run will follow.
+	planOnly bool
 }
 
 // Follow starts to show a run's progress, for which it may call status from any goroutine until stop has returned.
@@ -112,11 +115,12 @@ func explain(err error) error {
 	return err
 }
 
-func (s Service) newUpgrade(ctx context.Context, options state.Options, request Request) (*steps.Upgrade, error) {
+func (s Service) newUpgrade(ctx context.Context, options state.Options, request Request, expected state.Expected) (*steps.Upgrade, error) {
 	clients, err := s.Connect(ctx, options)
 	if err != nil {
 		return nil, err
 	}
+	clients.Cloud = newMonotonicCloud(clients.Cloud, expected.Templates)
 	return &steps.Upgrade{
 		Clients: clients, Journal: s.Journal, Cluster: s.Cluster, KopsVersion: clients.Kops.Version(), Options: options, ExternalWait: request.ExternalWait,
 	}, nil

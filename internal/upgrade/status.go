@@ -58,16 +58,20 @@ func (s Service) statusOf(run *state.Run, reading state.Reading) *Status {
 	status := &Status{
 		Cluster: s.Cluster.Name, ID: run.ID, Hooks: run.Options.Hooks, Rolls: run.Progress.Rolls, State: string(run.State), From: run.From, To: run.To, Mode: run.Options.Mode, Hops: run.Hops,
 		Steps: run.Steps, StartedAt: run.StartedAt, EndedAt: run.EndedAt, Holder: reading.Lease, Stop: run.Stop,
-		Aborting: run.Aborting && !run.Finished(), ScalingPaused: steps.ScalingIsPaused(run), Notices: notices(run),
+		Aborting: run.Aborting && !run.Finished(), ScalingPaused: steps.ScalingIsPaused(run),
 	}
 	if reading.Abandoned && !run.Finished() {
 		status.State, status.Holder = string(state.Failed), nil
 		status.Stop = state.NewStop("the process that ran it has stopped answering: "+reading.Lease.Name, "")
 	}
+	status.Notices = notices(run)
+	if status.State != string(state.Running) {
+		status.Notices = append(stopNotices(run, state.RunState(status.State)), status.Notices...)
+	}
 	if status.State == string(state.Running) {
 		status.Activity, status.ActivitySince = run.Progress.Activity, run.Progress.ActivitySince
 		if !run.Aborting {
-			status.SecondsLeft = int(timeLeft(run).Seconds())
+			status.SecondsLeft = int(steps.TimeLeft(run).Seconds())
 		}
 	}
 	return status

@@ -1,0 +1,88 @@
+package checks
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
+)
+
+func awsCredentials(facts Facts) (Finding, error) {
+	return JudgeCredentials(facts.Credentials(), facts.Estimate), nil
+}
+
+// JudgeCredentials compares how long credentials last with how long a run may take. It calls estimate only if it must.
+func JudgeCredentials(credentials model.Credentials, estimate func() time.Duration) Finding {
+	if !credentials.Temporary {
+		return found(Pass, "the AWS credentials do not expire, or renew themselves")
+	}
+	needed := estimate()
+	if credentials.Expires.IsZero() {
+		return found(Warn, "the AWS session keys cannot be renewed and often last an hour, and the upgrade may take %d minutes", int(needed.Minutes())).
+			withFix("%s If you know when they end, set AWS_CREDENTIAL_EXPIRATION, and the run stops in time.", model.HowToRenew)
+	}
+	left := max(0, int(time.Until(credentials.Expires).Round(time.Minute).Minutes()))
+	message := fmt.Sprintf("the AWS session keys expire in %s, and the upgrade may take %d", model.Count(left, "minute"), int(needed.Minutes()))
+	switch {
+	case credentials.EndWithin(model.ExpiryMargin):
+		return found(Fail, "%s", message).withFix(model.HowToRenew)
+	case credentials.EndWithin(needed + model.ExpiryMargin):
+		return found(Warn, "%s", message).withFix(model.HowToRenew)
+	}
+	return found(Pass, "%s", message)
+}
+
+// publishActions are called by kops's update or by terraform, and not by us.
+var publishActions = []inspect.Action{inspect.CreateLaunchTemplateVersion, inspect.ModifyLaunchTemplate, inspect.UpdateGroup}
+
+func awsPermissions(facts Facts) (Finding, error) {
+	groups, err := facts.Groups()
+	if err != nil {
+		return Finding{}, err
+	}
+	denials, err := facts.Denials(needsOf(groups, facts.Options))
+	if len(denials) == 0 && err != nil {
+		return Finding{}, err
+	}
+	const fix = "Upgrade with credentials that have the policies in docs/permissions.md."
+	var denied problems
+	for _, denial := range denials {
+		result := Fail
+		// A plan is often made with a read-only role, and terraform's provider may have a role of its own.
+		if facts.PlanOnly || facts.Options.Mode == state.Terraform && slices.Contains(publishActions, denial.Action) {
+			result = Warn
+		}
+		denied.add(result, fix, "AWS would deny %s for %s: %s", denial.Action, denial.Group.Name, denial.Reason)
+	}
+	return denied.or("AWS would allow the calls that it can be asked about"), nil
+}
+
+// needsOf lets one group of each role stand for the rest, since IAM limits how fast it can be asked.
+func needsOf(groups []model.GroupView, options state.Options) (needs []inspect.Need) {
+	for _, role := range []model.Role{model.ControlPlane, model.Worker} {
+		i := slices.IndexFunc(groups, func(g model.GroupView) bool { return g.Role == role && g.Exists && len(g.Instances) > 0 })
+		if i < 0 {
+			continue
+		}
+		group, actions := groups[i], []inspect.Action{inspect.TerminateInstances, inspect.DeregisterTargets}
+		switch options.Mode {
+		case state.Direct:
+			actions = append(actions, inspect.CreateLaunchTemplateVersion, inspect.ModifyLaunchTemplate)
+		case state.Terraform:
+			actions = append(actions, inspect.CreateLaunchTemplateVersion, inspect.UpdateGroup)
+		}
+		if role == model.Worker && !group.RollingUpdate.ForbidsSurge() {
+			actions = append(actions, inspect.CreateTags, inspect.DetachInstances)
+		}
+		if role == model.Worker && options.Parallel != "" {
+			actions = append(actions, inspect.TerminateInGroup)
+		}
+		for _, action := range actions {
+			needs = append(needs, inspect.Need{Action: action, Group: group.Group, Instance: group.Instances[0].ID})
+		}
+	}
+	return needs
+}
