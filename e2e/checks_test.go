@@ -79,7 +79,7 @@ func requireHealthy(t *testing.T, plan document, alsoWarns ...string) {
 	t.Helper()
 	require.Empty(t, plan.withResult("fail"))
 	require.ElementsMatch(t, append(alsoWarns, "etcd-backup", "single-control-plane"), plan.withResult("warn"))
-	require.Subset(t, []string{"mirror-files", "kops-settings", "aws-permissions"}, plan.withResult("unknown"))
+	require.Subset(t, []string{"mirror-files"}, plan.withResult("unknown"))
 }
 
 // Each fault is put into a healthy cluster, blocks the upgrade, and is cured by the fix that is printed for it.

@@ -119,7 +119,7 @@ func TestControlRecklessOperatorIsReported(t *testing.T) {
 
 	controlPlane := liveInstances(l, lab.ControlPlane)
 	require.NoError(t, l.Terminate(ctx, controlPlane[0].ID, controlPlane[1].ID))
-	awaitBreach(t, l, lab.Quorum, "2 control-plane nodes were down")
+	awaitBreach(t, l, lab.Quorum, "while the etcd members of ["+controlPlane[0].Group+"] were down")
 
 	_, err = l.AWS.AutoScaling.DeleteAutoScalingGroup(ctx, &autoscaling.DeleteAutoScalingGroupInput{
 		AutoScalingGroupName: new("nodes." + lab.ClusterName),

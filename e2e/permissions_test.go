@@ -3,17 +3,14 @@
 package e2e
 
 import (
-	"bytes"
-	"encoding/json"
+	"cmp"
 	"fmt"
-	"io"
 	"maps"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
 	"os"
-	"path"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -25,7 +22,6 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
-	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
@@ -65,34 +61,64 @@ func requireNoKubernetesWrites(t *testing.T, l *lab.Lab, look func()) {
 	require.NotEqual(t, before, kubernetesWrites(t, l))
 }
 
-// documented returns the nth block of a language in docs/permissions.md.
-func documented(t *testing.T, language string, n int) []byte {
+func permissionsPage(t *testing.T) string {
 	t.Helper()
 	page, err := os.ReadFile("../docs/permissions.md")
 	require.NoError(t, err)
-	blocks := regexp.MustCompile("(?s)```"+language+"\n(.*?)```").FindAllSubmatch(page, -1)
-	require.Greater(t, len(blocks), n)
-	return blocks[n][1]
+	return string(page)
 }
 
-func grant(t *testing.T, l *lab.Lab, user string, clusterRole []byte) {
+// blocksOf returns a page's blocks in one language.
+func blocksOf(page, language string) (blocks []string) {
+	for _, match := range regexp.MustCompile("(?s)```"+language+"\n(.*?)```").FindAllStringSubmatch(page, -1) {
+		blocks = append(blocks, match[1])
+	}
+	return blocks
+}
+
+// policyOf fills in the lab's buckets, as a reader of the page would.
+func policyOf(t *testing.T, blocks ...string) lab.Policy {
 	t.Helper()
-	var role rbacv1.ClusterRole
-	require.NoError(t, yaml.UnmarshalStrict(clusterRole, &role))
-	rbac := l.Kubernetes.RbacV1()
-	_, err := rbac.ClusterRoles().Create(t.Context(), &role, metav1.CreateOptions{})
+	var documents []string
+	for _, block := range blocks {
+		for _, bucket := range []string{lab.Bucket, lab.DiscoveryBucket} {
+			documents = append(documents, strings.NewReplacer("BUCKET", bucket, "TERRAFORM_STATE", "terraform-state").Replace(block))
+		}
+	}
+	policy, err := lab.ParsePolicy(documents...)
 	require.NoError(t, err)
-	_, err = rbac.ClusterRoleBindings().Create(t.Context(), &rbacv1.ClusterRoleBinding{
-		ObjectMeta: role.ObjectMeta, RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: role.Name}, Subjects: []rbacv1.Subject{{Kind: "User", Name: user}},
-	}, metav1.CreateOptions{})
-	require.NoError(t, err)
+	return policy
+}
+
+// These are called only on clusters, or by changes, that no scenario has.
+func TestDocumentedPolicyCoversWhatNoScenarioCalls(t *testing.T) {
+	policy := policyOf(t, blocksOf(permissionsPage(t), "json")...)
+	for action, resource := range map[string]string{
+		"s3:ListBucketVersions": "arn:aws:s3:::" + lab.Bucket, "s3:DeleteObjectVersion": "arn:aws:s3:::" + lab.Bucket + "/addons/a.yaml",
+		"s3:GetObject": "arn:aws-us-gov:s3:::" + lab.Bucket + "/config", "dynamodb:PutItem": "arn:aws-cn:dynamodb:cn-north-1:1:table/TERRAFORM_LOCKS",
+		"ec2:RevokeSecurityGroupEgress": "*", "autoscaling:DetachLoadBalancers": "*", "ec2:GetInstanceTypesFromInstanceRequirements": "*",
+	} {
+		require.True(t, policy.Allows(action, resource), action)
+	}
+	require.False(t, policy.Allows("s3:GetObject", "arn:aws:s3:::another/config"))
+}
+
+// grant binds the nth role of the page to a user.
+func grant(t *testing.T, l *lab.Lab, user string, n int) {
+	t.Helper()
+	manifest := blocksOf(permissionsPage(t), "yaml")[n]
+	var role metav1.PartialObjectMetadata
+	require.NoError(t, yaml.Unmarshal([]byte(manifest), &role))
+	apply(t, l, manifest)
+	kind := strings.ToLower(role.Kind)
+	kubectl(t, l, "create", kind+"binding", role.Name, "--"+kind+"="+role.Name, "--user="+user, "--namespace="+cmp.Or(role.Namespace, "default"))
 }
 
 func TestUpgradeUnderTheDocumentedRoles(t *testing.T) {
 	t.Parallel()
 	slow(t)
 	l := startLab(t, lab.Options{
-		ClusterAutoscaler: true, Workers: []lab.WorkerGroup{{Name: "nodes", Size: 2}},
+		ControlPlaneNodes: 3, OutsideVPC: true, ClusterAutoscaler: true, Workers: []lab.WorkerGroup{{Name: "nodes", Size: 2}},
 	})
 	require.NoError(t, l.Deploy(t.Context(), lab.Workload{Name: "shop", Replicas: 3, MinAvailable: 2}))
 	kubeconfig, err := clientcmd.LoadFromFile(l.Kubeconfig)
@@ -105,8 +131,10 @@ func TestUpgradeUnderTheDocumentedRoles(t *testing.T) {
 	sre, upgrade := newOperator(t, l).with("KUBECONFIG="+file), []string{"--to", "1.33.9", "--use-kubeconfig", "--parallel=2", "--yes"}
 
 	sre.run(3, upgrade...).says(`User "upgrader" cannot list`)
-	grant(t, l, "upgrader", documented(t, "yaml", 0))
-	grant(t, l, "upgrader", documented(t, "yaml", 1))
+	grant(t, l, "upgrader", 0)
+	grant(t, l, "upgrader", 2)
+	sre.run(3, upgrade...).says("Allow pods/portforward in kube-system")
+	grant(t, l, "upgrader", 1)
 	sre.run(0, upgrade...)
 
 	requireUpgraded(t, l, "1.33.9")
@@ -133,60 +161,27 @@ func relay(t *testing.T, to string, transport http.RoundTripper, describe func(*
 	}
 }
 
-var signedFor = regexp.MustCompile(`/([^/]+)/aws4_request`)
-
-// iamAction names a request as a policy would.
-func iamAction(r *http.Request) string {
-	service := signedFor.FindStringSubmatch(r.Header.Get("Authorization"))[1]
-	if service == "s3" {
-		return map[bool]string{true: "s3:GetObject", false: "s3:" + r.Method}[r.Method == http.MethodGet || r.Method == http.MethodHead]
-	}
-	if _, action, named := strings.Cut(r.Header.Get("X-Amz-Target"), "."); named {
-		return service + ":" + action
-	}
-	body, _ := io.ReadAll(r.Body)
-	r.Body = io.NopCloser(bytes.NewReader(body))
-	form, _ := url.ParseQuery(string(body))
-	return service + ":" + form.Get("Action")
-}
-
 // asDocumentedReader returns an operator with the ClusterRole of docs/permissions.md, which the API server enforces.
-// moto enforces nothing, so the function that comes with it compares each call to AWS with that page's policy.
+// The function that comes with it requires that every request was a GET.
 func asDocumentedReader(t *testing.T, o *operator) (*operator, func()) {
 	t.Helper()
-	grant(t, o.lab, "reader", documented(t, "yaml", 0))
+	grant(t, o.lab, "reader", 0)
 
 	config := rest.CopyConfig(o.lab.RESTConfig)
 	config.Impersonate.UserName = "reader"
 	transport, err := rest.TransportFor(config)
 	require.NoError(t, err)
 	api, methods := relay(t, config.Host, transport, func(r *http.Request) string { return r.Method })
-	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
-	require.NoError(t, os.WriteFile(kubeconfig, fmt.Appendf(nil,
-		"clusters: [{name: lab, cluster: {server: %q}}]\ncontexts: [{name: %s, context: {cluster: lab}}]\n", api, lab.ClusterName), 0o600))
+	return o.with("KUBECONFIG=" + kubeconfigFor(t, api)), func() { require.Equal(t, []string{http.MethodGet}, methods()) }
+}
 
-	const endpoint = "AWS_ENDPOINT_URL="
-	moto := o.env[slices.IndexFunc(o.env, func(variable string) bool { return strings.HasPrefix(variable, endpoint) })]
-	aws, actions := relay(t, strings.TrimPrefix(moto, endpoint), &http.Transport{}, iamAction)
-
-	return o.with("KUBECONFIG="+kubeconfig, endpoint+aws), func() {
-		require.Equal(t, []string{http.MethodGet}, methods())
-		var policy struct{ Statement []struct{ Action []string } }
-		require.NoError(t, json.Unmarshal(documented(t, "json", 0), &policy))
-		called := actions()
-		t.Log(called)
-		require.Contains(t, called, "iam:GetRolePolicy")
-		for _, statement := range policy.Statement {
-			for _, pattern := range statement.Action {
-				require.Regexp(t, `^\w+:(Describe|Get|List)`, pattern)
-				called = slices.DeleteFunc(called, func(action string) bool {
-					allowed, _ := path.Match(pattern, action)
-					return allowed
-				})
-			}
-		}
-		require.Empty(t, called, "calls that the documented policy does not allow")
-	}
+// kubeconfigFor writes one whose context has the lab's name, and leads to a server with no credentials.
+func kubeconfigFor(t *testing.T, server string) string {
+	t.Helper()
+	file := filepath.Join(t.TempDir(), "kubeconfig")
+	require.NoError(t, os.WriteFile(file, fmt.Appendf(nil,
+		"clusters: [{name: lab, cluster: {server: %q}}]\ncontexts: [{name: %s, context: {cluster: lab}}]\n", server, lab.ClusterName), 0o600))
+	return file
 }
 
 func putObject(t *testing.T, l *lab.Lab, key, body string) {

@@ -4,14 +4,19 @@ package e2e
 
 import (
 	"bytes"
+	"io"
 	"math/rand/v2"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"syscall"
 	"testing"
 	"time"
 
+	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/stretchr/testify/require"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/e2e/lab"
@@ -153,5 +158,42 @@ func TestBudgetIsNeverOverridden(t *testing.T) {
 	require.Equal(t, "failed", failure.State)
 	require.Contains(t, failure.Error.Message, "single")
 	require.Contains(t, liveInstances(l, lab.Worker), worker)
+	require.Empty(t, l.Breaches())
+}
+
+func TestSuspendedRunAnotherClusterAndADeletedJournal(t *testing.T) {
+	slow(t)
+	t.Parallel()
+	l := startLab(t, lab.Options{ClusterAutoscaler: true, Workers: []lab.WorkerGroup{{Name: "nodes", Size: 3}}})
+	sre := newOperator(t, l)
+
+	t.Log("the journal is deleted while the autoscaler is stopped")
+	lost := sre.start("--to", "1.32.13", "--yes").says("] update-nodes:")
+	_, err := l.AWS.S3.DeleteObject(t.Context(), &s3.DeleteObjectInput{Bucket: new(lab.Bucket), Key: new(".kops-safe-upgrade/" + lab.ClusterName + "/run.json")})
+	require.NoError(t, err)
+	lost.exits(1).says("the journal is gone").says("SCALING IS PAUSED").says("Next:    kops-safe-upgrade --to 1.32.13 --yes")
+	sre.run(5, "--to", "1.32.13", "--yes", "--stop-after=snapshot").says("kube-system/cluster-autoscaler has 0 replicas")
+	kubectl(t, l, "scale", "deployment/cluster-autoscaler", "--namespace=kube-system", "--replicas=1")
+
+	t.Log("a kubeconfig leads to another cluster")
+	other := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		_, _ = io.WriteString(w, `{"items":[{"metadata":{"name":"stranger"},"spec":{"providerID":"aws:///us-east-1a/i-0123"}}]}`)
+	}))
+	defer other.Close()
+	instances := l.Instances()
+	sre.with("KUBECONFIG="+kubeconfigFor(t, other.URL)).run(1, "resume", "--yes", "--use-kubeconfig").says("leads to another cluster: none of its Nodes, such as stranger")
+	require.Equal(t, instances, l.Instances())
+
+	t.Log("the run is suspended while kops rolls, and aborted from elsewhere")
+	suspended := sre.start("resume", "--yes", "--use-kubeconfig=false").says("Replacing 3 instances in nodes").says("Stopping instance")
+	require.NoError(t, suspended.cmd.Process.Signal(syscall.SIGSTOP))
+	sre.run(0, "abort", "--yes")
+	instances = l.Instances()
+	require.Len(t, suspended.survivors(), 1, "only the tool itself")
+	require.NoError(t, suspended.cmd.Process.Signal(syscall.SIGCONT))
+	suspended.exits(1).says("another run changed the journal")
+	require.Equal(t, instances, l.Instances())
+	require.True(t, slices.ContainsFunc(liveInstances(l, lab.Worker), func(i lab.Instance) bool { return i.Kubelet == "1.32.8" }), "kops did not finish the roll")
 	require.Empty(t, l.Breaches())
 }

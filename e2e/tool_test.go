@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -23,23 +24,33 @@ import (
 // binary is the product: the one that LAB_BINARY names, or else one built as a user would build it.
 var binary = os.Getenv("LAB_BINARY")
 
+// scratch is a directory that lasts for all of the tests.
+var scratch string
+
 func TestMain(m *testing.M) {
-	if binary != "" {
-		os.Exit(m.Run())
-	}
-	dir, err := os.MkdirTemp("", "kops-safe-upgrade-e2e-")
-	if err != nil {
+	var err error
+	if scratch, err = os.MkdirTemp("", "kops-safe-upgrade-e2e-"); err != nil {
 		panic(err)
 	}
-	binary = filepath.Join(dir, "kops-safe-upgrade")
 	code := 1
-	if output, err := exec.Command("go", "build", "-o", binary, "..").CombinedOutput(); err != nil {
-		fmt.Fprintf(os.Stderr, "building the tool: %v\n%s", err, output)
+	if err := buildTool(); err != nil {
+		fmt.Fprintln(os.Stderr, err)
 	} else {
 		code = m.Run()
 	}
-	_ = os.RemoveAll(dir)
+	_ = os.RemoveAll(scratch)
 	os.Exit(code)
+}
+
+func buildTool() error {
+	if binary != "" {
+		return nil
+	}
+	binary = filepath.Join(scratch, "kops-safe-upgrade")
+	if output, err := exec.Command("go", "build", "-o", binary, "..").CombinedOutput(); err != nil {
+		return fmt.Errorf("building the tool: %w\n%s", err, output)
+	}
+	return nil
 }
 
 // slow marks a scenario that only `make e2e-all` runs.
@@ -74,11 +85,13 @@ type operator struct {
 	env []string
 	// dir is the working directory. If it is empty, each command gets a new one.
 	dir string
+	// binary is the build that is run. If it is empty, that is the product as it is now.
+	binary string
 }
 
 func newOperator(t *testing.T, l *lab.Lab) *operator {
 	// kops's pauses are cut to a little more than a lab machine's boot.
-	env := append(l.Env(), "KOPS_SAFE_UPGRADE_CONTROL_PLANE_INTERVAL=8s", "KOPS_SAFE_UPGRADE_NODE_INTERVAL=6s")
+	env := append(l.OperatorEnv(), "KOPS_SAFE_UPGRADE_CONTROL_PLANE_INTERVAL=8s", "KOPS_SAFE_UPGRADE_NODE_INTERVAL=6s")
 	if l.TerraformDir != "" {
 		env = append(env, "KOPS_SAFE_UPGRADE_TERRAFORM_DIR="+l.TerraformDir)
 	}
@@ -133,7 +146,7 @@ func (o *operator) start(args ...string) *process {
 	tmp, err := os.MkdirTemp("", "ksu")
 	require.NoError(o.t, err)
 	p.tmp = tmp
-	p.cmd = o.lab.Command(o.t.Context(), slices.Concat(o.env, []string{"HOME=" + p.home, "TMPDIR=" + p.tmp}), binary, args...)
+	p.cmd = o.lab.Command(o.t.Context(), slices.Concat(o.env, []string{"HOME=" + p.home, "TMPDIR=" + p.tmp}), cmp.Or(o.binary, binary), args...)
 	if p.cmd.Dir = o.dir; o.dir == "" {
 		p.cmd.Dir = o.t.TempDir()
 	}
@@ -206,6 +219,7 @@ type document struct {
 		ExitCode int    `json:"exitCode"`
 		Message  string `json:"message"`
 		Next     string `json:"next"`
+		Log      string `json:"log"`
 	} `json:"error"`
 }
 

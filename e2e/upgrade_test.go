@@ -89,12 +89,12 @@ func TestUpgrade(t *testing.T) {
 	})
 }
 
-// With one control-plane node the API is down for a while, and from outside the VPC etcd's members cannot be asked.
+// With one control-plane node the API is down for a while.
 func TestSingleControlPlane(t *testing.T) {
 	t.Parallel()
 	l := startLab(t, lab.Options{KubernetesVersion: "1.33.4", ClusterAutoscaler: true, OutsideVPC: true})
 
-	newOperator(t, l).start("--to", "1.34.3", "--yes").says("must stay healthy for").says("the only control-plane node").exits(0)
+	newOperator(t, l).start("--to", "1.34.3", "--yes").says("the only control-plane node").exits(0)
 
 	requireUpgraded(t, l, "1.34.3")
 	requireNoneReplacedTwice(t, l, "1.34.3")

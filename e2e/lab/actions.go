@@ -92,6 +92,13 @@ func (l *Lab) Terminate(ctx context.Context, ids ...string) error {
 	return err
 }
 
+// RestartKubelet has an instance register its Node again, if that was deleted.
+func (l *Lab) RestartKubelet(id string) {
+	l.fleet.mu.Lock()
+	defer l.fleet.mu.Unlock()
+	l.fleet.find(id).joined = false
+}
+
 // Workload is a Deployment in the default namespace with a PodDisruptionBudget
 // of the same name. Its pods are labelled app=<Name>.
 type Workload struct {

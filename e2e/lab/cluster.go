@@ -58,18 +58,17 @@ func (l *Lab) zones() []string {
 
 func (l *Lab) createArgs() []string {
 	o, zones := l.options, strings.Join(l.zones(), ",")
-	dns := "none"
-	if o.APIServerNodes > 0 {
-		dns = "private"
-	}
 	args := []string{
 		"create", "cluster", "--dry-run", "--output=yaml", "--cloud=aws",
 		"--kubernetes-version=" + o.KubernetesVersion,
 		"--channel=file://" + l.path("run", "channel.yaml"),
 		"--zones=" + zones, "--control-plane-zones=" + zones,
 		"--image=" + image, "--control-plane-size=" + machineType, "--node-size=" + machineType,
-		"--dns=" + dns, "--api-loadbalancer-type=public", "--networking=" + o.Networking,
+		"--dns=none", "--api-loadbalancer-type=public", "--networking=" + o.Networking,
 		"--set=spec.assets.fileRepository=" + l.assetsURL,
+	}
+	if o.Strict {
+		args = append(args, "--discovery-store=s3://"+DiscoveryBucket)
 	}
 	if o.Bastion {
 		args = append(args, "--bastion", "--topology=private")

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"runtime"
 	"sync"
 )
 
@@ -23,7 +22,7 @@ egressSelections:
 `
 
 // Without the node lifecycle controller, a Node stays Ready with no heartbeats.
-const controllers = "deployment,replicaset,daemonset,statefulset,job,disruption,garbagecollector,namespace"
+const controllers = "deployment,replicaset,daemonset,statefulset,job,disruption,garbagecollector,namespace,serviceaccount"
 
 func (l *Lab) startEtcd() error {
 	peerAddress, err := l.reserveAddress()
@@ -31,11 +30,7 @@ func (l *Lab) startEtcd() error {
 		return err
 	}
 	client, peer := "http://"+l.etcdAddress, "http://"+peerAddress
-	var env []string
-	if runtime.GOARCH != "amd64" {
-		env = append(env, "ETCD_UNSUPPORTED_ARCH="+runtime.GOARCH)
-	}
-	_, err = l.startServer(l.life, "etcd", l.ownEnv(env...), etcdTool.program("etcd"),
+	_, err = l.startServer(l.life, "etcd", l.serverEnv(), etcdTool.program("etcd"),
 		"--data-dir="+l.path("run", "etcd"), "--unsafe-no-fsync", "--logger=zap", "--log-level=warn",
 		"--listen-client-urls="+client, "--advertise-client-urls="+client,
 		"--listen-peer-urls="+peer, "--initial-advertise-peer-urls="+peer, "--initial-cluster=default="+peer)
@@ -43,10 +38,10 @@ func (l *Lab) startEtcd() error {
 }
 
 // runControlPlane keeps one API server running while any control-plane machine
-// is up, from the binary of the newest minor among them.
+// is up, from the binary of the newest minor among them. In a strict lab it runs only the controllers.
 func (l *Lab) runControlPlane(ctx context.Context) {
 	for sleep(ctx, tick) {
-		if s := l.fleet.newestControlPlane(); s != nil {
+		if s := l.fleet.leadingControlPlane(); s != nil {
 			if err := l.serveMinor(ctx, s); err != nil {
 				l.fail(err)
 				return
@@ -71,30 +66,27 @@ func (l *Lab) serveMinor(ctx context.Context, s *system) (err error) {
 		}
 		stop()
 		parts.Wait()
-		l.event("the API server is down")
+		l.event("the control plane at 1.%d has stopped", s.apiServer.Minor())
 	}()
 	parts.Go(func() {
 		for sleep(ctx, tick) {
-			if newest := l.fleet.newestControlPlane(); newest == nil || newest.apiServer.Minor() != s.apiServer.Minor() {
+			if leading := l.fleet.leadingControlPlane(); leading == nil || leading.apiServer.Minor() != s.apiServer.Minor() {
 				stop()
 			}
 		}
 	})
 	start := func(name string, args ...string) error {
-		// Requests for a kubelet go to the log server, and not to the proxy.
-		gone, err := l.startServer(ctx, name, l.ownEnv("NO_PROXY=.ec2.internal"), binaries.program(name), args...)
+		gone, err := l.startServer(ctx, name, l.serverEnv(), binaries.program(name), args...)
 		if err == nil {
 			parts.Go(func() { <-gone })
 		}
 		return err
 	}
 
-	args, err := l.apiServerArgs(s)
-	if err != nil {
-		return err
-	}
-	if err := start("kube-apiserver", args...); err != nil {
-		return err
+	if !l.options.Strict {
+		if err := start("kube-apiserver", l.sharedAPIServerArgs(s)...); err != nil {
+			return err
+		}
 	}
 	if err := l.waitFor(ctx, "the API server", func(ctx context.Context) error {
 		return l.Kubernetes.Discovery().RESTClient().Get().AbsPath("/readyz").MaxRetries(0).Do(ctx).Error()
@@ -113,36 +105,41 @@ func (l *Lab) serveMinor(ctx context.Context, s *system) (err error) {
 		return err
 	}
 	l.fleet.setAPI(api)
-	l.event("the API server is up at 1.%d", api.minor)
+	l.event("the control plane is up at 1.%d", api.minor)
 	parts.Go(func() { l.runKubelets(api) })
 	parts.Go(func() { l.runAddonApplier(api) })
 	<-ctx.Done()
 	return nil
 }
 
-func (l *Lab) apiServerArgs(s *system) ([]string, error) {
-	host, port, err := net.SplitHostPort(l.apiAddress)
-	if err != nil {
-		return nil, err
-	}
-	egress, key := l.path("run", "egress.yaml"), l.path("run", "server.key")
-	routes := fmt.Appendf(nil, egressTemplate, l.logAddress, l.path("run", "ca.crt"), l.path("run", "server.crt"), key)
-	if err := os.WriteFile(egress, routes, 0o600); err != nil {
-		return nil, fmt.Errorf("configuring the API server: %w", err)
-	}
-	return []string{
-		"--bind-address=" + host, "--advertise-address=" + host, "--secure-port=" + port,
-		"--etcd-servers=http://" + l.etcdAddress,
-		"--client-ca-file=" + l.path("run", "ca.crt"),
-		"--tls-cert-file=" + l.path("run", "server.crt"), "--tls-private-key-file=" + key,
-		"--service-account-issuer=https://api.internal." + ClusterName,
-		"--service-account-key-file=" + key, "--service-account-signing-key-file=" + key,
-		"--service-cluster-ip-range=" + s.serviceRange,
+func (l *Lab) writeEgressRoutes() error {
+	routes := fmt.Appendf(nil, egressTemplate, l.logAddress, l.path("run", "ca.crt"), l.path("run", "server.crt"), l.path("run", "server.key"))
+	return os.WriteFile(l.path("run", "egress.yaml"), routes, 0o600)
+}
+
+// sharedAPIServerArgs are for the one API server that stands for all, outside a strict lab.
+func (l *Lab) sharedAPIServerArgs(s *system) []string {
+	return append(l.localAPIServerArgs(l.apiAddress),
+		"--etcd-servers=http://"+l.etcdAddress,
+		"--service-account-issuer=https://api.internal."+ClusterName,
+		"--service-cluster-ip-range="+s.serviceRange,
 		"--authorization-mode=RBAC", "--anonymous-auth=false", "--allow-privileged",
-		"--egress-selector-config-file=" + egress,
-		"--endpoint-reconciler-type=none",
-		// Each of these waits for a controller that the lab does not run.
+		// The second waits for a controller that the lab does not run.
 		"--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
 		"--enable-priority-and-fairness=false", "--profiling=false",
-	}, nil
+	)
+}
+
+// localAPIServerArgs are the paths and addresses that any API server of the lab has.
+func (l *Lab) localAPIServerArgs(address string) []string {
+	host, port, _ := net.SplitHostPort(address) // We made it.
+	key := l.path("run", "server.key")
+	return []string{
+		"--bind-address=" + host, "--advertise-address=" + host, "--secure-port=" + port,
+		"--client-ca-file=" + l.path("run", "ca.crt"),
+		"--tls-cert-file=" + l.path("run", "server.crt"), "--tls-private-key-file=" + key,
+		"--service-account-key-file=" + key, "--service-account-signing-key-file=" + key,
+		"--egress-selector-config-file=" + l.path("run", "egress.yaml"),
+		"--endpoint-reconciler-type=none",
+	}
 }

@@ -6,6 +6,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
+	"slices"
 	"strings"
 )
 
@@ -16,6 +18,8 @@ const (
 	Region = "us-east-1"
 	// Bucket is the S3 bucket of the state store.
 	Bucket = "lab-state"
+	// DiscoveryBucket is the OIDC discovery store of a strict lab.
+	DiscoveryBucket = "lab-discovery"
 	// StateStore is the value of KOPS_STATE_STORE.
 	StateStore = "s3://" + Bucket
 
@@ -43,29 +47,48 @@ func (l *Lab) env(kopsVersion string) []string {
 	if l.options.APIServerNodes > 0 {
 		features += ",+APIServerNodes"
 	}
-	return []string{
-		"PATH=" + l.binDir(kopsVersion) + ":/usr/bin:/bin",
-		"HOME=" + l.path("home"),
-		"HTTPS_PROXY=" + l.proxyURL,
-		"HTTP_PROXY=" + l.proxyURL,
-
-		"AWS_ENDPOINT_URL=" + l.awsURL,
-		"AWS_REGION=" + Region,
-		"AWS_ACCESS_KEY_ID=" + accessKey,
-		"AWS_SECRET_ACCESS_KEY=" + secretKey,
-		"AWS_EC2_METADATA_DISABLED=true",
-
+	access := []string{"AWS_REGION=" + Region, "AWS_ACCESS_KEY_ID=" + accessKey, "AWS_SECRET_ACCESS_KEY=" + secretKey}
+	if l.options.Strict {
+		access = append(access, "AWS_CA_BUNDLE="+l.path("aws-ca.crt"))
+	} else {
 		// kops's state store does not follow AWS_ENDPOINT_URL.
-		"S3_ENDPOINT=" + l.awsURL,
-		"S3_ACCESS_KEY_ID=" + accessKey,
-		"S3_SECRET_ACCESS_KEY=" + secretKey,
-		"KOPS_STATE_STORE=" + StateStore,
-		"KOPS_CLUSTER_NAME=" + ClusterName,
-		"KOPS_FEATURE_FLAGS=" + features,
-
-		"TF_CLI_CONFIG_FILE=" + l.path("terraformrc"),
-		"CHECKPOINT_DISABLE=1",
+		access = append(access, "AWS_ENDPOINT_URL="+l.awsURL, "S3_ENDPOINT="+l.awsURL, "S3_ACCESS_KEY_ID="+accessKey, "S3_SECRET_ACCESS_KEY="+secretKey)
 	}
+	return append(access,
+		"PATH="+l.binDir(kopsVersion)+":/usr/bin:/bin",
+		"HOME="+l.path("home"),
+		"HTTPS_PROXY="+l.proxyURL,
+		"HTTP_PROXY="+l.proxyURL,
+		"AWS_EC2_METADATA_DISABLED=true",
+		"KOPS_STATE_STORE="+StateStore,
+		"KOPS_CLUSTER_NAME="+ClusterName,
+		"KOPS_FEATURE_FLAGS="+features,
+
+		"TF_CLI_CONFIG_FILE="+l.path("terraformrc"),
+		"CHECKPOINT_DISABLE=1",
+	)
+}
+
+// OperatorEnv is Env for whoever runs the upgrade. In a strict lab that has only a
+// profile with a role and no region, and a network that Disconnect can cut.
+func (l *Lab) OperatorEnv() []string {
+	if !l.options.Strict {
+		return l.Env()
+	}
+	env := slices.DeleteFunc(l.Env(), func(variable string) bool {
+		name, _, _ := strings.Cut(variable, "=")
+		return slices.Contains([]string{"AWS_REGION", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"}, name)
+	})
+	return append(env, "AWS_CONFIG_FILE="+l.path("aws-config"), "HTTPS_PROXY="+l.operatorProxyURL, "HTTP_PROXY="+l.operatorProxyURL)
+}
+
+// serverEnv is for etcd and the API servers. What they would dial in the VPC goes to the log server, and not to the proxy.
+func (l *Lab) serverEnv() []string {
+	env := l.ownEnv("NO_PROXY=.ec2.internal,172.16.0.0/12")
+	if runtime.GOARCH != "amd64" {
+		env = append(env, "ETCD_UNSUPPORTED_ARCH="+runtime.GOARCH)
+	}
+	return env
 }
 
 // ownEnv is for the lab's own children, whose caches must stay out of Env's HOME.

@@ -54,23 +54,23 @@ type hang struct {
 func (l *Lab) BreakImage(image BrokenImage) (mend func()) {
 	image.ExitCode = cmp.Or(image.ExitCode, 127)
 	image.Log = cmp.Or(image.Log, "calico-node: error while loading shared libraries: libpcap.so.0.8: cannot open shared object file: No such file or directory")
-	return addFault(&l.faults, &l.faults.images, &brokenImage{image, time.Now()})
+	return addFault(&l.faults.mu, &l.faults.images, &brokenImage{image, time.Now()})
 }
 
 // HangController gives the pods of a Deployment, such as calico-kube-controllers,
 // a client that never notices a dead connection. Each pod that is running when a
 // control-plane instance is terminated stops being Ready, until it is deleted.
 func (l *Lab) HangController(deployment string) (mend func()) {
-	return addFault(&l.faults, &l.faults.hangs, &hang{deployment, time.Now()})
+	return addFault(&l.faults.mu, &l.faults.hangs, &hang{deployment, time.Now()})
 }
 
-func addFault[T any](f *faults, list *[]*T, fault *T) (remove func()) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
+func addFault[T any](mu *sync.Mutex, list *[]*T, fault *T) (remove func()) {
+	mu.Lock()
+	defer mu.Unlock()
 	*list = append(*list, fault)
 	return func() {
-		f.mu.Lock()
-		defer f.mu.Unlock()
+		mu.Lock()
+		defer mu.Unlock()
 		*list = slices.DeleteFunc(slices.Clone(*list), func(other *T) bool { return other == fault })
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	kopsapi "k8s.io/kops/pkg/apis/kops"
 )
 
 // A machine is an EC2 instance and what runs on it.
@@ -24,6 +25,7 @@ type machine struct {
 
 	system *system // nil until nodeup has succeeded
 	joined bool
+	server server
 
 	powered  context.Context // ends with the instance
 	powerOff context.CancelFunc
@@ -38,6 +40,8 @@ type system struct {
 	serviceRange string
 	node         *corev1.Node
 	staticPods   []*corev1.Pod
+
+	apiServerConfig kopsapi.KubeAPIServerConfig
 }
 
 func (m *machine) up() bool { return m.system != nil && m.terminated.IsZero() }
@@ -52,6 +56,8 @@ type fleet struct {
 	machines []*machine // in the order of their launch
 	api      *apiSession
 	watcher  watcher
+	// connections counts those that the load balancer has passed on.
+	connections int
 }
 
 // update takes in the state of the account after a write.
@@ -101,6 +107,7 @@ func (f *fleet) run(ctx context.Context) {
 			}
 		}
 		f.checkHashes()
+		f.checkMajority()
 		f.mu.Unlock()
 	}
 }
@@ -137,18 +144,23 @@ func (f *fleet) runNodeup(m *machine) error {
 		serviceRange: config.Networking.ServiceClusterIPRange,
 		node:         newNode(m, config, versions.kubelet),
 		staticPods:   pods,
+
+		apiServerConfig: config.APIServerConfig.KubeAPIServer,
+	}
+	if f.lab.options.Strict && m.boot.role == ControlPlane {
+		f.startServer(m)
 	}
 	f.checkSkew(m)
 	return nil
 }
 
-// systems returns those of the machines that are up.
+// systems returns those of the machines that are up. A control-plane machine's kubelet needs its own API server.
 func (f *fleet) systems() []*system {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	var systems []*system
 	for _, m := range f.machines {
-		if m.up() {
+		if m.up() && (!f.lab.options.Strict || m.boot.role != ControlPlane || m.server.ready) {
 			systems = append(systems, m.system)
 		}
 	}
@@ -164,6 +176,18 @@ func (f *fleet) newestControlPlane() *system {
 		}
 	}
 	return newest
+}
+
+// leadingControlPlane is the machine whose version the controllers run at. Where each machine has an API server of
+// its own that is the oldest, since no controller may be newer than a server.
+func (f *fleet) leadingControlPlane() *system {
+	leading := f.newestControlPlane()
+	for _, s := range f.systems() {
+		if f.lab.options.Strict && leading != nil && s.role == ControlPlane && s.apiServer.LessThan(leading.apiServer) {
+			leading = s
+		}
+	}
+	return leading
 }
 
 func (f *fleet) snapshot() *snapshot {
@@ -199,12 +223,15 @@ func (f *fleet) markJoined(id string) {
 	f.lab.event("%s of %s joined at %s", m.ID, m.Group, m.system.kubelet)
 }
 
-// hasEnded tells a Node of ours whose instance is gone from one that a test made.
+// nodeLinger is how long a strict lab's Node outlasts its instance. The cloud controller takes about a minute.
+const nodeLinger = 10 * time.Second
+
+// hasEnded tells a Node of ours that is due to be removed from one that a test made.
 func (f *fleet) hasEnded(id string) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	m := f.find(id)
-	return m != nil && !m.terminated.IsZero()
+	return m != nil && !m.terminated.IsZero() && (!f.lab.options.Strict || time.Since(m.terminated) > nodeLinger)
 }
 
 // allJoined returns the API server once no machine is on its way in or out.

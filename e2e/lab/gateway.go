@@ -2,6 +2,7 @@ package lab
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -53,7 +54,18 @@ func (g *gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, err.Error(), http.StatusBadRequest)
 		return
 	}
-	if form, _ := url.ParseQuery(string(body)); form.Get("Action") == "GetConsoleOutput" && g.lab.fleet.serveConsole(w, form.Get("InstanceId")) {
+	c := parseCall(r, body)
+	switch {
+	case g.lab.options.Strict && g.lab.access.answer(w, r, c):
+		return
+	case c.actions[0] == "ec2:GetConsoleOutput" && g.lab.fleet.serveConsole(w, c.form.Get("InstanceId")):
+		return
+	// moto lacks these two calls.
+	case c.actions[0] == "iam:SimulatePrincipalPolicy":
+		writeDecision(w, "allowed")
+		return
+	case c.actions[0] == "s3:GetBucketPolicyStatus":
+		_, _ = fmt.Fprintf(w, "<PolicyStatus><IsPublic>%t</IsPublic></PolicyStatus>", r.URL.Path == "/"+DiscoveryBucket)
 		return
 	}
 	r.Body = io.NopCloser(bytes.NewReader(body))
@@ -61,7 +73,7 @@ func (g *gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 	moto := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: g.lab.motoAddress})
 	moto.Transport, moto.ErrorLog = loopbackTransport, g.lab.debug
-	if write, ok := asWrite(r, body); ok {
+	if write, ok := asWrite(r, c); ok {
 		g.mu.Lock()
 		g.writes = append(g.writes, write)
 		g.mu.Unlock()
@@ -86,31 +98,15 @@ func (g *gateway) forget() {
 	g.writes = nil
 }
 
-var (
-	signedService = regexp.MustCompile(`/([^/]+)/aws4_request`)
-	readingAction = regexp.MustCompile(`^(Describe|Get|List|Simulate|AssumeRole)`)
-)
+var readingAction = regexp.MustCompile(`^(Describe|Get|List|Simulate|AssumeRole)`)
 
-func asWrite(r *http.Request, body []byte) (Write, bool) {
-	if r.Method == http.MethodGet || r.Method == http.MethodHead {
-		return Write{}, false
+func asWrite(r *http.Request, c call) (Write, bool) {
+	write := Write{Time: time.Now(), Service: c.service, Action: strings.TrimPrefix(c.actions[0], c.service+":")}
+	for _, field := range []string{"AutoScalingGroupName", "InstanceId", "InstanceId.1", "LaunchTemplateName", "LaunchTemplateId"} {
+		write.Target = cmp.Or(write.Target, c.form.Get(field))
 	}
-	write := Write{Time: time.Now()}
-	if match := signedService.FindStringSubmatch(r.Header.Get("Authorization")); match != nil {
-		write.Service = match[1]
-	}
-	if _, action, ok := strings.Cut(r.Header.Get("X-Amz-Target"), "."); ok {
-		write.Action = action
-	} else if form, _ := url.ParseQuery(string(body)); write.Service != "s3" && form.Has("Action") {
-		write.Action = form.Get("Action")
-		for _, field := range []string{"AutoScalingGroupName", "InstanceId", "InstanceId.1", "LaunchTemplateName", "LaunchTemplateId"} {
-			if form.Has(field) {
-				write.Target = form.Get(field)
-				break
-			}
-		}
-	} else {
+	if c.service == "s3" || write.Action == "" {
 		write.Action, write.Target = r.Method, strings.TrimPrefix(r.URL.Path, "/")
 	}
-	return write, !readingAction.MatchString(write.Action)
+	return write, r.Method != http.MethodGet && r.Method != http.MethodHead && !readingAction.MatchString(write.Action) && !c.isDryRun()
 }

@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 )
 
 // runKubelets plays every machine's kubelet, and the cloud controller that
@@ -20,7 +22,7 @@ func (l *Lab) runKubelets(api *apiSession) {
 		up, pods, networks := l.fleet.systems(), api.allPods(), map[string]ailment{}
 		causes := l.currentCauses(api, up)
 		for _, s := range up {
-			if s.role == ControlPlane && s.apiServer.Minor() > api.minor {
+			if !l.options.Strict && s.role == ControlPlane && s.apiServer.Minor() > api.minor {
 				continue // it joins after the restart that it is about to cause
 			}
 			systems[s.node.Name] = s
@@ -36,9 +38,9 @@ func (l *Lab) runKubelets(api *apiSession) {
 		for _, pod := range pods {
 			s := systems[pod.Spec.NodeName]
 			switch {
-			case l.fleet.hasEnded(pod.Spec.NodeName), s != nil && pod.DeletionTimestamp != nil:
+			case l.fleet.hasEnded(pod.Spec.NodeName), s != nil && l.hasStopped(pod):
 				errs = append(errs, l.removePod(api.ctx, pod))
-			case s != nil:
+			case s != nil && pod.DeletionTimestamp == nil:
 				errs = append(errs, l.syncPod(api.ctx, pod, s, causes, networks[s.node.Name]))
 			}
 		}
@@ -77,6 +79,16 @@ func (l *Lab) register(api *apiSession, s *system) error {
 		}
 	}
 	return nil
+}
+
+// hasStopped lets a deleted pod of a strict lab use the first seconds of its grace period.
+func (l *Lab) hasStopped(pod *corev1.Pod) bool {
+	if pod.DeletionTimestamp == nil || !l.options.Strict {
+		return pod.DeletionTimestamp != nil
+	}
+	const longestStop = 3 * time.Second
+	grace := time.Duration(ptr.Deref(pod.DeletionGracePeriodSeconds, 0)) * time.Second
+	return time.Until(pod.DeletionTimestamp.Time) <= max(0, grace-longestStop)
 }
 
 func (l *Lab) removePod(ctx context.Context, pod *corev1.Pod) error {

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"math/rand/v2"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -52,6 +53,12 @@ type Lab struct {
 
 	awsURL, assetsURL, proxyURL                      string
 	motoAddress, etcdAddress, apiAddress, logAddress string
+
+	// These are for a strict lab.
+	operatorProxyURL, awsTLSAddress string
+	seats                           map[string]*seat
+	access                          access
+	uplink                          uplink
 
 	fleet       *fleet
 	gateway     *gateway
@@ -110,8 +117,12 @@ func (l *Lab) start(ctx context.Context) error {
 	if err := l.open(); err != nil {
 		return err
 	}
-	l.event("starting moto and etcd")
-	if err := l.startEtcd(); err != nil {
+	l.event("starting moto")
+	prepare := l.startEtcd
+	if l.options.Strict {
+		prepare = l.openStrict
+	}
+	if err := prepare(); err != nil {
 		return err
 	}
 	if err := l.startMoto(ctx); err != nil {
@@ -126,8 +137,14 @@ func (l *Lab) start(ctx context.Context) error {
 	if err := l.startLogServer(); err != nil {
 		return err
 	}
+	if err := l.writeEgressRoutes(); err != nil {
+		return err
+	}
 	l.background.Go(func() { l.fleet.run(l.life) })
 	l.background.Go(func() { l.runControlPlane(l.life) })
+	if l.options.Strict {
+		l.background.Go(l.observeDelays)
+	}
 	if l.options.Terraform {
 		l.event("applying it with terraform, which takes a minute or two")
 		if err := l.applyTerraform(ctx); err != nil {
@@ -161,9 +178,10 @@ func (l *Lab) open() error {
 		}
 	}
 	for url, handler := range map[*string]http.Handler{
-		&l.awsURL:    l.gateway,
-		&l.assetsURL: http.HandlerFunc(serveChecksum),
-		&l.proxyURL:  http.HandlerFunc(l.tunnel),
+		&l.awsURL:           l.gateway,
+		&l.assetsURL:        http.HandlerFunc(serveChecksum),
+		&l.proxyURL:         l.proxy(nil),
+		&l.operatorProxyURL: l.proxy(&l.uplink),
 	} {
 		if *url, err = l.serve(handler); err != nil {
 			return err
@@ -171,6 +189,12 @@ func (l *Lab) open() error {
 	}
 	l.AWS = newAWS(l.awsURL)
 	return l.startReaper()
+}
+
+// openStrict starts no etcd, since in a strict lab the members run on the machines.
+func (l *Lab) openStrict() error {
+	l.access.expires, l.access.chance = map[string]time.Time{}, rand.New(rand.NewPCG(1, 0))
+	return errors.Join(l.reserveSeats(), l.serveBalancer(), l.serveAWSNames())
 }
 
 // Close stops everything. It returns an error if a part of the lab had failed,

@@ -29,13 +29,14 @@ func (l *Lab) startLogServer() error {
 	l.logAddress = listener.Addr().String()
 	kubelet := http.NewServeMux()
 	kubelet.HandleFunc("GET /containerLogs/{namespace}/{pod}/{container}", l.serveContainerLog)
+	kubelet.HandleFunc("/portForward/{namespace}/{pod}", l.servePortForward)
 	l.serveOn(listener, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		// The API server puts the target in the request line, and not in the Host header.
 		switch _, port, _ := net.SplitHostPort(r.RequestURI); {
 		case r.Method != http.MethodConnect:
 			kubelet.ServeHTTP(w, r)
 		case port == kubeletPort:
-			relay(l.life, w, l.logAddress)
+			relay(w, endpoint{l.logAddress, l.life}, nil)
 		default:
 			http.Error(w, "the lab has no pod network", http.StatusForbidden)
 		}

@@ -3,6 +3,7 @@ package lab
 import (
 	"context"
 	"embed"
+	"errors"
 	"net"
 	"net/http"
 	"os"
@@ -12,6 +13,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
+	s3types "github.com/aws/aws-sdk-go-v2/service/s3/types"
 )
 
 //go:embed launcher/*.py launcher/images.json
@@ -65,13 +67,24 @@ func (l *Lab) startMoto(ctx context.Context) error {
 	}
 	// Loading moto's own thousand images would take seconds.
 	env := l.ownEnv("MOTO_AMIS_PATH=" + l.path("run", "launcher", "images.json"))
+	kind := "kind"
+	if l.options.Strict {
+		kind = "strict"
+	}
 	script := l.path("run", "launcher", "serve.py")
-	if _, err := l.startServer(l.life, "moto", env, motoTool.program("python"), script, port, Region, Bucket); err != nil {
+	if _, err := l.startServer(l.life, "moto", env, motoTool.program("python"), script, port, Region, Bucket, kind); err != nil {
 		return err
 	}
 	if err := l.waitFor(ctx, "moto", l.observe); err != nil {
 		return err
 	}
 	_, err = l.AWS.S3.CreateBucket(ctx, &s3.CreateBucketInput{Bucket: aws.String(Bucket)})
-	return err
+	if err != nil || !l.options.Strict {
+		return err
+	}
+	_, errVersioning := l.AWS.S3.PutBucketVersioning(ctx, &s3.PutBucketVersioningInput{
+		Bucket: aws.String(Bucket), VersioningConfiguration: &s3types.VersioningConfiguration{Status: s3types.BucketVersioningStatusEnabled},
+	})
+	_, errDiscovery := l.AWS.S3.CreateBucket(ctx, &s3.CreateBucketInput{Bucket: aws.String(DiscoveryBucket)})
+	return errors.Join(errVersioning, errDiscovery, l.createRole(ctx))
 }

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/version"
+	kopsapi "k8s.io/kops/pkg/apis/kops"
 	"sigs.k8s.io/yaml"
 )
 
@@ -88,7 +89,7 @@ type nodeupConfig struct {
 		Taints     []string
 	}
 	KubeProxy          component // no image where it is turned off
-	APIServerConfig    struct{ KubeAPIServer component }
+	APIServerConfig    struct{ KubeAPIServer kopsapi.KubeAPIServerConfig }
 	ControlPlaneConfig struct{ KubeControllerManager, KubeScheduler component }
 	Networking         struct{ ServiceClusterIPRange string }
 
@@ -114,7 +115,7 @@ func parseNodeupConfig(content []byte) (*nodeupConfig, versions, error) {
 	return &config, versions{
 		kubelet:   kubelet,
 		kubeProxy: config.KubeProxy.version(kubelet),
-		apiServer: config.APIServerConfig.KubeAPIServer.version(kubelet),
+		apiServer: component{config.APIServerConfig.KubeAPIServer.Image}.version(kubelet),
 	}, nil
 }
 

@@ -2,6 +2,7 @@ package lab
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"time"
@@ -21,7 +22,6 @@ type Options struct {
 	// Workers defaults to one group of one, named "nodes".
 	Workers []WorkerGroup
 	// APIServerNodes is the size of an APIServer-role group named "apiserver".
-	// kops refuses that role without DNS, so the cluster then uses gossip.
 	APIServerNodes int
 	// Bastion adds a group named "bastions" and makes the subnets private.
 	Bastion bool
@@ -47,6 +47,9 @@ type Options struct {
 	// OutsideVPC makes the instances' own addresses unreachable, as from a laptop.
 	OutsideVPC bool
 
+	// Strict makes the lab as unforgiving as production, as docs/lab.md describes.
+	// It implies three control-plane nodes and OutsideVPC.
+	Strict bool
 	// Dir receives the logs and all other files, and is left in place. By
 	// default it is a temporary directory, removed by Close unless Start failed.
 	Dir string
@@ -71,6 +74,12 @@ type WorkerGroup struct {
 func (o Options) withDefaults() (Options, error) {
 	o.KopsVersion = cmp.Or(o.KopsVersion, "1.37.0")
 	o.KubernetesVersion = cmp.Or(o.KubernetesVersion, "1.32.8")
+	if o.Strict {
+		o.ControlPlaneNodes, o.OutsideVPC = 3, true
+	}
+	if o.Strict && o.APIServerNodes > 0 {
+		return o, errors.New("a strict lab has no APIServer-role group")
+	}
 	o.ControlPlaneNodes = cmp.Or(o.ControlPlaneNodes, 1)
 	o.Networking = cmp.Or(o.Networking, "cni")
 	o.BootDelay = cmp.Or(o.BootDelay, 2*time.Second)

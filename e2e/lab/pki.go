@@ -22,6 +22,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	certutil "k8s.io/client-go/util/cert"
 	"k8s.io/client-go/util/keyutil"
 	"sigs.k8s.io/yaml"
 )
@@ -105,6 +106,15 @@ func (l *Lab) readAuthority(ctx context.Context) (tls.Certificate, error) {
 		return tls.Certificate{}, errors.New("a new keyset should hold exactly one key")
 	}
 	return tls.X509KeyPair(keyset.Spec.Keys[0].PublicMaterial, keyset.Spec.Keys[0].PrivateMaterial)
+}
+
+func newAuthority() (tls.Certificate, error) {
+	private, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return tls.Certificate{}, err
+	}
+	leaf, err := certutil.NewSelfSignedCACert(certutil.Config{CommonName: "the lab's AWS", NotBefore: time.Now().Add(-time.Hour)}, private)
+	return tls.Certificate{Leaf: leaf, PrivateKey: private}, err
 }
 
 // issue returns a certificate and its new key, both as PEM.

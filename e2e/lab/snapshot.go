@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
+	"time"
 )
 
 // snapshot is the AWS account at one moment, as launcher/snapshot.py reports it.
@@ -14,6 +15,8 @@ type snapshot struct {
 	Groups    []scalingGroup
 	// LoadBalancers holds DNS names.
 	LoadBalancers []string
+	// Targets has the instances that are registered with a target group.
+	Targets []string
 	// Objects holds, by key, the files of the state store that machines read.
 	Objects   map[string][]byte
 	Resources []resource
@@ -41,8 +44,7 @@ func (s *snapshot) object(location string) []byte {
 	return s.Objects[ClusterName+"/"+location]
 }
 
-// observe hands the fleet a fresh snapshot. moto changes only when it is written
-// to, so the gateway calls this after each write and nothing needs to poll.
+// observe hands the fleet a fresh snapshot. The gateway calls this after each write.
 func (l *Lab) observe(ctx context.Context) error {
 	l.observing.Lock() // or an older snapshot could overtake a newer one
 	defer l.observing.Unlock()
@@ -62,4 +64,13 @@ func (l *Lab) observe(ctx context.Context) error {
 	}
 	l.fleet.update(&s)
 	return nil
+}
+
+// observeDelays sees what a strict lab's AWS does with the passing of time.
+func (l *Lab) observeDelays() {
+	for sleep(l.life, 2*time.Second) {
+		if err := l.observe(l.life); err != nil {
+			l.fail(err)
+		}
+	}
 }

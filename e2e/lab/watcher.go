@@ -20,7 +20,8 @@ const (
 	// Hash is an instance, or a group's launch template, whose user data has
 	// disagreed with its nodeupconfig for longer than Options.HashGrace.
 	Hash BreachKind = "hash"
-	// Quorum is more than one control-plane node down at once.
+	// Quorum is a control-plane instance terminated while the etcd members of another
+	// group were not healthy or, in a strict lab, half of the members down at once.
 	Quorum BreachKind = "quorum"
 	// ForcedEviction is an instance terminated under running pods whose
 	// PodDisruptionBudget would have refused to let them go.
@@ -141,24 +142,27 @@ func (f *fleet) checkHashes() {
 }
 
 func (f *fleet) checkTermination(ended *machine) {
-	if !ended.joined {
-		return
-	}
 	if ended.boot.role == ControlPlane {
-		f.checkQuorum(ended)
-	}
-	f.checkBudgets(ended)
-}
-
-func (f *fleet) checkQuorum(ended *machine) {
-	down := f.lab.options.ControlPlaneNodes
-	for _, m := range f.machines {
-		if m.boot.role == ControlPlane && m.up() && m.joined {
-			down--
+		others := slices.DeleteFunc(f.membersDown(), func(group string) bool { return group == ended.Group })
+		if len(others) > 0 {
+			f.report(Quorum, "%s of %s was terminated while the etcd members of %v were down", ended.ID, ended.Group, others)
 		}
 	}
-	if down > 1 {
-		f.report(Quorum, "%d control-plane nodes were down once %s of %s was terminated", down, ended.ID, ended.Group)
+	if ended.joined {
+		f.checkBudgets(ended)
+	}
+}
+
+// membersDown names the groups that the spec gives etcd members, and in which no machine runs healthy ones.
+func (f *fleet) membersDown() []string {
+	return slices.DeleteFunc(f.lab.controlPlaneGroups(), func(group string) bool {
+		return slices.ContainsFunc(f.machines, func(m *machine) bool { return m.Group == group && f.hasHealthyMembers(m) })
+	})
+}
+
+func (f *fleet) checkMajority() {
+	if down := f.membersDown(); f.lab.options.Strict && 2*len(down) > f.lab.options.ControlPlaneNodes {
+		f.report(Quorum, "etcd has lost its quorum: the members of %v are down", down)
 	}
 }
 

@@ -138,7 +138,7 @@ func TestWhatCannotBeSeenIsUnknownAndNeverPasses(t *testing.T) {
 func TestATargetBeyondTheTablesIsUnknown(t *testing.T) {
 	c := healthy()
 	c.controlPlaneAt("1.36.1")
-	c.kops = v("1.37.0")
+	c.kops = v("1.38.0")
 	c.to("1.37.0")
 	report := Run(c.facts())
 	for _, id := range []string{"admission-plugins", "feature-gates", "component-flags", "node-os", "container-runtime", "kops-settings", "networking"} {

@@ -106,6 +106,11 @@ var kopsScenarios = []scenario{
 	}), "Classic", ""},
 	{"kops-settings", "a health check that terraform cannot apply", Warn, func(c *cluster) { withoutDNS(c); c.options.Mode = state.Terraform }, "no matcher", "override"},
 	{"kops-settings", "that health check in direct mode", Pass, withoutDNS, "", ""},
+	{"kops-settings", "an ordinary cluster under 1.37", Pass, withKops("1.37.0", func(*v1alpha2.ClusterSpec) {}), "kops 1.37", ""},
+	{"kops-settings", "gossip under 1.37", Fail, func(c *cluster) { c.kops, c.Name = v("1.37.0"), "a.k8s.local" }, "gossip", "with kops 1.36"},
+	{"kops-settings", "gossip's settings", Fail, withKops("1.37.0", func(s *v1alpha2.ClusterSpec) { s.GossipConfig = &v1alpha2.GossipConfig{} }), "gossipConfig", ""},
+	{"kops-settings", "an old containerd", Fail, withKops("1.37.0", func(s *v1alpha2.ClusterSpec) { s.Containerd = &v1alpha2.ContainerdConfig{Version: new("2.0.5")} }), "containerd 2.0.5", "--unset"},
+	{"networking", "kopeio", Fail, withNetworking("1.37.0", v1alpha2.NetworkingSpec{Kopeio: &v1alpha2.KopeioNetworkingSpec{}}), "kopeio", ""},
 	{"kops-settings", "gossip", Warn, func(c *cluster) { c.kops, c.Name = v("1.36.2"), "a.k8s.local" }, "gossip", ""},
 
 	{"networking", "weave", Fail, withNetworking("1.32.0", v1alpha2.NetworkingSpec{Weave: &v1alpha2.WeaveNetworkingSpec{}}), "weave", ""},

@@ -64,7 +64,7 @@ func kopsSettings(facts Facts) (Finding, error) {
 		group := spec.Groups[name]
 		k.nodeSetup(name, group.Hooks, slices.Concat(spec.Cluster.Packages, group.Packages), cmp.Or(group.Containerd, spec.Cluster.Containerd))
 	}
-	return k.orInTables(facts.KopsVersion, "the spec uses nothing that kops %s has dropped or changed", facts.KopsVersion.Series()), nil
+	return k.orUpTo(newestKopsInTables, facts.KopsVersion, "the spec uses nothing that kops %s has dropped or changed", facts.KopsVersion.Series()), nil
 }
 
 func (k *kopsChange) refusedSettings() {
@@ -90,6 +90,9 @@ func (k *kopsChange) refusedSettings() {
 	if slices.ContainsFunc(cluster.Addons, func(addon v1alpha2.AddonSpec) bool { return strings.HasPrefix(addon.Manifest, "file://") }) {
 		k.add(Fail, "Put the manifest in S3, and name it there with `"+k.kopsEdit("")+"`.", "spec.addons has a file:// manifest, which kops dropped in 1.36")
 	}
+	if k.has(37) && (cluster.GossipConfig != nil || cluster.DNSControllerGossipConfig != nil) {
+		k.add(Fail, "Remove them with `"+k.kopsEdit("")+"`.", "kops dropped spec.gossipConfig and spec.dnsControllerGossipConfig in 1.37")
+	}
 }
 
 func (k *kopsChange) changedBehaviour() {
@@ -108,15 +111,18 @@ func (k *kopsChange) changedBehaviour() {
 		k.add(Warn, "Unless you have, add the override under \"Moving to kops 1.36\" in docs/pipelines.md.",
 			"kops 1.36 renders the health check of the kops-controller target group with no matcher, which can fail the first apply")
 	}
-	// These two are announced for the release after the newest that the tables cover.
-	if !k.has(newestInTables) {
+	if !k.has(36) {
 		return
 	}
+	droppedIn37 := Warn
+	if k.has(37) {
+		droppedIn37 = Fail
+	}
 	if api := cluster.LegacyAPI; api != nil && api.LoadBalancer != nil && api.LoadBalancer.Class != v1alpha2.LoadBalancerClassNetwork {
-		k.add(Warn, "Move to a Network load balancer, apart from an upgrade.", "the API has a Classic load balancer, which kops drops after 1.36")
+		k.add(droppedIn37, "Move to a Network load balancer with kops 1.36 or earlier, apart from an upgrade.", "the API has a Classic load balancer, which kops drops after 1.36")
 	}
 	if strings.HasSuffix(k.Cluster.Name, ".k8s.local") && !withoutDNS {
-		k.add(Warn, "Move to the DNS type None, apart from an upgrade.", "the cluster uses gossip, which kops drops after 1.36")
+		k.add(droppedIn37, "Move to the DNS type None with kops 1.36, apart from an upgrade.", "the cluster uses gossip, which kops drops after 1.36")
 	}
 }
 
@@ -143,6 +149,9 @@ func (k *kopsChange) nodeSetup(group string, hooks []v1alpha2.HookSpec, packages
 	owner := "the cluster"
 	if group != "" {
 		owner = "the group " + group
+	}
+	if pinned, err := model.ParseVersion(ptr.Deref(runtime.Version, "")); err == nil && k.has(37) && pinned.Before(model.Version{Major: 2, Minor: 1}) {
+		k.add(Fail, run(k.kopsEdit(group, unset("spec.containerd.version"))), "%s pins containerd %s, and kops 1.37 takes only 2.1 or later", owner, pinned)
 	}
 	for _, key := range inspect.SortedKeys(runtime.ConfigAdditions) {
 		if k.has(36) && strings.Contains(key, "io.containerd.grpc.v1.cri") {

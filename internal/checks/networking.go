@@ -22,6 +22,7 @@ func networking(facts Facts) (Finding, error) {
 		{"romana", network.Romana != nil},
 		{"external", network.External != nil && kops.Minor >= 32},
 		{"lyftvpc", network.LyftVPC != nil && kops.Minor >= 32},
+		{"kopeio", network.Kopeio != nil && kops.Minor >= 37},
 		{"canal", network.Canal != nil && (target.Minor >= 28 || kops.Minor >= 34)},
 		{"flannel", network.Flannel != nil && target.Minor >= 28 && kops.Minor < 32},
 	} {
@@ -39,5 +40,5 @@ func networking(facts Facts) (Finding, error) {
 	if proxy := spec.Cluster.KubeProxy; kops.Minor >= 36 && network.Calico != nil && network.Calico.BPFEnabled && proxy != nil && ptr.Deref(proxy.Enabled, true) {
 		wrong.add(Fail, run(facts.kopsEdit("", set("spec.kubeProxy.enabled", "false"))), "from kops 1.36, Calico's eBPF mode needs kube-proxy off")
 	}
-	return wrong.orInTables(kops, "kops %s supports the cluster's networking", kops.Series()), nil
+	return wrong.orUpTo(newestKopsInTables, kops, "kops %s supports the cluster's networking", kops.Series()), nil
 }

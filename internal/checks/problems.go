@@ -56,8 +56,12 @@ func (ps problems) or(format string, args ...any) Finding {
 // orInTables is or for a check that rests on tables of releases. What was removed stays removed, so a problem holds
 // beyond the tables too; its absence does not.
 func (ps problems) orInTables(version model.Version, format string, args ...any) Finding {
-	if len(ps) == 0 && (version.Minor < oldestInTables || version.Minor > newestInTables) {
-		return found(Unknown, "this release knows 1.%d to 1.%d, and not %s", oldestInTables, newestInTables, version.Series()).
+	return ps.orUpTo(newestInTables, version, format, args...)
+}
+
+func (ps problems) orUpTo(newest int, version model.Version, format string, args ...any) Finding {
+	if len(ps) == 0 && (version.Minor < oldestInTables || version.Minor > newest) {
+		return found(Unknown, "this release knows 1.%d to 1.%d, and not %s", oldestInTables, newest, version.Series()).
 			withFix("Read the release notes of %s, or use a newer kops-safe-upgrade.", version.Series())
 	}
 	return ps.or(format, args...)

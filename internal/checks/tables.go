@@ -11,6 +11,8 @@ import (
 const (
 	oldestInTables = 27
 	newestInTables = 36
+	// newestKopsInTables is for the facts about kops itself.
+	newestKopsInTables = 37
 )
 
 // removedPlugins gives the first minor that lacks an admission plugin.
@@ -78,7 +80,7 @@ var oldestKarpenter = map[int]model.Version{
 
 // ciliumSeries gives, by kops minor, the only series of Cilium that a spec may pin.
 // Source: validateNetworkingCilium in kops's pkg/apis/kops/validation/validation.go.
-var ciliumSeries = map[int]string{31: "1.16", 32: "1.16", 33: "1.16", 34: "1.18", 35: "1.18", 36: "1.18"}
+var ciliumSeries = map[int]string{31: "1.16", 32: "1.16", 33: "1.16", 34: "1.18", 35: "1.18", 36: "1.18", 37: "1.18"}
 
 // bootAction is an AWS call without which a worker does not come up.
 type bootAction struct {

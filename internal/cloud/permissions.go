@@ -44,6 +44,10 @@ func (i Inspector) Denials(ctx context.Context, needs []inspect.Need) (denials [
 		if reason != "" {
 			denials = append(denials, inspect.Denial{Need: need, Reason: reason})
 		}
+		// Each further call would sit through the same outage.
+		if fault.IsTransient(err) {
+			return denials, err
+		}
 		firstErr = cmp.Or(firstErr, err)
 	}
 	return denials, firstErr

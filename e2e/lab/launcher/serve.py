@@ -1,4 +1,4 @@
-"""Serves a patched moto on a loopback port: serve.py PORT REGION BUCKET."""
+"""Serves a patched moto on a loopback port: serve.py PORT REGION BUCKET kind|strict."""
 
 import contextlib
 import json
@@ -15,7 +15,10 @@ import capacity  # wraps what autoscaling_patches replaced, so it comes second
 import ec2_patches  # noqa: F401 (patches on import)
 import snapshot
 
-port, region, bucket = sys.argv[1:]
+port, region, bucket, kind = sys.argv[1:]
+if kind == "strict":
+    import delays
+
 moto = DomainDispatcherApplication(create_backend_app)
 
 # moto's models are not thread-safe, and both kops and terraform call in parallel.
@@ -27,6 +30,8 @@ queue = threading.Lock()
 def application(environ, start_response):
     urgent = environ["PATH_INFO"] == "/_lab/snapshot" or "/s3/aws4_request" in environ.get("HTTP_AUTHORIZATION", "")
     with contextlib.nullcontext() if urgent else queue, lock:
+        if kind == "strict":
+            delays.finish_terminations(region)
         if environ["PATH_INFO"] == "/_lab/snapshot":
             body = json.dumps(snapshot.take(region, bucket)).encode()
             start_response("200 OK", [("Content-Length", str(len(body)))])

@@ -23,6 +23,7 @@ def take(region, bucket):
         "instances": [instance(i) for r in ec2.reservations.values() for i in r.instances],
         "groups": [{"name": g.name, "userData": encoded(g.user_data)} for g in groups],
         "loadBalancers": [b.dns_name for b in balancers],
+        "targets": [id for group in elbv2_backends[ACCOUNT][region].target_groups.values() for id in group.targets],
         "objects": boot_files(bucket),
         "resources": [
             {"kind": kind, "id": id, "name": name}

@@ -1,0 +1,108 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"context"
+	"os"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
+	"github.com/stretchr/testify/require"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/e2e/lab"
+)
+
+func groupIn(zone string) string { return "control-plane-" + lab.Region + zone }
+
+// memberOf is the control-plane instance that a zone has now.
+func memberOf(l *lab.Lab, zone string) lab.Instance {
+	members := liveInstances(l, lab.ControlPlane)
+	return members[slices.IndexFunc(members, func(i lab.Instance) bool { return i.Group == groupIn(zone) })]
+}
+
+// The faults below serve both the scenario and its controls.
+
+func stopBeforeTheRoll(sre *operator) {
+	sre.run(5, "--to", "1.33.9", "--yes", "--stop-after=update-control-plane")
+}
+
+func deleteTwoNodes(t *testing.T, l *lab.Lab) (ids []string) {
+	ids = []string{memberOf(l, "a").ID, memberOf(l, "b").ID}
+	kubectl(t, l, "delete", "node", ids[0], ids[1])
+	return ids
+}
+
+func resizeMember(t *testing.T, l *lab.Lab, zone string, size int32) {
+	_, err := l.AWS.AutoScaling.UpdateAutoScalingGroup(t.Context(), &autoscaling.UpdateAutoScalingGroupInput{
+		AutoScalingGroupName: new(groupIn(zone) + ".masters." + lab.ClusterName), MinSize: &size, DesiredCapacity: &size,
+	})
+	require.NoError(t, err)
+}
+
+// freezeBWhileADrains returns once B is frozen.
+func freezeBWhileADrains(t *testing.T, l *lab.Lab, p *process) (resume func(context.Context) error) {
+	p.says(`Draining the node: "` + memberOf(l, "a").ID)
+	resume, err := l.FreezeMachine(t.Context(), groupIn("b"))
+	require.NoError(t, err)
+	return resume
+}
+
+func TestStrictQuorum(t *testing.T) {
+	slow(t)
+	t.Parallel()
+	l := startStrict(t, lab.Options{})
+	const backup = "2026-01-02T03:04:05Z-000042"
+	putObject(t, l, lab.ClusterName+"/backups/etcd/main/"+backup+"/etcd.backup.gz", "backup")
+	sre, verifyWrites := newOperator(t, l), keepWriting(t, l)
+	stopBeforeTheRoll(sre)
+	terminatesNothing := func(says string) {
+		t.Helper()
+		before := liveInstances(l, lab.ControlPlane)
+		sre.run(1, "resume", "--yes", "--validation-timeout=10s").says(says)
+		require.Subset(t, liveInstances(l, lab.ControlPlane), before)
+	}
+
+	t.Log("two Nodes are deleted")
+	deleted := deleteTwoNodes(t, l)
+	terminatesNothing("is kept because " + deleted[1] + " of " + groupIn("b") + " has no Node")
+	for _, id := range deleted {
+		l.RestartKubelet(id)
+	}
+	require.NoError(t, l.WaitUntilSettled(t.Context()))
+
+	t.Log("a member's group is scaled to 0")
+	resizeMember(t, l, "c", 0)
+	terminatesNothing(groupIn("c") + " has no instance")
+	resizeMember(t, l, "c", 1)
+	require.NoError(t, l.WaitUntilSettled(t.Context()))
+
+	t.Log("the new member's events etcd hangs")
+	resumeMember, err := l.HangMember(groupIn("c"), "events")
+	require.NoError(t, err)
+	terminatesNothing("etcd does not answer the API server on " + memberOf(l, "c").ID)
+	require.NoError(t, resumeMember())
+
+	t.Log("B freezes while A drains")
+	a := memberOf(l, "a")
+	upgrade := sre.start("resume", "--yes", "--validation-timeout=15m")
+	resumeB := freezeBWhileADrains(t, l, upgrade)
+	upgrade.says("Waiting for the other etcd members before terminating " + a.ID)
+	time.Sleep(time.Minute)
+	require.Equal(t, a, memberOf(l, "a"))
+
+	t.Log("B comes back, A goes, and its replacement cannot be had")
+	require.NoError(t, l.SetCapacity(t.Context(), groupIn("a"), false))
+	require.NoError(t, resumeB(t.Context()))
+	upgrade.says("Terminating " + a.ID).says("The newest backup of etcd main is " + backup).says("Waiting for a healthy control plane")
+	require.NoError(t, upgrade.cmd.Process.Signal(os.Interrupt))
+	upgrade.exits(130)
+	terminatesNothing("etcd-manager-ctl --backup-store=s3://lab-state/lab.k8s.local/backups/etcd/main restore-backup " + backup)
+
+	require.NoError(t, l.SetCapacity(t.Context(), groupIn("a"), true))
+	sre.run(0, "resume", "--yes", "--validation-timeout=15m")
+	verifyWrites()
+	requireUpgraded(t, l, "1.33.9")
+}
