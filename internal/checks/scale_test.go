@@ -18,10 +18,10 @@ import (
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/checks"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/diagnose"
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/footprint"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/kube"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/output"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/testing/footprint"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/upgrade"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/steps"

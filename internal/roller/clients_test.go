@@ -9,7 +9,7 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller/live"
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller/podsim"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/testing/podsim"
 )
 
 func (w *world) Change(ctx context.Context, _ string, _ time.Duration, do func(context.Context) error) error {

@@ -10,9 +10,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/footprint"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller/live"
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller/podsim"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/testing/footprint"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/testing/podsim"
 )
 
 const (

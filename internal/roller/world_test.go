@@ -13,7 +13,7 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller/live"
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller/podsim"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/testing/podsim"
 )
 
 // world is Auto Scaling groups around podsim, cheap enough for 5,000 workers. It must live in a synctest bubble.

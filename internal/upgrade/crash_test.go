@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/sim"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/testing/sim"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 

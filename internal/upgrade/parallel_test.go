@@ -12,8 +12,8 @@ import (
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller/live"
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller/podsim"
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/sim"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/testing/podsim"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/testing/sim"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 

@@ -7,7 +7,7 @@ import (
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller/live"
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller/podsim"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/testing/podsim"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/steps"
 )
 
