@@ -157,7 +157,9 @@ func (c *Client) execute(ctx context.Context, run command) ([]byte, error) {
 			stop(err)
 		}
 	}
+	began := time.Now()
 	stdout, err := child.Run(stoppable, child.Command{Path: c.config.Binary, Args: run.args, Env: env, ReadOnly: run.readOnly, OnStderr: onStderr})
+	c.config.Log.Debug(fmt.Sprintf("kops %s took %.2f s", run.args[0], time.Since(began).Seconds()))
 	_, exited := errors.AsType[*exec.ExitError](err)
 	switch {
 	case ctx.Err() == nil && stoppable.Err() != nil:

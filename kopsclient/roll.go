@@ -34,18 +34,9 @@ func (c *Client) DrainGroup(ctx context.Context, group string, options RollOptio
 }
 
 // DeleteInstance drains and terminates one instance. Unlike a roll, it does not need the cluster to validate.
+// An upgrade does not call it.
 func (c *Client) DeleteInstance(ctx context.Context, id string) error {
-	return c.write(ctx, c.deleteArgs(id)...)
-}
-
-// DrainInstance is DeleteInstance, but leaves the instance running. It must have a Node.
-func (c *Client) DrainInstance(ctx context.Context, id string) error {
-	_, err := c.untilDrained(ctx, command{args: c.deleteArgs(id)})
-	return err
-}
-
-func (c *Client) deleteArgs(id string) []string {
-	return slices.Concat(c.on("delete", "instance", id, "--yes", "--surge=false", "--fail-on-drain-error=true"), c.apiAccess())
+	return c.write(ctx, slices.Concat(c.on("delete", "instance", id, "--yes", "--surge=false", "--fail-on-drain-error=true"), c.apiAccess())...)
 }
 
 func (c *Client) rollCommand(group string, options RollOptions) command {
@@ -75,9 +66,6 @@ func (c *Client) untilDrained(ctx context.Context, drain command) (bool, error) 
 	_, err := c.execute(ctx, command{args: append(drain.args, "--post-drain-delay=8760h"), onLine: func(line string) error {
 		if strings.HasSuffix(line, "] Waiting for 8760h0m0s for pods to stabilize after draining.") {
 			return errDrained
-		}
-		if drain.onLine == nil {
-			return nil
 		}
 		return drain.onLine(line)
 	}})

@@ -99,7 +99,7 @@ func (m Machine) tidy(session *Session) {
 // walk is given the run as earlier processes left it.
 func (m Machine) walk(ctx context.Context, session *Session, earlier *state.Run) error {
 	for i, step := range m.Steps {
-		session := session.in(step)
+		session := session.in(step, m.RetryFor)
 		session.Doing(step.Title)
 		heading := fmt.Sprintf("[%d/%d] %s: %s", i+1, len(m.Steps), step.ID, step.Title)
 		if err := session.retry(ctx, m.RetryFor, func() error { return advance(ctx, session, step, heading) }); err != nil {

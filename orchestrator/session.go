@@ -18,6 +18,8 @@ type Session struct {
 	log    *zap.Logger
 	redact func(string) string
 	step   Step
+	// retryFor is how long the step may keep failing in ways that may pass.
+	retryFor time.Duration
 }
 
 // NewSession starts a turn at the run that lease holds. Every text passes through redact on its way to the journal.
@@ -25,8 +27,8 @@ func NewSession(lease *state.Lease, log *zap.Logger, redact func(string) string)
 	return &Session{lease: lease, log: log, redact: redact}
 }
 
-func (s *Session) in(step Step) *Session {
-	return &Session{lease: s.lease, log: s.log.With(stepFields(step)...), redact: s.redact, step: step}
+func (s *Session) in(step Step, retryFor time.Duration) *Session {
+	return &Session{lease: s.lease, log: s.log.With(stepFields(step)...), redact: s.redact, step: step, retryFor: retryFor}
 }
 
 // Log is where progress goes.

@@ -86,17 +86,15 @@ func (s *Session) retry(ctx context.Context, window time.Duration, attempt func(
 	}
 }
 
-// Alongside runs work, and meanwhile calls upkeep at every poll. If upkeep fails for good, work is cancelled.
+// Alongside runs work, and meanwhile calls upkeep at every poll. An error of upkeep's that may pass is logged.
+// If it does not pass, or is of another kind, work is cancelled.
 func (s *Session) Alongside(ctx context.Context, upkeep, work func(context.Context) error) error {
 	ctx, cancel := context.WithCancel(ctx)
 	var upkeepErr error
 	var keeper sync.WaitGroup
 	keeper.Go(func() {
-		for sleep(ctx, upkeepEvery) == nil {
-			if err := upkeep(ctx); err != nil && !fault.IsTransient(err) && ctx.Err() == nil {
-				upkeepErr = err
-				cancel()
-			}
+		if upkeepErr = s.keepUp(ctx, upkeep); upkeepErr != nil {
+			cancel()
 		}
 	})
 	err := work(ctx)
@@ -106,6 +104,28 @@ func (s *Session) Alongside(ctx context.Context, upkeep, work func(context.Conte
 		return upkeepErr
 	}
 	return err
+}
+
+func (s *Session) keepUp(ctx context.Context, upkeep func(context.Context) error) error {
+	window := max(s.retryFor, fault.OutageTimeout)
+	var failingSince, loggedAt time.Time
+	for sleep(ctx, upkeepEvery) == nil {
+		switch err := upkeep(ctx); {
+		case err == nil || ctx.Err() != nil:
+			failingSince = time.Time{}
+		case !fault.IsTransient(err):
+			return err
+		case failingSince.IsZero():
+			failingSince, loggedAt = time.Now(), time.Now()
+			s.log.Debug("In the background: " + err.Error())
+		case time.Since(failingSince) > window:
+			return fault.Permanent(fmt.Errorf("still failing after %s: %w", window, err))
+		case time.Since(loggedAt) >= time.Minute:
+			loggedAt = time.Now()
+			s.log.Warn(fmt.Sprintf("Failing in the background for %s: %v", time.Since(failingSince).Round(time.Second), err))
+		}
+	}
+	return nil
 }
 
 func sleep(ctx context.Context, duration time.Duration) error {

@@ -37,7 +37,7 @@ type Options struct {
 	Prune            bool             `json:"prune,omitempty"`
 	SkipChecks       []string         `json:"skipChecks,omitempty"`
 	AllowChanges     []string         `json:"allowChanges,omitempty"`
-	// Parallel is how many workers to replace at once, as N or P%. If it is empty, kops replaces them.
+	// Parallel is how many workers to replace at once, as auto, N or P%. If it is empty, kops replaces them.
 	Parallel string `json:"parallel,omitempty"`
 	NoHeal   bool   `json:"noHeal,omitempty"`
 	// Hooks names the events that have a hook. The commands are never recorded.
@@ -49,6 +49,7 @@ type Options struct {
 	DrainTimeout         Duration `json:"drainTimeout"`
 	ControlPlaneInterval Duration `json:"controlPlaneInterval"`
 	NodeInterval         Duration `json:"nodeInterval"`
+	JobTimeout           Duration `json:"jobTimeout,omitzero"`
 	Soak                 Duration `json:"soak,omitzero"`
 }
 

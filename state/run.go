@@ -67,6 +67,7 @@ type Run struct {
 	EtcdBackups []EtcdBackup `json:"etcdBackups,omitempty"`
 	// AddonsBefore has the hash of each addon as it was applied when the current hop began.
 	AddonsBefore   map[string]string `json:"addonsBefore,omitempty"`
+	Baseline       Baseline          `json:"baseline,omitzero"`
 	TerraformCalls []TerraformCall   `json:"terraformCalls,omitempty"`
 	// CanariesPassed names the hops whose canaries have been proved, with "/karpenter" added for those of NodePools.
 	CanariesPassed []string `json:"canariesPassed,omitempty"`
@@ -79,6 +80,15 @@ type Run struct {
 	EventsDropped int `json:"eventsDropped,omitempty"`
 	// Earlier has the IDs of the latest runs before this one, oldest first.
 	Earlier []string `json:"earlier,omitempty"`
+}
+
+// Baseline is what was short before the run touched it, so that the run neither waits for that nor takes the blame.
+type Baseline struct {
+	// Instances counts the members of each worker group when the current hop began.
+	Instances map[string]int `json:"instances,omitempty"`
+	// ReadyReplicas counts those of each workload that lacked any when Step, given as ID@VERSION, began to evict.
+	Step          string         `json:"step,omitempty"`
+	ReadyReplicas map[string]int `json:"readyReplicas,omitempty"`
 }
 
 // Hop is one version on the run's path.
@@ -130,6 +140,7 @@ func (r *Run) clone() *Run {
 	c.Remarks, c.CanariesPassed, c.Cures = slices.Clone(r.Remarks), slices.Clone(r.CanariesPassed), slices.Clone(r.Cures)
 	c.Progress, c.Findings, c.Earlier = r.Progress.clone(), slices.Clone(r.Findings), slices.Clone(r.Earlier)
 	c.Expected.Templates, c.EtcdBackups = maps.Clone(r.Expected.Templates), slices.Clone(r.EtcdBackups)
+	c.Baseline.Instances, c.Baseline.ReadyReplicas = maps.Clone(r.Baseline.Instances), maps.Clone(r.Baseline.ReadyReplicas)
 	return &c
 }
 

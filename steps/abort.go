@@ -23,7 +23,7 @@ func (u *Upgrade) Abort(ctx context.Context, s *orchestrator.Session) ([]string,
 }
 
 func (u *Upgrade) putBack(ctx context.Context, s *orchestrator.Session) ([]string, error) {
-	view, err := u.observe(ctx, u.Cluster.Groups)
+	view, err := u.reader().View(ctx, u.Cluster.Groups)
 	if err != nil {
 		return nil, err
 	}
@@ -81,12 +81,12 @@ func (h hop) revert(ctx context.Context, s *orchestrator.Session, published bool
 		return []string{"The spec is back at " + h.id() + ". Nothing else had been changed."}, nil
 	}
 
-	procedure := []runFunc{h.update(model.ControlPlanePhase), h.apply(model.ControlPlanePhase)}
-	if h.Options.Mode == state.Direct {
-		// Only a full update gives kops's cluster-autoscaler its node groups back.
-		procedure = []runFunc{h.whileFrozen(h.update(model.NodesPhase)), h.whileFrozen(h.awaitNodeClasses)}
+	phase := h.publisher().Mode().RevertPhase()
+	procedure := []runFunc{h.update(phase), h.apply(phase)}
+	if phase == model.NodesPhase {
+		procedure = []runFunc{h.whileFrozen(h.update(phase)), h.whileFrozen(h.publisher().AwaitNodeClasses)}
 	}
-	for _, run := range append(procedure, h.replaceAllStranded) {
+	for _, run := range append(procedure, h.replaceStranded) {
 		if err := run(ctx, s); err != nil {
 			return nil, err
 		}
@@ -103,7 +103,7 @@ func (h hop) revert(ctx context.Context, s *orchestrator.Session, published bool
 		remarks = append(remarks, "These addons had already moved, and kops now applies their manifests for "+h.id()+" again: "+strings.Join(moved, ", ")+".")
 	}
 	// AWS can replace a control-plane instance at any moment, also while we were putting things back.
-	view, err := h.observe(ctx, h.Cluster.APIGroups())
+	view, err := h.reader().View(ctx, h.Cluster.APIGroups())
 	if hasMovedPast(view, h.Version) {
 		remarks = append(remarks, "A control-plane node booted at the new version meanwhile. Do not leave it so: run the upgrade again.")
 	}
@@ -153,7 +153,7 @@ func leftByRoll(view model.View) []string {
 	var remarks []string
 	for _, group := range view.Groups {
 		for _, instance := range group.Instances {
-			if node, _ := view.NodeOf(instance); instance.Detached || node.Tainted && node.Cordoned {
+			if node, _ := view.NodeOf(instance); instance.State == model.Detached || node.Draining {
 				remarks = append(remarks, fmt.Sprintf("%s had already left its group or its load balancers. To retire it, run `kops delete instance %[1]s --yes`.", instance.ID))
 			}
 		}

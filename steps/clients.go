@@ -24,9 +24,8 @@ type Kops interface {
 	PreviewRender(ctx context.Context, version model.Version, dir string) error
 	Roll(ctx context.Context, group string, options kopsclient.RollOptions) error
 	DeleteInstance(ctx context.Context, id string) error
-	// DrainGroup and DrainInstance are Roll and DeleteInstance up to the first termination, which they leave to us.
+	// DrainGroup is Roll up to the first termination, which it leaves to us.
 	DrainGroup(ctx context.Context, group string, options kopsclient.RollOptions) (drained bool, err error)
-	DrainInstance(ctx context.Context, id string) error
 	Validate(ctx context.Context) ([]model.Failure, error)
 }
 
@@ -63,7 +62,7 @@ type Kube interface {
 	ClearRollMarks(ctx context.Context, node string, uncordon bool) error
 }
 
-// Doctor says why a cluster is unwell.
+// Doctor says why a cluster is unhealthy.
 type Doctor interface {
 	Examine(ctx context.Context) ([]model.Finding, error)
 }
@@ -86,14 +85,14 @@ type Clients struct {
 	Hooks  map[model.HookEvent][]Hook
 	// Inspector looks up what only the checks need.
 	Inspector checks.Inspector
-	// Roller is what replacing workers without kops needs.
+	// Roller is for the engine that replaces nodes.
 	Roller RollerClients
 	// Layout is set in both terraform modes, and Terraform only when we apply.
 	Layout    tfrunner.Layout
 	Terraform Terraform
 }
 
-// RollerClients are what replacing workers without kops needs.
+// RollerClients are what the engine needs.
 type RollerClients struct {
 	Cloud roller.Cloud
 	Kube  roller.Kube

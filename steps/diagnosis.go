@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	// refusalPatience is for a budget that refuses a cure because a drain has just spent it.
-	refusalPatience = 5 * time.Minute
+	// refusalTimeout is for a budget that refuses a cure because a drain has just spent it.
+	refusalTimeout = 5 * time.Minute
 	// Cures are bounded for the whole run, over all its processes: one that does not help must not go on for ever.
 	maxCuresOfAKind = 3
 	maxCures        = 12
@@ -26,11 +26,15 @@ const (
 func (h hop) whileDiagnosing(run runFunc) runFunc {
 	return func(ctx context.Context, s *orchestrator.Session) error {
 		var pace pacer
+		var failure error
 		firstSeen := map[string]time.Time{}
 		examine := func(ctx context.Context) error {
 			var findings []model.Finding
-			// A diagnosis that cannot be made is no reason to stop an upgrade.
-			pace.ifDue(func() { findings, _ = h.Doctor.Examine(ctx) })
+			pace.ifDue(func() { findings, failure = h.Doctor.Examine(ctx) })
+			// A diagnosis that cannot be made stops an upgrade only if that lasts.
+			if failure != nil {
+				return fault.Transient(fmt.Errorf("diagnosing the cluster: %w", failure))
+			}
 			for _, finding := range slices.DeleteFunc(findings, func(f model.Finding) bool { return h.isBeingRepaired(s.Run(), f) }) {
 				if firstSeen[finding.Key].IsZero() {
 					firstSeen[finding.Key] = time.Now()
@@ -74,27 +78,23 @@ func report(s *orchestrator.Session, finding model.Finding) error {
 	return s.Found(state.Finding{Kind: state.FindingDiagnosis, ID: string(finding.ID), Message: finding.Message, Fix: finding.Fix})
 }
 
-func (u *Upgrade) actOn(ctx context.Context, s *orchestrator.Session, finding model.Finding, knownFor time.Duration) error {
+func (h hop) actOn(ctx context.Context, s *orchestrator.Session, finding model.Finding, knownFor time.Duration) error {
 	stop := func(why string) error {
 		return fault.New(fault.Failed, "%s: %s%s", finding.ID, finding.Message, why).WithFix("%s", finding.Fix)
 	}
 	if finding.Cure == nil {
-		switch {
-		case !finding.Fatal:
-			return nil
-		case finding.ID != model.FindingDrainBlocked:
-			return stop("")
-		// The user has said that something will lift the budget, so only the drain's own timeout ends the wait.
-		case slices.Contains(u.Options.SkipChecks, "disruption-budgets"):
+		// The engine sets a blocked node aside by itself. And a user who has said that something will lift the budget
+		// has left it to the drain's own timeout.
+		isLeftToTheDrain := h.Options.Parallel != "" || slices.Contains(h.Options.SkipChecks, "disruption-budgets")
+		if !finding.Fatal || finding.ID == model.FindingDrainBlocked && isLeftToTheDrain {
 			return nil
 		}
-		// Unlike other causes, this one is no reason to keep pods off the new nodes.
-		return u.windDown.request(stop(""))
+		return stop("")
 	}
 
 	// A cure that etcd cannot afford is neither made, counted nor advised. The step's own wait says what is wrong.
 	if instance := finding.Cure.ReplaceInstance; instance != nil {
-		if blocked, err := u.quorumGate().Check(ctx, u.groupNamed(instance.Group)); err != nil || blocked != "" {
+		if blocked, err := h.engine(s, "").Quorum.Check(ctx, h.groupNamed(instance.Group)); err != nil || blocked != "" {
 			return err
 		}
 	}
@@ -103,19 +103,19 @@ func (u *Upgrade) actOn(ctx context.Context, s *orchestrator.Session, finding mo
 	record := state.Cure{Time: time.Now().UTC(), Finding: string(finding.ID), Action: finding.Cure.String(), Key: finding.Key}
 	ofAKind := model.Where(cures, func(c state.Cure) bool { return c.Finding == record.Finding })
 	switch {
-	case u.Options.NoHeal:
+	case h.Options.NoHeal:
 		return stop(" It was not cured, because of --heal=false.")
 	// Taking the same cure again, as after a lost reply, does not count twice.
 	case slices.ContainsFunc(ofAKind, func(c state.Cure) bool { return c.Key == record.Key && c.Action == record.Action }):
-	case len(cures) >= maxCures || len(ofAKind) >= maxCuresOfAKind*len(u.Cluster.APIGroups()):
+	case len(cures) >= maxCures || len(ofAKind) >= maxCuresOfAKind*len(h.Cluster.APIGroups()):
 		return stop(fmt.Sprintf(" It has come back after %s.", model.Count(len(ofAKind), "cure")))
 	default:
 		if err := s.Record(func(run *state.Run) { run.Cures = append(run.Cures, record) }); err != nil {
 			return err
 		}
 	}
-	err := u.cure(ctx, s, *finding.Cure, "Curing "+record.Finding+": "+record.Action)
-	if errors.Is(err, model.ErrEvictionRefused) && knownFor < refusalPatience {
+	err := h.cure(ctx, s, *finding.Cure, "Curing "+record.Finding+": "+record.Action)
+	if errors.Is(err, model.ErrEvictionRefused) && knownFor < refusalTimeout {
 		return nil
 	}
 	if err != nil && !fault.IsTransient(err) && ctx.Err() == nil {
@@ -124,14 +124,14 @@ func (u *Upgrade) actOn(ctx context.Context, s *orchestrator.Session, finding mo
 	return err
 }
 
-func (u *Upgrade) cure(ctx context.Context, s *orchestrator.Session, cure model.Cure, what string) error {
+func (h hop) cure(ctx context.Context, s *orchestrator.Session, cure model.Cure, what string) error {
 	if pod := cure.RestartPod; pod != nil {
 		return s.Change(ctx, what, smallChangeTimeout, func(ctx context.Context) error {
-			return u.Kube.RestartUnreadyPod(ctx, pod.Namespace, pod.Name, pod.UID)
+			return h.Kube.RestartUnreadyPod(ctx, pod.Namespace, pod.Name, pod.UID)
 		})
 	}
 	// If it is blocked after all, the next diagnosis finds it again.
-	_, err := u.terminate(ctx, s, u.groupNamed(cure.ReplaceInstance.Group), cure.ReplaceInstance.ID, what)
+	_, err := h.engine(s, "").ReplaceUnjoined(ctx, h.groupNamed(cure.ReplaceInstance.Group), cure.ReplaceInstance.ID, what)
 	return err
 }
 

@@ -6,13 +6,12 @@ import (
 	"slices"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
-// recordEtcdBackups notes, once a hop, the backups from before any control-plane node went. Later ones may hold the damage.
-func (u *Upgrade) recordEtcdBackups(ctx context.Context, s *orchestrator.Session) error {
-	run := s.Run()
+// RecordEtcdBackups notes, once a hop, the backups from before any control-plane node went. Later ones may hold the damage.
+func (r engineRun) RecordEtcdBackups(ctx context.Context) error {
+	u, s, run := r.hop.Upgrade, r.Session, r.Run()
 	current, _ := currentHop(run)
 	if slices.ContainsFunc(run.EtcdBackups, func(backup state.EtcdBackup) bool { return backup.Hop == current }) {
 		return nil

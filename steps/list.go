@@ -53,25 +53,25 @@ type entry struct {
 
 // entries is the whole procedure.
 func (h hop) entries() []entry {
-	terraform, workers := h.Options.Mode != state.Direct, h.RollsWorkers
-	early := h.FreezesEarly()
+	workers, early, mode := h.RollsWorkers, h.FreezesEarly(), h.publisher().Mode()
 	const first, second = model.ControlPlanePhase, model.NodesPhase
-	rollControlPlane := h.whileCounting(idRollControlPlane, h.Cluster.APIGroups(), model.View.Outdated, h.whileDiagnosing(h.rollControlPlane))
-	rollNodes := h.whileCounting(idRollNodes, h.Cluster.Groups, model.View.Stale, h.whileDiagnosing(h.rollNodes))
+	updateFirst, applyFirst := mode.Titles(first)
+	updateSecond, applySecond := mode.Titles(second)
+	firstHolds, secondHolds := h.phaseHolds(first, idApplyControlPlane), h.phaseHolds(second, idApplyNodes)
 	return []entry{
 		{true, idPreflight, "check what could go wrong", untilStarted(idSetVersion, h.id(), never), h.preflight},
 		{true, idSnapshot, "save the cluster's spec", always, h.snapshot},
 		{early, idPauseAutoscalers, "pause the autoscalers", h.pauseHolds, h.pauseAutoscalers},
 		{true, idSetVersion, "set the spec's version to " + h.id(), h.versionIsSet, h.hookThen(model.BeforeControlPlane, h.setVersion)},
-		{true, idUpdateControlPlane, h.updateTitle(first), h.phaseHolds(first), h.update(first)},
-		{terraform, idApplyControlPlane, h.applyTitle(first), h.phaseHolds(first), h.apply(first)},
-		{true, idRollControlPlane, "replace the control plane, a group at a time", h.controlPlaneIsRolled, rollControlPlane},
+		{true, idUpdateControlPlane, updateFirst, firstHolds, h.update(first)},
+		{applyFirst != "", idApplyControlPlane, applyFirst, firstHolds, h.apply(first)},
+		{true, idRollControlPlane, "replace the control plane, a group at a time", h.controlPlaneIsRolled, h.whileDiagnosing(h.rollControlPlane)},
 		{true, idSettleAddons, "wait for kops's addons", h.addonsAreSettled, h.thenHook(h.whileDiagnosing(h.settleAddons), model.AfterControlPlane)},
 		{workers && !early, idPauseAutoscalers, "pause the autoscalers", h.pauseHolds, h.pauseAutoscalers},
-		{workers, idUpdateNodes, h.updateTitle(second), h.phaseHolds(second), h.hookThen(model.BeforeNodes, h.update(second))},
-		{workers && terraform, idApplyNodes, h.applyTitle(second), h.phaseHolds(second), h.apply(second)},
-		{workers, idVerifyNodeConfig, "prove that new workers boot at " + h.id(), h.phaseHolds(second), h.verifyNodeConfig},
-		{workers, idRollNodes, "replace the workers", h.workersAreRolled, h.thenHook(rollNodes, model.AfterNodes)},
+		{workers, idUpdateNodes, updateSecond, secondHolds, h.hookThen(model.BeforeNodes, h.update(second))},
+		{workers && applySecond != "", idApplyNodes, applySecond, secondHolds, h.apply(second)},
+		{workers, idVerifyNodeConfig, "prove that new workers boot at " + h.id(), secondHolds, h.verifyNodeConfig},
+		{workers, idRollNodes, "replace the workers", h.workersAreRolled, h.thenHook(h.whileDiagnosing(h.rollNodes), model.AfterNodes)},
 		{workers, idResumeAutoscalers, "restore the autoscalers", nothingToUndo, h.resumeAutoscalers},
 		{workers, idValidate, "prove that the upgrade is complete", never, h.validate},
 	}

@@ -12,7 +12,10 @@ import (
 )
 
 func (u *Upgrade) control(s *orchestrator.Session) autoscalers.Control {
-	return autoscalers.Control{Kube: u.Kube, Session: s, Memory: &u.autoscalers, Timeout: u.timeout()}
+	return autoscalers.Control{
+		Kube: u.Kube, WatchedNodes: u.watched().Nodes, Session: s, Memory: &u.autoscalers, Timeout: u.timeout(),
+		Servers: len(u.Cluster.GroupsOf(model.ControlPlane)),
+	}
 }
 
 // Freezes reports whether the run stops autoscalers while the workers' configuration changes.
@@ -24,7 +27,7 @@ func (u *Upgrade) Freezes() bool {
 
 // FreezesEarly reports whether that pause begins before the first write.
 func (u *Upgrade) FreezesEarly() bool {
-	return u.Options.PauseAutoscalers == state.PauseEarly || u.Freezes() && u.pinsKarpenter()
+	return u.Options.PauseAutoscalers == state.PauseEarly || u.Freezes() && u.anyPublisher().PinsKarpenter()
 }
 
 func (h hop) pauseHolds(ctx context.Context, run *state.Run) (bool, error) {
@@ -50,7 +53,7 @@ func (u *Upgrade) freeze(ctx context.Context, s *orchestrator.Session) error {
 	if frozen, err := autoscalers.IsFrozen(ctx, u.Kube); err != nil || frozen {
 		return err
 	}
-	if err := u.checkCredentialsLast(ctx, s, "a pause"); err != nil {
+	if err := u.anyPublisher().CheckCredentialsLast(ctx, s, "a pause"); err != nil {
 		return err
 	}
 	return u.control(s).Freeze(ctx)
@@ -79,7 +82,7 @@ func (u *Upgrade) thawIfSafe(ctx context.Context, s *orchestrator.Session) error
 	if !ScalingIsPaused(s.Run()) {
 		return nil
 	}
-	view, err := u.observe(ctx, u.Cluster.KubeletGroups())
+	view, err := u.reader().View(ctx, u.Cluster.KubeletGroups())
 	if err != nil {
 		return err
 	}
@@ -87,7 +90,7 @@ func (u *Upgrade) thawIfSafe(ctx context.Context, s *orchestrator.Session) error
 	if view.LaunchesWorkersAhead() || slices.ContainsFunc(view.Groups, cannotBoot) {
 		return nil
 	}
-	if stale, err := u.staleClasses(ctx, view.Groups); err != nil || len(stale) > 0 {
+	if stale, err := u.anyPublisher().StaleClasses(ctx, view.Groups); err != nil || stale != "" {
 		return err
 	}
 	return u.control(s).Thaw(ctx)

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/checks"
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
@@ -52,7 +51,7 @@ func (h hop) preflight(ctx context.Context, s *orchestrator.Session) error {
 func (h hop) reassess(ctx context.Context, s *orchestrator.Session) (checks.Report, error) {
 	// The hop before may have only just replaced the control plane.
 	if h.Hop != h.Hops[0] && !slices.Contains(h.Options.SkipChecks, "cluster-validates") {
-		if err := s.Wait(ctx, "the cluster to validate", h.timeout(), h.unvalidated); err != nil {
+		if err := h.awaitValid(ctx, s); err != nil {
 			return nil, err
 		}
 	}
@@ -72,9 +71,4 @@ func (h hop) reassess(ctx context.Context, s *orchestrator.Session) (checks.Repo
 	}
 	report := checks.Run(facts)
 	return report, cmp.Or(ctx.Err(), report.Outage())
-}
-
-func (u *Upgrade) unvalidated(ctx context.Context) (string, error) {
-	failures, err := u.Kops.Validate(ctx)
-	return model.Brief(model.Messages(failures)), err
 }

@@ -6,18 +6,17 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
 )
 
-// clearRollMarks removes what a killed kops left on nodes that are going to stay.
-// kops taints no node that is cordoned already, so a cordon beside its taint is its own.
+// clearRollMarks removes what an unfinished roll left on nodes that are going to stay. An operator's own cordon stays.
 func (u *Upgrade) clearRollMarks(ctx context.Context, s *orchestrator.Session) error {
-	view, err := u.observe(ctx, u.Cluster.KubeletGroups())
+	view, err := u.reader().View(ctx, u.Cluster.KubeletGroups())
 	if err != nil {
 		return err
 	}
 	for _, group := range view.Groups {
 		for _, instance := range group.Instances {
-			if node, _ := view.NodeOf(instance); node.Tainted {
+			if node, _ := view.NodeOf(instance); node.Tainted || node.Draining {
 				err := s.Change(ctx, "Removing the marks of an unfinished roll from "+node.Name, smallChangeTimeout, func(ctx context.Context) error {
-					return u.Kube.ClearRollMarks(ctx, node.Name, node.Cordoned)
+					return u.Kube.ClearRollMarks(ctx, node.Name, node.Draining)
 				})
 				if err != nil {
 					return err

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/publish"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
@@ -14,7 +15,7 @@ func (h hop) versionIsSet(ctx context.Context, _ *state.Run) (bool, error) {
 }
 
 func (h hop) setVersion(ctx context.Context, s *orchestrator.Session) error {
-	cluster, err := h.expect(ctx, s, changingSpec)
+	cluster, err := h.publisher().Expect(ctx, s, publish.Spec)
 	if err != nil {
 		return err
 	}
@@ -26,7 +27,7 @@ func (h hop) setVersion(ctx context.Context, s *orchestrator.Session) error {
 			return err
 		}
 	}
-	if cluster, err = h.expect(ctx, s, changingNothing); err != nil {
+	if cluster, err = h.publisher().Expect(ctx, s, publish.Nothing); err != nil {
 		return err
 	}
 	if cluster.Version != h.Version {

@@ -3,13 +3,15 @@ package steps
 import (
 	"context"
 
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/publish"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
 // snapshot saves the spec in a form that `kops replace -f` takes, and notes what the cluster looks like before the hop.
 func (h hop) snapshot(ctx context.Context, s *orchestrator.Session) error {
-	cluster, err := h.expect(ctx, s, changingNothing)
+	cluster, err := h.publisher().Expect(ctx, s, publish.Nothing)
 	if err != nil {
 		return err
 	}
@@ -24,7 +26,15 @@ func (h hop) snapshot(ctx context.Context, s *orchestrator.Session) error {
 	if err != nil {
 		return err
 	}
+	scaling, err := h.Cloud.ScalingGroups(ctx, cluster.GroupsOf(model.Worker))
+	if err != nil {
+		return err
+	}
 	return s.Record(func(run *state.Run) {
+		run.Baseline.Instances = map[string]int{}
+		for name, group := range scaling {
+			run.Baseline.Instances[name] = len(group.Members())
+		}
 		run.AddonsBefore = map[string]string{}
 		for _, addon := range addons {
 			run.AddonsBefore[addon.Name] = addon.Hash

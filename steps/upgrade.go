@@ -2,6 +2,7 @@
 package steps
 
 import (
+	"context"
 	"sync"
 	"time"
 
@@ -9,6 +10,8 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/checks"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/quorum"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/snapshot"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
@@ -25,7 +28,6 @@ type Upgrade struct {
 	ExternalWait time.Duration
 
 	autoscalers autoscalers.Memory
-	windDown    windDown
 	quorumOnce  sync.Once
 	quorum      *quorum.Gate
 	// assessed lets the first preflight step reuse the report that the user has just approved.
@@ -44,9 +46,32 @@ func (h hop) id() string { return h.Version.String() }
 
 func (u *Upgrade) timeout() time.Duration { return u.Options.ValidationTimeout.Duration }
 
-// Deadlines for single changes.
-const (
-	smallChangeTimeout = 5 * time.Minute
-	// updateTimeout is above the ten minutes for which kops retries a task, and the waits of terraform's provider.
-	updateTimeout = time.Hour
-)
+const smallChangeTimeout = 5 * time.Minute
+
+// reader reads live.
+func (c Clients) reader() snapshot.Reader {
+	return snapshot.Reader{Store: c.Store, Cloud: c.Cloud, Nodes: func(ctx context.Context) ([]model.Node, error) { return c.Kube.Nodes(ctx) }}
+}
+
+// watched takes its Nodes from the watches, and so suits a wait.
+func (c Clients) watched() snapshot.Reader {
+	return c.reader().WithNodes(c.Roller.Kube.Snapshot().Nodes)
+}
+
+// await polls the watches until nothing is missing from a view of the groups, and then makes sure of that live.
+func (u *Upgrade) await(ctx context.Context, s *orchestrator.Session, what string, groups []model.Group, missing func(model.View) (string, error)) error {
+	return s.Wait(ctx, what, u.timeout(), func(ctx context.Context) (string, error) {
+		view, err := u.watched().View(ctx, groups)
+		if err != nil {
+			return "", err
+		}
+		if lacking, err := missing(view); err != nil || lacking != "" {
+			return lacking, err
+		}
+		nodes, err := u.Kube.Nodes(ctx)
+		if err != nil {
+			return "", err
+		}
+		return missing(model.NewView(view.Groups, nodes))
+	})
+}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/checks"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
@@ -14,7 +13,7 @@ import (
 )
 
 func (h hop) validate(ctx context.Context, s *orchestrator.Session) error {
-	if _, err := h.checkUnchanged(ctx, s); err != nil {
+	if err := h.publisher().CheckUnchanged(ctx, s); err != nil {
 		return err
 	}
 	if err := h.clearRollMarks(ctx, s); err != nil {
@@ -26,7 +25,7 @@ func (h hop) validate(ctx context.Context, s *orchestrator.Session) error {
 	if err := h.whileDiagnosing(h.awaitComplete)(ctx, s); err != nil {
 		return err
 	}
-	changes, err := h.remainingChanges(ctx, s)
+	changes, err := h.publisher().Mode().Remaining(ctx, s)
 	if err != nil {
 		return err
 	}
@@ -45,16 +44,20 @@ func (h hop) validate(ctx context.Context, s *orchestrator.Session) error {
 	if h.Hop != h.Hops[len(h.Hops)-1] {
 		return nil
 	}
-	if err := h.prune(ctx, s, changes); err != nil {
+	pruned, err := h.publisher().Prune(ctx, s, changes)
+	if err == nil && pruned {
+		err = h.awaitComplete(ctx, s)
+	}
+	if err != nil {
 		return err
 	}
-	return h.remarkOnAutoscalers(ctx, s)
+	return h.remark(ctx, s)
 }
 
 // awaitTerminationHooks waits for the old Nodes that a lifecycle hook keeps running. AWS lets a hook wait two hours for a heartbeat.
 func (h hop) awaitTerminationHooks(ctx context.Context, s *orchestrator.Session) error {
 	return s.Wait(ctx, "lifecycle hooks", 2*time.Hour+h.timeout(), func(ctx context.Context) (string, error) {
-		view, err := h.observe(ctx, h.Cluster.GroupsOf(model.Worker))
+		view, err := h.watched().View(ctx, h.Cluster.GroupsOf(model.Worker))
 		var held []string
 		for _, group := range view.Groups {
 			for _, id := range group.Terminating {
@@ -67,96 +70,25 @@ func (h hop) awaitTerminationHooks(ctx context.Context, s *orchestrator.Session)
 	})
 }
 
-// remarkOnAutoscalers keeps "done" from hiding an autoscaler that was stopped already when the run found it.
-func (u *Upgrade) remarkOnAutoscalers(ctx context.Context, s *orchestrator.Session) error {
+// remark keeps "done" from hiding an autoscaler that was stopped, or a group that was short, when the run found it.
+func (u *Upgrade) remark(ctx context.Context, s *orchestrator.Session) error {
 	autoscalers, errAutoscalers := u.Kube.Autoscalers(ctx)
 	pools, errPools := u.Kube.Pools(ctx)
-	if err := cmp.Or(errAutoscalers, errPools); err != nil {
+	groups, errGroups := u.reader().Groups(ctx, u.Cluster.GroupsOf(model.Worker))
+	if err := cmp.Or(errAutoscalers, errPools, errGroups); err != nil {
 		return err
 	}
 	var remarks []string
 	for _, stopped := range model.StoppedAutoscalers(autoscalers, pools) {
 		remarks = append(remarks, stopped+". This run did not stop it.")
 	}
+	for _, group := range model.Where(groups, wasAsShort(s.Run())) {
+		remarks = append(remarks, fmt.Sprintf("%s has %d of %d instances, which is no fewer than before the upgrade.", group.Name, len(group.Members()), group.Desired))
+	}
 	if len(remarks) == 0 {
 		return nil
 	}
 	return s.Record(func(run *state.Run) { run.Remarks = remarks })
-}
-
-func (h hop) awaitComplete(ctx context.Context, s *orchestrator.Session) error {
-	return s.Wait(ctx, "the whole cluster to be at "+h.id(), h.timeout(), func(ctx context.Context) (string, error) {
-		view, err := h.observe(ctx, h.Cluster.Groups)
-		if err != nil {
-			return "", err
-		}
-		// Waiting would not help.
-		if stale := needingRoll(view, model.View.Stale); len(stale) > 0 {
-			return "", fault.New(fault.Failed, "nodes of %s have turned stale again", stale[0].Name).WithFix("A resume replaces them.")
-		}
-		if missing, err := h.incomplete(ctx, view); err != nil || missing != "" {
-			return missing, err
-		}
-		return h.unvalidated(ctx)
-	})
-}
-
-// incomplete says what is not yet at the hop's version, or is left over from a roll.
-func (h hop) incomplete(ctx context.Context, view model.View) (string, error) {
-	var missing []string
-	for _, node := range view.Nodes {
-		if node.Kubelet != h.Version {
-			missing = append(missing, fmt.Sprintf("node %s runs %s", node.Name, node.Kubelet))
-		} else if node.Tainted || node.ScaleDownHeld {
-			missing = append(missing, fmt.Sprintf("node %s is still marked", node.Name))
-		}
-	}
-	if len(missing) > 0 {
-		return model.Brief(missing), nil
-	}
-	if missing, err := h.unpublished(ctx, model.NodesPhase); err != nil || missing != "" {
-		return missing, err
-	}
-	if stale, err := h.staleClasses(ctx, view.Groups); err != nil || len(stale) > 0 {
-		return describeClasses(stale), err
-	}
-	if missing, err := h.controlPlaneFaults(ctx, view); err != nil || missing != "" {
-		return missing, err
-	}
-	return h.laggingAddons(ctx, nil)
-}
-
-// IsComplete reports, without writing, whether the cluster is already all that a run would make it.
-func (u *Upgrade) IsComplete(ctx context.Context, facts checks.Facts) (bool, error) {
-	h := hop{u, u.Hops[len(u.Hops)-1]}
-	view, err := facts.View()
-	if err != nil || u.Cluster.Version != h.Version || len(needingRoll(view, model.View.Stale)) > 0 {
-		return false, err
-	}
-	if missing, err := h.incomplete(ctx, view); err != nil || missing != "" {
-		return false, err
-	}
-	if failures, err := facts.Validation(); err != nil || len(failures) > 0 {
-		return false, err
-	}
-	changes, err := facts.Changes(h.Hop)
-	toPrune := u.Options.Prune && len(changes.Of(model.Deferred)) > 0
-	return err == nil && len(changes.Of(model.Content)) == 0 && !toPrune, nil
-}
-
-func (h hop) remainingChanges(ctx context.Context, s *orchestrator.Session) (model.Changes, error) {
-	switch h.Options.Mode {
-	case state.Direct:
-		return h.Kops.DryRun(ctx, model.Scope{Phase: model.NodesPhase})
-	case state.External:
-		return h.unappliedFiles(ctx)
-	}
-	// Rendering again also brings up to date a checkout that this process has not rendered into yet.
-	if err := h.render(ctx, s, model.NodesPhase); err != nil {
-		return nil, err
-	}
-	_, changes, err := h.plan(ctx, s, model.NodesPhase)
-	return changes, err
 }
 
 func (h hop) reopenSecondPhase(run *state.Run) {

@@ -9,19 +9,16 @@ import (
 
 // verifyNodeConfig proves that every group boots at the target, and replaces what was launched between the two writes.
 func (h hop) verifyNodeConfig(ctx context.Context, s *orchestrator.Session) error {
-	if err := h.confirmPublished(ctx, s, model.NodesPhase); err != nil {
+	if err := h.publisher().Confirm(ctx, s, model.NodesPhase); err != nil {
 		return err
 	}
-	if err := h.awaitNodeClasses(ctx, s); err != nil {
+	if err := h.publisher().AwaitNodeClasses(ctx, s); err != nil {
 		return err
 	}
-	return h.replaceAllStranded(ctx, s)
+	return h.replaceStranded(ctx, s)
 }
 
-func (u *Upgrade) replaceAllStranded(ctx context.Context, s *orchestrator.Session) error {
-	view, err := u.observe(ctx, u.Cluster.KubeletGroups())
-	if err == nil {
-		_, err = u.replaceStranded(ctx, s, view)
-	}
+func (h hop) replaceStranded(ctx context.Context, s *orchestrator.Session) error {
+	_, err := h.engine(s, idVerifyNodeConfig).ReplaceStranded(ctx, h.Cluster.KubeletGroups())
 	return err
 }

@@ -35,6 +35,10 @@ type Control struct {
 	Kube    Kube
 	Session *orchestrator.Session
 	Memory  *Memory
+	// WatchedNodes is for what is asked again and again.
+	WatchedNodes nodeLister
+	// Servers counts the control-plane nodes, each of which applies kops's addons.
+	Servers int
 	// Timeout bounds each wait.
 	Timeout time.Duration
 }
@@ -51,7 +55,7 @@ type correction struct {
 // correct makes the corrections, each after its undo record.
 func (c Control) correct(ctx context.Context, corrections []correction) error {
 	for _, fix := range corrections {
-		if err := c.Memory.checkNotReverted(fix); err != nil {
+		if err := c.Memory.checkNotReverted(fix, max(minCorrections, correctionsPerServer*c.Servers+1)); err != nil {
 			return err
 		}
 		if err := c.remember(fix.undo); err != nil {
@@ -129,7 +133,7 @@ func (c Control) KeepFrozen(ctx context.Context) error {
 // awaitRemovals lets cluster-autoscaler finish with a node, which it could otherwise leave cordoned.
 func (c Control) awaitRemovals(ctx context.Context) error {
 	err := c.Session.Wait(ctx, "cluster-autoscaler to finish removing nodes", removalTimeout, func(ctx context.Context) (string, error) {
-		nodes, err := c.Kube.Nodes(ctx)
+		nodes, err := c.WatchedNodes(ctx)
 		if i := slices.IndexFunc(nodes, func(n model.Node) bool { return n.ScalingDown }); i >= 0 {
 			return nodes[i].Name, nil
 		}

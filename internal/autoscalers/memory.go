@@ -9,11 +9,11 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 )
 
-// kops's addon manager applies a changed manifest again until it has seen it healthy, which takes it a few tries.
-// Something that undoes a pause more often than that will not stop.
+// kops's addon manager applies a changed manifest again until it has seen it healthy, which takes it a few tries,
+// and each control-plane node runs one, once a minute. Something that undoes a pause more often than that will not stop.
 const (
-	maxCorrections = 6
-	revertWindow   = 2 * time.Minute
+	minCorrections, correctionsPerServer = 6, 3
+	revertWindow                         = 2 * time.Minute
 )
 
 // Memory is what one process knows about the pause, beyond the journal. The zero value is ready to use.
@@ -68,7 +68,7 @@ func (m *Memory) forgetCorrections() {
 	m.corrected, m.drift = nil, nil
 }
 
-func (m *Memory) checkNotReverted(fix correction) error {
+func (m *Memory) checkNotReverted(fix correction, maxCorrections int) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	recent := model.Where(m.corrected[fix.what], func(at time.Time) bool { return time.Since(at) <= revertWindow })

@@ -12,6 +12,8 @@ import (
 // scaleDownHold is one record for all nodes, since each node that we annotate also carries the value to put back.
 var scaleDownHold = state.Undo{Kind: state.UndoScaleDownHold}
 
+type nodeLister = func(context.Context) ([]model.Node, error)
+
 // HoldScaleDown keeps autoscalers from removing workers, so that they do not drain beside us or take away
 // a replacement. Call it again to cover new nodes, but never from two goroutines at once.
 func (c Control) HoldScaleDown(ctx context.Context) error {
@@ -29,11 +31,11 @@ func (c Control) HoldScaleDown(ctx context.Context) error {
 		}
 	}
 	unheld := func(node model.Node) bool { return !node.ServesAPI && !node.ScaleDownDisabled }
-	return c.eachNode(ctx, "Holding scale-down on ", unheld, c.Kube.HoldScaleDown)
+	return c.eachNode(ctx, c.WatchedNodes, "Holding scale-down on ", unheld, c.Kube.HoldScaleDown)
 }
 
-func (c Control) eachNode(ctx context.Context, doing string, selects func(model.Node) bool, edit func(context.Context, string) error) error {
-	nodes, err := c.Kube.Nodes(ctx)
+func (c Control) eachNode(ctx context.Context, list nodeLister, doing string, selects func(model.Node) bool, edit func(context.Context, string) error) error {
+	nodes, err := list(ctx)
 	nodes = slices.DeleteFunc(nodes, func(node model.Node) bool { return !selects(node) })
 	if err != nil || len(nodes) == 0 {
 		return err

@@ -55,7 +55,7 @@ func (c Control) reverse(ctx context.Context, undo state.Undo) error {
 			return c.Kube.SetPoolField(ctx, model.PoolKind(undo.PoolKind), undo.Name, undo.Field, undo.Original)
 		})
 	case state.UndoScaleDownHold:
-		return c.eachNode(ctx, "Releasing scale-down on ", func(node model.Node) bool { return node.ScaleDownHeld }, c.Kube.ReleaseScaleDown)
+		return c.eachNode(ctx, c.Kube.Nodes, "Releasing scale-down on ", func(node model.Node) bool { return node.ScaleDownHeld }, c.Kube.ReleaseScaleDown)
 	}
 	return fmt.Errorf("this release cannot undo a change of the kind %.40q", undo.Kind)
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
@@ -77,7 +78,7 @@ func needsOf(groups []model.GroupView, options state.Options) (needs []inspect.N
 		if role == model.Worker && !group.RollingUpdate.ForbidsSurge() {
 			actions = append(actions, inspect.CreateTags, inspect.DetachInstances)
 		}
-		if role == model.Worker && options.Parallel != "" {
+		if limits, _ := roller.LimitsFor(group, false, model.Parallel{}); role == model.Worker && limits.InPlace {
 			actions = append(actions, inspect.TerminateInGroup)
 		}
 		for _, action := range actions {

@@ -63,7 +63,7 @@ func runningVersions(facts Facts, kind model.AutoscalerKind, path string) (map[s
 		if autoscaler.Kind != kind {
 			continue
 		}
-		images, err := facts.DeploymentImages(inspect.Ref{Namespace: autoscaler.Namespace, Name: autoscaler.Name})
+		images, err := facts.DeploymentImages(model.Ref{Namespace: autoscaler.Namespace, Name: autoscaler.Name})
 		if err != nil {
 			return nil, err
 		}

@@ -13,14 +13,14 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
-func withScaling(change func(*inspect.Scaling)) func(*cluster) {
-	return func(c *cluster) { edit(c.scaling, workersASG, change) }
+func withSuspended(processes ...string) func(*cluster) {
+	return func(c *cluster) { c.workers().Suspended = processes }
 }
 
-func withStrayNode(machine inspect.Machine) func(*cluster) {
+func withStrayNode(node model.Node) func(*cluster) {
 	return func(c *cluster) {
-		machine.Node = "stray"
-		c.nodes, c.machines = append(c.nodes, model.Node{Name: "stray", Kubelet: c.Version, Ready: true}), append(c.machines, machine)
+		node.Name, node.Kubelet, node.Ready = "stray", c.Version, true
+		c.nodes = append(c.nodes, node)
 	}
 }
 
@@ -104,21 +104,22 @@ var awsScenarios = []scenario{
 	{"spot-control-plane", "spot workers", Pass, withWorkerSpec(v1alpha2.InstanceGroupSpec{MaxPrice: new("1")}), "", ""},
 
 	{"groups-match", "a group with no ASG", Fail, func(c *cluster) { c.workers().Exists = false }, "nodes has no Auto Scaling group", ""},
-	{"groups-match", "an ASG with no group", Warn, func(c *cluster) { c.scaling["old.example.com"] = inspect.Scaling{} }, "old.example.com", ""},
+	{"groups-match", "an ASG with no group", Warn, func(c *cluster) { c.strayASGs = []string{"old.example.com"} }, "old.example.com", ""},
 	{"groups-match", "an instance with no Node", Warn, func(c *cluster) { c.nodes = c.nodes[:4] }, "nodes-1", "diagnose"},
-	{"groups-match", "a Node with no group", Fail, withStrayNode(inspect.Machine{}), "stray", ""},
-	{"groups-match", "a Node that has just come", Warn, withStrayNode(inspect.Machine{Created: time.Now()}), "stray", ""},
-	{"groups-match", "a Node of Karpenter's", Pass, withStrayNode(inspect.Machine{Karpenter: true}), "", ""},
+	{"groups-match", "a Node with no group", Fail, withStrayNode(model.Node{}), "stray", ""},
+	{"groups-match", "a Node that has just come", Warn, withStrayNode(model.Node{Created: time.Now()}), "stray", ""},
+	{"groups-match", "a Node of Karpenter's", Pass, withStrayNode(model.Node{Karpenter: true}), "", ""},
 
 	{"config-hashes", "one byte changed", Fail, func(c *cluster) { c.workers().Config.Raw[0]++ }, "group nodes cannot boot", "kops update cluster"},
 	{"config-hashes", "half upgraded", Warn, func(c *cluster) { c.controlPlaneAt("1.31.9"); c.workers().Config.Raw[0]++ }, "cannot boot", "Go ahead"},
 
-	{"suspended-processes", "in AWS", Fail, withScaling(func(s *inspect.Scaling) { s.Suspended = []string{"AZRebalance", "Launch"} }),
+	{"suspended-processes", "in AWS", Fail, withSuspended("AZRebalance", "Launch"),
 		"has Launch suspended", "--auto-scaling-group-name nodes.example.com --scaling-processes Launch`"},
 	{"suspended-processes", "in the spec", Fail, withWorkerSpec(v1alpha2.InstanceGroupSpec{SuspendProcesses: []string{"AZRebalance", "HealthCheck"}}),
 		"HealthCheck", "--unset spec.suspendProcesses --set spec.suspendProcesses=AZRebalance`"},
-	{"suspended-processes", "rebalancing", Pass, withScaling(func(s *inspect.Scaling) { s.Suspended = []string{"AZRebalance"} }), "", ""},
-	{"launch-failures", "no capacity", Warn, withScaling(func(s *inspect.Scaling) { s.LaunchFailure = "no Spot capacity" }), "no Spot capacity", ""},
+	{"suspended-processes", "rebalancing", Pass, withSuspended("AZRebalance"), "", ""},
+	{"launch-failures", "no capacity", Warn, func(c *cluster) { c.workers().Desired, c.launchFailure = 3, "no Spot capacity" }, "no Spot capacity", ""},
+	{"launch-failures", "none since it became whole", Pass, func(c *cluster) { c.launchFailure = "no Spot capacity" }, "", ""},
 
 	{"subnet-room", "full", Fail, func(c *cluster) { c.free = 0 }, "subnet-1 has 0 free", "maxSurge=0"},
 	{"subnet-room", "full, with no surge", Pass, func(c *cluster) { c.free = 0; withRollingUpdate(model.RollingUpdate{MaxSurge: zero})(c) }, "", ""},

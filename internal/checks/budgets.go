@@ -9,17 +9,16 @@ import (
 	"k8s.io/apimachinery/pkg/selection"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 )
 
 // podIndex finds the pods of a selector without trying every pod, which would be quadratic in a large namespace.
-type podIndex map[podKey][]*inspect.Pod
+type podIndex map[podKey][]*model.Pod
 
 // podKey is a label in a namespace. With no label it stands for the whole namespace.
 type podKey struct{ namespace, label, value string }
 
-func indexPods(pods []inspect.Pod) podIndex {
+func indexPods(pods []model.Pod) podIndex {
 	index := podIndex{}
 	for i := range pods {
 		pod := &pods[i]
@@ -32,14 +31,14 @@ func indexPods(pods []inspect.Pod) podIndex {
 	return index
 }
 
-func (index podIndex) selected(namespace string, selector labels.Selector) []*inspect.Pod {
+func (index podIndex) selected(namespace string, selector labels.Selector) []*model.Pod {
 	candidates := index[podKey{namespace: namespace}]
 	requirements, _ := selector.Requirements()
 	for _, requirement := range requirements {
 		if operator := requirement.Operator(); operator != selection.Equals && operator != selection.In {
 			continue
 		}
-		var lists [][]*inspect.Pod
+		var lists [][]*model.Pod
 		count := 0
 		for _, value := range requirement.Values().List() {
 			list := index[podKey{namespace, requirement.Key(), value}]
@@ -51,7 +50,7 @@ func (index podIndex) selected(namespace string, selector labels.Selector) []*in
 			}
 		}
 	}
-	var matching []*inspect.Pod
+	var matching []*model.Pod
 	for _, pod := range candidates {
 		if selector.Matches(pod.Labels) {
 			matching = append(matching, pod)
@@ -61,15 +60,15 @@ func (index podIndex) selected(namespace string, selector labels.Selector) []*in
 }
 
 // guarded reports whether evicting the pod asks its budget. The API server lets a pending or terminating pod go.
-func guarded(pod *inspect.Pod) bool { return pod.Evicted() && !pod.Pending && pod.DeleteBy.IsZero() }
+func guarded(pod *model.Pod) bool { return pod.Evictable() && !pod.Pending && pod.DeleteBy.IsZero() }
 
 func disruptionBudgets(facts Facts) (Finding, error) {
-	budgets, errBudgets := facts.Budgets()
+	budgets, errBudgets := facts.PDBs()
 	pods, errPods := facts.Pods()
 	if err := cmp.Or(errBudgets, errPods); err != nil {
 		return Finding{}, err
 	}
-	index, coveredBy := indexPods(pods), map[*inspect.Pod]inspect.Ref{}
+	index, coveredBy := indexPods(pods), map[*model.Pod]model.Ref{}
 	var wrong problems
 	for _, budget := range budgets {
 		selected := index.selected(budget.Namespace, budget.Selector)
@@ -77,7 +76,7 @@ func disruptionBudgets(facts Facts) (Finding, error) {
 			continue
 		}
 		judgeBudget(&wrong, budget, selected)
-		overlaps := map[inspect.Ref]bool{}
+		overlaps := map[model.Ref]bool{}
 		for _, pod := range selected {
 			if other, covered := coveredBy[pod]; !covered {
 				coveredBy[pod] = budget.Ref
@@ -92,14 +91,14 @@ func disruptionBudgets(facts Facts) (Finding, error) {
 }
 
 // judgeBudget follows the disruption controller's sums, for the best case in which every pod is ready.
-func judgeBudget(wrong *problems, budget inspect.Budget, pods []*inspect.Pod) {
+func judgeBudget(wrong *problems, budget model.PDB, pods []*model.Pod) {
 	patch := func(spec string) string {
 		return run(kubectl("patch poddisruptionbudget", budget.Ref, "--type merge --patch", model.ShellQuote(`{"spec":{`+spec+`}}`)))
 	}
 	// Only a whole number in minAvailable works for pods whose controller has no scale.
 	byCount := patch(fmt.Sprintf(`"maxUnavailable":null,"minAvailable":%d`, len(pods)-1))
 	allowOne := patch(`"minAvailable":null,"maxUnavailable":1`)
-	if slices.ContainsFunc(pods, func(pod *inspect.Pod) bool { return !scalable[pod.Controller] }) {
+	if slices.ContainsFunc(pods, func(pod *model.Pod) bool { return !scalable[pod.Controller] }) {
 		allowOne = byCount
 	}
 	never := func(fix, why string, args ...any) {
@@ -120,7 +119,7 @@ func judgeBudget(wrong *problems, budget inspect.Budget, pods []*inspect.Pod) {
 		value, _ := intstr.GetScaledValueFromIntOrPercent(limit, expected, true)
 		return value
 	}
-	unready := slices.IndexFunc(pods, func(pod *inspect.Pod) bool { return !pod.Ready })
+	unready := slices.IndexFunc(pods, func(pod *model.Pod) bool { return !pod.Ready })
 	switch {
 	case budget.SyncFailure != "":
 		never(byCount, "its controller fails with %q", budget.SyncFailure)
@@ -141,4 +140,4 @@ func judgeBudget(wrong *problems, budget inspect.Budget, pods []*inspect.Pod) {
 	}
 }
 
-var scalable = map[string]bool{"ReplicaSet": true, "StatefulSet": true, "ReplicationController": true}
+var scalable = map[model.Kind]bool{"ReplicaSet": true, "StatefulSet": true, "ReplicationController": true}

@@ -44,33 +44,38 @@ func clusterValidates(facts Facts) (Finding, error) {
 	if err != nil {
 		return Finding{}, err
 	}
-	joining := joiningObjects(facts, view)
-	lasting := model.Where(failures, func(f model.Failure) bool { return !joining[f.Name] })
+	// What cannot be looked up excuses nothing.
+	pods, _ := facts.Pods()
+	excused, why := joiningObjects(view, pods), "new workers are still joining, or cannot be launched"
+	lasting := model.Where(failures, func(f model.Failure) bool { return !excused[f.Name] })
+	// kops would not roll a group that has such a node.
+	if len(lasting) > 0 && facts.Options.Parallel != "" {
+		excused, why = view.DownAndDue(facts.lastHop().Version, pods), "some workers are not Ready, and are replaced first"
+		lasting = model.Where(lasting, func(f model.Failure) bool { return !excused[f.Name] })
+	}
 	if len(lasting) == 0 {
-		return found(Warn, "new workers are still joining").about(model.Messages(failures)), nil
+		return found(Warn, "%s", why).about(model.Messages(failures)), nil
 	}
 	// A fault of the control plane's is not explained by this, but the gate looks for those before each replacement.
 	if view.HasWorkersAhead() {
 		return found(Warn, "some workers are newer than an API server, which fails kops's validation; finishing the control plane cures that").
 			about(model.Messages(lasting)), nil
 	}
-	return found(Fail, "kops finds %s, and would not roll the cluster", model.Count(len(lasting), "fault")).about(model.Messages(lasting)).
+	return found(Fail, "kops finds %s that an upgrade would not cure", model.Count(len(lasting), "fault")).about(model.Messages(lasting)).
 		withFix("Repair these first; `kops validate cluster --name %s` shows them.", facts.Cluster.Name), nil
 }
 
 // joiningObjects has the names by which kops complains of a scale-up: the instance, its Node, the pods that are
-// starting there, and a group that is still short. What cannot be looked up excuses nothing.
-func joiningObjects(facts Facts, view model.View) map[string]bool {
+// starting there, and a group that is short, which holds up no other.
+func joiningObjects(view model.View, pods []model.Pod) map[string]bool {
 	joining := bootingWorkers(view)
-	pods, _ := facts.Pods()
 	for _, pod := range pods {
 		if joining[pod.Node] {
 			joining[pod.String()] = true
 		}
 	}
-	scaling, err := facts.Scaling()
 	for _, group := range view.Groups {
-		if err == nil && group.Role == model.Worker && group.Exists && scaling[group.ASG].LaunchFailure == "" {
+		if group.Role == model.Worker && group.Exists {
 			joining[group.Name] = true
 		}
 	}

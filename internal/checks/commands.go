@@ -3,7 +3,6 @@ package checks
 import (
 	"strings"
 
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 )
 
@@ -30,6 +29,6 @@ func set(field, value string) string {
 	return "--set " + model.ShellQuote(setting)
 }
 
-func kubectl(verb string, object inspect.Ref, rest ...string) string {
+func kubectl(verb string, object model.Ref, rest ...string) string {
 	return strings.Join(append([]string{"kubectl --namespace", model.ShellQuote(object.Namespace), verb, model.ShellQuote(object.Name)}, rest...), " ")
 }

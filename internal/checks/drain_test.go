@@ -8,37 +8,38 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 )
 
-func minAvailable(limit string) func(*inspect.Budget) {
-	return func(b *inspect.Budget) { b.MinAvailable = new(intstr.Parse(limit)) }
+func minAvailable(limit string) func(*model.PDB) {
+	return func(b *model.PDB) { b.MinAvailable = new(intstr.Parse(limit)) }
 }
 
-func maxUnavailable(limit string) func(*inspect.Budget) {
-	return func(b *inspect.Budget) { b.MaxUnavailable = new(intstr.Parse(limit)) }
+func maxUnavailable(limit string) func(*model.PDB) {
+	return func(b *model.PDB) { b.MaxUnavailable = new(intstr.Parse(limit)) }
 }
 
 // addBudget covers an app. Its status is that of two pods, with none allowed to go.
-func (c *cluster) addBudget(app string, changes ...func(*inspect.Budget)) {
-	budget := inspect.Budget{Ref: inspect.Ref{Namespace: "shop", Name: app}, Selector: labels.Set{"app": app}.AsSelector(), Observed: true, Expected: 2}
+func (c *cluster) addBudget(app string, changes ...func(*model.PDB)) {
+	budget := model.PDB{Ref: model.Ref{Namespace: "shop", Name: app}, Selector: labels.Set{"app": app}.AsSelector(), Observed: true, Expected: 2}
 	for _, change := range changes {
 		change(&budget)
 	}
 	c.budgets = append(c.budgets, budget)
 }
 
-func withBudget(changes ...func(*inspect.Budget)) func(*cluster) {
+func withBudget(changes ...func(*model.PDB)) func(*cluster) {
 	return func(c *cluster) { c.addBudget("web", changes...) }
 }
 
-func selecting(expression string) func(*inspect.Budget) {
-	return func(b *inspect.Budget) { b.Name = "second"; b.Selector, _ = labels.Parse(expression) }
+func selecting(expression string) func(*model.PDB) {
+	return func(b *model.PDB) { b.Name = "second"; b.Selector, _ = labels.Parse(expression) }
 }
 
 func withWebhook(resource string, change func(*inspect.Webhook)) func(*cluster) {
 	return func(c *cluster) {
 		hook := inspect.Webhook{
-			Kind: "validatingwebhookconfiguration", Configuration: "policy", Name: "policy.example", Service: inspect.Ref{Namespace: "shop", Name: "web"},
+			Kind: "validatingwebhookconfiguration", Configuration: "policy", Name: "policy.example", Service: model.Ref{Namespace: "shop", Name: "web"},
 			Namespaces: labels.Everything(), Objects: labels.Everything(),
 			Rules: []admissionv1.RuleWithOperations{{
 				Operations: []admissionv1.OperationType{admissionv1.Create}, Rule: admissionv1.Rule{APIGroups: []string{"*"}, Resources: []string{resource}},
@@ -62,26 +63,26 @@ var drainScenarios = []scenario{
 	{"disruption-budgets", "room for one", Pass, withBudget(minAvailable("1")), "", ""},
 	{"disruption-budgets", "a share that rounds up to one", Pass, withBudget(maxUnavailable("1%")), "", ""},
 	{"disruption-budgets", "all must stay", Fail, withBudget(minAvailable("2")), "minAvailable is 2, of 2 pods", allowOne},
-	{"disruption-budgets", "an operator's", Warn, withBudget(minAvailable("2"), func(b *inspect.Budget) { b.Managed = true }), "an operator owns", "cordoned"},
+	{"disruption-budgets", "an operator's", Warn, withBudget(minAvailable("2"), func(b *model.PDB) { b.Managed = true }), "an operator owns", "cordoned"},
 	{"disruption-budgets", "100%", Fail, withBudget(minAvailable("100%")), "100%", allowOne},
 	{"disruption-budgets", "a share that rounds up to all", Fail, withBudget(minAvailable("51%")), "51%", allowOne},
 	{"disruption-budgets", "none may go", Fail, withBudget(maxUnavailable("0")), "maxUnavailable is 0", allowOne},
 	{"disruption-budgets", "0%", Fail, withBudget(maxUnavailable("0%")), "0%", allowOne},
 	{"disruption-budgets", "no limit at all", Fail, withBudget(), "neither", allowOne},
-	{"disruption-budgets", "finished pods inflate the status", Fail, withBudget(minAvailable("2"), func(b *inspect.Budget) { b.Expected = 5 }), "of 2 pods", ""},
-	{"disruption-budgets", "pods with no controller", Fail, withBudget(maxUnavailable("1"), func(b *inspect.Budget) { b.Expected = 0 }), "no controller", `"minAvailable":1`},
-	{"disruption-budgets", "a controller with no scale", Fail, withBudget(maxUnavailable("1"), func(b *inspect.Budget) { b.SyncFailure = "no scale" }), "no scale", `"minAvailable":1`},
+	{"disruption-budgets", "finished pods inflate the status", Fail, withBudget(minAvailable("2"), func(b *model.PDB) { b.Expected = 5 }), "of 2 pods", ""},
+	{"disruption-budgets", "pods with no controller", Fail, withBudget(maxUnavailable("1"), func(b *model.PDB) { b.Expected = 0 }), "no controller", `"minAvailable":1`},
+	{"disruption-budgets", "a controller with no scale", Fail, withBudget(maxUnavailable("1"), func(b *model.PDB) { b.SyncFailure = "no scale" }), "no scale", `"minAvailable":1`},
 	{"disruption-budgets", "two on one pod", Fail, func(c *cluster) {
 		c.addBudget("web", maxUnavailable("1"))
 		c.addBudget("web", maxUnavailable("1"), selecting("app in (api,web)"))
 	}, "both cover the pod web-0", "delete poddisruptionbudget second"},
 	{"disruption-budgets", "the whole namespace", Fail, withBudget(maxUnavailable("0"), selecting("")), "shop/second", ""},
-	{"disruption-budgets", "another namespace", Pass, withBudget(maxUnavailable("0"), func(b *inspect.Budget) { b.Namespace = "other" }), "", ""},
-	{"disruption-budgets", "no selector", Pass, withBudget(maxUnavailable("0"), func(b *inspect.Budget) { b.Selector = labels.Nothing() }), "", ""},
+	{"disruption-budgets", "another namespace", Pass, withBudget(maxUnavailable("0"), func(b *model.PDB) { b.Namespace = "other" }), "", ""},
+	{"disruption-budgets", "no selector", Pass, withBudget(maxUnavailable("0"), func(b *model.PDB) { b.Selector = labels.Nothing() }), "", ""},
 	{"disruption-budgets", "scaled to zero", Pass, func(c *cluster) { c.addBudget("idle", minAvailable("1")) }, "", ""},
 	{"disruption-budgets", "a DaemonSet", Pass, func(c *cluster) { c.addPods("logs", "DaemonSet", 2); c.addBudget("logs", maxUnavailable("0")) }, "", ""},
 	{"disruption-budgets", "used up by a sick pod", Warn, func(c *cluster) { c.pods[1].Ready = false; c.addBudget("web", minAvailable("1")) }, "web-1 is not ready", ""},
-	{"disruption-budgets", "used up by a missing pod", Warn, withBudget(maxUnavailable("1"), func(b *inspect.Budget) { b.Expected = 3 }), "2 of 3 pods", ""},
+	{"disruption-budgets", "used up by a missing pod", Warn, withBudget(maxUnavailable("1"), func(b *model.PDB) { b.Expected = 3 }), "2 of 3 pods", ""},
 
 	{"stuck-pods", "a finalizer", Fail, func(c *cluster) {
 		c.pods[0].DeleteBy, c.pods[0].Finalizers = time.Now().Add(-time.Hour), []string{"x/hold"}
@@ -99,9 +100,9 @@ var drainScenarios = []scenario{
 	{"webhooks", "on two nodes", Pass, withWebhook("pods", func(h *inspect.Webhook) { h.Backends = []inspect.Backend{oneNode[0], {Pod: "web-1", Node: "nodes-1"}} }), "", ""},
 
 	{"bare-pods", "one", Warn, func(c *cluster) { c.addPods("debug", "", 1) }, "shop/debug-0", ""},
-	{"bare-pods", "a static pod", Pass, func(c *cluster) { c.addPods("proxy", "Node", 1) }, "", ""},
+	{"bare-pods", "a static pod", Pass, func(c *cluster) { c.addPods("proxy", "", 1)[0].Static = true }, "", ""},
 	{"local-data", "a local volume", Warn, func(c *cluster) {
-		c.pods[0].Claims, c.localClaims = []string{"data"}, []inspect.Ref{{Namespace: "shop", Name: "data"}}
+		c.pods[0].Claims, c.volumes = []string{"data"}, []model.Volume{{Claim: model.Ref{Namespace: "shop", Name: "data"}, Local: true}}
 	}, "its volume data", ""},
 	{"local-data", "state in an emptyDir", Warn, func(c *cluster) { c.addPods("db", "StatefulSet", 1)[0].DiskScratch = true }, "shop/db-0", ""},
 	{"local-data", "scratch space and a network volume", Pass, func(c *cluster) { c.pods[0].DiskScratch, c.pods[1].Claims = true, []string{"data"} }, "", ""},

@@ -25,9 +25,8 @@ type cluster struct {
 
 	groups   []model.GroupView
 	nodes    []model.Node
-	machines []inspect.Machine
 	failures []model.Failure
-	etcdPods []model.StaticPod
+	etcdPods []model.Pod
 
 	spec              inspect.Spec
 	published, future inspect.Config
@@ -36,11 +35,11 @@ type cluster struct {
 	wanted, applied   []model.Addon
 
 	addresses   inspect.Addresses
-	pods        []inspect.Pod
-	budgets     []inspect.Budget
+	pods        []model.Pod
+	budgets     []model.PDB
 	webhooks    []inspect.Webhook
-	localClaims []inspect.Ref
-	daemonSets  []inspect.DaemonSet
+	volumes     []model.Volume
+	daemonSets  []model.DaemonSet
 	autoscalers []model.Autoscaler
 	pools       []model.Pool
 	classes     []model.NodeClass
@@ -48,11 +47,13 @@ type cluster struct {
 	autoscalerImage string
 	deprecated      []inspect.DeprecatedAPI
 
-	scaling  map[string]inspect.Scaling
-	images   map[string]*inspect.MachineImage
-	free     int
-	policies map[string]string
-	mirrored map[string]inspect.Presence
+	// strayASGs belong to no group, and launchFailure is that of every group that is short.
+	strayASGs     []string
+	launchFailure string
+	images        map[string]*inspect.MachineImage
+	free          int
+	policies      map[string]string
+	mirrored      map[string]inspect.Presence
 
 	credentials model.Credentials
 	denied      inspect.Action
@@ -86,7 +87,7 @@ func healthy() *cluster {
 		published: rendered(), future: rendered(), backup: time.Now().Add(-10 * time.Minute),
 		wanted: []model.Addon{{Name: "coredns", Hash: "a"}}, applied: []model.Addon{{Name: "coredns", Hash: "a"}},
 		addresses: inspect.Addresses{API: netip.MustParseAddr("100.64.0.1"), DNS: netip.MustParseAddr("100.64.0.10")},
-		scaling:   map[string]inspect.Scaling{}, free: 4000, mirrored: map[string]inspect.Presence{},
+		free:      4000, mirrored: map[string]inspect.Presence{},
 		images:   map[string]*inspect.MachineImage{"ami-1": {Name: "ubuntu-noble-24.04-amd64-server", Architecture: "amd64"}},
 		policies: map[string]string{nodesRole: policyOf("kms:GenerateRandom", "ec2:DescribeInstanceTypes")},
 	}
@@ -132,18 +133,18 @@ func (c *cluster) addGroup(name string, role model.Role, size int) {
 	if role == model.ControlPlane {
 		group.Etcd = []string{"main"}
 	}
+	group.Desired, group.Subnets = size, []string{"subnet-1"}
 	c.publish(&group, c.Version)
 	for i := range size {
 		id := fmt.Sprintf("%s-%d", name, i)
 		group.Instances = append(group.Instances, model.Instance{ID: id, Revision: group.Template.Revision})
-		c.nodes = append(c.nodes, model.Node{Name: id, InstanceID: id, Kubelet: c.Version, Ready: true})
-		c.machines = append(c.machines, inspect.Machine{Node: id, OS: "Ubuntu 24.04 LTS", Runtime: "containerd://1.7.25", Architecture: "amd64"})
+		c.nodes = append(c.nodes, model.Node{Name: id, InstanceID: id, Kubelet: c.Version, Ready: true,
+			Traits: model.NodeTraits{Image: "Ubuntu 24.04 LTS", Architecture: "amd64"}, Runtime: "containerd://1.7.25"})
 		if role == model.ControlPlane {
-			c.etcdPods = append(c.etcdPods, model.StaticPod{Component: "etcd-manager-main", Node: id, Ready: true})
+			c.etcdPods = append(c.etcdPods, model.Pod{Labels: labels.Set{"k8s-app": "etcd-manager-main"}, Node: id, Ready: true})
 		}
 	}
 	c.Groups, c.groups = append(c.Groups, group.Group), append(c.groups, group)
-	c.scaling[group.ASG] = inspect.Scaling{Instances: size, Subnets: []string{"subnet-1"}, MachineImage: "ami-1"}
 	c.future.Groups[name] = inspect.GroupConfig{MachineImage: "ami-1", Containerd: v("1.7.25")}
 }
 
@@ -151,6 +152,7 @@ func (c *cluster) publish(group *model.GroupView, version model.Version) {
 	group.Config = model.NodeConfig{Raw: []byte(group.Name + version.String()), Version: version}
 	userData := "NODEUP_URL_AMD64=https://files.example/kops/1.32.0/linux/amd64/nodeup\nNodeupConfigHash: " + group.Config.Hash()
 	group.Template = model.NewTemplate("lt:1", []byte(userData))
+	group.Template.Image = "ami-1"
 }
 
 // controlPlaneAt leaves the cluster as a hop that rolls no workers does.
@@ -164,10 +166,10 @@ func (c *cluster) controlPlaneAt(version string) {
 
 func (c *cluster) workers() *model.GroupView { return &c.groups[3] }
 
-func (c *cluster) addPods(app, controller string, count int) []inspect.Pod {
+func (c *cluster) addPods(app string, controller model.Kind, count int) []model.Pod {
 	for i := range count {
-		c.pods = append(c.pods, inspect.Pod{
-			Ref: inspect.Ref{Namespace: "shop", Name: fmt.Sprintf("%s-%d", app, i)}, Node: fmt.Sprintf("nodes-%d", i%2),
+		c.pods = append(c.pods, model.Pod{
+			Namespace: "shop", Name: fmt.Sprintf("%s-%d", app, i), Node: fmt.Sprintf("nodes-%d", i%2),
 			Labels: labels.Set{"app": app}, Controller: controller, Ready: true,
 		})
 	}
@@ -215,13 +217,16 @@ func (c *cluster) facts() Facts {
 			DryRunAt:   func(model.Version) (model.Changes, error) { return slices.Clone(c.pending), c.renderErr },
 			LastBackup: func(string) (time.Time, error) { return c.backup, c.awsErr },
 
-			Addresses: answer(c.addresses, c.apiErr), Machines: answer(c.machines, c.apiErr), Pods: answer(c.pods, c.apiErr),
-			Budgets: answer(c.budgets, c.apiErr), Webhooks: answer(c.webhooks, c.apiErr), LocalClaims: answer(c.localClaims, c.apiErr),
+			Addresses: answer(c.addresses, c.apiErr), Pods: answer(c.pods, c.apiErr),
+			PDBs: answer(c.budgets, c.apiErr), Webhooks: answer(c.webhooks, c.apiErr), Volumes: answer(c.volumes, c.apiErr),
 			NamespaceLabels: answer(map[string]labels.Set{"shop": {"name": "shop"}}, c.apiErr),
 			DaemonSets:      answer(c.daemonSets, c.apiErr), DeprecatedAPIs: answer(c.deprecated, c.apiErr),
-			DeploymentImages: func(inspect.Ref) ([]string, error) { return []string{c.autoscalerImage}, c.apiErr },
+			DeploymentImages: func(model.Ref) ([]string, error) { return []string{c.autoscalerImage}, c.apiErr },
 
-			Scaling:       answer(c.scaling, c.awsErr),
+			AutoScalingGroupNames: answer(c.strayASGs, c.awsErr),
+			LaunchAttempts: func(model.Group) ([]model.LaunchAttempt, error) {
+				return []model.LaunchAttempt{{Failed: c.launchFailure != "", Message: c.launchFailure}}, c.awsErr
+			},
 			MachineImage:  func(id string) (*inspect.MachineImage, error) { return c.images[id], c.awsErr },
 			FreeAddresses: func([]string) (map[string]int, error) { return map[string]int{"subnet-1": c.free}, c.awsErr },
 			RolePolicy: func(_, name string) ([]byte, error) {
@@ -245,7 +250,7 @@ func (c *cluster) facts() Facts {
 // etcdOf answers for a cluster that is seen from outside its VPC.
 type etcdOf struct{ *cluster }
 
-func (e etcdOf) StaticPods(context.Context, []string) ([]model.StaticPod, error) {
+func (e etcdOf) StaticPods(context.Context, []string) ([]model.Pod, error) {
 	return e.etcdPods, e.apiErr
 }
 func (e etcdOf) CheckEtcdOn(context.Context, string, []string) error { return e.etcdErr }

@@ -6,15 +6,13 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 )
 
 func groupsMatch(facts Facts) (Finding, error) {
 	view, errView := facts.View()
-	scaling, errScaling := facts.Scaling()
-	machines, errMachines := facts.Machines()
-	if err := cmp.Or(errView, errScaling, errMachines); err != nil {
+	names, errNames := facts.AutoScalingGroupNames()
+	if err := cmp.Or(errView, errNames); err != nil {
 		return Finding{}, err
 	}
 	var wrong problems
@@ -27,12 +25,12 @@ func groupsMatch(facts Facts) (Finding, error) {
 		for _, instance := range group.Instances {
 			if node, joined := view.NodeOf(instance); joined {
 				accounted[node.Name] = true
-			} else if instance.InService() && group.Role != model.Bastion && !booting[instance.ID] {
+			} else if instance.IsMember() && group.Role != model.Bastion && !booting[instance.ID] {
 				wrong.add(Warn, "Find out why with `kops-safe-upgrade diagnose`.", "the instance %s of the group %s has no Node", instance.ID, group.Name)
 			}
 		}
 	}
-	for _, name := range inspect.SortedKeys(scaling) {
+	for _, name := range slices.Sorted(slices.Values(names)) {
 		if !knownASGs[name] {
 			wrong.add(Warn, "Delete it, or give it an instance group.", "the Auto Scaling group %s belongs to no instance group, and is not upgraded", name)
 		}
@@ -40,18 +38,13 @@ func groupsMatch(facts Facts) (Finding, error) {
 
 	// A node that has just come or is just going may have done so between our looks at AWS and at Kubernetes.
 	const settling = 2 * time.Minute
-	settled := map[string]bool{}
-	for _, machine := range machines {
-		settled[machine.Node] = time.Since(machine.Created) > settling
-		accounted[machine.Node] = accounted[machine.Node] || machine.Karpenter
-	}
 	target := facts.lastHop().Version
 	for _, node := range view.Nodes {
-		if accounted[node.Name] || node.Kubelet == target {
+		if accounted[node.Name] || node.Karpenter || node.Kubelet == target {
 			continue
 		}
 		result := Warn
-		if settled[node.Name] && node.Ready && !node.ScalingDown {
+		if time.Since(node.Created) > settling && node.Ready && !node.ScalingDown {
 			result = Fail
 		}
 		wrong.add(result, "Drain and remove it: the upgrade ends only when every node runs "+target.String()+".",
@@ -94,19 +87,19 @@ func configHashes(facts Facts) (Finding, error) {
 var replacingProcesses = []string{"Launch", "Terminate", "HealthCheck", "ReplaceUnhealthy"}
 
 func suspendedProcesses(facts Facts) (Finding, error) {
-	scaling, errScaling := facts.Scaling()
+	groups, errGroups := facts.Groups()
 	spec, errSpec := facts.Spec()
 	var wrong problems
-	for _, group := range facts.Cluster.Groups {
+	for _, group := range groups {
 		matters := func(process string) bool {
 			return slices.Contains(replacingProcesses, process) || process == "AddToLoadBalancer" && group.Role.ServesAPI()
 		}
-		if scaling[group.ASG].Instances == 0 {
+		if !group.Exists || len(group.Instances) == 0 {
 			continue
 		}
 		written := spec.Groups[group.Name].SuspendProcesses
 		var needed []string
-		for _, process := range slices.Concat(scaling[group.ASG].Suspended, written) {
+		for _, process := range slices.Concat(group.Suspended, written) {
 			if matters(process) && !slices.Contains(needed, process) {
 				needed = append(needed, process)
 			}
@@ -125,15 +118,20 @@ func suspendedProcesses(facts Facts) (Finding, error) {
 		}
 		wrong.add(Fail, fix, "the group %s has %s suspended, so its instances would not be replaced", group.Name, strings.Join(needed, ", "))
 	}
-	return wrong.or("no process that a roll needs is suspended"), cmp.Or(errScaling, errSpec)
+	return wrong.or("no process that a roll needs is suspended"), cmp.Or(errGroups, errSpec)
 }
 
 func launchFailures(facts Facts) (Finding, error) {
-	scaling, err := facts.Scaling()
+	groups, err := facts.Groups()
 	var failing problems
-	for _, group := range facts.Cluster.Groups {
-		if reason := scaling[group.ASG].LaunchFailure; reason != "" {
-			failing.add(Warn, "Raise the quota, or give the group more instance types or zones.", "the group %s cannot launch instances: %q", group.Name, reason)
+	for _, group := range model.Where(groups, model.GroupView.IsShort) {
+		attempts, err := facts.LaunchAttempts(group.Group)
+		if err != nil {
+			return Finding{}, err
+		}
+		if len(attempts) > 0 && attempts[0].Failed {
+			failing.add(Warn, "Raise the quota, or give the group more instance types or zones. Until it can launch, its nodes are not replaced.",
+				"the group %s cannot launch instances: %q", group.Name, cmp.Or(attempts[0].Message, "no reason was given"))
 		}
 	}
 	return failing.or("no group is failing to launch instances"), err

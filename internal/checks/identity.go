@@ -76,8 +76,8 @@ func dnsAddress(facts Facts, hop model.Hop) (Finding, error) {
 func podRange(facts Facts, hop model.Hop) (Finding, error) {
 	future, errFuture := facts.future(hop)
 	published, errPublished := facts.Published()
-	machines, errMachines := facts.Machines()
-	if err := cmp.Or(errMachines, errFuture, errPublished); err != nil {
+	view, errView := facts.View()
+	if err := cmp.Or(errView, errFuture, errPublished); err != nil {
 		return Finding{}, err
 	}
 	const field = "spec.networking.podCIDR"
@@ -90,10 +90,10 @@ func podRange(facts Facts, hop model.Hop) (Finding, error) {
 		return found(Pass, "kops assigns no pod range"), nil //nolint:nilerr // As with IPv6, where pods take theirs from the VPC.
 	}
 	var wrong problems
-	for _, machine := range machines {
-		for _, assigned := range machine.PodRanges {
+	for _, node := range view.Nodes {
+		for _, assigned := range node.PodRanges {
 			if assigned.Addr().Is4() == pods.Addr().Is4() && !pods.Contains(assigned.Addr()) {
-				wrong.add(Fail, "Set "+field+" to the range that the cluster was built with.", "node %s has the pod range %s, outside %s", machine.Node, assigned, pods)
+				wrong.add(Fail, "Set "+field+" to the range that the cluster was built with.", "node %s has the pod range %s, outside %s", node.Name, assigned, pods)
 			}
 		}
 	}

@@ -34,20 +34,20 @@ type KopsInspector interface {
 // KubeInspector reads the Kubernetes API.
 type KubeInspector interface {
 	Addresses(ctx context.Context) (inspect.Addresses, error)
-	Machines(ctx context.Context) ([]inspect.Machine, error)
-	Pods(ctx context.Context) ([]inspect.Pod, error)
-	Budgets(ctx context.Context) ([]inspect.Budget, error)
+	Pods(ctx context.Context) ([]model.Pod, error)
+	PDBs(ctx context.Context) ([]model.PDB, error)
 	Webhooks(ctx context.Context) ([]inspect.Webhook, error)
 	NamespaceLabels(ctx context.Context) (map[string]labels.Set, error)
-	LocalClaims(ctx context.Context) ([]inspect.Ref, error)
-	DaemonSets(ctx context.Context) ([]inspect.DaemonSet, error)
-	DeploymentImages(ctx context.Context, deployment inspect.Ref) ([]string, error)
+	Volumes(ctx context.Context) ([]model.Volume, error)
+	DaemonSets(ctx context.Context) ([]model.DaemonSet, error)
+	DeploymentImages(ctx context.Context, deployment model.Ref) ([]string, error)
 	DeprecatedAPIs(ctx context.Context) ([]inspect.DeprecatedAPI, error)
 }
 
 // CloudInspector reads AWS.
 type CloudInspector interface {
-	Scaling(ctx context.Context) (map[string]inspect.Scaling, error)
+	AutoScalingGroupNames(ctx context.Context) ([]string, error)
+	LaunchAttempts(ctx context.Context, group model.Group) ([]model.LaunchAttempt, error)
 	MachineImage(ctx context.Context, id string) (*inspect.MachineImage, error)
 	FreeAddresses(ctx context.Context, subnets []string) (map[string]int, error)
 	RolePolicy(ctx context.Context, role, name string) ([]byte, error)
@@ -72,17 +72,17 @@ type Inspected struct {
 	LastBackup func(store string) (time.Time, error)
 
 	Addresses        func() (inspect.Addresses, error)
-	Machines         func() ([]inspect.Machine, error)
-	Pods             func() ([]inspect.Pod, error)
-	Budgets          func() ([]inspect.Budget, error)
+	Pods             func() ([]model.Pod, error)
+	PDBs             func() ([]model.PDB, error)
 	Webhooks         func() ([]inspect.Webhook, error)
 	NamespaceLabels  func() (map[string]labels.Set, error)
-	LocalClaims      func() ([]inspect.Ref, error)
-	DaemonSets       func() ([]inspect.DaemonSet, error)
-	DeploymentImages func(inspect.Ref) ([]string, error)
+	Volumes          func() ([]model.Volume, error)
+	DaemonSets       func() ([]model.DaemonSet, error)
+	DeploymentImages func(model.Ref) ([]string, error)
 	DeprecatedAPIs   func() ([]inspect.DeprecatedAPI, error)
 
-	Scaling func() (map[string]inspect.Scaling, error)
+	AutoScalingGroupNames func() ([]string, error)
+	LaunchAttempts        func(model.Group) ([]model.LaunchAttempt, error)
 	// MachineImage is nil for an ID that no instance can be launched from.
 	MachineImage  func(id string) (*inspect.MachineImage, error)
 	FreeAddresses func(subnets []string) (map[string]int, error)
@@ -101,18 +101,19 @@ func (i Inspector) Look(ctx context.Context) Inspected {
 		Future:   func(hop model.Hop) (inspect.Config, error) { return render(hop.Version) },
 		DryRunAt: oncePerWith(ctx, i.Kops.DryRunAt), LastBackup: oncePerWith(ctx, i.Kops.LastBackup),
 
-		Addresses: onceWith(ctx, i.Kube.Addresses), Machines: onceWith(ctx, i.Kube.Machines),
-		Pods: onceWith(ctx, i.Kube.Pods), Budgets: onceWith(ctx, i.Kube.Budgets), LocalClaims: onceWith(ctx, i.Kube.LocalClaims),
+		Addresses: onceWith(ctx, i.Kube.Addresses),
+		Pods:      onceWith(ctx, i.Kube.Pods), PDBs: onceWith(ctx, i.Kube.PDBs), Volumes: onceWith(ctx, i.Kube.Volumes),
 		Webhooks: onceWith(ctx, i.Kube.Webhooks), NamespaceLabels: onceWith(ctx, i.Kube.NamespaceLabels),
 		DaemonSets: onceWith(ctx, i.Kube.DaemonSets), DeploymentImages: oncePerWith(ctx, i.Kube.DeploymentImages),
 		DeprecatedAPIs: onceWith(ctx, i.Kube.DeprecatedAPIs),
 
-		Scaling:       onceWith(ctx, i.Cloud.Scaling),
-		MachineImage:  oncePerWith(ctx, i.Cloud.MachineImage),
-		FreeAddresses: func(subnets []string) (map[string]int, error) { return i.Cloud.FreeAddresses(ctx, subnets) },
-		RolePolicy:    func(role, name string) ([]byte, error) { return i.Cloud.RolePolicy(ctx, role, name) },
-		Credentials:   func() model.Credentials { return i.Cloud.Credentials(ctx) },
-		Denials:       func(needs []inspect.Need) ([]inspect.Denial, error) { return i.Cloud.Denials(ctx, needs) },
+		AutoScalingGroupNames: onceWith(ctx, i.Cloud.AutoScalingGroupNames),
+		LaunchAttempts:        func(group model.Group) ([]model.LaunchAttempt, error) { return i.Cloud.LaunchAttempts(ctx, group) },
+		MachineImage:          oncePerWith(ctx, i.Cloud.MachineImage),
+		FreeAddresses:         func(subnets []string) (map[string]int, error) { return i.Cloud.FreeAddresses(ctx, subnets) },
+		RolePolicy:            func(role, name string) ([]byte, error) { return i.Cloud.RolePolicy(ctx, role, name) },
+		Credentials:           func() model.Credentials { return i.Cloud.Credentials(ctx) },
+		Denials:               func(needs []inspect.Need) ([]inspect.Denial, error) { return i.Cloud.Denials(ctx, needs) },
 
 		HasFile: oncePerWith(ctx, i.Mirrors.HasFile), HasImage: oncePerWith(ctx, i.Mirrors.HasImage),
 	}

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
@@ -34,6 +33,9 @@ func karpenterUpgradable(facts Facts) (Finding, error) {
 		case pool.Kind == model.BetaNodePool:
 			return found(Fail, "Karpenter is older than 1.0, and its budgets cannot allow drift alone").about([]string{pool.String()}).
 				withFix("Upgrade Karpenter to 1.0 or later first."), nil
+		case pool.HasNoRoomToDrift():
+			return found(Fail, "%s has as many replicas as limits.nodes allows, so Karpenter cannot launch a replacement and never replaces a node", pool).
+				withFix("%s", run(fmt.Sprintf(`kubectl patch nodepool %s --type merge --patch '{"spec":{"limits":{"nodes":"%d"}}}'`, model.ShellQuote(pool.Name), pool.Replicas()+1))), nil
 		case pool.Kind == model.Provisioner && !isWorkerGroup(pool.Name), pool.Kind == model.NodePool && !slices.ContainsFunc(classes, bootsAsGroup):
 			stuck = append(stuck, pool.String())
 		}
@@ -62,21 +64,22 @@ func karpenterEviction(facts Facts) (Finding, error) {
 
 // karpenterDrift only warns, since such a pod is often a job that will have ended by then.
 func karpenterDrift(facts Facts) (Finding, error) {
-	machines, errMachines := facts.Machines()
+	view, errView := facts.View()
 	pods, errPods := facts.Pods()
 	var held problems
 	karpenters := map[string]bool{}
-	for _, machine := range machines {
-		if karpenters[machine.Node] = machine.Karpenter; machine.Karpenter && machine.DoNotDisrupt {
-			held.add(Warn, run("kubectl annotate node "+model.ShellQuote(machine.Node)+" "+inspect.DoNotDisrupt+"-"),
-				"Karpenter will not replace the node %s, which is marked do-not-disrupt", machine.Node)
+	for _, node := range view.Nodes {
+		karpenters[node.Name] = node.Karpenter
+		if node.Karpenter && node.DoNotDisrupt {
+			held.add(Warn, run("kubectl annotate node "+model.ShellQuote(node.Name)+" "+model.DoNotDisrupt+"-"),
+				"Karpenter will not replace the node %s, which is marked do-not-disrupt", node.Name)
 		}
 	}
 	for _, pod := range pods {
 		if pod.DoNotDisrupt && karpenters[pod.Node] {
-			held.add(Warn, "Let it finish, or run `"+kubectl("annotate pod", pod.Ref, inspect.DoNotDisrupt+"-")+"`.",
-				"Karpenter will not replace %s while the pod %s is marked do-not-disrupt", pod.Node, pod.Ref)
+			held.add(Warn, "Let it finish, or run `"+kubectl("annotate pod", pod.Ref(), model.DoNotDisrupt+"-")+"`.",
+				"Karpenter will not replace %s while the pod %s is marked do-not-disrupt", pod.Node, pod.Ref())
 		}
 	}
-	return held.or("nothing keeps Karpenter from replacing a node"), cmp.Or(errMachines, errPods)
+	return held.or("nothing keeps Karpenter from replacing a node"), cmp.Or(errView, errPods)
 }

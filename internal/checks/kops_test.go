@@ -25,7 +25,7 @@ var basicScenarios = []scenario{
 	{"cluster-validates", "a broken pod", Fail, func(c *cluster) { c.failures = []model.Failure{{Name: "dns", Message: "dns is not ready"}} }, "1 fault", "kops validate"},
 	{"cluster-validates", "a worker that is joining", Warn, func(c *cluster) {
 		c.workers().Instances[0].LaunchedAt = time.Now()
-		c.pods = append(c.pods, inspect.Pod{Ref: inspect.Ref{Namespace: "kube-system", Name: "cni-x"}, Node: "nodes-0", Controller: "DaemonSet"})
+		c.pods = append(c.pods, model.Pod{Namespace: "kube-system", Name: "cni-x", Node: "nodes-0", Controller: "DaemonSet"})
 		c.failures = []model.Failure{{Name: "nodes-0"}, {Name: "kube-system/cni-x"}, {Name: "nodes"}}
 	}, "still joining", ""},
 	{"cluster-validates", "workers that are too new", Warn, func(c *cluster) {
@@ -34,14 +34,16 @@ var basicScenarios = []scenario{
 	{"karpenter", "a pool that boots as a group", Pass, withPool(model.NodePool, "nodes", `{}`), "can be upgraded", ""},
 	{"karpenter", "a pool that kops does not configure", Fail, withPool(model.NodePool, "", `{}`), "cannot reach them", "user data"},
 	{"karpenter", "a Provisioner of the user's", Fail, withPool(model.Provisioner, "nodes", `{}`), "cannot reach them", ""},
+	{"karpenter", "a static pool at its limit", Fail, withPool(model.NodePool, "nodes", `{"replicas":3,"limits":{"nodes":"3"}}`), "as many replicas as limits.nodes", `"nodes":"4"`},
+	{"karpenter", "a static pool with room", Pass, withPool(model.NodePool, "nodes", `{"replicas":3,"limits":{"nodes":4}}`), "can be upgraded", ""},
 	{"karpenter", "before 1.0", Fail, withPool(model.BetaNodePool, "nodes", `{}`), "older than 1.0", "Upgrade Karpenter"},
 	{"karpenter-eviction", "a grace period", Fail, withPool(model.NodePool, "nodes", `{"template":{"spec":{"terminationGracePeriod":"1h"}}}`), "overrides", "--skip-check"},
 	{"karpenter-drift", "a node that must not be disrupted", Warn, func(c *cluster) {
-		c.machines[3].Karpenter, c.machines[3].DoNotDisrupt = true, true
+		c.nodes[3].Karpenter, c.nodes[3].DoNotDisrupt = true, true
 	}, "the node nodes-0", "annotate node nodes-0 karpenter.sh/do-not-disrupt-"},
 	{"karpenter-drift", "a pod that must not be disrupted", Warn, func(c *cluster) {
-		c.machines[3].Karpenter = true
-		c.pods = append(c.pods, inspect.Pod{Ref: inspect.Ref{Namespace: "ml", Name: "train"}, Node: "nodes-0", DoNotDisrupt: true})
+		c.nodes[3].Karpenter = true
+		c.pods = append(c.pods, model.Pod{Namespace: "ml", Name: "train", Node: "nodes-0", DoNotDisrupt: true})
 	}, "the pod ml/train", "annotate pod train"},
 	{"mode", "terraform built it", Fail, func(c *cluster) { c.workers().Pinned = true }, "fork its state", "--terraform-dir"},
 	{"mode", "kops built it", Fail, func(c *cluster) { c.options.Mode = state.Terraform }, "not through terraform", ""},

@@ -16,20 +16,14 @@ type futureMachine struct {
 	// image is zero if the AMI is not known.
 	image inspect.MachineImage
 	// alike are the group's nodes that run that same AMI today, and so report what is in it.
-	alike []inspect.Machine
+	alike []model.Node
 }
 
 func futureMachines(facts Facts, hop model.Hop) ([]futureMachine, error) {
 	future, errFuture := facts.future(hop)
 	view, errView := facts.View()
-	machines, errMachines := facts.Machines()
-	scaling, errScaling := facts.Scaling()
-	if err := cmp.Or(errView, errFuture, errMachines, errScaling); err != nil {
+	if err := cmp.Or(errView, errFuture); err != nil {
 		return nil, err
-	}
-	byNode := make(map[string]inspect.Machine, len(machines))
-	for _, machine := range machines {
-		byNode[machine.Node] = machine
 	}
 	var launched []futureMachine
 	for _, group := range view.Groups {
@@ -48,8 +42,8 @@ func futureMachines(facts Facts, hop model.Hop) ([]futureMachine, error) {
 		}
 		for _, instance := range group.Instances {
 			node, joined := view.NodeOf(instance)
-			if joined && instance.Revision == group.Template.Revision && scaling[group.ASG].MachineImage == next.MachineImage {
-				next.alike = append(next.alike, byNode[node.Name])
+			if joined && instance.Revision == group.Template.Revision && group.Template.Image == next.MachineImage {
+				next.alike = append(next.alike, node)
 			}
 		}
 		launched = append(launched, next)
@@ -65,7 +59,7 @@ func nodeOS(facts Facts, hop model.Hop) (Finding, error) {
 	var wrong problems
 	for _, next := range launched {
 		for _, system := range oldSystems {
-			if !system.pattern.MatchString(next.image.Name) && !slices.ContainsFunc(next.alike, func(m inspect.Machine) bool { return system.pattern.MatchString(m.OS) }) {
+			if !system.pattern.MatchString(next.image.Name) && !slices.ContainsFunc(next.alike, func(m model.Node) bool { return system.pattern.MatchString(m.Traits.Image) }) {
 				continue
 			}
 			fix := "Choose a newer system with `" + facts.kopsEdit(next.group.Name, set("spec.image", "IMAGE")) + "`."
@@ -110,14 +104,14 @@ func containerRuntime(facts Facts, hop model.Hop) (Finding, error) {
 
 func machineImages(facts Facts) (Finding, error) {
 	spec, errSpec := facts.Spec()
-	scaling, errScaling := facts.Scaling()
-	if err := cmp.Or(errSpec, errScaling); err != nil {
+	groups, errGroups := facts.Groups()
+	if err := cmp.Or(errSpec, errGroups); err != nil {
 		return Finding{}, err
 	}
 	future, errFuture := facts.Future(facts.lastHop())
 	var wrong problems
-	for _, group := range facts.Cluster.Groups {
-		written, now, next := spec.Groups[group.Name].Image, scaling[group.ASG].MachineImage, future.Groups[group.Name].MachineImage
+	for _, group := range groups {
+		written, now, next := spec.Groups[group.Name].Image, group.CurrentImage(), future.Groups[group.Name].MachineImage
 		if strings.HasPrefix(written, "ami-") {
 			next = written
 		}
@@ -148,13 +142,13 @@ func machineImages(facts Facts) (Finding, error) {
 // architectures has those of today's nodes, and those that the hop would launch.
 func architectures(facts Facts, hop model.Hop) (map[string]bool, error) {
 	launched, errLaunched := futureMachines(facts, hop)
-	machines, errMachines := facts.Machines()
+	view, errView := facts.View()
 	used := map[string]bool{}
 	for _, next := range launched {
 		used[next.image.Architecture] = true
 	}
-	for _, machine := range machines {
-		used[machine.Architecture] = true
+	for _, node := range view.Nodes {
+		used[node.Traits.Architecture] = true
 	}
-	return used, cmp.Or(errLaunched, errMachines)
+	return used, cmp.Or(errLaunched, errView)
 }

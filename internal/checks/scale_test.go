@@ -46,6 +46,17 @@ func (a largeAPI) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Content-Type", "application/json")
 	count, item := 0, func(int) string { return "" }
 	switch resource := path.Base(r.URL.Path); {
+	case r.URL.Query().Has("watch"):
+		seconds, _ := strconv.Atoi(r.URL.Query().Get("timeoutSeconds"))
+		_ = http.NewResponseController(w).Flush()
+		select {
+		case <-r.Context().Done():
+		case <-time.After(time.Duration(seconds) * time.Second):
+		}
+		return
+	case path.Dir(r.URL.Path) == "/api/v1/nodes":
+		_, _ = fmt.Fprintf(w, `{"metadata":{"name":%q}}`, resource)
+		return
 	case resource == "kubernetes", resource == "kube-dns", resource == "kube-system", resource == "etcd", resource == "metrics":
 		_, _ = fmt.Fprintf(w, `{"spec":{"clusterIP":%q}}`, map[string]string{"kubernetes": "100.64.0.1", "kube-dns": "100.64.0.10"}[resource])
 		return
@@ -57,7 +68,7 @@ func (a largeAPI) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		}
 	case r.URL.Path == "/api/v1/pods":
 		count, item = a.nodes*podsPerNode, func(i int) string {
-			return fmt.Sprintf(`{"metadata":{"name":"app-%d-%d","namespace":"shop","ownerReferences":[{"kind":"ReplicaSet","controller":true}],`+
+			return fmt.Sprintf(`{"metadata":{"name":"app-%d-%d","uid":"00000000-0000-0000-0000-%012[2]d","namespace":"shop","ownerReferences":[{"kind":"ReplicaSet","name":"app-%[1]d-%[1]d","controller":true}],`+
 				`"labels":{"app":"app-%[1]d","pod-template-hash":"%[1]d","team":"shop","tier":"web"}},`+
 				`"spec":{"nodeName":"i-%[3]d","containers":[{"name":"app","image":"registry.example/team/app:1","env":[%[4]s{}]}]},`+
 				`"status":{"phase":"Running","conditions":[{"type":"Ready","status":"True"}]}}`, i/podsPerApp, i, i%a.nodes, podEnvironment)
@@ -86,7 +97,7 @@ func (a largeAPI) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if end < count {
 		next = strconv.Itoa(end)
 	}
-	_, _ = fmt.Fprintf(w, `{"metadata":{"continue":%q},"items":[`, next)
+	_, _ = fmt.Fprintf(w, `{"metadata":{"resourceVersion":"1","continue":%q},"items":[`, next)
 	for i := start; i < end; i++ {
 		_, _ = fmt.Fprint(w, strings.Repeat(",", min(i-start, 1)), item(i))
 	}
@@ -107,7 +118,7 @@ func planner(t testing.TB, api largeAPI) func() (*upgrade.Plan, error) {
 		Cluster: account.cluster, Journal: state.NewStore(noJournal{}, account.cluster.Name), Log: zap.NewNop(),
 		Connect: func(context.Context, state.Options) (steps.Clients, error) {
 			return steps.Clients{
-				Kops: account, Store: account, Cloud: account, Kube: client, Roller: steps.RollerClients{Cloud: unattached{}},
+				Kops: account, Store: account, Cloud: account, Kube: client, Roller: steps.RollerClients{Cloud: unhooked{}},
 				Inspector: checks.Inspector{Kops: largeKops{account}, Kube: client.Inspector(), Cloud: account, Mirrors: account},
 			}, nil
 		},
@@ -153,7 +164,8 @@ func BenchmarkPlan(b *testing.B) {
 // BenchmarkDiagnosis is the other reader of every pod. It takes one look at a healthy cluster.
 func BenchmarkDiagnosis(b *testing.B) {
 	atEachSize(b, func(b *testing.B, api largeAPI) {
-		doctor := diagnose.New(api.client(b, ""), nil)
+		client := api.client(b, "")
+		doctor := diagnose.New(client, client, nil)
 		measure(b, func() {
 			findings, err := doctor.Examine(b.Context())
 			require.NoError(b, err)

@@ -11,7 +11,6 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller"
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller/live"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/steps"
 )
@@ -46,7 +45,7 @@ func newLargeAccount(nodes int) *largeAccount {
 		scaling, exists := a.groups[group.Name]
 		if !exists {
 			a.cluster.Groups = append(a.cluster.Groups, group)
-			scaling.Template = model.Template{ConfigHash: nodeConfig.Hash()}
+			scaling.Template = model.Template{ConfigHash: nodeConfig.Hash(), Image: "ami-old"}
 		}
 		scaling.Instances = append(scaling.Instances, model.Instance{ID: fmt.Sprintf("i-%d", i)})
 		a.groups[group.Name] = scaling
@@ -90,12 +89,10 @@ func (a *largeAccount) ScalingGroups(context.Context, []model.Group) (map[string
 	return a.groups, nil
 }
 
-func (a *largeAccount) Scaling(context.Context) (map[string]inspect.Scaling, error) {
-	scaling := map[string]inspect.Scaling{}
-	for _, group := range a.cluster.Groups {
-		scaling[group.ASG] = inspect.Scaling{Instances: len(a.groups[group.Name].Instances), MachineImage: "ami-old"}
-	}
-	return scaling, nil
+func (*largeAccount) AutoScalingGroupNames(context.Context) ([]string, error) { return nil, nil }
+
+func (*largeAccount) LaunchAttempts(context.Context, model.Group) ([]model.LaunchAttempt, error) {
+	return nil, nil
 }
 
 func (*largeAccount) MachineImage(context.Context, string) (*inspect.MachineImage, error) {
@@ -135,9 +132,7 @@ func (noJournal) Get(context.Context, string, int64) (state.Object, error) {
 
 func (noJournal) URL(key string) string { return key }
 
-// unattached has groups with no load balancer and no lifecycle hook.
-type unattached struct{ roller.Cloud }
+// unhooked has groups with no lifecycle hook.
+type unhooked struct{ roller.Cloud }
 
-func (unattached) Attachments(context.Context, []model.Group) (map[string]live.Attachments, error) {
-	return map[string]live.Attachments{}, nil
-}
+func (unhooked) TerminationHooks(context.Context, model.Group) ([]string, error) { return nil, nil }

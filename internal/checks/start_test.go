@@ -30,7 +30,7 @@ var identityScenarios = []scenario{
 	{"dns-address", "with the range", Fail, builtBeforeKops128, "from 172.21.0.10", "service-range"},
 	{"dns-address", "alone", Fail, func(c *cluster) { c.future.Completed.KubeDNS.ServerIP = "100.64.0.53" }, "to 100.64.0.53", "spec.kubeDNS.serverIP=100.64.0.10"},
 	{"pod-range", "it moves", Fail, func(c *cluster) { c.future.Completed.PodCIDR = "10.0.0.0/16" }, "to 10.0.0.0/16", "podCIDR=100.96.0.0/11"},
-	{"pod-range", "it has moved", Fail, func(c *cluster) { c.machines[3].PodRanges = []netip.Prefix{netip.MustParsePrefix("10.0.1.0/24")} }, "nodes-0", ""},
+	{"pod-range", "it has moved", Fail, func(c *cluster) { c.nodes[3].PodRanges = []netip.Prefix{netip.MustParsePrefix("10.0.1.0/24")} }, "nodes-0", ""},
 }
 
 func (c *cluster) newWorkerImage(name, architecture string) {
@@ -49,13 +49,13 @@ func withComponent(component inspect.Component) func(*cluster) {
 func withCalico(tag, architecture string) func(*cluster) {
 	return func(c *cluster) {
 		c.future.Addons = []inspect.Addon{{Name: "calico", Images: []string{"mirror.example:5000/docker.io-calico-node:" + tag + "@sha256:ab"}}}
-		c.machines[4].Architecture = architecture
+		c.nodes[4].Traits.Architecture = architecture
 	}
 }
 
 var (
 	hpaDelay = inspect.Component{Program: model.KubeControllerManager, Section: "spec.kubeControllerManager", Fields: []string{"horizontalPodAutoscalerUpscaleDelay"}}
-	canal    = inspect.DaemonSet{Ref: inspect.Ref{Namespace: "kube-system", Name: "canal"}, Images: []string{"quay.io/calico/node:v3.27.2"}}
+	canal    = model.DaemonSet{Ref: model.Ref{Namespace: "kube-system", Name: "canal"}, Images: []string{"quay.io/calico/node:v3.27.2"}}
 )
 
 var startScenarios = []scenario{
@@ -90,12 +90,12 @@ var startScenarios = []scenario{
 	{"pinned-versions", "kube-proxy ahead", Fail, withComponent(inspect.Component{Program: inspect.KubeProxy, Image: "x/proxy:v1.32.0"}), "kube-proxy", ""},
 	{"pinned-versions", "containerd", Warn, withWorkerSpec(v1alpha2.InstanceGroupSpec{Containerd: &v1alpha2.ContainerdConfig{Version: new("1.7.2")}}), "group nodes", ""},
 
-	{"node-os", "dropped by kops", Fail, func(c *cluster) { c.kops, c.machines[3].OS = v("1.36.2"), "Amazon Linux 2" }, "kops dropped in 1.36", "spec.image"},
-	{"node-os", "its successor", Pass, func(c *cluster) { c.kops, c.machines[3].OS = v("1.36.2"), "Amazon Linux 2023.6.20250101" }, "", ""},
-	{"node-os", "cgroup v1", Fail, func(c *cluster) { c.to("1.35.0"); c.machines[3].OS = "Ubuntu 20.04.6 LTS" }, "cgroup v1", ""},
-	{"node-os", "cgroup v1 while it works", Pass, func(c *cluster) { c.machines[3].OS = "Ubuntu 20.04.6 LTS" }, "", ""},
+	{"node-os", "dropped by kops", Fail, func(c *cluster) { c.kops, c.nodes[3].Traits.Image = v("1.36.2"), "Amazon Linux 2" }, "kops dropped in 1.36", "spec.image"},
+	{"node-os", "its successor", Pass, func(c *cluster) { c.kops, c.nodes[3].Traits.Image = v("1.36.2"), "Amazon Linux 2023.6.20250101" }, "", ""},
+	{"node-os", "cgroup v1", Fail, func(c *cluster) { c.to("1.35.0"); c.nodes[3].Traits.Image = "Ubuntu 20.04.6 LTS" }, "cgroup v1", ""},
+	{"node-os", "cgroup v1 while it works", Pass, func(c *cluster) { c.nodes[3].Traits.Image = "Ubuntu 20.04.6 LTS" }, "", ""},
 	{"node-os", "already moving to a newer image", Pass, func(c *cluster) {
-		c.kops, c.machines[3].OS = v("1.36.2"), "Amazon Linux 2"
+		c.kops, c.nodes[3].Traits.Image = v("1.36.2"), "Amazon Linux 2"
 		c.newWorkerImage("al2023-ami-2023", "amd64")
 	}, "", ""},
 	{"node-os", "known only by the image's name", Fail, func(c *cluster) { c.to("1.35.0"); c.newWorkerImage("ubuntu/images/ubuntu-focal-20.04-amd64", "amd64") }, "Ubuntu 20.04", ""},
@@ -105,14 +105,14 @@ var startScenarios = []scenario{
 	}, "containerd 1.5.9", ""},
 	{"container-runtime", "the image's own", Fail, func(c *cluster) {
 		edit(c.future.Groups, "nodes", func(g *inspect.GroupConfig) { g.Containerd = model.Version{} })
-		c.machines[3].Runtime = "containerd://1.4.13"
+		c.nodes[3].Runtime = "containerd://1.4.13"
 	}, "containerd://1.4.13", "skipInstall"},
 
 	{"addon-images", "on arm64", Fail, withCalico("v3.27.2", "arm64"), "calico/node:v3.27.2", "spec.networking.calico.version=v3.27.3"},
 	{"addon-images", "on amd64", Pass, withCalico("v3.27.2", "amd64"), "", ""},
 	{"addon-images", "on an arm64 group with no node yet", Fail, func(c *cluster) { withCalico("v3.27.2", "amd64")(c); c.newWorkerImage("x", "arm64") }, "arm64", ""},
-	{"addon-images", "installed by the user", Fail, func(c *cluster) { c.daemonSets, c.machines[4].Architecture = []inspect.DaemonSet{canal}, "arm64" }, "kube-system/canal", "v3.27.3"},
-	{"addon-images", "replaced by the upgrade", Pass, func(c *cluster) { c.daemonSets = []inspect.DaemonSet{canal}; withCalico("v3.27.3", "arm64")(c) }, "", ""},
+	{"addon-images", "installed by the user", Fail, func(c *cluster) { c.daemonSets, c.nodes[4].Traits.Architecture = []model.DaemonSet{canal}, "arm64" }, "kube-system/canal", "v3.27.3"},
+	{"addon-images", "replaced by the upgrade", Pass, func(c *cluster) { c.daemonSets = []model.DaemonSet{canal}; withCalico("v3.27.3", "arm64")(c) }, "", ""},
 
 	{"karpenter-version", "too old", Fail, func(c *cluster) { c.runs(model.Karpenter, "x/karpenter/controller:0.37.0") }, "needs 1.0.5", "Upgrade Karpenter"},
 	{"karpenter-version", "new enough", Pass, func(c *cluster) { c.runs(model.Karpenter, "x/karpenter/controller:1.0.5") }, "", ""},

@@ -9,21 +9,19 @@ import (
 	"k8s.io/kops/pkg/apis/kops/v1alpha2"
 	"k8s.io/utils/ptr"
 
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller"
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller/live"
 )
 
 func subnetRoom(facts Facts) (Finding, error) {
-	scaling, errScaling := facts.Scaling()
+	groups, errGroups := facts.Groups()
 	each, errEach := addressesPerNode(facts)
-	if err := cmp.Or(errScaling, errEach); err != nil {
+	if err := cmp.Or(errGroups, errEach); err != nil {
 		return Finding{}, err
 	}
 	var subnets []string
-	for _, group := range facts.Cluster.Groups {
-		subnets = append(subnets, scaling[group.ASG].Subnets...)
+	for _, group := range groups {
+		subnets = append(subnets, group.Subnets...)
 	}
 	slices.Sort(subnets)
 	free, err := facts.FreeAddresses(slices.Compact(subnets))
@@ -31,14 +29,13 @@ func subnetRoom(facts Facts) (Finding, error) {
 		return Finding{}, err
 	}
 	var tight problems
-	for _, group := range facts.Cluster.Groups {
-		asg := scaling[group.ASG]
-		room, counted, where := 0, false, strings.Join(asg.Subnets, " with ")
-		for _, subnet := range asg.Subnets {
+	for _, group := range groups {
+		room, counted, where := 0, false, strings.Join(group.Subnets, " with ")
+		for _, subnet := range group.Subnets {
 			count, hasIPv4 := free[subnet]
 			room, counted = room+count, counted || hasIPv4
 		}
-		alone, together := each*kopsSurge(group, asg.Instances), each*parallelSurge(facts, scaling, asg.Subnets)
+		alone, together := each*kopsSurge(group.Group, len(group.Members())), each*parallelSurge(facts, groups, group.Subnets)
 		switch {
 		case !counted:
 		case room < alone:
@@ -69,19 +66,22 @@ func kopsSurge(group model.Group, instances int) int {
 func surges(group model.Group) bool { return group.Role != model.ControlPlane && !group.Karpenter }
 
 // parallelSurge is the most extra instances that --parallel has at once in the groups that are confined to some subnets.
-func parallelSurge(facts Facts, scaling map[string]inspect.Scaling, subnets []string) int {
+func parallelSurge(facts Facts, groups []model.GroupView, subnets []string) int {
 	parallel, err := model.ParseParallel(facts.Options.Parallel)
 	if err != nil {
 		return 0
 	}
 	workers, surge := 0, 0
-	for _, group := range model.Where(facts.Cluster.GroupsOf(model.Worker), surges) {
-		asg := scaling[group.ASG]
-		workers += asg.Instances
-		if !slices.ContainsFunc(asg.Subnets, func(subnet string) bool { return !slices.Contains(subnets, subnet) }) {
-			// Hooks and load balancers, which are not looked up here, would only lower it.
-			limits, _ := roller.LimitsFor(asg.Instances, group.RollingUpdate, live.Attachments{})
-			surge += min(limits.Surge, asg.Instances)
+	for _, group := range groups {
+		if group.Role != model.Worker || !surges(group.Group) {
+			continue
+		}
+		size := len(group.Members())
+		workers += size
+		if !slices.ContainsFunc(group.Subnets, func(subnet string) bool { return !slices.Contains(subnets, subnet) }) {
+			// Hooks, which are not looked up here, would only lower it.
+			limits, _ := roller.LimitsFor(group, false, parallel)
+			surge += min(limits.Surge, size)
 		}
 	}
 	return min(surge, parallel.Of(workers))
@@ -95,6 +95,6 @@ func addressesPerNode(facts Facts) (int, error) {
 		return 1, err
 	}
 	pods, errPods := facts.Pods()
-	machines, errMachines := facts.Machines()
-	return 1 + len(pods)/max(len(machines), 1), cmp.Or(errPods, errMachines)
+	view, errView := facts.View()
+	return 1 + len(pods)/max(len(view.Nodes), 1), cmp.Or(errPods, errView)
 }

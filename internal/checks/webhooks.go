@@ -50,7 +50,7 @@ func webhooks(facts Facts) (Finding, error) {
 		if !seesPods && !seesRoll {
 			continue
 		}
-		admits := func(pod inspect.Pod) bool {
+		admits := func(pod model.Pod) bool {
 			return seesPods && hook.Namespaces.Matches(namespaces[pod.Namespace]) && hook.Objects.Matches(pod.Labels)
 		}
 		// Without selectors or conditions in the way, it is certain to be called.
@@ -65,8 +65,8 @@ func webhooks(facts Facts) (Finding, error) {
 			continue
 		}
 
-		guardsItself := slices.ContainsFunc(pods, func(pod inspect.Pod) bool {
-			return pod.Namespace == hook.Service.Namespace && pod.Name == hook.Backends[0].Pod && pod.Evicted() && admits(pod)
+		guardsItself := slices.ContainsFunc(pods, func(pod model.Pod) bool {
+			return pod.Namespace == hook.Service.Namespace && pod.Name == hook.Backends[0].Pod && pod.Evictable() && admits(pod)
 		})
 		onOneNode := !slices.ContainsFunc(hook.Backends, func(b inspect.Backend) bool { return b.Node != hook.Backends[0].Node })
 		if guardsItself && onOneNode {

@@ -103,12 +103,13 @@ func (c *connection) connect(ctx context.Context, options state.Options) (steps.
 	}
 	cluster := c.service.Cluster
 	api := c.kubeClient(kops, options)
-	clients.Kops, clients.Kube, clients.Doctor, clients.Hooks = kops, api, c.doctor(api), c.hooks()
+	watched := api.Watch(ctx)
+	clients.Kops, clients.Kube, clients.Doctor, clients.Hooks = kops, api, c.doctor(watched.Snapshot(), api), c.hooks()
 	clients.Inspector = checks.Inspector{
 		Kops: kops.Inspector(cluster, c.openBucket), Kube: api.Inspector(),
 		Cloud: c.account.Inspector(cluster), Mirrors: inspect.Mirrors{Client: http.DefaultClient},
 	}
-	clients.Roller = steps.RollerClients{Cloud: c.account.Roller(cluster), Kube: api.Roller()}
+	clients.Roller = steps.RollerClients{Cloud: c.account.Fleet(cluster), Kube: watched}
 	return clients, nil
 }
 

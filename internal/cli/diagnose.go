@@ -15,8 +15,8 @@ import (
 )
 
 // doctor examines the connection's cluster through api and AWS.
-func (c *connection) doctor(api *kube.Client) *diagnose.Doctor {
-	return diagnose.New(api, &diagnose.Kops{Cluster: c.service.Cluster, Fleet: c.account.Fleet(c.service.Cluster), Store: c.store})
+func (c *connection) doctor(objects diagnose.Objects, api *kube.Client) *diagnose.Doctor {
+	return diagnose.New(objects, api, &diagnose.Kops{Cluster: c.service.Cluster, Fleet: c.account.Fleet(c.service.Cluster), Store: c.store})
 }
 
 // runDiagnose succeeds if it could look, whatever it found.
@@ -52,7 +52,8 @@ func (in *invocation) findDoctor(ctx context.Context) (*diagnose.Doctor, error) 
 			return nil, err
 		}
 		if in.settings.cluster == "" {
-			return diagnose.New(kube.New("", credentials), nil), nil
+			api := kube.New("", credentials)
+			return diagnose.New(api, api, nil), nil
 		}
 	}
 	c, err := in.open(ctx)
@@ -60,13 +61,14 @@ func (in *invocation) findDoctor(ctx context.Context) (*diagnose.Doctor, error) 
 		return nil, err
 	}
 	if credentials != nil {
-		return c.doctor(kube.NewVerified(c.service.Cluster.Name, credentials, c.account.Fleet(c.service.Cluster).VerifyNodes)), nil
+		api := kube.NewVerified(c.service.Cluster.Name, credentials, c.account.Fleet(c.service.Cluster).VerifyNodes)
+		return c.doctor(api, api), nil
 	}
 	api, err := c.diagnosisClient(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return c.doctor(api), nil
+	return c.doctor(api, api), nil
 }
 
 // diagnosisClient reaches the API as the last run did, unless the flags say otherwise.

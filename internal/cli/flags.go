@@ -78,7 +78,7 @@ var flagSpecs = []flagSpec{
 	{"allow-change", list, upgradeFlags, "allow the deletion, replacement or unrelated change at this `ADDRESS`", guarding},
 	{"accept-changes", toggle, upgradeFlags, "keep what others changed in the spec, launch templates or variables during the run", []string{cmdUpgrade, cmdResume, cmdAbort}},
 	{"pause-autoscalers", text, upgradeFlags, "`WHEN` to stop autoscalers: auto (default), early or never", judging},
-	{"parallel", text, upgradeFlags, "replace this `NUMBER` or percentage of workers at once, across groups; 0 leaves it to kops (default)", judging},
+	{"parallel", text, upgradeFlags, "replace this `NUMBER` or percentage of workers at once; auto (default) keeps to each group's own settings; 0 leaves it to kops", judging},
 	{"heal", toggle, upgradeFlags, "restart known stuck pods and replace instances that can never boot; on unless --heal=false", judging},
 	{"hook", list, upgradeFlags, "run a shell command at an event, given as `EVENT=COMMAND`; if it fails, the run stops", connecting},
 	{"prune", toggle, upgradeFlags, "at the end, delete what kops no longer wants, rules added by hand included (direct mode)", judging},
@@ -95,9 +95,10 @@ var flagSpecs = []flagSpec{
 
 	{"validation-timeout", text, timingFlags, "wait this `DURATION` for the cluster to be healthy; default 15m", running},
 	{"drain-timeout", text, timingFlags, "wait this `DURATION` for a node to drain; default 15m", running},
+	{"job-timeout", text, timingFlags, "wait this `DURATION` for Jobs, and pods that ask not to be evicted, to end on a node; default 10m", running},
 	{"soak", text, timingFlags, "the canaries must stay healthy for this `DURATION` before a worker is drained", running},
-	{"control-plane-interval", text, timingFlags, "pause this `DURATION` after terminating a control-plane node; default 15s", running},
-	{"node-interval", text, timingFlags, "pause this `DURATION` after terminating any other instance; default 15s", running},
+	{"control-plane-interval", text, timingFlags, "pause this `DURATION` after terminating a control-plane node; default 0s, or 15s with --parallel 0", running},
+	{"node-interval", text, timingFlags, "pause this `DURATION` after terminating any other instance; default 0s, or 15s with --parallel 0", running},
 
 	{"output", text, outputFlags, "the result's `FORMAT`, on standard output: text (default) or json", everywhere},
 	{"log-format", text, outputFlags, "progress's `FORMAT`, on standard error: text (default) or json", everywhere},

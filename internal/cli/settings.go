@@ -84,6 +84,8 @@ func (r *reader) via() []model.Version {
 }
 
 func (r *reader) runOptions() {
+	// This comes first, since it sets intervals that the user may then override.
+	r.parallel()
 	for _, timing := range []struct {
 		name  string
 		least time.Duration
@@ -93,6 +95,7 @@ func (r *reader) runOptions() {
 		{"validation-timeout", time.Second, func(o *state.Options) *state.Duration { return &o.ValidationTimeout }},
 		{"drain-timeout", time.Second, func(o *state.Options) *state.Duration { return &o.DrainTimeout }},
 		{"control-plane-interval", 0, func(o *state.Options) *state.Duration { return &o.ControlPlaneInterval }},
+		{"job-timeout", 0, func(o *state.Options) *state.Duration { return &o.JobTimeout }},
 		{"soak", 0, func(o *state.Options) *state.Duration { return &o.Soak }},
 		{"node-interval", 0, func(o *state.Options) *state.Duration { return &o.NodeInterval }},
 	} {
@@ -103,7 +106,6 @@ func (r *reader) runOptions() {
 	pause := r.choice("pause-autoscalers")
 	r.override(pause != "", func(o *state.Options) { o.PauseAutoscalers = state.PausePolicy(pause) })
 	r.override(r.flags.IsSet("heal"), func(o *state.Options) { o.NoHeal = !r.flags.Bool("heal") })
-	r.parallel()
 	r.override(r.flags.IsSet("prune"), func(o *state.Options) { o.Prune = r.flags.Bool("prune") })
 	r.override(r.flags.IsSet("use-kubeconfig"), func(o *state.Options) { o.UseKubeconfig = r.flags.Bool("use-kubeconfig") })
 
@@ -127,11 +129,11 @@ func (r *reader) parallel() {
 	switch given := r.text("parallel"); given {
 	case "":
 	case "0":
-		r.override(true, func(o *state.Options) { o.Parallel = "" })
+		r.override(true, upgrade.LeaveRollsToKops)
 	default:
 		parallel, err := model.ParseParallel(given)
 		if err != nil {
-			r.fail("parallel", fault.New(fault.Usage, "--parallel: %w", err).WithFix("Write it as --parallel 5 or --parallel 25%%."))
+			r.fail("parallel", fault.New(fault.Usage, "--parallel: %w", err).WithFix("Write it as --parallel auto, --parallel 5 or --parallel 25%%."))
 		}
 		r.override(true, func(o *state.Options) { o.Parallel = parallel.String() })
 	}

@@ -17,15 +17,11 @@ import (
 
 // LaunchAttempts returns a group's latest attempts to launch an instance, newest first.
 func (f *Fleet) LaunchAttempts(ctx context.Context, group model.Group) ([]model.LaunchAttempt, error) {
-	return f.launchAttempts(ctx, group.ASG)
-}
-
-func (f *Fleet) launchAttempts(ctx context.Context, asg string) ([]model.LaunchAttempt, error) {
 	output, err := f.asg.DescribeScalingActivities(ctx, &autoscaling.DescribeScalingActivitiesInput{
-		AutoScalingGroupName: &asg, MaxRecords: aws.Int32(20),
+		AutoScalingGroupName: &group.ASG, MaxRecords: aws.Int32(20),
 	})
 	if err != nil {
-		return nil, classify("describing the scaling activities of "+asg, err)
+		return nil, classify("describing the scaling activities of "+group.Name, err)
 	}
 	var attempts []model.LaunchAttempt
 	for _, activity := range output.Activities {

@@ -16,22 +16,23 @@ import (
 )
 
 // karpenterGroup finds a group's instances by their tags, as kops does. It has a launch template only up to kops 1.33.
-func (f *Fleet) karpenterGroup(ctx context.Context, group model.Group, alive map[string]liveInstance) (model.ScalingGroup, error) {
+func (f *Fleet) karpenterGroup(ctx context.Context, group model.Group, alive map[string]liveInstance, current templateReader) (model.ScalingGroup, error) {
 	// Karpenter itself removes an instance that has not joined after 15 minutes, so an older one cannot be stranded.
 	const mayBeStranded = 30 * time.Minute
-	template, err := f.template(ctx, &asgtypes.LaunchTemplateSpecification{LaunchTemplateName: &group.ASG, Version: aws.String("$Latest")})
+	template, err := current(ctx, &asgtypes.LaunchTemplateSpecification{LaunchTemplateName: &group.ASG, Version: aws.String("$Latest")})
 	if err != nil {
 		return model.ScalingGroup{}, err
 	}
 	found := model.ScalingGroup{Template: template}
 	for _, id := range slices.Sorted(maps.Keys(alive)) {
 		live := alive[id]
-		if tagValue(live.tags, "kops.k8s.io/instancegroup") != group.Name {
-			continue
-		}
 		instance := model.Instance{
-			ID: id, LaunchedAt: live.launchedAt,
+			ID: id, Zone: live.zone, LaunchedAt: live.launchedAt,
 			Revision: tagValue(live.tags, "aws:ec2launchtemplate:id") + ":" + tagValue(live.tags, "aws:ec2launchtemplate:version"),
+		}
+		// A NodePool launches from templates of Karpenter's own, so kops's says nothing of its instances.
+		if tagValue(live.tags, "karpenter.sh/nodepool") != "" {
+			instance.Revision = template.Revision
 		}
 		if time.Since(live.launchedAt) < mayBeStranded {
 			if instance.ConfigHash, err = f.bootHash(ctx, id); err != nil {

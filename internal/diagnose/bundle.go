@@ -10,11 +10,11 @@ import (
 type Bundle struct {
 	Taken time.Time `json:"taken"`
 	model.Diagnosis
-	Groups []GroupStanding    `json:"groups,omitempty"`
-	Nodes  []model.NodeReport `json:"nodes,omitempty"`
+	Groups []GroupStanding `json:"groups,omitempty"`
+	Nodes  []model.Node    `json:"nodes,omitempty"`
 	// Pods has those that are not Ready.
-	Pods     []model.PodReport `json:"pods,omitempty"`
-	Excerpts []Excerpt         `json:"excerpts,omitempty"`
+	Pods     []model.Pod `json:"pods,omitempty"`
+	Excerpts []Excerpt   `json:"excerpts,omitempty"`
 }
 
 // GroupStanding is an instance group as EC2 and S3 have it, less the user data and the nodeupconfig.
@@ -44,7 +44,7 @@ type Excerpt struct {
 func (e *exam) bundle() Bundle {
 	bundle := Bundle{
 		Taken: e.now, Diagnosis: model.Diagnosis{Findings: append([]model.Finding{}, e.findings...), Notes: e.notes},
-		Nodes: e.nodes, Pods: model.Where(e.pods, func(pod model.PodReport) bool { return !pod.Ready }), Excerpts: e.excerpts,
+		Nodes: e.nodes, Pods: model.Where(e.pods, func(pod model.Pod) bool { return !pod.Ready }), Excerpts: e.excerpts,
 	}
 	for _, group := range e.groups {
 		standing := GroupStanding{
@@ -52,7 +52,7 @@ func (e *exam) bundle() Bundle {
 			ConfigVersion: group.Config.Version.String(), ConfigHash: group.Config.Hash(), TemplateHash: group.Template.ConfigHash,
 		}
 		for _, i := range group.Instances {
-			standing.Instances = append(standing.Instances, InstanceStanding{i.ID, i.LaunchedAt, i.ConfigHash, i.InService()})
+			standing.Instances = append(standing.Instances, InstanceStanding{i.ID, i.LaunchedAt, i.ConfigHash, i.IsMember()})
 		}
 		bundle.Groups = append(bundle.Groups, standing)
 	}

@@ -22,7 +22,7 @@ const (
 
 // findServiceRange compares each API server's flag with the Service that pods use. It needs no pod to have failed yet.
 func (e *exam) findServiceRange(ctx context.Context) {
-	servers := model.Where(e.apiServers(), func(pod model.PodReport) bool { return pod.ServiceRange != "" })
+	servers := model.Where(e.apiServers(), func(pod model.Pod) bool { return pod.ServiceRange != "" })
 	if len(servers) == 0 {
 		return
 	}
@@ -60,13 +60,13 @@ func (e *exam) findServiceRange(ctx context.Context) {
 
 // findUnreadyNodes names the nodes for which no failing pod accounts.
 func (e *exam) findUnreadyNodes() {
-	unready := model.Where(e.nodes, func(node model.NodeReport) bool {
+	unready := model.Where(e.nodes, func(node model.Node) bool {
 		return !node.Ready && e.explained[node.Name].key == "" && e.lasted(node.Since, stallPatience)
 	})
 	if len(unready) == 0 {
 		return
 	}
-	slices.SortStableFunc(unready, func(a, b model.NodeReport) int { return a.Since.Compare(b.Since) })
+	slices.SortStableFunc(unready, func(a, b model.Node) int { return a.Since.Compare(b.Since) })
 	var evidence []string
 	for _, node := range unready[:min(len(unready), 5)] {
 		evidence = append(evidence, fmt.Sprintf("node %s, for %s: %s", node.Name, e.age(node.Since), node.Complaint))

@@ -1,4 +1,4 @@
-// Package diagnose says why a cluster is unwell: the root cause, its evidence and its fix. It only reads.
+// Package diagnose says why a cluster is unhealthy: the root cause, its evidence and its fix. It only reads.
 package diagnose
 
 import (
@@ -12,14 +12,18 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 )
 
-// Kubernetes is what a Doctor reads from the API.
+// Objects are what a Doctor reads at every look: from a snapshot during a run, and otherwise from the API.
+type Objects interface {
+	Nodes(ctx context.Context) ([]model.Node, error)
+	Pods(ctx context.Context, keep func(*model.Pod) bool) ([]model.Pod, error)
+	PDBs(ctx context.Context) ([]model.PDB, error)
+}
+
+// Kubernetes is what else it reads from the API.
 type Kubernetes interface {
-	NodeReports(ctx context.Context) ([]model.NodeReport, error)
-	PodReports(ctx context.Context, keep func(model.PodReport) bool) ([]model.PodReport, error)
-	ContainerLogTail(ctx context.Context, pod model.PodReport, previous bool) (string, error)
-	PodWarnings(ctx context.Context, pod model.PodReport) ([]model.EventReport, error)
-	CreationFailures(ctx context.Context) ([]model.EventReport, error)
-	BudgetReports(ctx context.Context) ([]model.BudgetReport, error)
+	ContainerLogTail(ctx context.Context, pod model.Pod, previous bool) (string, error)
+	PodWarnings(ctx context.Context, pod model.Pod) ([]model.Event, error)
+	CreationFailures(ctx context.Context) ([]model.Event, error)
 	Webhooks(ctx context.Context) ([]inspect.Webhook, error)
 	APIServiceAddress(ctx context.Context) (string, error)
 	AppliedAddons(ctx context.Context) ([]model.Addon, error)
@@ -50,8 +54,9 @@ type Kops struct {
 
 // Doctor examines one cluster. Its methods may be called concurrently.
 type Doctor struct {
-	kube Kubernetes
-	kops *Kops
+	objects Objects
+	kube    Kubernetes
+	kops    *Kops
 
 	mu sync.Mutex
 	// apiDownSince is the one duration that no object records.
@@ -62,7 +67,9 @@ type Doctor struct {
 }
 
 // New returns a Doctor. With a nil kops it needs nothing but the API, and works on any cluster.
-func New(kube Kubernetes, kops *Kops) *Doctor { return &Doctor{kube: kube, kops: kops} }
+func New(objects Objects, kube Kubernetes, kops *Kops) *Doctor {
+	return &Doctor{objects: objects, kube: kube, kops: kops}
+}
 
 // Examine looks once, and is meant to be called again and again during a roll: an API that is down is a finding
 // only once it has stayed down. The error is set only if nothing at all could be read.
@@ -85,10 +92,10 @@ type exam struct {
 	groups []model.GroupView
 	// apiErr is why nodes and pods are empty.
 	apiErr error
-	nodes  []model.NodeReport
-	node   map[string]model.NodeReport
+	nodes  []model.Node
+	node   map[string]model.Node
 	// pods has those that are not Ready, are on a cordoned node, or tell a node's versions.
-	pods []model.PodReport
+	pods []model.Pod
 	// runsOn has the architectures on which each image is in a Ready pod.
 	runsOn map[imageOn]bool
 

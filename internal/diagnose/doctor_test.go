@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
@@ -19,11 +20,11 @@ func (w *world) upgradeControlPlane(age time.Duration) {
 	w.nodes[0].Kubelet, w.nodes[0].Created, w.pods[0].Version, w.pods[0].Since = newVersion, ago(age), newVersion, ago(age)
 }
 
-func (w *world) cordon(age time.Duration, budget model.BudgetReport) {
+func (w *world) cordon(age time.Duration, budget model.PDB) {
 	w.nodes[1].CordonedAt, w.nodes[1].Draining = ago(age), true
-	budget.Namespace, budget.Name, budget.Selects = "shop", "web", func(map[string]string) bool { return true }
+	budget.Namespace, budget.Name, budget.Selector, budget.Observed = "shop", "web", labels.Everything(), true
 	w.budgets = append(w.budgets, budget)
-	w.pods = append(w.pods, model.PodReport{Namespace: "shop", Name: "web-1", Workload: "web", Node: "intel", Ready: true})
+	w.pods = append(w.pods, model.Pod{Namespace: "shop", Name: "web-1", Workload: "web", Node: "intel", Ready: true})
 }
 
 func TestAHealthyUpgradeYieldsNothing(t *testing.T) {
@@ -39,25 +40,25 @@ func TestAHealthyUpgradeYieldsNothing(t *testing.T) {
 		"an old failed launch": func(w *world) { *w = *showing(sample{source: inLaunch}, 2*time.Hour) },
 		"a network coming up": func(w *world) {
 			w.nodes[2].Ready, w.nodes[2].Since = false, ago(2*time.Minute)
-			w.fail(model.PodReport{Workload: "calico-node", Controller: "DaemonSet", HostNetwork: true, Failing: running}, 2*time.Minute, "BIRD is not ready")
-			pod := w.fail(model.PodReport{Pending: true, Failing: waiting("ContainerCreating", "")}, 2*time.Minute, "")
+			w.fail(model.Pod{Workload: "calico-node", Controller: "DaemonSet", HostNetwork: true, Failing: running}, 2*time.Minute, "BIRD is not ready")
+			pod := w.fail(model.Pod{Pending: true, Failing: waiting("ContainerCreating", "")}, 2*time.Minute, "")
 			w.warnings[pod.Name] = "stat /var/lib/calico/nodename: no such file or directory"
 		},
 		"an API server waiting for etcd": func(w *world) {
 			w.nodes[0].Created = ago(2 * time.Minute)
-			w.fail(model.PodReport{Node: "cp", Static: true, HostNetwork: true, Workload: "kube-scheduler", Failing: crashing(1)}, 2*time.Minute, "no API")
+			w.fail(model.Pod{Node: "cp", Static: true, HostNetwork: true, Workload: "kube-scheduler", Failing: crashing(1)}, 2*time.Minute, "no API")
 		},
 		"controllers just after an outage": func(w *world) {
 			w.pods[0].Since = ago(15 * time.Second)
-			w.fail(model.PodReport{Controller: "ReplicaSet", Failing: running}, 3*time.Minute, stuckLog)
-			w.fail(model.PodReport{Workload: "autoscaler", Failing: crashing(255)}, 3*time.Minute, "leader election lost")
+			w.fail(model.Pod{Controller: "ReplicaSet", Failing: running}, 3*time.Minute, stuckLog)
+			w.fail(model.Pod{Workload: "autoscaler", Failing: crashing(255)}, 3*time.Minute, "leader election lost")
 		},
 		"an error that a pod got over": func(w *world) {
-			w.fail(model.PodReport{Controller: "ReplicaSet", Failing: running}, time.Minute, stuckLog+strings.Repeat("\nsyncing", 20))
+			w.fail(model.Pod{Controller: "ReplicaSet", Failing: running}, time.Minute, stuckLog+strings.Repeat("\nsyncing", 20))
 		},
 		"the pods of a terminated node": func(w *world) {
 			w.nodes[2].Ready, w.nodes[2].Silent, w.nodes[2].Since = false, true, ago(time.Minute)
-			w.fail(model.PodReport{Failing: crashing(127)}, time.Minute, "")
+			w.fail(model.Pod{Failing: crashing(127)}, time.Minute, "")
 		},
 		"an instance terminated during the look": func(w *world) {
 			without := w.scaling["nodes"]
@@ -65,7 +66,7 @@ func TestAHealthyUpgradeYieldsNothing(t *testing.T) {
 			w.afterScaling = func() { w.scaling["nodes"] = without }
 		},
 		"a budget waiting for a replacement": func(w *world) {
-			w.cordon(3*time.Minute, model.BudgetReport{Healthy: 1, Desired: 1, Expected: 2})
+			w.cordon(3*time.Minute, model.PDB{Healthy: 1, Desired: 1, Expected: 2})
 		},
 		"the only API server being replaced": func(w *world) {
 			w.apiErr = errors.New("connection refused")
@@ -83,12 +84,12 @@ func TestAHealthyUpgradeYieldsNothing(t *testing.T) {
 func TestFortyPendingPodsAreOneFinding(t *testing.T) {
 	w := newWorld()
 	for i := range 40 {
-		w.fail(model.PodReport{Workload: fmt.Sprint("app", i), Pending: true, Failing: waiting("ContainerCreating", "")}, time.Hour, "")
+		w.fail(model.Pod{Workload: fmt.Sprint("app", i), Pending: true, Failing: waiting("ContainerCreating", "")}, time.Hour, "")
 	}
 	bpffs := crashing(127)
 	bpffs.Name, bpffs.Init, bpffs.Image = "mount-bpffs", true, "example.test/calico/node:v3.27.2"
-	w.fail(model.PodReport{Workload: "canal", Controller: "DaemonSet", HostNetwork: true, Failing: bpffs}, time.Minute, "no libpcap")
-	w.pods = append(w.pods, model.PodReport{Node: "cp", Ready: true, Images: []string{bpffs.Image}})
+	w.fail(model.Pod{Workload: "canal", Controller: "DaemonSet", HostNetwork: true, Failing: bpffs}, time.Minute, "no libpcap")
+	w.pods = append(w.pods, model.Pod{Node: "cp", Ready: true, Images: []string{bpffs.Image}})
 
 	finding := w.only(t, model.FindingImageCannotRun)
 	require.Equal(t, "arm64", finding.Shared.Architecture)
@@ -103,13 +104,13 @@ func TestFortyPendingPodsAreOneFinding(t *testing.T) {
 func TestReadsAreBounded(t *testing.T) {
 	w := newWorld()
 	for i := range 5000 {
-		w.pods = append(w.pods, model.PodReport{Workload: fmt.Sprint("app", i), Node: "intel", Ready: true})
+		w.pods = append(w.pods, model.Pod{Workload: fmt.Sprint("app", i), Node: "intel", Ready: true})
 	}
 	require.Empty(t, w.findings(t))
 	require.Zero(t, w.detailReads)
 
 	for i := range 1000 {
-		w.fail(model.PodReport{Workload: fmt.Sprint("app", i), Failing: crashing(127)}, time.Hour, "").Critical = false
+		w.fail(model.Pod{Workload: fmt.Sprint("app", i), Failing: crashing(127)}, time.Hour, "").Critical = false
 	}
 	finding := w.only(t, model.FindingImageCannotRun)
 	require.False(t, finding.Fatal, "an application's fault does not hold up a roll")
@@ -120,7 +121,7 @@ func TestAnUnknownFailureShowsItsLogAndNoSecret(t *testing.T) {
 	w := newWorld()
 	failing := crashing(3)
 	failing.Message = "token=first-secret"
-	w.fail(model.PodReport{Failing: failing}, time.Minute, "password=second-secret\npanic: out of cheese")
+	w.fail(model.Pod{Failing: failing}, time.Minute, "password=second-secret\npanic: out of cheese")
 	finding := w.only(t, "pod-failing")
 	require.False(t, finding.Fatal)
 	require.Contains(t, finding.Evidence, "log of main: panic: out of cheese")
@@ -136,8 +137,8 @@ func TestAnUnknownFailureShowsItsLogAndNoSecret(t *testing.T) {
 func TestOnlyAControllersPodIsRestarted(t *testing.T) {
 	w := newWorld()
 	// An agent that has lost a peer does not account for it.
-	w.fail(model.PodReport{Workload: "calico-node", Controller: "DaemonSet", HostNetwork: true, Failing: running}, time.Minute, "")
-	pod := w.fail(model.PodReport{Failing: running}, time.Minute, stuckLog)
+	w.fail(model.Pod{Workload: "calico-node", Controller: "DaemonSet", HostNetwork: true, Failing: running}, time.Minute, "")
+	pod := w.fail(model.Pod{Failing: running}, time.Minute, stuckLog)
 	require.Nil(t, w.only(t, model.FindingControllerStuck).Cure)
 	pod.Controller = "ReplicaSet"
 	require.Equal(t, &model.PodToRestart{Namespace: "kube-system", Name: pod.Name, UID: pod.UID}, w.only(t, model.FindingControllerStuck).Cure.RestartPod)
@@ -148,14 +149,14 @@ func TestSkew(t *testing.T) {
 	w.nodes[2].Kubelet = newVersion
 	harmless := w.only(t, model.FindingWorkerTooNew)
 	require.False(t, harmless.Fatal)
-	w.fail(model.PodReport{Failing: waiting("CreateContainerConfigError", "services have not yet been read at least once")}, 30*time.Second, "")
+	w.fail(model.Pod{Failing: waiting("CreateContainerConfigError", "services have not yet been read at least once")}, 30*time.Second, "")
 	blocking := w.only(t, model.FindingWorkerTooNew)
 	require.True(t, blocking.Fatal)
 	require.Equal(t, harmless.Key, blocking.Key)
 
 	w = newWorld()
 	w.upgradeControlPlane(30 * time.Minute)
-	w.pods = append(w.pods, model.PodReport{Node: "arm", Static: true, Workload: kubeProxy, Ready: true, Version: newVersion})
+	w.pods = append(w.pods, model.Pod{Node: "arm", Static: true, Workload: kubeProxy, Ready: true, Version: newVersion})
 	require.Equal(t, []string{"arm"}, w.only(t, model.FindingWorkersBehind).Nodes)
 
 	w = newWorld()
@@ -206,13 +207,13 @@ func TestARollSitsOutAFlap(t *testing.T) {
 			require.Len(t, findings, want)
 			time.Sleep(time.Minute)
 		}
-		_, err := New(w, nil).Examine(t.Context())
+		_, err := New(w, w, nil).Examine(t.Context())
 		require.ErrorIs(t, err, w.apiErr, "nothing could be read")
 	})
 }
 
 func TestBlockedDrains(t *testing.T) {
-	never := model.BudgetReport{Healthy: 1, Desired: 1, Expected: 1}
+	never := model.PDB{Healthy: 1, Desired: 1, Expected: 1}
 	for name, c := range map[string]struct {
 		change func(*world)
 		says   string
@@ -223,10 +224,10 @@ func TestBlockedDrains(t *testing.T) {
 		"only cordoned":  {func(w *world) { w.cordon(time.Hour, never); w.nodes[1].Draining = false }, "can never allow", false},
 		"by an operator": {func(w *world) { w.cordon(time.Hour, never); w.budgets[0].Managed = true }, "can never allow", false},
 		"two budgets":    {func(w *world) { w.cordon(time.Hour, never); w.budgets = append(w.budgets, w.budgets[0]) }, "more than one", true},
-		"short of pods":  {func(w *world) { w.cordon(time.Hour, model.BudgetReport{Healthy: 1, Desired: 1, Expected: 2}) }, "waits for other pods", false},
+		"short of pods":  {func(w *world) { w.cordon(time.Hour, model.PDB{Healthy: 1, Desired: 1, Expected: 2}) }, "waits for other pods", false},
 		"a finalizer": {func(w *world) {
 			w.cordon(time.Hour, never)
-			w.pods[1].DueGone, w.pods[1].Finalizers = ago(time.Minute), []string{"example.test/keep"}
+			w.pods[1].DeleteBy, w.pods[1].Finalizers = ago(time.Minute), []string{"example.test/keep"}
 		}, "finalizer example.test/keep", false},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -244,13 +245,13 @@ func TestOtherCauses(t *testing.T) {
 		"node-not-ready":      func(w *world) { w.nodes[1].Ready, w.nodes[1].Complaint = false, "PLEG is not healthy" },
 		"instance-not-joined": func(w *world) { w.launch("i-new", "nodes", 11*time.Minute, w.configs["nodes"].Hash()) },
 		"addon-not-applied":   func(w *world) { w.addons = []model.Addon{{Name: "coredns", Hash: "new"}} },
-		"pod-unschedulable":   func(w *world) { w.fail(model.PodReport{Unschedulable: "Insufficient cpu"}, time.Hour, "").Node = "" },
+		"pod-unschedulable":   func(w *world) { w.fail(model.Pod{Unschedulable: "Insufficient cpu"}, time.Hour, "").Node = "" },
 		"webhook-down": func(w *world) {
 			w.webhooks = []inspect.Webhook{
 				{Name: "pods.example.test"},
-				{Name: "pods.example.test", Service: inspect.Ref{Name: "recovered"}, Backends: []inspect.Backend{{Pod: "policy-0"}}},
+				{Name: "pods.example.test", Service: model.Ref{Name: "recovered"}, Backends: []inspect.Backend{{Pod: "policy-0"}}},
 			}
-			w.failures = []model.EventReport{{Message: `failed calling webhook "pods.example.test": no endpoints`, First: ago(time.Minute), Last: ago(0)}}
+			w.failures = []model.Event{{Message: `failed calling webhook "pods.example.test": no endpoints`, First: ago(time.Minute), Last: ago(0)}}
 		},
 	} {
 		t.Run(string(id), func(t *testing.T) {
@@ -263,8 +264,8 @@ func TestOtherCauses(t *testing.T) {
 
 func TestOldPodThatHoldsItsSuccessorsPortIsNamed(t *testing.T) {
 	w := newWorld()
-	pod := func(name, revision string) model.PodReport {
-		return model.PodReport{
+	pod := func(name, revision string) model.Pod {
+		return model.Pod{
 			Namespace: "kube-system", Name: name, UID: name, Workload: "handler", Controller: "ReplicaSet", Critical: true,
 			Labels: map[string]string{"pod-template-hash": revision}, Since: ago(time.Minute),
 		}
@@ -273,7 +274,7 @@ func TestOldPodThatHoldsItsSuccessorsPortIsNamed(t *testing.T) {
 	old.Node, old.Ready = "cp", true
 	next.Pending, next.Unschedulable = true, "0/3 nodes are available: 1 node(s) didn't have free ports for the requested pod ports"
 	w.pods = append(w.pods, old, next)
-	findings, err := New(w, nil).Examine(t.Context())
+	findings, err := New(w, w, nil).Examine(t.Context())
 	require.NoError(t, err)
 	require.Empty(t, findings, "with one revision, it only lacks a node")
 

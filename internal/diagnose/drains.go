@@ -18,21 +18,21 @@ const (
 
 // findBlockedDrains looks at what is still on the cordoned nodes.
 func (e *exam) findBlockedDrains(ctx context.Context) {
-	left := model.Where(e.pods, func(pod model.PodReport) bool {
+	left := model.Where(e.pods, func(pod model.Pod) bool {
 		cordoned := e.node[pod.Node].CordonedAt
-		return !cordoned.IsZero() && e.lasted(cordoned, drainPatience) && !pod.Static && pod.Controller != "DaemonSet"
+		return !cordoned.IsZero() && e.lasted(cordoned, drainPatience) && !pod.Pinned()
 	})
 	if len(left) == 0 {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
-	budgets, err := e.kube.BudgetReports(ctx)
+	budgets, err := e.objects.PDBs(ctx)
 	e.noteFailure(err)
 	for _, pod := range left {
-		covering := model.Where(budgets, func(b model.BudgetReport) bool { return covers(b, pod) })
+		covering := model.Where(budgets, func(b model.PDB) bool { return b.Observed && b.Covers(&pod) })
 		switch {
-		case !pod.DueGone.IsZero():
+		case !pod.DeleteBy.IsZero():
 			e.judgeTermination(pod)
 		case pod.Pending:
 			// No budget protects it.
@@ -45,20 +45,16 @@ func (e *exam) findBlockedDrains(ctx context.Context) {
 	}
 }
 
-func covers(budget model.BudgetReport, pod model.PodReport) bool {
-	return budget.Namespace == pod.Namespace && budget.Selects(pod.Labels)
-}
-
-func (e *exam) judgeBudget(pod model.PodReport, budget model.BudgetReport) {
-	budgets := []model.BudgetReport{budget}
-	if pod.Ready && budget.Expected > 0 && budget.Desired >= budget.Expected {
+func (e *exam) judgeBudget(pod model.Pod, budget model.PDB) {
+	budgets := []model.PDB{budget}
+	if pod.Ready && budget.NeverAllows() {
 		e.addBlockedDrain(pod, budgets, !budget.Managed, fmt.Sprintf("its disruption budget %s can never allow an eviction", budget),
 			"Add a replica, or relax the budget")
 		return
 	}
 	// A budget that waits for the last evicted pod's replacement is how a drain should go.
-	failing := slices.IndexFunc(e.pods, func(other model.PodReport) bool {
-		return !other.Ready && covers(budget, other) && reportsError(other) && e.lasted(other.Since, crashPatience)
+	failing := slices.IndexFunc(e.pods, func(other model.Pod) bool {
+		return !other.Ready && budget.Covers(&other) && reportsError(other) && e.lasted(other.Since, crashPatience)
 	})
 	if failing >= 0 {
 		other := e.pods[failing]
@@ -70,13 +66,13 @@ func (e *exam) judgeBudget(pod model.PodReport, budget model.BudgetReport) {
 	}
 }
 
-func (e *exam) addBlockedDrain(pod model.PodReport, budgets []model.BudgetReport, certain bool, why, fix string) {
+func (e *exam) addBlockedDrain(pod model.Pod, budgets []model.PDB, certain bool, why, fix string) {
 	node, first := e.node[pod.Node], budgets[0]
 	evidence := []string{fmt.Sprintf("pod %s is on %s, which has been cordoned for %s", pod, node.Name, e.age(node.CordonedAt))}
 	if e.finding(string(model.FindingDrainBlocked)+":"+first.String()) == nil {
 		for _, b := range budgets {
 			evidence = append(evidence, fmt.Sprintf("PodDisruptionBudget %s needs %d healthy, has %d of %d, and allows %s",
-				b, b.Desired, b.Healthy, b.Expected, model.Count(int(b.Allowed), "disruption")))
+				b, b.Desired, b.Healthy, b.Expected, model.Count(b.Allowed, "disruption")))
 		}
 	}
 	e.add(first.String(), model.Finding{
@@ -88,18 +84,18 @@ func (e *exam) addBlockedDrain(pod model.PodReport, budgets []model.BudgetReport
 	})
 }
 
-func (e *exam) judgeTermination(pod model.PodReport) {
+func (e *exam) judgeTermination(pod model.Pod) {
 	why, patience := "its kubelet has not stopped it", stallPatience
 	fix := "See whether the node's kubelet and its volumes are well"
 	if len(pod.Finalizers) > 0 {
 		why, patience = "nothing removes its finalizer "+strings.Join(pod.Finalizers, ", "), drainPatience
 		fix = "Mend the controller that owns the finalizer, or remove it if that controller is gone"
 	}
-	if e.lasted(pod.DueGone, patience) {
+	if e.lasted(pod.DeleteBy, patience) {
 		e.add(pod.Namespace+"/"+pod.Workload+":terminating", model.Finding{
 			ID: model.FindingDrainBlocked, Nodes: []string{pod.Node},
 			Message:  fmt.Sprintf("%s cannot be drained of %s: %s.", pod.Node, pod, why),
-			Evidence: []string{fmt.Sprintf("the grace period of pod %s ended %s ago", pod, e.age(pod.DueGone))},
+			Evidence: []string{fmt.Sprintf("the grace period of pod %s ended %s ago", pod, e.age(pod.DeleteBy))},
 			Fix:      fmt.Sprintf("%s: `kubectl describe pod -n %s %s`.", fix, model.ShellQuote(pod.Namespace), model.ShellQuote(pod.Name)),
 		})
 	}

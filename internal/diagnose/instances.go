@@ -28,7 +28,7 @@ func (e *exam) findFailedLaunches(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
 	for _, group := range e.groups {
-		serving := len(model.Where(group.Instances, model.Instance.InService))
+		serving := len(model.Where(group.Instances, model.Instance.IsMember))
 		if serving >= group.Desired {
 			continue
 		}
@@ -40,7 +40,7 @@ func (e *exam) findFailedLaunches(ctx context.Context) {
 			continue
 		}
 		message, since := clean(attempts[0].Message), attempts[len(attempts)-1].At
-		if m, known := recognise(inLaunch, []string{message}, model.PodReport{}); known && e.lasted(since, m.patience) {
+		if m, known := recognise(inLaunch, []string{message}, model.Pod{}); known && e.lasted(since, m.patience) {
 			subject, finding := m.finding("{group}", group.Name)
 			finding.Shared.Group, finding.Evidence = group.Name, []string{
 				fmt.Sprintf("%s has %d of %d instances, and its launches have failed for %s", group.Name, serving, group.Desired, e.age(since)),
@@ -147,7 +147,7 @@ func (e *exam) notJoined(b boot) string {
 func (e *exam) judgeBoot(group model.GroupView, b boot) {
 	var subject string
 	var finding model.Finding
-	m, known := recognise(inConsole, last(b.console, recentLogLines), model.PodReport{})
+	m, known := recognise(inConsole, last(b.console, recentLogLines), model.Pod{})
 	switch refusal := b.refusal(); {
 	// With the API down, an old instance that serves well looks the same from outside: only its console can condemn it.
 	case group.Bootable() && b.ConfigHash != "" && b.ConfigHash != group.Config.Hash() && (e.apiErr == nil || refusal != nil):

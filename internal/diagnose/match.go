@@ -14,7 +14,7 @@ type match struct {
 }
 
 // recognise returns the first signature of a source that any of the lines shows. pod is for inPod alone.
-func recognise(from source, lines []string, pod model.PodReport) (match, bool) {
+func recognise(from source, lines []string, pod model.Pod) (match, bool) {
 	for _, s := range signatures {
 		if s.source != from || s.when != nil && !s.when(pod) {
 			continue

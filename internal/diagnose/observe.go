@@ -66,27 +66,27 @@ func (e *exam) readGroups(ctx context.Context) error {
 
 // unjoined returns the instances that should have a Node and, as far as we know, have none.
 func (e *exam) unjoined(group model.GroupView) []model.Instance {
-	return model.Where(group.Instances, func(instance model.Instance) bool { return instance.InService() && !e.joined[instance.ID] })
+	return model.Where(group.Instances, func(instance model.Instance) bool { return instance.IsMember() && !e.joined[instance.ID] })
 }
 
 func (e *exam) readCluster(ctx context.Context) error {
 	limited, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
-	nodes, err := e.kube.NodeReports(limited)
+	nodes, err := e.objects.Nodes(limited)
 	if err != nil {
 		if limited.Err() != nil {
 			return fmt.Errorf("listing nodes: no answer within %s", listTimeout)
 		}
 		return err
 	}
-	byName, joined := map[string]model.NodeReport{}, map[string]bool{}
+	byName, joined := map[string]model.Node{}, map[string]bool{}
 	for i := range nodes {
 		nodes[i].Complaint = clean(nodes[i].Complaint)
 		// kops names a Node after its instance, and the provider's ID comes a little later.
 		byName[nodes[i].Name], joined[nodes[i].InstanceID], joined[nodes[i].Name] = nodes[i], true, true
 	}
 	e.joined, e.runsOn = joined, map[imageOn]bool{}
-	pods, err := e.kube.PodReports(ctx, func(pod model.PodReport) bool {
+	pods, err := e.objects.Pods(ctx, func(pod *model.Pod) bool {
 		node := byName[pod.Node]
 		if pod.Ready {
 			for _, image := range pod.Images {
@@ -111,8 +111,8 @@ func (e *exam) isLive(node string) bool {
 	return known && !report.Silent
 }
 
-func (e *exam) apiServers() []model.PodReport {
-	return model.Where(e.pods, func(pod model.PodReport) bool {
+func (e *exam) apiServers() []model.Pod {
+	return model.Where(e.pods, func(pod model.Pod) bool {
 		return pod.Static && pod.Workload == model.KubeAPIServer && pod.Ready && e.isLive(pod.Node)
 	})
 }
@@ -123,7 +123,7 @@ func (e *exam) apiUpSince() time.Time {
 	if len(servers) == 0 {
 		return time.Time{}
 	}
-	return slices.MinFunc(servers, func(a, b model.PodReport) int { return a.Since.Compare(b.Since) }).Since
+	return slices.MinFunc(servers, func(a, b model.Pod) int { return a.Since.Compare(b.Since) }).Since
 }
 
 // kopsCommand writes a command for this cluster, if we know its name.

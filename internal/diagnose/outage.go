@@ -25,12 +25,12 @@ func (e *exam) findOutage(patience time.Duration) {
 		return
 	}
 	complaint := clean(e.apiErr.Error())
-	m, _ := recognise(inAPIError, []string{complaint}, model.PodReport{})
+	m, _ := recognise(inAPIError, []string{complaint}, model.Pod{})
 	e.notes = append(e.notes, "Not seen: nodes and pods, since the Kubernetes API cannot be read: "+complaint)
 	evidence := []string{complaint}
 	explained, replacing := false, false
 	for _, group := range e.groups {
-		serving := model.Where(group.Instances, model.Instance.InService)
+		serving := model.Where(group.Instances, model.Instance.IsMember)
 		standing := fmt.Sprintf("%s has %d of %d instances, and boots Kubernetes %s", group.Name, len(serving), group.Desired, group.Config.Version)
 		var newest model.Instance
 		if len(serving) > 0 {

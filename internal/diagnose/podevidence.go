@@ -25,7 +25,7 @@ type podText struct {
 // all has the most telling last.
 func (t podText) all() []string { return slices.Concat([]string{t.state}, t.events, t.log) }
 
-func (e *exam) readAbout(ctx context.Context, pod model.PodReport) podText {
+func (e *exam) readAbout(ctx context.Context, pod model.Pod) podText {
 	ctx, cancel := context.WithTimeout(ctx, detailTimeout)
 	defer cancel()
 	c, text := pod.Failing, podText{state: pod.Trouble()}

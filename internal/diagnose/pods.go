@@ -24,7 +24,7 @@ const (
 )
 
 // A suspect is the pods of one workload that fail in one way, the longest-failing first.
-type suspect []model.PodReport
+type suspect []model.Pod
 
 func (s suspect) nodes() []string {
 	var nodes []string
@@ -37,13 +37,13 @@ func (s suspect) nodes() []string {
 }
 
 // reportsError tells a container that fails from one that may only be slow.
-func reportsError(pod model.PodReport) bool {
+func reportsError(pod model.Pod) bool {
 	c := pod.Failing
 	return c.Crashed || !c.Running && !slices.Contains([]string{"", "ContainerCreating", "PodInitializing"}, c.Reason)
 }
 
 // rank puts causes before their effects: what a node runs from files, then its network agent, then the rest.
-func rank(pod model.PodReport) int {
+func rank(pod model.Pod) int {
 	layer := 3
 	switch {
 	case pod.Static:
@@ -59,7 +59,7 @@ func rank(pod model.PodReport) int {
 	return 2*layer + 1
 }
 
-func isNodeAgent(pod model.PodReport) bool { return pod.Controller == "DaemonSet" && pod.HostNetwork }
+func isNodeAgent(pod model.Pod) bool { return pod.Controller == "DaemonSet" && pod.HostNetwork }
 
 // networkAgents are the DaemonSets without which no other pod on a node starts.
 var networkAgents = []string{"calico-node", "canal", "cilium", "aws-node", "kube-flannel-ds", "kube-flannel", "kube-router", "kindnet", "weave-net"}
@@ -72,7 +72,7 @@ func (e *exam) suspects() []suspect {
 	byKind := map[kind]suspect{}
 	for _, pod := range e.pods {
 		waitsForNode := pod.Node == "" && pod.Critical
-		if pod.Ready || !pod.DueGone.IsZero() || !waitsForNode && !e.isLive(pod.Node) {
+		if pod.Ready || !pod.DeleteBy.IsZero() || !waitsForNode && !e.isLive(pod.Node) {
 			continue
 		}
 		if reportsError(pod) || e.lasted(pod.Since, startPatience) {
@@ -80,7 +80,7 @@ func (e *exam) suspects() []suspect {
 			byKind[k] = append(byKind[k], pod)
 		}
 	}
-	order := func(a, b model.PodReport) int {
+	order := func(a, b model.Pod) int {
 		return cmp.Or(cmp.Compare(rank(a), rank(b)), a.Since.Compare(b.Since), cmp.Compare(a.String(), b.String()))
 	}
 	for _, s := range byKind {
@@ -144,7 +144,7 @@ func (e *exam) judge(ctx context.Context, s suspect) {
 		subject, finding := m.finding(e.placeholders(s)...)
 		finding.Nodes, finding.Evidence = s.nodes(), e.evidence(s, seen, m.line)
 		finding.Fatal = finding.Fatal && pod.Critical
-		if m.restartCures && slices.Contains([]string{"ReplicaSet", "DaemonSet", "StatefulSet"}, pod.Controller) {
+		if m.restartCures && slices.Contains([]model.Kind{model.KindReplicaSet, model.KindDaemonSet, model.KindStatefulSet}, pod.Controller) {
 			finding.Cure = &model.Cure{RestartPod: &model.PodToRestart{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID}}
 		}
 		key = e.add(subject, finding)

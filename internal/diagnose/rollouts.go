@@ -16,20 +16,19 @@ const rolloutPatience = 30 * time.Second
 // findBlockedRollouts finds a Deployment whose new pod waits for a host port that its own old pod holds, and that may
 // not remove the old pod first. kops's node termination handler does this at each change if there is one control-plane node.
 func (e *exam) findBlockedRollouts(ctx context.Context) {
-	const revisionLabel = "pod-template-hash"
-	waiting := model.Where(e.pods, func(pod model.PodReport) bool {
+	waiting := model.Where(e.pods, func(pod model.Pod) bool {
 		return pod.Critical && pod.Controller == "ReplicaSet" && strings.Contains(pod.Unschedulable, "free ports") && e.lasted(pod.Since, rolloutPatience)
 	})
 	if len(waiting) == 0 {
 		return
 	}
-	blocks := func(old model.PodReport) func(model.PodReport) bool {
-		return func(pod model.PodReport) bool {
-			return pod.Namespace == old.Namespace && pod.Workload == old.Workload && pod.Labels[revisionLabel] != old.Labels[revisionLabel]
+	blocks := func(old model.Pod) func(model.Pod) bool {
+		return func(pod model.Pod) bool {
+			return pod.Namespace == old.Namespace && pod.Workload == old.Workload && pod.Labels[model.RevisionLabel] != old.Labels[model.RevisionLabel]
 		}
 	}
-	holders, err := e.kube.PodReports(ctx, func(old model.PodReport) bool {
-		return old.Ready && old.DueGone.IsZero() && old.Controller == "ReplicaSet" && slices.ContainsFunc(waiting, blocks(old))
+	holders, err := e.objects.Pods(ctx, func(old *model.Pod) bool {
+		return old.Ready && old.DeleteBy.IsZero() && old.Controller == "ReplicaSet" && slices.ContainsFunc(waiting, blocks(*old))
 	})
 	e.noteFailure(err)
 	for _, old := range holders {

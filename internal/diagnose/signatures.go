@@ -30,7 +30,7 @@ type signature struct {
 	source  source
 	pattern *regexp.Regexp
 	// when narrows an inPod signature to some pods.
-	when func(model.PodReport) bool
+	when func(model.Pod) bool
 	// patience is how long the symptom must last, since a healthy boot shows many of them for a while.
 	patience time.Duration
 	// message and fix may use the pattern's groups, as ${1}, and the placeholders of the source:
@@ -52,7 +52,7 @@ const (
 
 var pattern = regexp.MustCompile
 
-func crashesRepeatedly(pod model.PodReport) bool {
+func crashesRepeatedly(pod model.Pod) bool {
 	return pod.Failing.Crashed && pod.Failing.Restarts >= 2
 }
 
@@ -67,7 +67,7 @@ var signatures = []signature{
 	{
 		id:      model.FindingServiceRange,
 		pattern: pattern(`x509: certificate is valid for (?:[\d.]+, )*?((?:\d+\.){3}\d+), (?:[\d.]+, )*127\.0\.0\.1(?:, [\d.]+)*, not ((?:\d+\.){3}1)\b`),
-		when:    func(pod model.PodReport) bool { return pod.Critical || pod.HostNetwork }, fatal: true,
+		when:    func(pod model.Pod) bool { return pod.Critical || pod.HostNetwork }, fatal: true,
 		message: "The service range has moved: pods reach the API at ${2}, but an API server's certificate is for ${1}.",
 		fix: "Pin the old range, whose first address is ${2}, with `kops edit cluster --set spec.networking.serviceClusterIPRange=CIDR`, " +
 			"then update the cluster and replace the control plane with `kops rolling-update cluster --cloudonly`.",
@@ -76,7 +76,7 @@ var signatures = []signature{
 		id: model.FindingControllerStuck, subject: "{uid}", patience: 30 * time.Second, restartCures: true,
 		pattern: pattern(`Failed to (?:verify datastore|reach apiserver).*(?:context deadline exceeded|Client\.Timeout exceeded)|` +
 			`"https://[^"/]+:443/(?:apis?/|healthz)[^ ]*: (?:context deadline exceeded|net/http: request canceled \(Client\.Timeout exceeded)`),
-		when:    func(pod model.PodReport) bool { return pod.Failing.Running && !pod.Failing.Init },
+		when:    func(pod model.Pod) bool { return pod.Failing.Running && !pod.Failing.Init },
 		message: "{workload} is stuck on a dead connection: its requests to the API time out although the API is up.",
 		fix:     "Restart it: {delete}.",
 	},
@@ -84,7 +84,7 @@ var signatures = []signature{
 		id: "setting-rejected", subject: "{workload}", fatal: true,
 		pattern: pattern(`unknown flag: \S+|flag provided but not defined: \S+|unrecognized feature gate: \S+|` +
 			`cannot set feature gate \S+|admission-plugins plugin \S+ is unknown|unknown admission plugin: \S+`),
-		when:    func(pod model.PodReport) bool { return pod.Failing.Crashed },
+		when:    func(pod model.Pod) bool { return pod.Failing.Crashed },
 		message: "{workload} refuses to start with a setting that this version does not have (${0}).",
 		fix:     "Remove the setting from the cluster's spec, " + rerollFix,
 	},
@@ -110,13 +110,13 @@ var signatures = []signature{
 	{
 		id: "etcd-down", patience: 4 * time.Minute,
 		pattern: pattern(`(?:127\.0\.0\.1|localhost):(?:400[12]|2379)\b.*(?:connection refused|deadline exceeded)|\[-\]etcd failed|etcdserver: (?:no leader|request timed out)`),
-		when:    func(pod model.PodReport) bool { return pod.Static && pod.Workload == model.KubeAPIServer },
+		when:    func(pod model.Pod) bool { return pod.Static && pod.Workload == model.KubeAPIServer },
 		message: "etcd has not come back: the API server {where} cannot reach its member.",
 		fix:     "Replace no other control-plane node. Read /var/log/etcd.log on that node, and check that the etcd volumes are attached to it.",
 	},
 	{
 		id: "etcd-down", patience: 45 * time.Second, pattern: pattern(`exits with code`),
-		when: func(pod model.PodReport) bool {
+		when: func(pod model.Pod) bool {
 			return pod.Static && strings.HasPrefix(pod.Workload, "etcd") && crashesRepeatedly(pod)
 		},
 		message: "etcd has not come back: {workload} keeps crashing {where}.",
@@ -124,7 +124,7 @@ var signatures = []signature{
 	},
 	{
 		id: "kops-controller-down", patience: 45 * time.Second, pattern: pattern(`exits with code`),
-		when:    func(pod model.PodReport) bool { return pod.Workload == "kops-controller" && crashesRepeatedly(pod) },
+		when:    func(pod model.Pod) bool { return pod.Workload == "kops-controller" && crashesRepeatedly(pod) },
 		message: "kops-controller keeps crashing {where}. No new worker can join without it.",
 		fix:     "Replace no worker until it runs. Its log: {logs}.",
 	},
@@ -190,7 +190,7 @@ var signatures = []signature{
 	},
 }
 
-func cannotPull(pod model.PodReport) bool {
+func cannotPull(pod model.Pod) bool {
 	return slices.Contains([]string{"ErrImagePull", "ImagePullBackOff", "InvalidImageName"}, pod.Failing.Reason)
 }
 

@@ -18,25 +18,25 @@ type sample struct {
 	id     model.FindingID
 	source source
 	text   string
-	pod    model.PodReport
+	pod    model.Pod
 	fatal  bool
 }
 
 const stuckLog = `Failed to verify datastore error=Get "https://100.64.0.1:443/apis/crd.projectcalico.org/v1/clusterinformations/default": context deadline exceeded`
 
 var samples = []sample{
-	{id: "worker-too-new", text: "Error: services have not yet been read at least once, cannot construct envvars", pod: model.PodReport{Failing: waiting("CreateContainerConfigError", "")}},
-	{id: "service-range-moved", text: "x509: certificate is valid for 100.64.0.1, 127.0.0.1, not 172.21.0.1", pod: model.PodReport{Failing: crashing(1)}, fatal: true},
-	{id: "controller-stuck", text: stuckLog, pod: model.PodReport{Failing: running}},
-	{id: "setting-rejected", text: `E run.go:72] "command failed" err="enable-admission-plugins plugin \"PersistentVolumeLabel\" is unknown"`, pod: model.PodReport{Failing: crashing(1)}, fatal: true},
-	{id: "setting-rejected", text: "unrecognized feature gate: CSIMigrationAWS", pod: model.PodReport{Failing: crashing(1)}, fatal: true},
-	{id: "image-cannot-run", text: "exec /usr/bin/agent: exec format error", pod: model.PodReport{Failing: crashing(1)}, fatal: true},
-	{id: "image-cannot-run", pod: model.PodReport{Failing: crashing(127)}, fatal: true},
-	{id: "image-missing", text: `Failed to pull image "example.test/addon:v2": no match for platform in manifest: not found`, pod: model.PodReport{Failing: waiting("ImagePullBackOff", "")}, fatal: true},
-	{id: "image-pull-failed", text: `Failed to pull image "example.test/addon:v2": 429 Too Many Requests`, pod: model.PodReport{Failing: waiting("ErrImagePull", "")}},
-	{id: "etcd-down", text: "dial tcp 127.0.0.1:4001: connect: connection refused", pod: model.PodReport{Static: true, Workload: "kube-apiserver", Failing: crashing(1)}},
-	{id: "etcd-down", text: "unknown etcd version v3.5.1", pod: model.PodReport{Static: true, Workload: "etcd-manager-main", Failing: crashing(1)}},
-	{id: "kops-controller-down", text: "unable to start server", pod: model.PodReport{Workload: "kops-controller", Failing: crashing(1)}},
+	{id: "worker-too-new", text: "Error: services have not yet been read at least once, cannot construct envvars", pod: model.Pod{Failing: waiting("CreateContainerConfigError", "")}},
+	{id: "service-range-moved", text: "x509: certificate is valid for 100.64.0.1, 127.0.0.1, not 172.21.0.1", pod: model.Pod{Failing: crashing(1)}, fatal: true},
+	{id: "controller-stuck", text: stuckLog, pod: model.Pod{Failing: running}},
+	{id: "setting-rejected", text: `E run.go:72] "command failed" err="enable-admission-plugins plugin \"PersistentVolumeLabel\" is unknown"`, pod: model.Pod{Failing: crashing(1)}, fatal: true},
+	{id: "setting-rejected", text: "unrecognized feature gate: CSIMigrationAWS", pod: model.Pod{Failing: crashing(1)}, fatal: true},
+	{id: "image-cannot-run", text: "exec /usr/bin/agent: exec format error", pod: model.Pod{Failing: crashing(1)}, fatal: true},
+	{id: "image-cannot-run", pod: model.Pod{Failing: crashing(127)}, fatal: true},
+	{id: "image-missing", text: `Failed to pull image "example.test/addon:v2": no match for platform in manifest: not found`, pod: model.Pod{Failing: waiting("ImagePullBackOff", "")}, fatal: true},
+	{id: "image-pull-failed", text: `Failed to pull image "example.test/addon:v2": 429 Too Many Requests`, pod: model.Pod{Failing: waiting("ErrImagePull", "")}},
+	{id: "etcd-down", text: "dial tcp 127.0.0.1:4001: connect: connection refused", pod: model.Pod{Static: true, Workload: "kube-apiserver", Failing: crashing(1)}},
+	{id: "etcd-down", text: "unknown etcd version v3.5.1", pod: model.Pod{Static: true, Workload: "etcd-manager-main", Failing: crashing(1)}},
+	{id: "kops-controller-down", text: "unable to start server", pod: model.Pod{Workload: "kops-controller", Failing: crashing(1)}},
 
 	{id: "boot-denied", source: inConsole, text: "got error running nodeup (will retry in 30s): AccessDeniedException: not authorized to perform: kms:GenerateRandom", fatal: true},
 	{id: "boot-download-failed", source: inConsole, text: "== All downloads failed; sleeping before retrying =="},

@@ -39,19 +39,19 @@ func (e *exam) oldestAPIServer() (oldest model.Version, node string) {
 
 func (e *exam) findSkew() {
 	api, apiNode := e.oldestAPIServer()
-	workers := model.Where(e.nodes, func(n model.NodeReport) bool { return !n.ServesAPI && !n.Silent && !n.Kubelet.IsZero() })
+	workers := model.Where(e.nodes, func(n model.Node) bool { return !n.ServesAPI && !n.Silent && !n.Kubelet.IsZero() })
 	if !api.IsZero() && len(workers) > 0 {
 		e.findTooNew(workers, api, apiNode)
 		e.findLeftBehind(workers, api)
 	}
 }
 
-func (e *exam) findTooNew(workers []model.NodeReport, api model.Version, apiNode string) {
-	ahead := model.Where(workers, func(n model.NodeReport) bool { return n.Kubelet.Minor > api.Minor })
+func (e *exam) findTooNew(workers []model.Node, api model.Version, apiNode string) {
+	ahead := model.Where(workers, func(n model.Node) bool { return n.Kubelet.Minor > api.Minor })
 	if len(ahead) == 0 {
 		return
 	}
-	newest := slices.MaxFunc(ahead, func(a, b model.NodeReport) int { return a.Kubelet.Compare(b.Kubelet) })
+	newest := slices.MaxFunc(ahead, func(a, b model.Node) int { return a.Kubelet.Compare(b.Kubelet) })
 	finding := model.Finding{
 		ID: model.FindingWorkerTooNew, Nodes: names(ahead),
 		Message: fmt.Sprintf("The kubelet on %s is newer than the oldest API server: %s against %s.",
@@ -79,8 +79,8 @@ func (e *exam) findTooNew(workers []model.NodeReport, api model.Version, apiNode
 }
 
 // findLeftBehind must tell an upgrade that missed the workers from one that has not reached them yet.
-func (e *exam) findLeftBehind(workers []model.NodeReport, api model.Version) {
-	var behind []model.NodeReport
+func (e *exam) findLeftBehind(workers []model.Node, api model.Version) {
+	var behind []model.Node
 	var evidence []string
 	// kops holds a worker's kubelet back and not its kube-proxy, so this pair is the mark of a single pass.
 	for _, pod := range e.pods {
@@ -91,7 +91,7 @@ func (e *exam) findLeftBehind(workers []model.NodeReport, api model.Version) {
 			evidence = []string{fmt.Sprintf("node %s was built for %s, as its kube-proxy shows, but runs kubelet %s", node.Name, pod.Version, node.Kubelet)}
 		}
 	}
-	if len(behind) == 0 && !slices.ContainsFunc(workers, func(n model.NodeReport) bool { return n.Kubelet.Minor >= api.Minor }) {
+	if len(behind) == 0 && !slices.ContainsFunc(workers, func(n model.Node) bool { return n.Kubelet.Minor >= api.Minor }) {
 		var rolled time.Time
 		for _, node := range e.nodes {
 			if node.ServesAPI {
@@ -99,10 +99,10 @@ func (e *exam) findLeftBehind(workers []model.NodeReport, api model.Version) {
 			}
 		}
 		// A cluster that is upgraded in place keeps its Nodes, whose ages then tell nothing.
-		managed := e.kops != nil || slices.ContainsFunc(e.nodes, func(n model.NodeReport) bool { return n.Name == n.InstanceID })
+		managed := e.kops != nil || slices.ContainsFunc(e.nodes, func(n model.Node) bool { return n.Name == n.InstanceID })
 		switch {
 		case !managed:
-		case !slices.ContainsFunc(workers, func(n model.NodeReport) bool { return !n.Created.After(rolled) }):
+		case !slices.ContainsFunc(workers, func(n model.Node) bool { return !n.Created.After(rolled) }):
 			behind, evidence = workers, []string{"every worker joined after the control plane had been replaced, and none has its version"}
 		case e.lasted(rolled, abandoned):
 			behind, evidence = workers, []string{fmt.Sprintf("the control plane was replaced %s ago, and no worker has its version", e.age(rolled))}
@@ -116,7 +116,7 @@ func (e *exam) findLeftBehind(workers []model.NodeReport, api model.Version) {
 			evidence = append(evidence, fmt.Sprintf("the nodeupconfig of %s is for Kubernetes %s", group.Name, group.Config.Version))
 		}
 	}
-	oldest := slices.MinFunc(behind, func(a, b model.NodeReport) int { return a.Kubelet.Compare(b.Kubelet) })
+	oldest := slices.MinFunc(behind, func(a, b model.Node) int { return a.Kubelet.Compare(b.Kubelet) })
 	e.add("", model.Finding{
 		ID: model.FindingWorkersBehind, Nodes: names(behind), Evidence: evidence,
 		Message: fmt.Sprintf("An upgrade left %s behind: the control plane runs %s and the kubelet %s, although kops may call the cluster up to date.",
@@ -125,7 +125,7 @@ func (e *exam) findLeftBehind(workers []model.NodeReport, api model.Version) {
 	})
 }
 
-func names(nodes []model.NodeReport) []string {
+func names(nodes []model.Node) []string {
 	names := make([]string, len(nodes))
 	for i, node := range nodes {
 		names[i] = node.Name

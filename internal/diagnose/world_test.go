@@ -24,13 +24,13 @@ func ago(d time.Duration) time.Time { return time.Now().Add(-d) }
 // world is a cluster as the clients would report it. It starts healthy: a control-plane node, and a worker of each architecture.
 type world struct {
 	apiErr   error
-	nodes    []model.NodeReport
-	pods     []model.PodReport
+	nodes    []model.Node
+	pods     []model.Pod
 	logs     map[string]string
 	warnings map[string]string
-	budgets  []model.BudgetReport
+	budgets  []model.PDB
 	webhooks []inspect.Webhook
-	failures []model.EventReport
+	failures []model.Event
 
 	scaling                map[string]model.ScalingGroup
 	configs                map[string]model.NodeConfig
@@ -55,7 +55,7 @@ func newWorld() *world {
 	w.addNode("cp", "masters", "amd64")
 	w.addNode("intel", "nodes", "amd64")
 	w.addNode("arm", "nodes", "arm64")
-	w.pods = []model.PodReport{{
+	w.pods = []model.Pod{{
 		Namespace: "kube-system", Name: "kube-apiserver-cp", Workload: model.KubeAPIServer, Node: "cp", Static: true, Critical: true,
 		Ready: true, Since: ago(time.Hour), Version: oldVersion, ServiceRange: "172.21.0.0/19",
 	}}
@@ -64,7 +64,7 @@ func newWorld() *world {
 
 func (w *world) addNode(name, group, architecture string) {
 	w.launch(name, group, 2*time.Hour, w.scaling[group].Template.ConfigHash)
-	w.nodes = append(w.nodes, model.NodeReport{
+	w.nodes = append(w.nodes, model.Node{
 		Name: name, InstanceID: name, Ready: true, ServesAPI: group == "masters", Kubelet: oldVersion, Created: ago(time.Hour), Since: ago(time.Hour),
 		Traits: model.NodeTraits{Group: group, Architecture: architecture},
 	})
@@ -78,7 +78,7 @@ func (w *world) launch(id, group string, age time.Duration, hash string) {
 }
 
 // fail adds a critical pod on the arm64 worker, unless the report says otherwise.
-func (w *world) fail(pod model.PodReport, age time.Duration, log string) *model.PodReport {
+func (w *world) fail(pod model.Pod, age time.Duration, log string) *model.Pod {
 	pod.Namespace, pod.Node, pod.Workload = "kube-system", cmp.Or(pod.Node, "arm"), cmp.Or(pod.Workload, "addon")
 	pod.Name, pod.Critical, pod.Since = fmt.Sprintf("%s-%d", pod.Workload, len(w.pods)), true, ago(age)
 	pod.UID, w.logs[pod.Name] = "uid-"+pod.Name, log
@@ -86,19 +86,19 @@ func (w *world) fail(pod model.PodReport, age time.Duration, log string) *model.
 	return &w.pods[len(w.pods)-1]
 }
 
-func crashing(exitCode int32) model.ContainerReport {
-	return model.ContainerReport{Name: "main", Image: "example.test/addon:v2", Crashed: true, Reason: "CrashLoopBackOff", ExitCode: exitCode, Restarts: 3}
+func crashing(exitCode int32) model.Container {
+	return model.Container{Name: "main", Image: "example.test/addon:v2", Crashed: true, Reason: "CrashLoopBackOff", ExitCode: exitCode, Restarts: 3}
 }
 
-func waiting(reason, message string) model.ContainerReport {
-	return model.ContainerReport{Name: "main", Image: "example.test/addon:v2", Reason: reason, Message: message}
+func waiting(reason, message string) model.Container {
+	return model.Container{Name: "main", Image: "example.test/addon:v2", Reason: reason, Message: message}
 }
 
-var running = model.ContainerReport{Name: "main", Running: true}
+var running = model.Container{Name: "main", Running: true}
 
 func (w *world) doctor() *Doctor {
 	groups := []model.Group{model.NewGroup("c", "masters", model.ControlPlane), model.NewGroup("c", "nodes", model.Worker)}
-	return New(w, &Kops{Cluster: model.Cluster{Name: "c", Groups: groups}, Fleet: w, Store: w})
+	return New(w, w, &Kops{Cluster: model.Cluster{Name: "c", Groups: groups}, Fleet: w, Store: w})
 }
 
 func (w *world) findings(t *testing.T) []model.Finding {
@@ -119,30 +119,30 @@ func (w *world) only(t *testing.T, id model.FindingID) model.Finding {
 	return findings[0]
 }
 
-func (w *world) NodeReports(context.Context) ([]model.NodeReport, error) { return w.nodes, w.apiErr }
-func (w *world) PodReports(_ context.Context, keep func(model.PodReport) bool) ([]model.PodReport, error) {
-	return model.Where(w.pods, keep), nil
+func (w *world) Nodes(context.Context) ([]model.Node, error) { return w.nodes, w.apiErr }
+func (w *world) Pods(_ context.Context, keep func(*model.Pod) bool) ([]model.Pod, error) {
+	return model.Where(w.pods, func(pod model.Pod) bool { return keep(&pod) }), nil
 }
 
-func (w *world) ContainerLogTail(_ context.Context, pod model.PodReport, _ bool) (string, error) {
+func (w *world) ContainerLogTail(_ context.Context, pod model.Pod, _ bool) (string, error) {
 	return w.logs[pod.Name], nil
 }
 
-func (w *world) PodWarnings(_ context.Context, pod model.PodReport) ([]model.EventReport, error) {
+func (w *world) PodWarnings(_ context.Context, pod model.Pod) ([]model.Event, error) {
 	if w.detailReads++; w.warnings[pod.Name] == "" {
 		return nil, nil
 	}
-	return []model.EventReport{{Reason: "Failed", Message: w.warnings[pod.Name], Last: time.Now()}}, nil
+	return []model.Event{{Reason: "Failed", Message: w.warnings[pod.Name], Last: time.Now()}}, nil
 }
-func (w *world) CreationFailures(context.Context) ([]model.EventReport, error) {
+func (w *world) CreationFailures(context.Context) ([]model.Event, error) {
 	return w.failures, nil
 }
-func (w *world) BudgetReports(context.Context) ([]model.BudgetReport, error) { return w.budgets, nil }
-func (w *world) Webhooks(context.Context) ([]inspect.Webhook, error)         { return w.webhooks, nil }
-func (w *world) APIServiceAddress(context.Context) (string, error)           { return "172.21.0.1", nil }
-func (w *world) AppliedAddons(context.Context) ([]model.Addon, error)        { return nil, nil }
-func (w *world) Addons(context.Context) ([]model.Addon, error)               { return w.addons, nil }
-func (w *world) AddonsAge(context.Context) (time.Duration, error)            { return w.configAge, nil }
+func (w *world) PDBs(context.Context) ([]model.PDB, error)            { return w.budgets, nil }
+func (w *world) Webhooks(context.Context) ([]inspect.Webhook, error)  { return w.webhooks, nil }
+func (w *world) APIServiceAddress(context.Context) (string, error)    { return "172.21.0.1", nil }
+func (w *world) AppliedAddons(context.Context) ([]model.Addon, error) { return nil, nil }
+func (w *world) Addons(context.Context) ([]model.Addon, error)        { return w.addons, nil }
+func (w *world) AddonsAge(context.Context) (time.Duration, error)     { return w.configAge, nil }
 func (w *world) ScalingGroups(context.Context, []model.Group) (map[string]model.ScalingGroup, error) {
 	scaling := maps.Clone(w.scaling)
 	if w.afterScaling != nil {

@@ -2,17 +2,6 @@ package inspect
 
 import "github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 
-// Scaling is how an Auto Scaling group is set up.
-type Scaling struct {
-	Instances int
-	Suspended []string
-	Subnets   []string
-	// MachineImage is the ID of the AMI that it launches today.
-	MachineImage string
-	// LaunchFailure is AWS's reason, if the group is short of instances and its last launch failed.
-	LaunchFailure string
-}
-
 // MachineImage is an AMI.
 type MachineImage struct {
 	Name string

@@ -60,7 +60,8 @@ func (c *Client) connect(ctx context.Context) (*connection, error) {
 	if err != nil {
 		return nil, err
 	}
-	config.Timeout, config.QPS, config.Burst = requestTimeout, 50, 100
+	// Fifty drains begin with some 1,500 evictions.
+	config.Timeout, config.QPS, config.Burst = requestTimeout, 200, 400
 	config.UserAgent, config.WarningHandler = fieldManager, rest.NoWarnings{}
 	clientset, err := kubernetes.NewForConfig(config)
 	if err != nil {

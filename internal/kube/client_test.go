@@ -111,6 +111,6 @@ func TestNothingIsSentToAClusterThatIsNotVerified(t *testing.T) {
 	})
 	client := NewVerified("c", unverified.credentials, func(_ context.Context, nodes []model.Node) error { return errors.New(nodes[0].InstanceID) })
 	require.EqualError(t, client.Scale(t.Context(), "kube-system", "cluster-autoscaler", 0), "i-other")
-	require.EqualError(t, client.Roller().Cordon(t.Context(), "node"), "i-other")
+	require.EqualError(t, client.Cordon(t.Context(), "node"), "i-other")
 	require.Equal(t, []string{http.MethodGet, http.MethodGet}, methods)
 }

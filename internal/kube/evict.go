@@ -34,8 +34,8 @@ func (c *Client) EvictPod(ctx context.Context, namespace, name, uid string) erro
 		if pod, getErr := api.CoreV1().Pods(namespace).Get(ctx, name, metav1.GetOptions{}); apierrors.IsNotFound(getErr) || getErr == nil && string(pod.UID) != uid {
 			return nil
 		}
-		if reason := refusalReason(err); reason != "" {
-			refusal = fmt.Errorf("%w for %s/%s: %s", model.ErrEvictionRefused, namespace, name, reason)
+		refusal = asRefusal(namespace+"/"+name, err)
+		if refusal != nil {
 			return nil
 		}
 		return err
@@ -60,13 +60,11 @@ func (c *Client) RestartUnreadyPod(ctx context.Context, namespace, name, uid str
 		if err != nil {
 			return err
 		}
-		needed := reportOnPod(pod).Ready
-		err = eachPage(ctx, metav1.ListOptions{}, api.PolicyV1().PodDisruptionBudgets(namespace).List, func(page *policyv1.PodDisruptionBudgetList) {
-			for i := range page.Items {
-				budget := reportOnBudget(&page.Items[i])
-				counted := page.Items[i].Status.ObservedGeneration >= page.Items[i].Generation && budget.Expected > 0
-				needed = needed || budget.Selects(pod.Labels) && (!counted || budget.Desired > 0)
-			}
+		described := describePod(pod)
+		needed := described.Ready
+		_, err = pdbs(namespace).each(ctx, api, func(object *policyv1.PodDisruptionBudget) {
+			budget := describePDB(object)
+			needed = needed || budget.Covers(described) && (!budget.Observed || budget.Expected == 0 || budget.Desired > 0)
 		})
 		if err != nil || needed {
 			return err
@@ -78,16 +76,20 @@ func (c *Client) RestartUnreadyPod(ctx context.Context, namespace, name, uid str
 	return cmp.Or(err, refusal)
 }
 
-// refusalReason is "" for an error that says nothing of the pod, such as a busy server's own "too many requests".
-func refusalReason(err error) string {
-	if apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
-		return "its namespace is being deleted"
+// asRefusal returns nil for an error that says nothing of the pod, such as a busy server's own "too many requests".
+func asRefusal(pod string, err error) error {
+	kind, reason := model.ErrEvictionRefused, err.Error()
+	cause, byBudget := apierrors.StatusCause(err, policyv1.DisruptionBudgetCause)
+	switch {
+	case apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause):
+		reason = "its namespace is being deleted"
+	case byBudget:
+		reason = cause.Message
+	// A webhook may deny with any status. Strimzi's answers 500.
+	case strings.Contains(reason, "denied the request"):
+		kind = model.ErrEvictionDenied
+	case !strings.Contains(reason, "disruption budget") && !strings.Contains(reason, "PodDisruptionBudget"):
+		return nil
 	}
-	if cause, found := apierrors.StatusCause(err, policyv1.DisruptionBudgetCause); found {
-		return cause.Message
-	}
-	if text := err.Error(); strings.Contains(text, "disruption budget") || strings.Contains(text, "PodDisruptionBudget") {
-		return text
-	}
-	return ""
+	return fmt.Errorf("%w for %s: %s", kind, pod, reason)
 }

@@ -2,10 +2,14 @@ package kube
 
 import (
 	"context"
+	"errors"
 
-	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 )
 
 const pageSize = 500
@@ -40,35 +44,55 @@ func gather[List metav1.ListInterface, Item any](ctx context.Context, c *Client,
 	return items, err
 }
 
-// eachNode keeps what describe makes of every Node.
-func eachNode[Item any](ctx context.Context, c *Client, describe func(*corev1.Node) Item) ([]Item, error) {
-	return gather(ctx, c, "nodes", metav1.ListOptions{},
-		func(api *connection) pageLister[*corev1.NodeList] { return api.CoreV1().Nodes().List },
-		func(items []Item, page *corev1.NodeList) []Item {
-			for i := range page.Items {
-				items = append(items, describe(&page.Items[i]))
-			}
-			return items
-		})
+type listObject interface {
+	metav1.ListInterface
+	runtime.Object
 }
 
-// unfinishedPods selects the pods that have not ended.
-var unfinishedPods = metav1.ListOptions{FieldSelector: "status.phase!=Succeeded,status.phase!=Failed"}
-
-// eachPod keeps what describe makes of the pods that it accepts.
-func eachPod[Item any](ctx context.Context, c *Client, namespace string, options metav1.ListOptions, describe func(*corev1.Pod) (Item, bool)) ([]Item, error) {
-	return gather(ctx, c, "pods", options,
-		func(api *connection) pageLister[*corev1.PodList] { return api.CoreV1().Pods(namespace).List },
-		func(items []Item, page *corev1.PodList) []Item {
-			for i := range page.Items {
-				if item, keep := describe(&page.Items[i]); keep {
-					items = append(items, item)
-				}
-			}
-			return items
-		})
+type listWatcher[List listObject] interface {
+	List(context.Context, metav1.ListOptions) (List, error)
+	Watch(context.Context, metav1.ListOptions) (watch.Interface, error)
 }
 
-func refTo(object metav1.Object) types.NamespacedName {
-	return types.NamespacedName{Namespace: object.GetNamespace(), Name: object.GetName()}
+// A resource is the one way in which a kind of object is read, whether by a list or by a watch.
+type resource[List listObject, Object metav1.Object, Item any] struct {
+	name   string
+	client func(*connection) listWatcher[List]
+	// selector narrows every list and watch.
+	selector metav1.ListOptions
+	// describe returns nil for an object that is of no interest.
+	describe func(Object) *Item
+}
+
+// each lists the objects in pages, and returns the version from which a watch goes on.
+func (r resource[List, Object, Item]) each(ctx context.Context, api *connection, visit func(Object)) (version string, err error) {
+	var itemErr error
+	err = eachPage(ctx, r.selector, r.client(api).List, func(page List) {
+		version = page.GetResourceVersion()
+		itemErr = errors.Join(itemErr, meta.EachListItem(page, func(item runtime.Object) error {
+			if object, ok := item.(Object); ok {
+				visit(object)
+			}
+			return nil
+		}))
+	})
+	return version, errors.Join(err, itemErr)
+}
+
+// list returns the objects that keep accepts, or all of them if it is nil.
+func (r resource[List, Object, Item]) list(ctx context.Context, c *Client, keep func(*Item) bool) (items []Item, err error) {
+	err = c.do(ctx, "listing "+r.name, func(api *connection) error {
+		items = nil
+		_, err := r.each(ctx, api, func(object Object) {
+			if item := r.describe(object); item != nil && (keep == nil || keep(item)) {
+				items = append(items, *item)
+			}
+		})
+		return err
+	})
+	return items, err
+}
+
+func refTo(object metav1.Object) model.Ref {
+	return model.Ref{Namespace: object.GetNamespace(), Name: object.GetName()}
 }

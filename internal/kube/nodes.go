@@ -1,12 +1,13 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"path"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
@@ -22,26 +23,41 @@ const (
 	wasAbsent      = "absent"
 )
 
-// Nodes lists every Node.
-func (c *Client) Nodes(ctx context.Context) ([]model.Node, error) {
-	return eachNode(ctx, c, describeNode)
+func nodes(labelSelector string) resource[*corev1.NodeList, *corev1.Node, model.Node] {
+	return resource[*corev1.NodeList, *corev1.Node, model.Node]{
+		name: "nodes", selector: metav1.ListOptions{LabelSelector: labelSelector}, describe: describeNode,
+		client: func(api *connection) listWatcher[*corev1.NodeList] { return api.CoreV1().Nodes() },
+	}
 }
 
-func describeNode(node *corev1.Node) model.Node {
-	// A kubelet that reports no readable version counts as behind.
-	kubelet, _ := model.ParseVersion(node.Status.NodeInfo.KubeletVersion)
-	described := model.Node{
-		Name:              node.Name,
-		NodePool:          node.Labels["karpenter.sh/nodepool"],
-		Kubelet:           kubelet,
-		Architecture:      node.Status.NodeInfo.Architecture,
-		ServesAPI:         servesAPI(node),
-		Cordoned:          node.Spec.Unschedulable,
+// Nodes lists every Node.
+func (c *Client) Nodes(ctx context.Context) ([]model.Node, error) { return nodes("").list(ctx, c, nil) }
+
+// ServerNodes leaves out the workers, of which there may be thousands.
+func (c *Client) ServerNodes(ctx context.Context) ([]model.Node, error) {
+	return nodes("!node-role.kubernetes.io/node").list(ctx, c, nil)
+}
+
+func describeNode(node *corev1.Node) *model.Node {
+	info, pool := node.Status.NodeInfo, node.Labels["karpenter.sh/nodepool"]
+	described := &model.Node{
+		Name: node.Name, Created: node.CreationTimestamp.Time, Labels: node.Labels, ServesAPI: servesAPI(node),
+		Traits: model.NodeTraits{
+			Group:        cmp.Or(node.Labels["kops.k8s.io/instancegroup"], pool, node.Labels["workerset"]),
+			Architecture: cmp.Or(info.Architecture, node.Labels[corev1.LabelArchStable]),
+			Image:        info.OSImage,
+		},
+		Runtime: info.ContainerRuntimeVersion, PodRanges: prefixesIn(node.Spec.PodCIDRs...), AttachedVolumes: len(node.Status.VolumesAttached),
+		NodePool: pool, Karpenter: pool != "" || node.Labels["karpenter.sh/provisioner-name"] != "",
+
 		NeedsUpdate:       metav1.HasAnnotation(node.ObjectMeta, needsUpdateAnnotation),
-		Tainted:           slices.ContainsFunc(node.Spec.Taints, isTaint(rollingTaint)),
-		ScalingDown:       slices.ContainsFunc(node.Spec.Taints, isTaint(scalingDownTaint)),
+		DoNotDisrupt:      node.Annotations[model.DoNotDisrupt] == "true",
 		ScaleDownHeld:     metav1.HasAnnotation(node.ObjectMeta, heldAnnotation),
 		ScaleDownDisabled: node.Annotations[scaleDownAnnotation] == "true",
+	}
+	// A kubelet that reports no readable version counts as behind.
+	if described.Kubelet, _ = model.ParseVersion(info.KubeletVersion); !described.Kubelet.IsZero() {
+		described.Traits.Version = described.Kubelet.String()
 	}
 	if node.Spec.ProviderID != "" {
 		described.InstanceID = path.Base(node.Spec.ProviderID)
@@ -51,82 +67,51 @@ func describeNode(node *corev1.Node) model.Node {
 			described.InternalIP = address.Address
 		}
 	}
-	for _, condition := range node.Status.Conditions {
-		if condition.Type == corev1.NodeReady {
-			described.Ready = condition.Status == corev1.ConditionTrue
-		}
+	if node.Spec.Unschedulable {
+		cordon := cordonOf(node)
+		described.Cordoned, described.CordonedAt, described.Draining = true, cordon.at, cordon.byRoll || cordon.labelledByRoll
 	}
+	describeConditions(node, described)
+	describeTaints(node, described)
 	return described
 }
 
+func describeConditions(node *corev1.Node, described *model.Node) {
+	described.Since = node.CreationTimestamp.Time
+	var network string
+	for _, condition := range node.Status.Conditions {
+		switch {
+		case condition.Type == corev1.NodeNetworkUnavailable && condition.Status == corev1.ConditionTrue:
+			network = cmp.Or(condition.Message, string(condition.Type))
+		case condition.Type == corev1.NodeReady:
+			described.Ready, described.Silent = condition.Status == corev1.ConditionTrue, condition.Status == corev1.ConditionUnknown
+			described.Since, described.Complaint = cmp.Or(condition.LastTransitionTime.Time, described.Since), cmp.Or(condition.Message, condition.Reason)
+		}
+	}
+	if described.Ready {
+		described.Ready, described.Complaint = network == "", network
+	}
+}
+
+func describeTaints(node *corev1.Node, described *model.Node) {
+	for _, taint := range node.Spec.Taints {
+		switch {
+		case taint.Key == rollingTaint:
+			described.Tainted = true
+		case taint.Key == scalingDownTaint:
+			described.ScalingDown = true
+		case taint.Effect == corev1.TaintEffectPreferNoSchedule:
+		// Kubernetes, Cilium and the CSI drivers all name their start-up taints so.
+		case strings.HasSuffix(taint.Key, "not-ready"), taint.Key == "node.cloudprovider.kubernetes.io/uninitialized":
+			described.StartupTaint = taint.Key
+		case !strings.HasPrefix(taint.Key, "node.kubernetes.io/"):
+			described.Taints = append(described.Taints, taint)
+		}
+	}
+}
+
 func servesAPI(node *corev1.Node) bool {
-	return metav1.HasLabel(node.ObjectMeta, "node-role.kubernetes.io/control-plane") ||
-		metav1.HasLabel(node.ObjectMeta, "node-role.kubernetes.io/api-server")
-}
-
-func isTaint(key string) func(corev1.Taint) bool {
-	return func(taint corev1.Taint) bool { return taint.Key == key }
-}
-
-// MarkNeedsUpdate makes kops replace a node. Unlike --force, this survives an interruption.
-func (c *Client) MarkNeedsUpdate(ctx context.Context, name string) error {
-	return c.editNode(ctx, name, func(node *corev1.Node) {
-		metav1.SetMetaDataAnnotation(&node.ObjectMeta, needsUpdateAnnotation, "")
-	})
-}
-
-// HoldScaleDown tells cluster-autoscaler to keep a node, unless it has been told so already.
-func (c *Client) HoldScaleDown(ctx context.Context, name string) error {
-	return c.editNode(ctx, name, func(node *corev1.Node) {
-		was, present := node.Annotations[scaleDownAnnotation]
-		if was == "true" {
-			return
-		}
-		if !present {
-			was = wasAbsent
-		}
-		metav1.SetMetaDataAnnotation(&node.ObjectMeta, heldAnnotation, was)
-		metav1.SetMetaDataAnnotation(&node.ObjectMeta, scaleDownAnnotation, "true")
-	})
-}
-
-// ReleaseScaleDown undoes HoldScaleDown.
-func (c *Client) ReleaseScaleDown(ctx context.Context, name string) error {
-	return c.editNode(ctx, name, func(node *corev1.Node) {
-		was, held := node.Annotations[heldAnnotation]
-		if !held {
-			return
-		}
-		delete(node.Annotations, heldAnnotation)
-		if node.Annotations[scaleDownAnnotation] = was; was == wasAbsent {
-			delete(node.Annotations, scaleDownAnnotation)
-		}
-	})
-}
-
-// ClearRollMarks removes the taint of an unfinished roll and, if asked, the cordon and label of an unfinished drain.
-func (c *Client) ClearRollMarks(ctx context.Context, name string, uncordon bool) error {
-	return c.editNode(ctx, name, func(node *corev1.Node) {
-		node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, isTaint(rollingTaint))
-		if !uncordon {
-			return
-		}
-		node.Spec.Unschedulable = false
-		// Control-plane nodes are born with this label.
-		if !servesAPI(node) {
-			delete(node.Labels, corev1.LabelNodeExcludeBalancers)
-		}
-	})
-}
-
-// editNode patches a node with what edit changes, provided that nobody else has changed it meanwhile.
-// A node that is gone needs no edit.
-func (c *Client) editNode(ctx context.Context, name string, edit func(*corev1.Node)) error {
-	return c.do(ctx, "changing node "+name, func(api *connection) error {
-		err := patchWith(ctx, api.CoreV1().Nodes(), name, edit)
-		if apierrors.IsNotFound(err) {
-			return nil
-		}
-		return err
+	return slices.ContainsFunc([]string{"control-plane", "api-server", "master"}, func(role string) bool {
+		return metav1.HasLabel(node.ObjectMeta, "node-role.kubernetes.io/"+role)
 	})
 }

@@ -1,39 +1,133 @@
 package kube
 
 import (
-	"regexp"
+	"cmp"
+	"context"
+	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/klog/v2"
+	"k8s.io/utils/ptr"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 )
 
-// selectorOrNothing reads a selector as the eviction API does: one that is absent or invalid matches nothing.
-func selectorOrNothing(selector *metav1.LabelSelector) labels.Selector {
-	parsed, err := metav1.LabelSelectorAsSelector(selector)
-	if err != nil {
-		return labels.Nothing()
+const unfinished = "status.phase!=Succeeded,status.phase!=Failed"
+
+// pods leaves out those that have ended.
+func pods(namespace string) resource[*corev1.PodList, *corev1.Pod, model.Pod] {
+	return resource[*corev1.PodList, *corev1.Pod, model.Pod]{
+		name: "pods", selector: metav1.ListOptions{FieldSelector: unfinished}, describe: replicas{}.describePod,
+		client: func(api *connection) listWatcher[*corev1.PodList] { return api.CoreV1().Pods(namespace) },
 	}
-	return parsed
 }
 
-func isReady(pod *corev1.Pod) bool {
-	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+// Pods reads every pod that has not ended, a page at a time, and returns those that keep accepts.
+func (c *Client) Pods(ctx context.Context, keep func(*model.Pod) bool) ([]model.Pod, error) {
+	return pods(metav1.NamespaceAll).list(ctx, c, keep)
+}
+
+// PodsOn lists those of one node.
+func (c *Client) PodsOn(ctx context.Context, node string) ([]model.Pod, error) {
+	onNode := pods(metav1.NamespaceAll)
+	onNode.selector.FieldSelector += "," + fields.OneTermEqualSelector("spec.nodeName", node).String()
+	return onNode.list(ctx, c, nil)
+}
+
+// StaticPods lists the pods in kube-system whose k8s-app label is one of components.
+func (c *Client) StaticPods(ctx context.Context, components []string) ([]model.Pod, error) {
+	named := pods(metav1.NamespaceSystem)
+	named.selector.LabelSelector = "k8s-app in (" + strings.Join(components, ",") + ")"
+	return named.list(ctx, c, nil)
+}
+
+// replicas lets the pods of one controller use one copy of their labels and images, which are most of a pod's size.
+type replicas map[model.Owner]replica
+
+type replica struct {
+	labels labels.Set
+	images []string
+}
+
+func (r replicas) describePod(pod *corev1.Pod) *model.Pod {
+	// Jobs come and go without end.
+	const maxOwners = 20_000
+	if len(r) > maxOwners {
+		clear(r)
+	}
+	described := describePod(pod)
+	owner := described.Owner()
+	if last := r[owner]; maps.Equal(last.labels, described.Labels) && slices.Equal(last.images, described.Images) {
+		described.Labels, described.Images = last.labels, last.images
+	}
+	r[owner] = replica{described.Labels, described.Images}
+	return described
+}
+
+func describePod(pod *corev1.Pod) *model.Pod {
+	described := &model.Pod{
+		Namespace: pod.Namespace, Name: pod.Name, UID: string(pod.UID), Node: pod.Spec.NodeName, Labels: pod.Labels, Workload: pod.Name,
+		Static: metav1.HasAnnotation(pod.ObjectMeta, corev1.MirrorPodAnnotationKey), HostNetwork: pod.Spec.HostNetwork,
+		NodeCritical:   pod.Spec.PriorityClassName == "system-node-critical",
+		DoNotDisrupt:   pod.Annotations[model.DoNotDisrupt] == "true",
+		NotSafeToEvict: pod.Annotations["cluster-autoscaler.kubernetes.io/safe-to-evict"] == "false",
+		Images:         imagesOf(&pod.Spec), Finalizers: pod.Finalizers, DeleteBy: ptr.Deref(pod.DeletionTimestamp, metav1.Time{}).Time,
+	}
+	described.Critical = described.NodeCritical || pod.Spec.PriorityClassName == "system-cluster-critical"
+	described.ToleratesCordon = slices.ContainsFunc(pod.Spec.Tolerations, func(t corev1.Toleration) bool {
+		return t.ToleratesTaint(klog.Logger{}, &corev1.Taint{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule}, false)
 	})
-}
-
-// serviceRangeOf is the primary range that an API server's pod was started with, or "".
-// Older releases of kops put the flags into one shell command.
-func serviceRangeOf(pod *corev1.Pod) string {
-	for _, container := range pod.Spec.Containers {
-		if match := serviceRangeFlag.FindStringSubmatch(strings.Join(slices.Concat(container.Command, container.Args), " ")); match != nil {
-			return match[1]
+	if described.Static {
+		described.Workload = strings.TrimSuffix(pod.Name, "-"+pod.Spec.NodeName)
+		describeComponent(pod, described)
+	} else if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
+		// A Deployment names its ReplicaSets after itself and this label, which saves watching them.
+		described.Controller, described.Workload = model.Kind(owner.Kind), strings.TrimSuffix(owner.Name, "-"+pod.Labels[model.RevisionLabel])
+	}
+	for _, volume := range pod.Spec.Volumes {
+		switch {
+		case volume.PersistentVolumeClaim != nil:
+			described.Claims = append(described.Claims, volume.PersistentVolumeClaim.ClaimName)
+		case volume.EmptyDir != nil && volume.EmptyDir.Medium == corev1.StorageMediumDefault:
+			described.DiskScratch = true
 		}
 	}
-	return ""
+	describeStatus(pod, described)
+	return described
 }
 
-var serviceRangeFlag = regexp.MustCompile(`--service-cluster-ip-range=([^,\s]+)`)
+func describeComponent(pod *corev1.Pod, described *model.Pod) {
+	// The API server's pod has a second container, whose image carries the version of kops.
+	for _, container := range pod.Spec.Containers {
+		if container.Name == described.Workload {
+			described.Version = model.ImageVersion(container.Image)
+		}
+	}
+	if described.Workload == model.KubeAPIServer {
+		described.ServiceRange = serviceRangeOf(pod)
+	}
+}
+
+func describeStatus(pod *corev1.Pod, described *model.Pod) {
+	var readyChanged, scheduled time.Time
+	for _, condition := range pod.Status.Conditions {
+		switch {
+		case condition.Type == corev1.PodReady:
+			described.Ready, readyChanged = condition.Status == corev1.ConditionTrue, condition.LastTransitionTime.Time
+		case condition.Type == corev1.PodScheduled && condition.Status == corev1.ConditionFalse:
+			described.Unschedulable = condition.Message
+		case condition.Type == corev1.PodScheduled:
+			scheduled = condition.LastTransitionTime.Time
+		}
+	}
+	described.Pending, described.Since = pod.Status.Phase == corev1.PodPending, cmp.Or(readyChanged, scheduled, pod.CreationTimestamp.Time)
+	if !described.Ready {
+		described.Failing = firstFailingContainer(pod)
+	}
+}

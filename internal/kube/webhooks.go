@@ -12,6 +12,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 )
 
 // Webhooks lists the admission webhooks that fail closed and that a Service in the cluster answers for.
@@ -52,7 +53,7 @@ func (c *Client) Webhooks(ctx context.Context) ([]inspect.Webhook, error) {
 		return nil, err
 	}
 
-	hooks, backends := slices.Concat(validating, mutating), map[inspect.Ref][]inspect.Backend{}
+	hooks, backends := slices.Concat(validating, mutating), map[model.Ref][]inspect.Backend{}
 	for n, hook := range hooks {
 		if _, known := backends[hook.Service]; !known {
 			if backends[hook.Service], err = c.backends(ctx, hook.Service); err != nil {
@@ -72,12 +73,12 @@ func appendIfClosed(hooks []inspect.Webhook, kind, configuration string, hook ad
 	// The API server fills in both selectors, so neither is ever absent.
 	return append(hooks, inspect.Webhook{
 		Kind: kind, Configuration: configuration, Name: hook.Name, Rules: hook.Rules, Conditional: len(hook.MatchConditions) > 0,
-		Service:    inspect.Ref{Namespace: service.Namespace, Name: service.Name},
+		Service:    model.Ref{Namespace: service.Namespace, Name: service.Name},
 		Namespaces: selectorOrNothing(hook.NamespaceSelector), Objects: selectorOrNothing(hook.ObjectSelector),
 	})
 }
 
-func (c *Client) backends(ctx context.Context, service inspect.Ref) ([]inspect.Backend, error) {
+func (c *Client) backends(ctx context.Context, service model.Ref) ([]inspect.Backend, error) {
 	backends, err := gather(ctx, c, "the endpoints of "+service.String(), metav1.ListOptions{LabelSelector: discoveryv1.LabelServiceName + "=" + service.Name},
 		func(api *connection) pageLister[*discoveryv1.EndpointSliceList] {
 			return api.DiscoveryV1().EndpointSlices(service.Namespace).List

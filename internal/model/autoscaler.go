@@ -2,7 +2,10 @@ package model
 
 import (
 	"encoding/json"
+	"strconv"
 	"strings"
+
+	"k8s.io/apimachinery/pkg/api/resource"
 )
 
 // AutoscalerKind names an autoscaler.
@@ -99,6 +102,21 @@ func (p Pool) LimitField() string {
 		return "limits.nodes"
 	}
 	return "limits.cpu"
+}
+
+// Replicas is the size of a static NodePool, and otherwise 0.
+func (p Pool) Replicas() int {
+	text, _ := p.Field("replicas")
+	replicas, _ := strconv.Atoi(text)
+	return replicas
+}
+
+// HasNoRoomToDrift holds for a static NodePool that is at its limit. Karpenter launches a replacement first, or not at all.
+func (p Pool) HasNoRoomToDrift() bool {
+	text, _ := p.Field("limits.nodes")
+	limit, err := resource.ParseQuantity(strings.Trim(text, `"`))
+	// A limit of zero is a pause, such as our own between two hops.
+	return err == nil && !limit.IsZero() && limit.Value() <= int64(p.Replicas())
 }
 
 // NodeClass is an EC2NodeClass. Its user data says which instance group its nodes boot as, if any.

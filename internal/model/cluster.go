@@ -2,6 +2,7 @@ package model
 
 import (
 	"path"
+	"slices"
 	"strings"
 	"time"
 )
@@ -48,6 +49,21 @@ func NewGroup(cluster, name string, role Role) Group {
 // MayHoldEtcd reports whether a machine of the group may run an etcd member, whatever the spec says of it.
 func (g Group) MayHoldEtcd() bool { return g.Role == ControlPlane || len(g.Etcd) > 0 }
 
+// StaticPods names the pods that a node of the group must run, if it serves the API.
+func (g Group) StaticPods() []string {
+	if !g.Role.ServesAPI() {
+		return nil
+	}
+	components := []string{KubeAPIServer}
+	if g.Role == ControlPlane {
+		components = append(components, KubeControllerManager, KubeScheduler)
+	}
+	for _, etcd := range g.Etcd {
+		components = append(components, EtcdComponent(etcd))
+	}
+	return components
+}
+
 // Key is the place of one of the group's files, under the cluster's configBase.
 func (g Group) Key(file string) string { return path.Join("igconfig", string(g.Role), g.Name, file) }
 
@@ -91,6 +107,15 @@ func (c Cluster) GroupsOf(roles ...Role) []Group {
 
 // APIGroups returns the groups that run API servers, the control plane's first.
 func (c Cluster) APIGroups() []Group { return c.GroupsOf(ControlPlane, APIServer) }
+
+// StaticPods names, each once, those of all its groups.
+func (c Cluster) StaticPods() (components []string) {
+	for _, group := range c.Groups {
+		components = append(components, group.StaticPods()...)
+	}
+	slices.Sort(components)
+	return slices.Compact(components)
+}
 
 // KubeletGroups returns every group whose instances become Nodes.
 func (c Cluster) KubeletGroups() []Group { return c.GroupsOf(ControlPlane, APIServer, Worker) }

@@ -23,7 +23,24 @@ type ScalingGroup struct {
 	// Instances has the members, the warm pool and what kops detached, but nothing that is shutting down.
 	Instances []Instance
 	// Terminating has the IDs of instances that the group is ending, and that a lifecycle hook may keep running.
-	Terminating []string
+	Terminating   []string
+	LoadBalancers LoadBalancers
+	Subnets       []string
+	// Suspended names the Auto Scaling processes that are.
+	Suspended []string
+}
+
+// Members returns the instances that count towards the desired capacity.
+func (g ScalingGroup) Members() []Instance { return Where(g.Instances, Instance.IsMember) }
+
+// IsShort reports whether the group has yet to launch instances that it wants.
+func (g ScalingGroup) IsShort() bool { return len(g.Members()) < g.Desired }
+
+// LaunchAttempt is a scaling activity that launched an instance, or failed to.
+type LaunchAttempt struct {
+	At      time.Time
+	Failed  bool
+	Message string
 }
 
 // Template is one version of a launch template.
@@ -52,17 +69,31 @@ func splitRevision(revision string) (id string, number int) {
 
 // Instance is an EC2 instance of an instance group.
 type Instance struct {
-	ID string
+	ID, Zone string
+	State    InstanceState
 	// Revision and ConfigHash are those of the template that launched it; empty if that is not known.
 	Revision   string
 	ConfigHash string
 	LaunchedAt time.Time
-	Warm       bool
-	Detached   bool
 }
 
-// InService reports whether the instance counts towards its group's capacity.
-func (i Instance) InService() bool { return !i.Warm && !i.Detached }
+// InstanceState is an instance's lifecycle state in its Auto Scaling group.
+type InstanceState int
+
+// The states that matter to a roll.
+const (
+	InService InstanceState = iota
+	// Pending lasts until the group's launch hooks have let the instance through.
+	Pending
+	Standby
+	// Warmed is any state in the warm pool.
+	Warmed
+	// Detached includes Detaching.
+	Detached
+)
+
+// IsMember reports whether the instance counts towards its group's desired capacity.
+func (i Instance) IsMember() bool { return i.State == InService || i.State == Pending }
 
 // NodeConfig is a group's nodeupconfig.yaml as published in S3.
 type NodeConfig struct {

@@ -1,53 +1,18 @@
 package model
 
-import "errors"
+import (
+	"errors"
+	"fmt"
+)
 
 // ErrEvictionRefused means that a pod has to stay for now, as a rule because of its disruption budget.
 var ErrEvictionRefused = errors.New("the eviction is refused")
 
+// ErrEvictionDenied is a refusal by an admission webhook, whose operator may then move the pod itself.
+var ErrEvictionDenied = fmt.Errorf("%w by a webhook", ErrEvictionRefused)
+
 // ErrNoPortForward means that the way to one API server could not be opened, which says nothing of that server.
 var ErrNoPortForward = errors.New("a port-forward to its API server failed")
-
-// Node is a Kubernetes Node.
-type Node struct {
-	Name         string
-	InstanceID   string
-	InternalIP   string
-	Architecture string
-	// NodePool is set on a node that Karpenter replaces when it drifts.
-	NodePool  string
-	Kubelet   Version
-	Ready     bool
-	ServesAPI bool
-	Cordoned  bool
-	// NeedsUpdate is kops's annotation, which makes it replace a node whatever its template.
-	NeedsUpdate bool
-	// Tainted is the taint that kops puts on the nodes of a group that it is about to roll.
-	Tainted bool
-	// ScaleDownHeld is set where we, and not the user, told cluster-autoscaler to keep the node.
-	ScaleDownHeld bool
-	// ScaleDownDisabled is set whoever did so.
-	ScaleDownDisabled bool
-	// ScalingDown is set while cluster-autoscaler is removing the node.
-	ScalingDown bool
-}
-
-// StaticPod is a control-plane or etcd pod that a kubelet runs from a file.
-type StaticPod struct {
-	// Component is its k8s-app label, such as kube-apiserver or etcd-manager-main.
-	Component string
-	Node      string
-	// Version is that of its image, if the tag is one.
-	Version Version
-	Ready   bool
-}
-
-// The static pods that carry the Kubernetes version.
-const (
-	KubeAPIServer         = "kube-apiserver"
-	KubeControllerManager = "kube-controller-manager"
-	KubeScheduler         = "kube-scheduler"
-)
 
 // EtcdComponent is the static pod that runs a member of the named etcd cluster.
 func EtcdComponent(etcdCluster string) string { return "etcd-manager-" + etcdCluster }

@@ -7,7 +7,7 @@ import (
 )
 
 func TestParallelBudget(t *testing.T) {
-	for text, budget := range map[string]int{"1": 1, "40": 40, "1%": 1, "10%": 3, "25%": 6, "100%": 24} {
+	for text, budget := range map[string]int{"1": 1, "40": 40, "1%": 1, "10%": 3, "25%": 6, "100%": 24, "auto": 6} {
 		parallel, err := ParseParallel(text)
 		require.NoError(t, err)
 		require.Equal(t, budget, parallel.Of(24), text)
@@ -19,6 +19,6 @@ func TestParallelBudget(t *testing.T) {
 func TestParallelRefusesNonsense(t *testing.T) {
 	for _, text := range []string{"", "%", "0", "0%", "-1", "+1", "101%", "2.5", "5%%", " 5", "ten", "99999999999999999999"} {
 		_, err := ParseParallel(text)
-		require.ErrorContains(t, err, "neither a number", text)
+		require.ErrorContains(t, err, "is not auto, a number", text)
 	}
 }

@@ -2,6 +2,7 @@ package model
 
 import (
 	"fmt"
+	"iter"
 	"slices"
 )
 
@@ -17,6 +18,14 @@ type GroupView struct {
 // Bootable reports whether an instance launched now would accept the group's nodeupconfig.
 func (g GroupView) Bootable() bool {
 	return g.Role == Bastion || g.Config.Raw != nil && g.Template.ConfigHash == g.Config.Hash()
+}
+
+// CurrentImage is the AMI that its Auto Scaling group launches, if it has one.
+func (g GroupView) CurrentImage() string {
+	if !g.Exists {
+		return ""
+	}
+	return g.Template.Image
 }
 
 // IsAheadOf reports whether a node launched now would run anything newer than an API server at version.
@@ -37,6 +46,24 @@ func (g GroupView) Unpublished(version Version) string {
 		return fmt.Sprintf("the user data of %s does not carry the hash of its nodeupconfig", g.Name)
 	}
 	return ""
+}
+
+// StaticPodFaults says which of the group's static pods are missing from a node's pods, unready, or at the wrong version.
+func (g GroupView) StaticPodFaults(node *Node, pods []Pod) []string {
+	versioned := []string{KubeAPIServer, KubeControllerManager, KubeScheduler}
+	var faults []string
+	for _, component := range g.StaticPods() {
+		i := slices.IndexFunc(pods, func(pod Pod) bool { return pod.Node == node.Name && pod.Component() == component })
+		switch {
+		case i < 0:
+			faults = append(faults, fmt.Sprintf("%s has no %s pod", node.Name, component))
+		case !pods[i].Ready || pods[i].Terminating():
+			faults = append(faults, fmt.Sprintf("%s on %s is not ready", component, node.Name))
+		case node.Kubelet == g.Config.Version && slices.Contains(versioned, component) && pods[i].Version != node.Kubelet:
+			faults = append(faults, fmt.Sprintf("%s on %s runs %s, not %s", component, node.Name, pods[i].Version, node.Kubelet))
+		}
+	}
+	return faults
 }
 
 // View is a cluster at one moment: some of its groups, and all of its Nodes.
@@ -61,6 +88,14 @@ func (v View) NodeOf(instance Instance) (Node, bool) {
 	return node, joined
 }
 
+// A Selector picks the instances of a group that need replacing: View.Outdated or View.Stale.
+type Selector func(View, GroupView) []Instance
+
+// GroupsWith returns the groups in which selects finds anything.
+func (v View) GroupsWith(selects Selector) []GroupView {
+	return Where(v.Groups, func(group GroupView) bool { return len(selects(v, group)) > 0 })
+}
+
 // Outdated returns the instances that do not run what their group now launches.
 func (v View) Outdated(group GroupView) []Instance {
 	return Where(group.Instances, func(instance Instance) bool { return v.isOutdated(group, instance) })
@@ -75,21 +110,28 @@ func (v View) Stale(group GroupView) []Instance {
 
 func (v View) isOutdated(group GroupView, instance Instance) bool {
 	node, joined := v.NodeOf(instance)
-	return instance.Detached || instance.Revision != group.Template.Revision ||
-		joined && !instance.Warm && node.Kubelet != group.Config.Version
+	return instance.State == Detached || instance.Revision != group.Template.Revision ||
+		joined && instance.State != Warmed && node.Kubelet != group.Config.Version
 }
 
 // Stranded returns the instances that can never join, because they were launched for an earlier nodeupconfig.
 // That includes those in a warm pool, which a scale-up would take first.
 // While the group is not bootable there are none, since a replacement would fare no better.
 func (v View) Stranded(group GroupView) []Instance {
-	if group.Role == Bastion || !group.Bootable() {
-		return nil
-	}
 	return Where(group.Instances, func(instance Instance) bool {
 		_, joined := v.NodeOf(instance)
-		return !joined && instance.ConfigHash != "" && instance.ConfigHash != group.Template.ConfigHash
+		return !joined && group.Strands(instance)
 	})
+}
+
+// Strands reports whether an instance can never join, if it has not done so yet.
+func (g GroupView) Strands(instance Instance) bool {
+	return g.Role != Bastion && instance.ConfigHash != "" && instance.ConfigHash != g.Template.ConfigHash && g.Bootable()
+}
+
+// Drifted returns the nodes of Karpenter's NodePools that do not run version. From 1.34 kops calls them all up to date.
+func (v View) Drifted(version Version) []Node {
+	return Where(v.Nodes, func(node Node) bool { return node.NodePool != "" && node.Kubelet != version })
 }
 
 // Kubelets returns, oldest first and each once, the versions on the groups' nodes that have one of the roles.
@@ -102,6 +144,62 @@ func (v View) Kubelets(roles ...Role) []Version {
 	}
 	slices.SortFunc(versions, Version.Compare)
 	return slices.Compact(versions)
+}
+
+// ServersBehind names the API servers that are not at version yet. The view must be of their groups alone.
+func (v View) ServersBehind(version Version) (behind []string) {
+	for _, group := range v.Groups {
+		for _, instance := range group.Instances {
+			// One that is still booting may have read the old configuration.
+			node, joined := v.NodeOf(instance)
+			if joined && node.Kubelet.Before(version) || !joined && instance.State != Warmed && instance.ConfigHash != group.Config.Hash() {
+				behind = append(behind, instance.ID+" of "+group.Name)
+			}
+		}
+	}
+	// An instance that is shutting down, or that is in no group, can still be serving.
+	for _, node := range v.Nodes {
+		if node.ServesAPI && node.Ready && node.Kubelet.Before(version) {
+			behind = append(behind, fmt.Sprintf("node %s runs %s", node.Name, node.Kubelet))
+		}
+	}
+	return behind
+}
+
+// ServerFaults says what is wrong with the groups that run API servers, given their static pods.
+func (v View) ServerFaults(pods []Pod) (faults []string) {
+	for _, group := range Where(v.Groups, func(g GroupView) bool { return g.Role.ServesAPI() }) {
+		if group.IsShort() {
+			faults = append(faults, fmt.Sprintf("%s has %d of %d instances", group.Name, len(group.Members()), group.Desired))
+		}
+		for _, instance := range group.Members() {
+			if node, joined := v.NodeOf(instance); joined && node.Ready {
+				faults = append(faults, group.StaticPodFaults(&node, pods)...)
+			} else {
+				faults = append(faults, fmt.Sprintf("%s of %s has no Ready Node", instance.ID, group.Name))
+			}
+		}
+	}
+	return faults
+}
+
+// DownAndDue has the names by which kops's validation complains of the workers that are not Ready and that an upgrade to
+// version replaces anyway: the instance, its Node, and those of the pods that are on it.
+func (v View) DownAndDue(version Version, pods []Pod) map[string]bool {
+	names := map[string]bool{}
+	for _, group := range Where(v.Groups, func(g GroupView) bool { return g.Role == Worker }) {
+		for _, instance := range group.Instances {
+			if node, joined := v.NodeOf(instance); joined && !node.Ready && (node.Kubelet != version || v.isOutdated(group, instance)) {
+				names[instance.ID], names[node.Name] = true, true
+			}
+		}
+	}
+	for i := range pods {
+		if names[pods[i].Node] {
+			names[pods[i].String()] = true
+		}
+	}
+	return names
 }
 
 // HasWorkersAhead reports whether someone has let workers join that are a minor version ahead of an API server.
@@ -137,4 +235,15 @@ func Where[T any](items []T, keep func(T) bool) (kept []T) {
 		}
 	}
 	return kept
+}
+
+// Pointers yields the items without copying them.
+func Pointers[T any](items []T) iter.Seq[*T] {
+	return func(yield func(*T) bool) {
+		for i := range items {
+			if !yield(&items[i]) {
+				return
+			}
+		}
+	}
 }

@@ -33,15 +33,28 @@ func NewGate(cluster model.Cluster, kube Kube, observe Observer) *Gate {
 	}
 }
 
+// Inspect judges every member.
+func (g *Gate) Inspect(ctx context.Context) (Report, error) {
+	g.turn <- struct{}{}
+	defer func() { <-g.turn }()
+	return g.inspect(ctx, "")
+}
+
 // Check says why a machine of the group must not be terminated now, or returns "".
 func (g *Gate) Check(ctx context.Context, group model.Group) (blocked string, err error) {
+	if !group.MayHoldEtcd() {
+		return "", nil
+	}
 	g.turn <- struct{}{}
 	defer func() { <-g.turn }()
 	return g.check(ctx, group)
 }
 
-// Terminate calls terminate only if every member outside the group is healthy at this moment. Otherwise it says why not.
-func (g *Gate) Terminate(ctx context.Context, group model.Group, id string, terminate func(context.Context, string) error) (blocked string, err error) {
+// Guard calls terminate only if every member outside the group is healthy at this moment. Otherwise it says why not.
+func (g *Gate) Guard(ctx context.Context, group model.Group, id string, terminate func() error) (blocked string, err error) {
+	if !group.MayHoldEtcd() {
+		return "", terminate()
+	}
 	g.turn <- struct{}{}
 	defer func() { <-g.turn }()
 	if blocked, err := g.check(ctx, group); err != nil || blocked != "" {
@@ -49,23 +62,27 @@ func (g *Gate) Terminate(ctx context.Context, group model.Group, id string, term
 	}
 	// A call that fails may have landed.
 	g.terminated[id] = time.Now()
-	return "", terminate(ctx, id)
+	return "", terminate()
 }
 
 func (g *Gate) check(ctx context.Context, group model.Group) (string, error) {
 	// With no other member there is nothing to ask, which matters: the API may be down for want of this very machine.
-	if !group.MayHoldEtcd() || !slices.ContainsFunc(g.members, func(other model.Group) bool { return other.Name != group.Name }) {
+	if !slices.ContainsFunc(g.members, func(other model.Group) bool { return other.Name != group.Name }) {
 		return "", nil
 	}
+	report, err := g.inspect(ctx, group.Name)
+	return model.Brief(report.Faults()), err
+}
+
+func (g *Gate) inspect(ctx context.Context, except string) (Report, error) {
 	view, err := g.observe(ctx, g.members)
 	if err != nil {
-		return "", err
+		return Report{}, err
 	}
 	for i := range view.Groups {
 		view.Groups[i].Instances = model.Where(view.Groups[i].Instances, func(instance model.Instance) bool {
 			return time.Since(g.terminated[instance.ID]) > shutdownTime
 		})
 	}
-	report, err := Inspect(ctx, g.kube, view, group.Name)
-	return model.Brief(report.Faults()), err
+	return Inspect(ctx, g.kube, view, except)
 }

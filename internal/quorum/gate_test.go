@@ -36,10 +36,10 @@ func (c lagging) observe(_ context.Context, groups []model.Group) (model.View, e
 	return model.NewView(views, nodes), nil
 }
 
-func (c lagging) StaticPods(_ context.Context, components []string) (pods []model.StaticPod, _ error) {
+func (c lagging) StaticPods(_ context.Context, components []string) (pods []model.Pod, _ error) {
 	for _, group := range c.Groups {
 		for _, component := range components {
-			pods = append(pods, model.StaticPod{Component: component, Node: group.Name, Ready: true})
+			pods = append(pods, model.Pod{Labels: map[string]string{"k8s-app": component}, Node: group.Name, Ready: true})
 		}
 	}
 	return pods, nil
@@ -58,7 +58,7 @@ func TestOnlyOneOfSeveralRequestsPasses(t *testing.T) {
 	var requests sync.WaitGroup
 	for _, group := range cluster.Groups {
 		requests.Go(func() {
-			_, _ = gate.Terminate(t.Context(), group, group.Name, func(context.Context, string) error {
+			_, _ = gate.Guard(t.Context(), group, group.Name, func() error {
 				terminated.Add(1)
 				return errors.New("the reply was lost")
 			})

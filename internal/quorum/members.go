@@ -14,7 +14,7 @@ import (
 
 // Kube is what judging etcd's members needs of the Kubernetes API.
 type Kube interface {
-	StaticPods(ctx context.Context, components []string) ([]model.StaticPod, error)
+	StaticPods(ctx context.Context, components []string) ([]model.Pod, error)
 	// CheckEtcdOn has the API server on one node read from the named etcd clusters, through a port-forward.
 	CheckEtcdOn(ctx context.Context, node string, etcdClusters []string) error
 	// EtcdHealthAt does the same for main and events, at the node's own address.
@@ -76,7 +76,7 @@ func Inspect(ctx context.Context, kube Kube, view model.View, except string) (Re
 type inspection struct {
 	kube   Kube
 	view   model.View
-	pods   []model.StaticPod
+	pods   []model.Pod
 	single bool
 }
 
@@ -104,8 +104,8 @@ func (i inspection) machine(ctx context.Context, group model.Group, instance mod
 		return down("node %s of %s is not Ready", node.Name, group.Name), nil
 	}
 	for _, etcd := range group.Etcd {
-		isReady := func(pod model.StaticPod) bool {
-			return pod.Component == model.EtcdComponent(etcd) && pod.Node == node.Name && pod.Ready
+		isReady := func(pod model.Pod) bool {
+			return pod.Component() == model.EtcdComponent(etcd) && pod.Node == node.Name && pod.Ready && !pod.Terminating()
 		}
 		if !slices.ContainsFunc(i.pods, isReady) {
 			return down("the member of etcd %s in %s is not running", etcd, group.Name), nil

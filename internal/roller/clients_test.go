@@ -1,31 +1,116 @@
 package roller_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
 	"time"
 
+	"go.uber.org/zap"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/autoscalers"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller/live"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/snapshot"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/testing/podsim"
 )
 
+var (
+	version = model.Version{Major: 1, Minor: 31, Patch: 9}
+	config  = model.NodeConfig{Raw: []byte("config"), Version: version}
+	// serviceBalancer is that of a Service, where a world has one.
+	serviceBalancer = model.LoadBalancers{Classic: []string{"service"}}
+)
+
+// clients are one process's ways to a world.
+type clients struct {
+	*world
+	snapshot *snapshot.Snapshot
+}
+
+func (c clients) Snapshot() *snapshot.Snapshot { return c.snapshot }
+
+// source sends no signal, so the engine hears of things later than it would from a real watch.
+type source struct {
+	*world
+	watch *podsim.Watch
+}
+
+func (s source) Take(ctx context.Context) (delta snapshot.Delta, err error) {
+	err = s.call(ctx, "next", func() error {
+		delta = s.watch.Take()
+		return nil
+	})
+	return delta, err
+}
+
+func (source) Changed() <-chan struct{} { return nil }
+
+func (w *world) ask(ctx context.Context, name string) error {
+	return w.call(ctx, name, func() error { return nil })
+}
+
+func (w *world) note(verb string, m *machine) {
+	w.history = append(w.history, verb+" "+m.pool.name+" "+m.ID)
+}
+
 func (w *world) Change(ctx context.Context, _ string, _ time.Duration, do func(context.Context) error) error {
-	if err := w.call(ctx, "journal", func() error { return nil }); err != nil {
+	if err := w.ask(ctx, "journal"); err != nil {
 		return err
 	}
 	return do(ctx)
 }
 
-func (w *world) Attachments(context.Context, []model.Group) (map[string]live.Attachments, error) {
-	return nil, errors.New("the roller is given its groups' attachments")
+func (*world) Log() *zap.Logger                              { return zap.NewNop() }
+func (*world) Doing(string)                                  {}
+func (w *world) Emit(event roller.Event)                     { w.events = append(w.events, event) }
+func (w *world) CheckWriters(ctx context.Context) error      { return w.ask(ctx, "check") }
+func (*world) RecordEtcdBackups(context.Context) error       { return errors.ErrUnsupported }
+func (*world) AllowDrift(string, autoscalers.Drift)          {}
+func (w *world) CanariesPassed(roller.CanaryKind) bool       { return !w.wantsCanaries }
+func (*world) MarkNeedsUpdate(context.Context, string) error { return errors.ErrUnsupported }
+
+func (*world) ServerNodes(context.Context) ([]model.Node, error)       { return nil, errors.ErrUnsupported }
+func (*world) BootScript(context.Context, model.Group) ([]byte, error) { return nil, nil }
+
+func (*world) NodeConfig(context.Context, model.Group) (model.NodeConfig, error) { return config, nil }
+
+func (w *world) PassCanaries(_ context.Context, _ roller.CanaryKind, _ []string, all bool) error {
+	time.Sleep(w.hookTime)
+	w.wantsCanaries, w.history = !all, append(w.history, "pass canaries -")
+	return nil
 }
 
-func (w *world) Pools(ctx context.Context, groups []model.Group) (map[string]live.Pool, error) {
-	pools := map[string]live.Pool{}
-	return pools, w.call(ctx, "pools", func() error {
+func (w *world) Baseline(short map[string]int) (map[string]int, bool, error) {
+	earlier := w.baseline != nil
+	if !earlier {
+		w.baseline = short
+	}
+	return w.baseline, earlier, nil
+}
+
+func (w *world) group(name string) *pool {
+	return w.groups[slices.IndexFunc(w.groups, func(g *pool) bool { return g.name == name })]
+}
+
+func (w *world) TerminationHooks(_ context.Context, group model.Group) ([]string, error) {
+	return w.group(group.Name).hooks, nil
+}
+
+func (w *world) ScalingGroups(ctx context.Context, groups []model.Group) (map[string]model.ScalingGroup, error) {
+	found, err := w.Instances(ctx, groups)
+	for name, group := range found {
+		group.Template = model.Template{Revision: "new", ConfigHash: config.Hash(), Image: w.group(name).image}
+		found[name] = group
+	}
+	return found, err
+}
+
+func (w *world) Instances(ctx context.Context, groups []model.Group) (map[string]model.ScalingGroup, error) {
+	found := map[string]model.ScalingGroup{}
+	return found, w.call(ctx, "instances", func() error {
 		listed, wanted := 0, map[string]bool{}
 		for _, group := range groups {
 			wanted[group.Name] = true
@@ -34,11 +119,15 @@ func (w *world) Pools(ctx context.Context, groups []model.Group) (map[string]liv
 			if !wanted[g.name] {
 				continue
 			}
-			pool := live.Pool{Desired: g.desired}
+			scaling := model.ScalingGroup{Desired: g.desired, LoadBalancers: g.balancers}
 			for _, m := range g.machines {
-				pool.Machines = append(pool.Machines, live.Machine{ID: m.ID, Zone: m.Zone, Launched: m.Launched, Phase: w.phaseOf(m)})
+				instance := m.Instance
+				if instance.State = w.stateOf(m); !m.old {
+					instance.Revision = "new"
+				}
+				scaling.Instances = append(scaling.Instances, instance)
 			}
-			pools[g.name], listed = pool, listed+len(g.machines)
+			found[g.name], listed = scaling, listed+len(g.machines)
 		}
 		// The real client pages through groups by the 50, and through instances by the 1,000.
 		w.calls["pages"] += 1 + len(groups)/50 + listed/1000
@@ -46,45 +135,47 @@ func (w *world) Pools(ctx context.Context, groups []model.Group) (map[string]liv
 	})
 }
 
-func (w *world) phaseOf(m *machine) live.Phase {
-	switch {
-	case m.isMember() && time.Since(m.Launched) < m.pool.launchHook:
-		return live.Launching
-	case m.isDetached() && m.pool.attached.ClassicBalancers && !w.hasLeftBalancers(m):
-		return live.Detaching
+func (w *world) stateOf(m *machine) model.InstanceState {
+	if m.isMember() && time.Since(m.LaunchedAt) < m.pool.launchHook {
+		return model.Pending
 	}
-	return m.Phase
+	return m.State
 }
 
 func (w *world) hasLeftBalancers(m *machine) bool {
 	return !m.deregistered.IsZero() && time.Since(m.deregistered) >= w.connectionDrain
 }
 
+func (w *world) isRegistering(m *machine) bool {
+	return m.pool.balancers.Any() && time.Since(m.LaunchedAt) < w.boot+w.registration
+}
+
 func (w *world) Detach(ctx context.Context, _ model.Group, ids []string) error {
 	return w.call(ctx, "detach", func() error {
-		if slices.ContainsFunc(ids, func(id string) bool { return w.machines[id].finished || w.phaseOf(w.machines[id]) != live.InService }) {
-			return fault.Transient(errors.New("not part of the Auto Scaling group"))
+		for _, id := range ids {
+			if m := w.machines[id]; m.State == model.Standby {
+				w.breach("%s was detached from Standby", id)
+			} else if m.finished || w.stateOf(m) != model.InService {
+				return fault.Transient(errors.New("not part of the Auto Scaling group"))
+			}
 		}
 		for _, id := range ids {
 			m := w.machines[id]
-			if m.Phase = live.Detached; m.pool.attached.ClassicBalancers {
-				m.deregistered = time.Now()
-			}
+			m.State, m.deregistered = model.Detached, time.Now()
 			w.extra++
 			w.mostExtra, m.pool.mostDetached = max(w.mostExtra, w.extra), max(m.pool.mostDetached, m.pool.count((*machine).isDetached))
+			w.note("detach", m)
 			w.refill(m.pool)
 		}
 		return nil
 	})
 }
 
-func (w *world) Deregister(ctx context.Context, _, ids []string) (draining []string, err error) {
+func (w *world) Deregister(ctx context.Context, _ model.LoadBalancers, ids []string) (draining []string, err error) {
 	err = w.call(ctx, "deregister", func() error {
 		for _, id := range ids {
 			m := w.machines[id]
-			if m.deregistered.IsZero() {
-				m.deregistered = time.Now()
-			}
+			m.deregistered = cmp.Or(m.deregistered, time.Now())
 			if !w.hasLeftBalancers(m) {
 				draining = append(draining, id)
 			}
@@ -94,33 +185,64 @@ func (w *world) Deregister(ctx context.Context, _, ids []string) (draining []str
 	return draining, err
 }
 
-func (w *world) Retire(ctx context.Context, id string) error {
-	return w.call(ctx, "retire", func() error {
-		w.machines[id].retired = true
-		w.terminate(w.machines[id])
-		return nil
-	})
+func (w *world) ServiceLoadBalancers(ctx context.Context) (found model.LoadBalancers, err error) {
+	if w.serviceDrain > 0 {
+		found = serviceBalancer
+	}
+	return found, w.ask(ctx, "services")
 }
 
-func (w *world) TerminateAll(ctx context.Context, ids []string) error {
-	return w.call(ctx, "terminate", func() error {
-		for _, id := range ids {
-			w.terminate(w.machines[id])
+func (w *world) isBehindService(m *machine) bool {
+	return w.serviceDrain > 0 && (!m.cordoned || time.Since(m.cordonedAt) < w.serviceDrain)
+}
+
+func (w *world) Targets(ctx context.Context, balancers model.LoadBalancers) (model.Targets, error) {
+	targets := model.Targets{}
+	if !balancers.Any() {
+		return targets, nil
+	}
+	ofService := slices.Equal(balancers.Classic, serviceBalancer.Classic)
+	return targets, w.call(ctx, "targets", func() error {
+		for id, m := range w.machines {
+			if ofService && w.isBehindService(m) {
+				targets[id] = model.TargetDraining
+			} else if !ofService && w.isRegistering(m) {
+				targets[id] = model.TargetInitial
+			}
 		}
 		return nil
 	})
 }
 
-func (w *world) terminate(m *machine) {
-	if _, joined := w.pods.Node(m.ID); !m.old || joined && (!m.cordoned || len(w.pods.PodsOn(m.ID)) > 0) {
+func (w *world) TerminateInGroup(ctx context.Context, id string) error {
+	return w.call(ctx, "terminate in group", func() error { return w.terminate(w.machines[id]) })
+}
+
+func (w *world) Terminate(ctx context.Context, id string) error {
+	return w.call(ctx, "terminate", func() error { return w.terminate(w.machines[id]) })
+}
+
+func (w *world) terminate(m *machine) error {
+	node, joined := w.pods.Node(m.ID)
+	mustLeave := func(pod model.Pod) bool { return !pod.ToleratesCordon && (node.Ready || !pod.Terminating()) }
+	switch {
+	case m.finished:
+		return nil
+	case !m.old || joined && (!m.cordoned || slices.ContainsFunc(w.pods.PodsOn(m.ID), mustLeave)):
 		w.breach("%s was terminated, and is not an old node that has been drained", m.ID)
+	case node.AttachedVolumes > 0 && !node.Silent && w.pods.VolumeDetach < time.Hour:
+		w.breach("%s was terminated with a volume attached", m.ID)
+	case joined && w.isBehindService(m) && w.serviceDrain < time.Hour:
+		w.breach("%s was terminated while a Service's load balancer had connections to it", m.ID)
 	}
 	w.requireDeregistered(m)
+	w.note("terminate", m)
 	w.lose(m)
+	return nil
 }
 
 func (w *world) requireDeregistered(m *machine) {
-	if balanced := m.pool.attached; (balanced.ClassicBalancers || len(balanced.TargetGroups) > 0) && !w.hasLeftBalancers(m) {
+	if m.pool.balancers.Any() && !w.hasLeftBalancers(m) {
 		w.breach("%s lost its pods while a load balancer had connections to it", m.ID)
 	}
 }
@@ -128,8 +250,8 @@ func (w *world) requireDeregistered(m *machine) {
 func (w *world) Nodes(ctx context.Context) (nodes []model.Node, err error) {
 	err = w.call(ctx, "nodes", func() error {
 		for id := range w.machines {
-			if _, joined := w.pods.Node(id); joined {
-				nodes = append(nodes, model.Node{Name: id, InstanceID: id})
+			if node, joined := w.pods.Node(id); joined {
+				nodes = append(nodes, node)
 			}
 		}
 		return nil
@@ -137,16 +259,16 @@ func (w *world) Nodes(ctx context.Context) (nodes []model.Node, err error) {
 	return nodes, err
 }
 
-func (w *world) editNode(name string, edit func(*live.Node)) {
+func (w *world) editNode(name string, edit func(*model.Node)) {
 	if node, joined := w.pods.Node(name); joined {
 		edit(&node)
 		w.pods.SetNode(node, "")
 	}
 }
 
-func (w *world) Mark(ctx context.Context, name string) error {
-	return w.call(ctx, "mark", func() error {
-		w.editNode(name, func(node *live.Node) { node.Marked = true })
+func (w *world) Taint(ctx context.Context, name string) error {
+	return w.call(ctx, "taint", func() error {
+		w.editNode(name, func(node *model.Node) { node.Tainted = true })
 		return nil
 	})
 }
@@ -157,16 +279,24 @@ func (w *world) Cordon(ctx context.Context, name string) error {
 		if m.cordoned || m.finished {
 			return nil
 		}
-		w.editNode(name, func(node *live.Node) { node.Cordoned = true })
-		m.cordoned, w.cordoned = true, w.cordoned+1
+		serves := func(m *machine) bool {
+			return w.pods.Serves(m.ID) && w.stateOf(m) != model.Pending && !w.isRegistering(m)
+		}
+		served := serves(m)
+		w.editNode(name, func(node *model.Node) { node.Cordoned, node.Draining = true, true })
+		m.cordoned, m.cordonedAt, w.cordoned = true, time.Now(), w.cordoned+1
 		w.mostCordoned = max(w.mostCordoned, w.cordoned)
-		m.pool.fewest = min(m.pool.fewest, m.pool.count(func(m *machine) bool { return w.pods.Serves(m.ID) && w.phaseOf(m) != live.Launching }))
+		if served {
+			m.pool.fewest = min(m.pool.fewest, m.pool.count(serves))
+		}
+		w.note("cordon", m)
 		return nil
 	})
 }
 
-func (w *world) Evict(ctx context.Context, pod live.Name, _ live.UID) error {
+func (w *world) EvictPod(ctx context.Context, namespace, name, _ string) error {
 	return w.call(ctx, "evict", func() error {
+		pod := model.Ref{Namespace: namespace, Name: name}
 		if m := w.machines[w.pods.NodeOf(pod)]; m != nil {
 			w.requireDeregistered(m)
 		}
@@ -174,30 +304,10 @@ func (w *world) Evict(ctx context.Context, pod live.Name, _ live.UID) error {
 	})
 }
 
-func (w *world) PodsLeft(ctx context.Context, name string) (left []live.Name, err error) {
+func (w *world) PodsOn(ctx context.Context, name string) (left []model.Pod, err error) {
 	err = w.call(ctx, "pods left", func() error {
 		left = w.pods.PodsOn(name)
 		return nil
 	})
 	return left, err
 }
-
-func (w *world) Follow(ctx context.Context) live.Feed { return feed{w, ctx, w.pods.Watch()} }
-
-type feed struct {
-	*world
-	ctx   context.Context
-	watch *podsim.Watch
-}
-
-// Next always uses up its patience, so the roller hears of things later than it would from a real watch.
-func (f feed) Next(patience time.Duration) (delta live.Delta, err error) {
-	time.Sleep(patience)
-	err = f.call(f.ctx, "next", func() error {
-		delta = f.watch.Take()
-		return nil
-	})
-	return delta, err
-}
-
-func (f feed) Close() { f.pods.Unwatch(f.watch) }

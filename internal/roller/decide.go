@@ -1,21 +1,20 @@
 package roller
 
 import (
-	"fmt"
 	"slices"
 	"time"
 
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller/live"
 )
 
 // decision is the working state of one round.
 type decision struct {
 	*roll
 	actions
-	// load is how much of the budget is in use, and drains how many nodes are cordoned by us.
-	load, drains int
+	// inFlight counts the replacements under way, and drains the nodes that we are draining.
+	inFlight, drains int
+	// halfDrained counts the nodes that an earlier process left cordoned, which have first call on a drain.
+	halfDrained int
 	// queued is the demand of the nodes that are draining. It is counted when first needed.
 	queued demand
 }
@@ -24,152 +23,99 @@ func (r *roll) decide() actions {
 	d := &decision{roll: r}
 	for _, g := range r.groups {
 		if g.active {
-			d.load += g.load(d.capacity(g))
-			d.drains += len(g.draining)
-			for _, m := range g.draining {
-				d.advance(g, m)
-			}
+			d.inFlight += g.inFlight(d.capacity(g))
+		}
+		d.drains += len(g.draining)
+		for _, m := range g.draining {
+			d.advance(m)
 		}
 	}
-	if r.failure != nil || !d.isHealthy() {
-		return d.actions
-	}
-	// Every stale node is marked before any is drained, or pods would move to nodes that are yet to go.
-	marked := d.prepare()
-	for _, g := range r.groups {
-		if marked && !g.outdated && (g.active || g.Surge == 0 && len(g.stale) > 0 && d.load < r.Budget) {
-			d.admit(g)
-		} else if !g.active {
-			g.waitsFor = ""
+	r.index.changed = map[string]bool{}
+	switch {
+	case r.failure != nil || r.kops != nil || r.ofServers && d.drains > 0:
+	case r.shut == nil:
+		d.begin()
+	default:
+		for _, g := range r.groups {
+			g.waitingSince = time.Now()
 		}
-	}
-	if r.failure == nil {
-		d.surge()
+		if r.shut.meanwhile != nil {
+			r.shut.meanwhile(d)
+		}
 	}
 	return d.actions
 }
 
-func (d *decision) isHealthy() bool {
-	missing := d.clusterFault()
-	switch {
-	case missing == "":
-		d.unhealthySince = time.Time{}
-		return true
-	case d.unhealthySince.IsZero():
-		d.unhealthySince = time.Now()
-		d.Log.Info("Waiting for a healthy cluster: " + missing)
-	case time.Since(d.unhealthySince) > d.ReadyTimeout:
-		d.fail(fault.New(fault.Failed, "gave up after waiting %s for a healthy cluster: %s", d.ReadyTimeout, missing))
+// decideWithoutAPI ends the drains that have no more need of it.
+func (r *roll) decideWithoutAPI() (a actions) {
+	for _, g := range r.groups {
+		a.terminate = append(a.terminate, model.Where(g.draining, func(m *instance) bool { return m.drain.stage == emptied })...)
 	}
-	return false
+	return a
 }
 
-// prepare marks stale nodes and empties warm pools of stale instances. It reports whether every node is marked.
-func (d *decision) prepare() bool {
+func (d *decision) begin() {
+	// Every stale node is tainted before any is drained, or pods would move to nodes that are yet to go.
 	for _, g := range d.groups {
-		for _, m := range g.stale {
-			if m.marked {
-				continue
-			}
-			if node := d.index.byInstance[m.ID]; m.Phase == live.Warm {
-				d.discard = append(d.discard, target{group: g, machine: m})
-			} else if node != nil && !node.Marked && !node.Cordoned {
-				d.mark = append(d.mark, target{g, m, node.Name})
-			} else if node != nil {
-				m.marked = true
+		if g.strategy == byDrain && g.hasWork() {
+			d.leaveBlocked(g)
+			d.discardWarm(g)
+			d.taintStale(g)
+			if !g.cannotLaunch() {
+				d.halfDrained += len(model.Where(g.stale, d.isHalfDrained))
 			}
 		}
 	}
-	return len(d.mark) == 0
-}
-
-// admit begins the drains that a group's capacity allows, and watches that it does not wait for ever.
-func (d *decision) admit(g *group) {
-	c := d.capacity(g)
-	var waitsFor string
-	admitted := false
-	for _, m := range d.candidates(g) {
-		node := d.index.byInstance[m.ID]
-		takesBudget := g.Surge == 0 && !m.isDetached()
+	groups := d.groupsInTurn()
+	for _, g := range groups {
 		switch {
-		case d.drains >= d.Budget || takesBudget && d.load >= d.Budget:
-		case !g.canSpare(c, m):
-			waitsFor = model.Brief(c.faults)
-		case node == nil && time.Since(m.Launched) < d.ReadyTimeout && m.isDetached():
-			// It may be about to join, and to be given pods.
-		case node != nil && d.index.hasZonalVolume(node) && !d.zoneCanSpare(g, c, m):
-			waitsFor = fmt.Sprintf("the volumes on %s need another node of %s in %s", node.Name, g.Name, m.Zone)
-		case node != nil && d.index.wouldQueue(node, d.queue()):
-		default:
-			d.begin(g, m, node)
-			admitted = true
-			if takesBudget {
-				d.load++
-			}
+		case g.needsRead:
+		case g.strategy == byKops:
+			d.leaveToKops(g)
+		case len(d.taint) == 0:
+			d.admit(g)
 		}
 	}
-	if !admitted && len(g.draining) == 0 && c.detached == 0 {
-		// A group that has more to detach can wait its turn. Any other must first be back at full strength.
-		if g.active = g.active && len(c.serving) < g.desired && (g.Surge == 0 || len(g.detachable()) == 0); g.active {
-			waitsFor = model.Brief(c.faults)
-		}
+	if d.failure == nil {
+		d.surge(groups)
 	}
-	d.watchWait(g, waitsFor, admitted)
 }
 
-// candidates are the machines that may be drained next, in the order in which they should be.
-func (d *decision) candidates(g *group) []*machine {
-	var begun, members, detached []*machine
-	membersLeft := false
+// groupsInTurn returns those that may begin something. Of the control plane that is one: any that is half done goes first.
+func (r *roll) groupsInTurn() []*group {
+	groups := model.Where(r.groups, (*group).hasWork)
+	if !r.ofServers && !r.byKops() {
+		return groups
+	}
+	if r.ofServers {
+		// The control plane's gate has seen each group at full strength.
+		for _, g := range groups {
+			g.active = g.active && len(g.stale) > 0
+		}
+		groups = model.Where(groups, (*group).hasWork)
+	}
+	isBegun := func(g *group) bool { return slices.ContainsFunc(g.stale, func(m *instance) bool { return m.begun }) }
+	groups = append(model.Where(groups, isBegun), slices.DeleteFunc(groups, isBegun)...)
+	if r.ofServers {
+		return groups[:min(1, len(groups))]
+	}
+	return groups
+}
+
+// discardWarm empties a warm pool of stale instances, which would otherwise be the first replacements.
+func (d *decision) discardWarm(g *group) {
+	d.terminate = append(d.terminate, model.Where(g.stale, func(m *instance) bool { return m.State == model.Warmed })...)
+}
+
+func (d *decision) taintStale(g *group) {
 	for _, m := range g.stale {
-		if m.Phase == live.Warm || m.drain != nil {
+		if m.tainted {
 			continue
 		}
-		node := d.index.byInstance[m.ID]
-		membersLeft = membersLeft || !m.isDetached()
-		switch {
-		case node != nil && node.Cordoned && node.Marked && (m.isDetached() || !g.ClassicBalancers):
-			// An earlier process, or kops, was draining it.
-			begun = append(begun, m)
-		case m.isDetached():
-			detached = append(detached, m)
-		case g.InPlace && (node != nil || time.Since(m.Launched) >= d.ReadyTimeout):
-			members = append(members, m)
+		node := d.nodeOf(m)
+		m.tainted = node != nil && (node.Tainted || node.Cordoned)
+		if node != nil && !m.tainted {
+			d.taint = append(d.taint, m)
 		}
-	}
-	if g.InPlace && g.Surge > 0 && membersLeft {
-		// The detached are the spare capacity on which the members are replaced, so they go last.
-		detached = nil
-	}
-	return slices.Concat(begun, detached, members)
-}
-
-func (d *decision) queue() demand {
-	if d.queued == nil {
-		d.queued = demand{}
-		for _, g := range d.groups {
-			for _, m := range g.draining {
-				d.index.addDemand(d.queued, d.index.byInstance[m.ID])
-			}
-		}
-	}
-	return d.queued
-}
-
-func (d *decision) begin(g *group, m *machine, node *live.Node) {
-	d.index.addDemand(d.queue(), node)
-	d.capacity(g).remove(m)
-	d.drains++
-	m.drain = &drain{since: time.Now()}
-	g.draining, g.active = append(g.draining, m), true
-	d.advance(g, m)
-}
-
-func (d *decision) watchWait(g *group, waitsFor string, progressed bool) {
-	if g.waitsFor == "" || progressed || len(g.draining) > 0 {
-		g.waitingSince = time.Now()
-	}
-	if g.waitsFor = waitsFor; waitsFor != "" && time.Since(g.waitingSince) > d.ReadyTimeout {
-		d.fail(fault.New(fault.Failed, "gave up after waiting %s for replacements in %s: %s", d.ReadyTimeout, g.Name, waitsFor))
 	}
 }

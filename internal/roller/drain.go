@@ -2,129 +2,129 @@ package roller
 
 import (
 	"cmp"
-	"slices"
+	"fmt"
 	"time"
 
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller/live"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 )
 
 const (
 	// deregisterTimeout is above the hour that a load balancer can be set to drain connections for.
 	deregisterTimeout = 65 * time.Minute
+	// detachTimeout bounds the wait for volumes. Termination detaches them too, but their pods then start minutes later.
+	detachTimeout = 5 * time.Minute
 	// retryAfter is kubectl's pause after an eviction is refused.
 	retryAfter = 5 * time.Second
 )
 
-// stage is how far a drain has come. The order is kops's.
+// stage is how far a drain has come. Up to evicting, the order is kops's.
 type stage int
 
 const (
 	cordoning stage = iota
 	deregistering
 	evicting
+	// releasing waits for volumes to detach, and for the load balancers of Services.
+	releasing
+	// confirming has the API server agree that the node is empty, and the quorum gate that it may go.
+	confirming
 	emptied
 )
 
 type drain struct {
-	stage stage
-	since time.Time
+	stage        stage
+	began, since time.Time
 	// askAt is when AWS or the API server may next be asked whether the stage is over.
 	askAt time.Time
-	// left is what the API server last said was still on the node.
-	left []live.Name
-	// onlyWaits is set while the node has pods, and all of them are terminating.
-	onlyWaits bool
-	failed    bool
+	// waitsFor is what holds up a stage after evicting.
+	waitsFor string
+	evictions
 }
 
-func (d *drain) enter(next stage) { *d = drain{stage: next, since: time.Now()} }
+func newDrain() *drain { return &drain{began: time.Now(), since: time.Now()} }
 
-// advance decides the next step for a machine that is draining.
-func (d *decision) advance(g *group, m *machine) {
-	t := target{group: g, machine: m}
-	node := d.index.byInstance[m.ID]
-	if node != nil {
-		t.node = node.Name
-	}
-	if node != nil && !m.cordoned {
-		// It may have joined after its drain began.
+func (d *drain) enter(next stage) {
+	d.stage, d.since, d.askAt, d.waitsFor = next, time.Now(), time.Time{}, ""
+}
+
+// advance decides the next step for an instance that is draining.
+func (d *decision) advance(m *instance) {
+	node := d.nodeOf(m)
+	switch {
+	// It may have joined after its drain began.
+	case node != nil && !m.cordoned:
 		m.drain.stage = cordoning
-	}
-	if m.drain.stage == deregistering && len(g.TargetGroups) == 0 && !g.isLeavingClassic(m) {
+	case m.drain.stage == deregistering && !d.leavesLoadBalancers(m.group):
 		m.drain.enter(evicting)
 	}
-
-	limit := d.DrainTimeout
-	if m.drain.stage == deregistering {
-		limit = deregisterTimeout
+	if m.drain.stage == evicting && d.evictFrom(m, node) {
+		m.drain.enter(releasing)
 	}
-	if m.drain.stage != emptied && limit > 0 && time.Since(m.drain.since) > limit {
-		d.abandon(t, fault.New(fault.Failed, "gave up draining after %s: %s", limit, d.drainFault(g, m)).
-			WithFix("Let those pods move, allow more time with --drain-timeout, or leave it to kops, which heeds only budgets, with --parallel 0."))
-		return
+	if m.drain != nil && m.drain.stage == releasing {
+		m.drain.waitsFor = cmp.Or(d.volumesLeft(m, node), d.successorsLeft(m), d.serviceConnectionsLeft(m))
+		if m.drain.waitsFor == "" {
+			m.drain.enter(confirming)
+		}
 	}
-
-	due := !time.Now().Before(m.drain.askAt)
-	switch m.drain.stage {
-	case cordoning:
-		d.cordon = append(d.cordon, t)
-	case deregistering:
-		if g.isLeavingClassic(m) {
-			g.awaitsAWS = true
-		} else if due {
-			d.deregister = append(d.deregister, t)
-		}
-	case evicting:
-		if empty := d.evictFrom(node, m.drain); empty && due {
-			d.confirm = append(d.confirm, t)
-		}
-	case emptied:
-		d.terminate = append(d.terminate, t)
+	if m.drain != nil {
+		d.askAbout(m)
 	}
 }
 
-// isLeavingClassic holds until the Auto Scaling group, which deregisters what it detaches, has let go of the machine.
-func (g *group) isLeavingClassic(m *machine) bool {
-	return g.ClassicBalancers && m.Phase != live.Detached
+func (d *decision) askAbout(m *instance) {
+	age, due := time.Since(m.drain.since), !time.Now().Before(m.drain.askAt)
+	switch stage := m.drain.stage; {
+	case stage == cordoning:
+		d.cordon = append(d.cordon, m)
+	case stage == deregistering && age > deregisterTimeout:
+		d.setNodeAside(m, fmt.Sprintf("it has not left its load balancers in %s", deregisterTimeout), "Deregister it yourself.")
+	case stage == deregistering && due:
+		d.deregister = append(d.deregister, m)
+	case stage == confirming && age > d.readyTimeout() && m.group.MayHoldEtcd():
+		reason := m.drain.waitsFor
+		m.abandonDrain()
+		d.fail(gaveUp("the other etcd members before terminating "+m.ID, d.readyTimeout(), reason).WithFix(quorumFix))
+	case stage == confirming && age > d.readyTimeout():
+		d.setNodeAside(m, m.drain.waitsFor, drainFix)
+	case stage == confirming && due:
+		d.confirm = append(d.confirm, m)
+	case stage == emptied:
+		d.terminate = append(d.terminate, m)
+	}
 }
 
-// evictFrom picks the pods that may go now, and reports whether none is left.
-func (d *decision) evictFrom(node *live.Node, drain *drain) (empty bool) {
-	if node == nil || drain.onlyWaits && !d.index.stirred[node.Name] {
-		return node == nil
-	}
-	var due []*pod
-	left, going := 0, 0
-	for _, p := range d.index.podsOn[node.Name] {
-		if p.Pinned() {
-			continue
-		}
-		if left++; p.evicted || p.Terminating {
-			going++
-		} else if !time.Now().Before(p.retryAt) && d.index.heldBy(p) == nil {
-			due = append(due, p)
-		}
-	}
-	drain.onlyWaits = left > 0 && going == left
-	slices.SortFunc(due, byName)
-	for _, p := range due {
-		if d.index.heldBy(p) == nil {
-			// If an earlier request went unanswered, a refusal of this one does not show that the pod is staying.
-			d.evict = append(d.evict, eviction{pod: p, inDoubt: p.lost})
-			d.index.setLost(p, true)
-		}
-	}
-	return left == 0
+// abandonDrain leaves a node as it is, cordoned and running, for a resume to take up.
+func (m *instance) abandonDrain() {
+	m.drain, m.isSetAside = nil, true
+	m.group.sort()
 }
 
-func byName(a, b *pod) int {
-	return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name.Name, b.Name.Name))
+// volumesLeft counts those that are attached, beyond what the pods that stay can account for.
+func (r *roll) volumesLeft(m *instance, node *model.Node) string {
+	// A kubelet that is gone never says that it has unmounted them.
+	if node == nil || node.Silent || node.AttachedVolumes == 0 {
+		return ""
+	}
+	left := node.AttachedVolumes
+	for _, p := range r.index.podsOn[node.Name] {
+		left -= len(p.Claims)
+	}
+	if left <= 0 || time.Since(m.drain.since) > detachTimeout {
+		return ""
+	}
+	return fmt.Sprintf("node %s still has %s attached", node.Name, model.Count(left, "volume"))
 }
 
-// abandon leaves a node as it is, cordoned and running, for a resume to take up.
-func (r *roll) abandon(t target, err error) {
-	t.drain.failed = true
-	t.group.sort()
-	r.fail(err)
+// successorsLeft keeps to Karpenter's pace, since it launches only for pods that have no room. At its limits it needs the
+// old node gone first.
+func (r *roll) successorsLeft(m *instance) string {
+	if !m.group.Karpenter || time.Since(m.drain.since) > noRoomTime {
+		return ""
+	}
+	for owner := range m.drain.returns {
+		if w := r.index.workloads[owner]; w != nil && w.owed > 0 {
+			return fmt.Sprintf("the pods of %s have yet to start elsewhere", m)
+		}
+	}
+	return ""
 }

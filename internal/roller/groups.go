@@ -1,13 +1,13 @@
 package roller
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
 	"time"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller/live"
 )
 
 // AWS has no watch. A group with work in flight is read when a Node comes or goes, and otherwise at these intervals.
@@ -16,119 +16,188 @@ const (
 	// refreshSoon applies while only AWS can end a wait.
 	refreshSoon = 3 * time.Second
 	refreshIdle = 15 * time.Second
+	// launchTime is how long a group may lack an instance before it is taken to be unable to launch one.
+	launchTime = 2 * time.Minute
 )
 
+// A strategy says who replaces a group's instances.
+type strategy int
+
+const (
+	// byDrain is the engine's own: with a surge or in place, as the group's Limits say.
+	byDrain strategy = iota
+	byKops
+	byKarpenter
+)
+
+// group is a roll's working state for one instance group.
 type group struct {
-	Group
-	desired int
-	// machines has all that AWS lists, less those that we terminated.
-	machines []*machine
-	known    map[string]*machine
-	// stale has the machines left to replace, and draining those of them that we have cordoned.
-	stale, draining []*machine
+	// GroupView has the latest read of the ScalingGroup.
+	model.GroupView
+	Limits
+	strategy strategy
+	hooks    []string
+	oldFaults
+
+	// known has every instance seen, and running those that AWS lists and that we have not ended.
+	known   map[string]*instance
+	running []*instance
+	// stale has the instances left to replace, and draining those of them whose drain has begun.
+	stale, draining []*instance
 	// counted is its capacity, until that may have changed.
 	counted *capacity
-	// zoneSizes is how many members each zone had when the roll began.
+	// startSize and zoneSizes count its members when the roll began.
+	startSize int
 	zoneSizes map[string]int
+	// shortSince is set while it has fewer members than it wants.
+	shortSince time.Time
 
 	// active is set from the first change to the group until it is at full strength with nothing in flight.
 	active bool
-	// outdated is set when AWS must be read again, and awaitsAWS while that is worth doing often.
-	outdated, awaitsAWS bool
+	// needsRead is set when AWS must be read again, and pollsAWS while that is worth doing often.
+	needsRead, pollsAWS bool
 	// waitsFor is the capacity that the group lacks, and has lacked without progress since waitingSince.
 	waitsFor     string
 	waitingSince time.Time
+	isSetAside   bool
 }
 
-type machine struct {
-	live.Machine
-	stale bool
-	// proven is set once a new node has been seen Ready with its DaemonSets.
-	proven bool
+// instance is a roll's working state for one EC2 instance.
+type instance struct {
+	model.Instance
+	group *group
+	// node is the name of its Node, from when it first has one.
+	node string
+	// stale instances are to be replaced. Those that are not also outdated run what their group launches.
+	stale, outdated bool
+	// started is set once a new node has been seen with all that it must run, and registered once its load balancers use it.
+	started, registered bool
 	// These remember our own writes, which reads may not show at once.
-	marked, detached, cordoned, terminated bool
-	drain                                  *drain
+	tainted, detached, cordoned, gone bool
+	begun                             bool
+	drain                             *drain
+	// wasDown is set if it carried no pods anyway when its drain began.
+	wasDown    bool
+	isSetAside bool
+	// keptBecause is why it is not terminated although it can never join.
+	keptBecause string
 }
 
-func (m *machine) isDetached() bool {
-	return m.detached || m.Phase == live.Detaching || m.Phase == live.Detached
-}
+func (m *instance) isDetached() bool { return m.detached || m.State == model.Detached }
 
-func newGroup(config Group) *group {
-	g := &group{Group: config, known: map[string]*machine{}, outdated: true}
-	for _, id := range config.Stale {
-		g.known[id] = &machine{stale: true}
+func (m *instance) String() string { return cmp.Or(m.node, m.ID) + " of " + m.group.Name }
+
+func (g *group) instance(id string) *instance {
+	if g.known[id] == nil {
+		g.known[id] = &instance{group: g}
 	}
-	return g
+	return g.known[id]
 }
 
-func (g *group) isWatched() bool { return g.active || g.waitsFor != "" }
+func (g *group) isDraining() bool { return len(g.draining) > 0 }
+
+func (g *group) hasWork() bool {
+	return g.strategy != byKarpenter && !g.isSetAside && (len(g.stale) > 0 || g.active)
+}
+
+// cannotLaunch holds for a group that has been short for so long that no other should wait for it.
+func (g *group) cannotLaunch() bool {
+	return !g.shortSince.IsZero() && time.Since(g.shortSince) > launchTime
+}
 
 // refresh reads the groups that need it, in one batch.
 func (r *roll) refresh(ctx context.Context) (bool, error) {
-	age := time.Since(r.refreshed)
-	due := slices.ContainsFunc(r.groups, func(g *group) bool {
-		return g.outdated && age >= refreshAtMost ||
-			g.isWatched() && (age >= refreshIdle || g.awaitsAWS && age >= refreshSoon || r.newcomer && age >= refreshAtMost)
-	})
-	if !due {
+	age := time.Since(r.readAt)
+	isWatched := func(g *group) bool {
+		return g.active || g.needsRead || g.waitsFor != "" || g.strategy == byKarpenter || r.shut != nil && r.shut.watchesAWS
+	}
+	isDue := func(g *group) bool {
+		return isWatched(g) && (age >= refreshIdle || age >= refreshSoon && g.pollsAWS || age >= refreshAtMost && (g.needsRead || r.newcomer))
+	}
+	if r.readAt.IsZero() || !slices.ContainsFunc(r.groups, isDue) {
 		return false, nil
 	}
-	groups := model.Where(r.groups, func(g *group) bool { return g.isWatched() || g.outdated })
+	groups := model.Where(r.groups, isWatched)
 	names := make([]model.Group, len(groups))
 	for i, g := range groups {
-		names[i] = g.Group.Group
+		names[i] = g.Group
 	}
-	pools, err := r.Cloud.Pools(ctx, names)
+	found, err := r.Cloud.Instances(ctx, names)
 	if err != nil {
 		return false, err
 	}
 	for _, g := range groups {
-		pool, exists := pools[g.Name]
-		if !exists {
+		scaling, exists := found[g.Name]
+		if !exists && len(g.stale) > 0 {
 			return false, fmt.Errorf("the Auto Scaling group of %s is gone", g.Name)
 		}
-		g.update(pool)
-		for _, m := range g.machines {
-			r.groupOf[m.ID] = g
+		r.update(g, scaling)
+		if err := r.readTargets(ctx, g); err != nil {
+			return false, err
 		}
 	}
-	r.refreshed, r.newcomer = time.Now(), false
+	r.readAt, r.newcomer = time.Now(), false
 	return true, nil
 }
 
-func (g *group) update(pool live.Pool) {
-	g.desired, g.machines, g.outdated, g.awaitsAWS = pool.Desired, nil, false, false
-	for _, listed := range pool.Machines {
-		if g.known[listed.ID] == nil {
-			g.known[listed.ID] = &machine{}
+func (r *roll) update(g *group, scaling model.ScalingGroup) {
+	scaling.Template = g.Template
+	before := g.running
+	g.ScalingGroup, g.running, g.needsRead, g.pollsAWS = scaling, nil, false, false
+	listed := make(map[*instance]bool, len(scaling.Instances))
+	for _, read := range scaling.Instances {
+		m := g.instance(read.ID)
+		if m.gone {
+			continue
 		}
-		m := g.known[listed.ID]
-		m.Machine = listed
-		g.machines = append(g.machines, m)
+		m.Instance, listed[m] = read, true
+		g.running, r.instances[m.ID] = append(g.running, m), m
+		if node := r.nodeOf(m); node != nil {
+			r.noteNode(node, node)
+		}
+		if m.isDetached() {
+			r.noteBegun(m)
+		}
+	}
+	for _, m := range before {
+		// EC2 can miss a new instance for a moment, so only an old one is given up for good.
+		if !listed[m] && m.stale {
+			r.noteGone(m)
+		}
 	}
 	if g.zoneSizes == nil {
 		g.zoneSizes = map[string]int{}
-		for _, m := range g.machines {
-			if m.Phase == live.InService || m.Phase == live.Launching {
-				g.zoneSizes[m.Zone]++
-			}
+		for _, member := range g.Members() {
+			g.zoneSizes[member.Zone]++
 		}
 	}
 	g.sort()
 }
 
-// sort files the machines anew, after a change to any of them.
+// sort files the instances anew, after a change to any of them.
 func (g *group) sort() {
-	g.machines = slices.DeleteFunc(g.machines, func(m *machine) bool { return m.terminated })
+	g.running = slices.DeleteFunc(g.running, func(m *instance) bool { return m.gone })
 	g.stale, g.draining, g.counted = nil, nil, nil
-	for _, m := range g.machines {
-		if m.stale {
-			g.stale = append(g.stale, m)
-			g.active = g.active || m.isDetached()
+	members := 0
+	for _, m := range g.running {
+		if m.IsMember() && !m.detached {
+			members++
 		}
-		if m.drain != nil && !m.drain.failed {
+		if m.stale && !m.isSetAside {
+			g.stale = append(g.stale, m)
+			g.active = g.active || m.isDetached() && g.strategy == byDrain
+		}
+		if m.drain != nil {
 			g.draining = append(g.draining, m)
 		}
+	}
+	// Karpenter launches for pods, and not towards a size.
+	if g.Karpenter {
+		g.Desired = members
+	}
+	if members >= g.Desired {
+		g.shortSince = time.Time{}
+	} else if g.shortSince.IsZero() {
+		g.shortSince = time.Now()
 	}
 }

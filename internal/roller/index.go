@@ -1,43 +1,45 @@
 package roller
 
 import (
+	"iter"
+	"maps"
 	"time"
 
-	"k8s.io/apimachinery/pkg/selection"
-
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller/live"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/snapshot"
 )
 
-// index is the cluster as the feed last told it, arranged so that a decision costs no more than what it is about.
+// index is the snapshot, arranged so that a decision costs no more than what it is about. It shares the snapshot's objects.
 type index struct {
-	nodes      map[string]*live.Node
-	byInstance map[string]*live.Node
-	pods       map[live.UID]*pod
-	podsOn     map[string]podSet
-	workloads  map[live.Owner]*workload
-	budgets    map[live.Name]*budget
+	nodes      map[string]*model.Node
+	byInstance map[string]*model.Node
+	// servers has the names of the nodes that run an API server.
+	servers   map[string]bool
+	pods      podSet
+	podsOn    map[string]podSet
+	workloads map[model.Owner]*workload
+	budgets   map[model.Ref]*budget
 	// budgetsBy files each budget under one label that its pods must have, or else under its namespace alone.
 	budgetsBy map[label]map[*budget]bool
 	// selectors counts the changes to what budgets select, each of which outdates the pods' matches.
 	selectors   int
-	daemons     map[live.Name]*live.Daemon
-	volumes     map[string]live.Name
-	zonalClaims map[live.Name]bool
-	// stirred has the nodes whose pods the last delta changed.
-	stirred map[string]bool
-	// ailing has the pods of a critical priority that are not ready.
-	ailing podSet
-	// since is when the upgrade began. No pod older than that replaces one that we evicted.
-	since time.Time
+	daemonSets  map[model.Ref]*model.DaemonSet
+	volumes     map[string]model.Ref
+	zonalClaims map[model.Ref]bool
+
+	// changed has the nodes whose pods have changed since the last decision.
+	changed         map[string]bool
+	unreadyCritical podSet
+	// mayBeAwaited counts, by node, the pods of Jobs and those that ask not to be evicted.
+	mayBeAwaited map[string]int
 }
 
-type podSet map[live.UID]*pod
+// podSet is by UID.
+type podSet map[string]*pod
 
-type label struct{ namespace, key, value string }
-
+// pod is a roll's working state for one pod.
 type pod struct {
-	// Pod is a copy, since in a large cluster following a pointer for each pod is most of a decision's cost.
-	live.Pod
+	*model.Pod
 	workload *workload
 	budget   *budget
 	// matched is the value of index.selectors for which budget holds.
@@ -45,172 +47,181 @@ type pod struct {
 
 	// lost is set from when we ask for its eviction, unless that is refused, and evicted once that is granted.
 	lost, evicted bool
-	retryAt       time.Time
-	refusal       error
+	// awaited is set while a drain gives it time to end.
+	awaited bool
+	retryAt time.Time
+	refusal error
 }
 
-func (p *pod) leaving() bool { return p.lost || p.Terminating }
-
-func newIndex(since time.Time) *index {
+func newIndex() *index {
 	return &index{
-		nodes: map[string]*live.Node{}, byInstance: map[string]*live.Node{}, pods: podSet{}, podsOn: map[string]podSet{},
-		workloads: map[live.Owner]*workload{}, budgets: map[live.Name]*budget{}, budgetsBy: map[label]map[*budget]bool{},
-		daemons: map[live.Name]*live.Daemon{}, volumes: map[string]live.Name{}, zonalClaims: map[live.Name]bool{},
-		ailing: podSet{}, since: since, selectors: 1,
+		nodes: map[string]*model.Node{}, byInstance: map[string]*model.Node{}, servers: map[string]bool{}, pods: podSet{}, podsOn: map[string]podSet{},
+		workloads: map[model.Owner]*workload{}, budgets: map[model.Ref]*budget{}, budgetsBy: map[label]map[*budget]bool{}, selectors: 1,
+		daemonSets: map[model.Ref]*model.DaemonSet{}, volumes: map[string]model.Ref{}, zonalClaims: map[model.Ref]bool{},
+		unreadyCritical: podSet{}, mayBeAwaited: map[string]int{}, changed: map[string]bool{},
 	}
 }
 
-func (x *index) apply(delta live.Delta) {
-	x.stirred = map[string]bool{}
+func (x *index) apply(delta snapshot.Delta) {
 	for name, node := range delta.Nodes {
 		x.setNode(name, node)
 	}
+	touched := map[*workload]bool{}
 	for owner, spec := range delta.Workloads {
 		w := x.workloadOf(owner)
-		w.spec = spec
-		x.dropIfUnused(w)
+		w.spec, touched[w] = spec, true
 	}
 	for uid, state := range delta.Pods {
-		x.setPod(uid, state)
+		x.setPod(uid, state, touched)
 	}
-	for name, state := range delta.Budgets {
-		x.setBudget(name, state)
-	}
-	for name, daemon := range delta.Daemons {
-		if x.daemons[name] = daemon; daemon == nil {
-			delete(x.daemons, name)
+	for w := range touched {
+		w.settle()
+		// An operator's last pod may be about to be created again, but there is then no other replica to hold back.
+		if w.pods == 0 && w.spec == nil {
+			delete(x.workloads, w.owner)
 		}
 	}
+	for name, state := range delta.PDBs {
+		x.setBudget(name, state)
+	}
+	maps.Copy(x.daemonSets, delta.DaemonSets)
+	maps.DeleteFunc(x.daemonSets, func(_ model.Ref, set *model.DaemonSet) bool { return set == nil })
 	for name := range delta.Volumes {
 		delete(x.zonalClaims, x.volumes[name])
 		delete(x.volumes, name)
 	}
 	for name, volume := range delta.Volumes {
-		if volume != nil {
+		if volume != nil && volume.Zonal {
 			x.volumes[name], x.zonalClaims[volume.Claim] = volume.Claim, true
 		}
 	}
 }
 
-func (x *index) setNode(name string, node *live.Node) {
+func (x *index) setNode(name string, node *model.Node) {
 	if was := x.nodes[name]; was != nil && x.byInstance[was.InstanceID] == was {
 		delete(x.byInstance, was.InstanceID)
 	}
 	delete(x.nodes, name)
-	if node != nil {
-		x.nodes[name], x.byInstance[node.InstanceID] = node, node
+	delete(x.servers, name)
+	if node == nil {
+		return
+	}
+	x.nodes[name], x.byInstance[node.InstanceID] = node, node
+	if node.ServesAPI {
+		x.servers[name] = true
 	}
 }
 
-func (x *index) setPod(uid live.UID, state *live.Pod) {
-	p := x.pods[uid]
+func (x *index) setPod(uid string, state *model.Pod, touched map[*workload]bool) {
+	p, wasReady := x.pods[uid], false
 	if p == nil {
 		p = &pod{}
 	} else {
+		wasReady = p.Ready
 		x.unfile(p)
+	}
+	if p.workload != nil {
+		touched[p.workload] = true
+		if state == nil {
+			p.workload.lastGone = time.Now()
+		}
 	}
 	if state == nil {
 		return
 	}
-	p.Pod, p.matched = *state, 0
-	x.pods[uid], x.stirred[p.Node] = p, true
+	p.Pod, p.matched, p.workload = state, 0, nil
+	if p.Controller != "" && p.Controller != model.KindJob && !p.Pinned() {
+		p.workload = x.workloadOf(p.Owner())
+		touched[p.workload] = true
+		if p.Ready && !wasReady {
+			p.workload.owed = max(0, p.workload.owed-1)
+		}
+	}
+	x.file(p)
+}
+
+func (x *index) file(p *pod) {
 	if x.podsOn[p.Node] == nil {
 		x.podsOn[p.Node] = podSet{}
 	}
-	x.podsOn[p.Node][uid] = p
-	if p.Priority != live.Ordinary && !p.Ready && !p.Terminating && !p.Finished {
-		x.ailing[uid] = p
+	x.pods[p.UID], x.podsOn[p.Node][p.UID] = p, p
+	if p.Critical && !p.Ready && !p.Terminating() {
+		x.unreadyCritical[p.UID] = p
 	}
-	if p.workload = nil; p.Owner.Kind != "" && p.Owner.Kind != live.Job && !p.Static && !p.Finished {
-		p.workload = x.workloadOf(p.Owner)
-		x.tally(p, 1)
-	}
+	x.tally(p, 1)
 }
 
 func (x *index) unfile(p *pod) {
-	x.stirred[p.Node] = true
 	delete(x.pods, p.UID)
-	delete(x.ailing, p.UID)
-	if delete(x.podsOn[p.Node], p.UID); len(x.podsOn[p.Node]) == 0 {
+	delete(x.unreadyCritical, p.UID)
+	delete(x.podsOn[p.Node], p.UID)
+	x.tally(p, -1)
+	if len(x.podsOn[p.Node]) == 0 {
 		delete(x.podsOn, p.Node)
-	}
-	if p.workload != nil {
-		x.tally(p, -1)
-		x.dropIfUnused(p.workload)
+		delete(x.mayBeAwaited, p.Node)
 	}
 }
 
-func (x *index) workloadOf(owner live.Owner) *workload {
+func (x *index) tally(p *pod, sign int) {
+	x.changed[p.Node] = true
+	if p.Node != "" && (p.Controller == model.KindJob || p.DoNotDisrupt || p.NotSafeToEvict) {
+		x.mayBeAwaited[p.Node] += sign
+	}
+	if p.workload != nil {
+		p.workload.tally(p, sign)
+	}
+}
+
+func (x *index) workloadOf(owner model.Owner) *workload {
 	if x.workloads[owner] == nil {
 		x.workloads[owner] = &workload{owner: owner}
 	}
 	return x.workloads[owner]
 }
 
-func (x *index) dropIfUnused(w *workload) {
-	if w.pods == 0 && w.spec == nil {
-		delete(x.workloads, w.owner)
-	}
-}
-
-func (x *index) setBudget(name live.Name, state *live.Budget) {
-	b := x.budgets[name]
-	if b != nil && state != nil && b.Selector.String() == state.Selector.String() && b.Selector.Empty() == state.Selector.Empty() {
-		b.Budget, b.spent = state, 0
-		return
-	}
-	x.selectors++
-	if b != nil {
-		delete(x.budgetsBy[b.filedUnder()], b)
-		delete(x.budgets, name)
-	}
-	if state != nil {
-		b = &budget{name: name, Budget: state}
-		key := b.filedUnder()
-		if x.budgetsBy[key] == nil {
-			x.budgetsBy[key] = map[*budget]bool{}
-		}
-		x.budgets[name], x.budgetsBy[key][b] = b, true
-	}
-}
-
-func (b *budget) filedUnder() label {
-	requirements, _ := b.Selector.Requirements()
-	for _, r := range requirements {
-		if r.Operator() == selection.Equals || r.Operator() == selection.DoubleEquals {
-			return label{b.name.Namespace, r.Key(), r.ValuesUnsorted()[0]}
-		}
-	}
-	return label{namespace: b.name.Namespace}
-}
-
-// budgetOf returns a budget that selects the pod, or nil. The API refuses to evict a pod that has several.
-func (x *index) budgetOf(p *pod) *budget {
-	if p.matched == x.selectors {
-		return p.budget
-	}
-	p.budget, p.matched = nil, x.selectors
-	try := func(key label) {
-		for b := range x.budgetsBy[key] {
-			if b.Selector.Matches(p.Labels) {
-				p.budget = b
+func (x *index) podsOf(node *model.Node) iter.Seq[*model.Pod] {
+	return func(yield func(*model.Pod) bool) {
+		for _, p := range x.podsOn[node.Name] {
+			if !yield(p.Pod) {
+				return
 			}
 		}
 	}
-	try(label{namespace: p.Namespace})
-	for key, value := range p.Labels {
-		try(label{p.Namespace, key, value})
+}
+
+func (x *index) staticPodsOn(node *model.Node) (pods []model.Pod) {
+	for p := range x.podsOf(node) {
+		if p.Static {
+			pods = append(pods, *p)
+		}
 	}
-	return p.budget
+	return pods
+}
+
+func (x *index) daemonSetFaults(node *model.Node) map[string]string {
+	return model.DaemonSetFaults(node, maps.Values(x.daemonSets), x.podsOf(node))
 }
 
 // hasZonalVolume reports whether a pod that must leave the node can restart only in the same zone.
-func (x *index) hasZonalVolume(node *live.Node) bool {
-	for _, p := range x.podsOn[node.Name] {
+func (x *index) hasZonalVolume(node *model.Node) bool {
+	for p := range x.podsOf(node) {
 		for _, claim := range p.Claims {
-			if !p.Pinned() && !p.Finished && x.zonalClaims[live.Name{Namespace: p.Namespace, Name: claim}] {
+			if !p.Pinned() && x.zonalClaims[model.Ref{Namespace: p.Namespace, Name: claim}] {
 				return true
 			}
+		}
+	}
+	return false
+}
+
+// hasState reports whether a node runs a StatefulSet or has a volume.
+func (x *index) hasState(node *model.Node) bool {
+	if node == nil {
+		return false
+	}
+	for p := range x.podsOf(node) {
+		if !p.Pinned() && (p.Controller == model.KindStatefulSet || len(p.Claims) > 0) {
+			return true
 		}
 	}
 	return false

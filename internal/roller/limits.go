@@ -4,23 +4,21 @@ import (
 	"cmp"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller/live"
 )
 
-// Limits say how a group may be rolled.
+// Limits say how many of a group's instances may be replaced at once, and how.
 type Limits struct {
-	// Surge is how many of its instances may be detached at once.
+	// Surge is how many may be detached, which has the group launch their replacements first.
 	Surge int
-	// Unavailable is how far it may fall below its size. It is zero unless the user has forbidden surging.
+	// Unavailable is how far the group may fall below its size.
 	Unavailable int
-	// InPlace has its instances drained while they are members, and terminated through the Auto Scaling group.
+	// InPlace has instances drained while they are members.
 	InPlace bool
-	// LeftToKops is the reason, if there is one, why the roller cannot take it.
-	LeftToKops string
 }
 
-// LimitsFor works out the limits of a group of the given size.
-func LimitsFor(size int, settings model.RollingUpdate, attached live.Attachments) (Limits, error) {
+// LimitsFor works out the limits of a group, which may have lifecycle hooks for termination.
+func LimitsFor(group model.GroupView, hasHooks bool, parallel model.Parallel) (Limits, error) {
+	settings, size := group.RollingUpdate, cmp.Or(group.Desired, len(group.Instances))
 	surge, errSurge := settings.Surge(size)
 	unavailable, errUnavailable := settings.Unavailable(size)
 	if err := cmp.Or(errSurge, errUnavailable); err != nil {
@@ -28,27 +26,27 @@ func LimitsFor(size int, settings model.RollingUpdate, attached live.Attachments
 	}
 
 	// A termination hook never sees a detached instance, so as few as possible are detached.
-	hooked := len(attached.TerminationHooks) > 0
-	limits := Limits{Surge: max(1, size), InPlace: hooked}
+	limits := Limits{Surge: max(1, size), InPlace: hasHooks}
 	switch {
-	case settings.ForbidsSurge():
+	case group.MayHoldEtcd():
+		limits = Limits{Unavailable: 1, InPlace: true}
+	case group.Karpenter || settings.ForbidsSurge():
 		limits = Limits{Unavailable: max(1, unavailable), InPlace: true}
+	case parallel.IsAuto() || group.Role != model.Worker:
+		limits = Limits{Surge: surge, Unavailable: unavailable, InPlace: hasHooks || unavailable > 0}
 	case settings.MaxSurge != nil:
 		limits.Surge = surge
-	case hooked:
+	case hasHooks:
 		limits.Surge = 1
 	case settings.MaxUnavailable != nil:
 		// That is how many kops would replace at once, with its default surge.
 		limits.Surge = 1 + unavailable
-	case attached.ClassicBalancers || len(attached.TargetGroups) > 0:
+	case group.LoadBalancers.Any():
 		// Detaching takes an instance out of the group's load balancers before its replacement is in.
 		limits.Surge = max(1, size/4)
 	}
-
-	if !settings.Replaces() {
-		limits.LeftToKops = "its rollingUpdate.drainAndTerminate is false"
-	} else if limits.InPlace && attached.ClassicBalancers {
-		limits.LeftToKops = "its instances must leave a classic load balancer without being detached"
-	}
 	return limits, nil
 }
+
+// AtOnce is the most instances of the group that are under replacement together.
+func (l Limits) AtOnce() int { return l.Surge + l.Unavailable }

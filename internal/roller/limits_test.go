@@ -1,57 +1,71 @@
-package roller_test
+package roller
 
 import (
-	"errors"
+	"cmp"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/require"
-	"sigs.k8s.io/yaml"
+	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller"
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller/live"
 )
 
-func limitsOf(ofCluster, ofGroup string, attached live.Attachments) (roller.Limits, error) {
-	var cluster, group model.RollingUpdate
-	if err := errors.Join(yaml.UnmarshalStrict([]byte(ofCluster), &cluster), yaml.UnmarshalStrict([]byte(ofGroup), &group)); err != nil {
-		return roller.Limits{}, err
-	}
-	return roller.LimitsFor(10, group.Or(cluster), attached)
-}
-
 func TestLimits(t *testing.T) {
-	for _, c := range []struct {
-		cluster, group string
-		want           roller.Limits
+	number := func(text string) *intstr.IntOrString { return new(intstr.Parse(text)) }
+	behindBalancer := model.LoadBalancers{TargetGroups: []string{"arn"}}
+	for name, c := range map[string]struct {
+		group     model.Group
+		balancers model.LoadBalancers
+		hasHooks  bool
+		// auto is for --parallel auto, and given for a number or a share.
+		auto, given Limits
 	}{
-		{"", "", roller.Limits{Surge: 10}},
-		{"maxSurge: 25%", "", roller.Limits{Surge: 3}},
-		{"maxSurge: 25%", "maxSurge: 1", roller.Limits{Surge: 1}},
-		{"", "maxUnavailable: 0", roller.Limits{Surge: 1}},
-		{"", "maxUnavailable: 1%", roller.Limits{Surge: 2}},
-		{"", "maxSurge: 0", roller.Limits{Unavailable: 1, InPlace: true}},
-		{"maxUnavailable: 39%", "maxSurge: 0%", roller.Limits{Unavailable: 3, InPlace: true}},
-		{"drainAndTerminate: false", "drainAndTerminate: true", roller.Limits{Surge: 10}},
+		"no settings":      {auto: Limits{Surge: 1}, given: Limits{Surge: 10}},
+		"maxSurge":         {group: rolling(number("25%"), nil), auto: Limits{Surge: 3}, given: Limits{Surge: 3}},
+		"maxUnavailable":   {group: rolling(nil, number("2")), auto: Limits{Surge: 1, Unavailable: 2, InPlace: true}, given: Limits{Surge: 3}},
+		"both":             {group: rolling(number("2"), number("5%")), auto: Limits{Surge: 2, Unavailable: 1, InPlace: true}, given: Limits{Surge: 2}},
+		"no surge":         {group: rolling(number("0"), nil), auto: Limits{Unavailable: 1, InPlace: true}, given: Limits{Unavailable: 1, InPlace: true}},
+		"0% and a share":   {group: rolling(number("0%"), number("35%")), auto: Limits{Unavailable: 3, InPlace: true}, given: Limits{Unavailable: 3, InPlace: true}},
+		"a hook":           {hasHooks: true, auto: Limits{Surge: 1, InPlace: true}, given: Limits{Surge: 1, InPlace: true}},
+		"a hook and surge": {group: rolling(number("3"), nil), hasHooks: true, auto: Limits{Surge: 3, InPlace: true}, given: Limits{Surge: 3, InPlace: true}},
+		"a load balancer":  {balancers: behindBalancer, auto: Limits{Surge: 1}, given: Limits{Surge: 2}},
+		"bastions":         {group: model.Group{Role: model.Bastion}, auto: Limits{Surge: 1}, given: Limits{Surge: 1}},
+		"Karpenter":        {group: model.Group{Karpenter: true}, auto: Limits{Unavailable: 1, InPlace: true}, given: Limits{Unavailable: 1, InPlace: true}},
+		"the control plane": {
+			group: model.Group{Role: model.ControlPlane, RollingUpdate: rolling(number("5"), number("5")).RollingUpdate},
+			auto:  Limits{Unavailable: 1, InPlace: true}, given: Limits{Unavailable: 1, InPlace: true},
+		},
 	} {
-		limits, err := limitsOf(c.cluster, c.group, live.Attachments{})
-		require.NoError(t, err)
-		require.Equal(t, c.want, limits, "%+v", c)
+		c.group.Role = cmp.Or(c.group.Role, model.Worker)
+		group := model.GroupView{Group: c.group, ScalingGroup: model.ScalingGroup{Desired: 10, LoadBalancers: c.balancers}}
+		for text, want := range map[string]Limits{"auto": c.auto, "50%": c.given} {
+			parallel, err := model.ParseParallel(text)
+			require.NoError(t, err)
+			limits, err := LimitsFor(group, c.hasHooks, parallel)
+			require.NoError(t, err)
+			require.Equal(t, want, limits, "%s, with %s", name, text)
+		}
+	}
+	for _, bad := range []string{"-1", "lots"} {
+		_, err := LimitsFor(model.GroupView{Group: rolling(number(bad), nil)}, false, model.Parallel{})
+		require.ErrorContains(t, err, "rollingUpdate.maxSurge")
 	}
 }
 
-func TestWhatIsLeftToKops(t *testing.T) {
-	limits, err := limitsOf("drainAndTerminate: false", "", live.Attachments{})
-	require.NoError(t, err)
-	require.Contains(t, limits.LeftToKops, "drainAndTerminate")
-	limits, err = limitsOf("", "maxSurge: 0", live.Attachments{ClassicBalancers: true})
-	require.NoError(t, err)
-	require.Contains(t, limits.LeftToKops, "classic load balancer")
+func rolling(surge, unavailable *intstr.IntOrString) model.Group {
+	return model.Group{RollingUpdate: model.RollingUpdate{MaxSurge: surge, MaxUnavailable: unavailable}}
 }
 
-func TestUnreadableLimitsAreRefused(t *testing.T) {
-	for _, setting := range []string{"maxSurge: many", "maxSurge: -1", "maxUnavailable: 5%%"} {
-		_, err := limitsOf("", setting, live.Attachments{})
-		require.ErrorContains(t, err, "rollingUpdate", setting)
-	}
+func TestOneBadLookEndsAStreak(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var health streak
+		var lengths []time.Duration
+		for _, healthy := range []bool{true, true, false, true, true} {
+			lengths = append(lengths, health.lasts(healthy))
+			time.Sleep(time.Second)
+		}
+		require.Equal(t, []time.Duration{0, time.Second, 0, 0, time.Second}, lengths)
+	})
 }

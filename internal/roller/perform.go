@@ -3,8 +3,6 @@ package roller
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -18,53 +16,46 @@ import (
 const (
 	// maxRequests is how many requests are in flight at once.
 	maxRequests = 16
-	// roundTimeout leaves time to mark every node of the largest cluster.
+	// roundTimeout leaves time to taint every node of the largest cluster.
 	roundTimeout = 15 * time.Minute
 )
 
-type target struct {
-	group *group
-	*machine
-	node string
-}
-
 type eviction struct {
 	*pod
+	from    *instance
 	inDoubt bool
 }
 
 // actions are what one round does.
 type actions struct {
-	// These are journaled, all in one write.
-	discard, terminate, detach, mark, cordon []target
-	// These carry on a drain that was journaled when its node was cordoned.
-	deregister, confirm []target
+	// These are journalled, all in one write.
+	terminate, detach, taint, cordon []*instance
+	// These carry on a drain that was journalled when its node was cordoned.
+	deregister, confirm []*instance
 	evict               []eviction
+	readServices        bool
+	// byKopsNext is a group for kops to roll, which journals for itself.
+	byKopsNext *group
 }
 
-// leadOn reports whether there may be more to do as soon as these are done, with no news from the cluster.
-func (a actions) leadOn() bool {
-	return len(a.discard)+len(a.terminate)+len(a.mark)+len(a.cordon)+len(a.deregister)+len(a.confirm) > 0
+// haveFollowUp reports whether there may be more to do as soon as these are done, with no news from the cluster.
+func (a actions) haveFollowUp() bool {
+	return len(a.terminate)+len(a.taint)+len(a.cordon)+len(a.deregister)+len(a.confirm) > 0 || a.readServices
 }
 
 func (a actions) describe() string {
 	var parts []string
-	add := func(format string, targets []target) {
-		names := make([]string, len(targets))
-		for i, t := range targets {
-			names[i] = cmp.Or(t.node, t.ID) + " of " + t.group.Name
-		}
-		if len(names) > 0 {
-			parts = append(parts, fmt.Sprintf(format, strings.ReplaceAll(model.Brief(names), ";", ",")))
+	add := func(verb string, instances []*instance) {
+		if len(instances) > 0 {
+			parts = append(parts, verb+" "+strings.ReplaceAll(model.Brief(each(instances, (*instance).String)), ";", ","))
 		}
 	}
-	add("Terminating %s, from the warm pool", a.discard)
-	add("Terminating %s", a.terminate)
-	add("Detaching %s", a.detach)
-	if len(a.mark) > 0 {
-		parts = append(parts, "Steering pods away from "+model.Count(len(a.mark), "old node"))
+	add("Terminating", a.terminate)
+	add("Detaching", a.detach)
+	if len(a.taint) > 0 {
+		parts = append(parts, "Tainting "+model.Count(len(a.taint), "old node"))
 	}
-	add("Draining %s", a.cordon)
+	add("Draining", a.cordon)
 	return strings.Join(parts, ". ")
 }
 
@@ -77,20 +68,24 @@ type request struct {
 
 // perform makes a round's requests. It returns an error that may pass, or one of the journal; others fail the roll.
 func (r *roll) perform(ctx context.Context, a actions) error {
+	if a.byKopsNext != nil {
+		r.startKops(ctx, a.byKopsNext)
+	}
 	// Evictions go ahead of the journal write, while the counts that allowed them are fresh.
-	passing := r.sendAll(ctx, slices.Concat(each(a.evict, r.evictRequest), each(a.confirm, r.confirmRequest), byGroup(a.deregister, r.deregisterRequest)))
+	requests := slices.Concat(each(a.evict, r.evictRequest), each(a.confirm, r.confirmRequest), byGroup(a.deregister, r.deregisterRequest))
+	if a.readServices {
+		requests = append(requests, r.readServicesRequest())
+	}
+	transient := r.sendAll(ctx, requests)
 	what := a.describe()
 	if what == "" {
-		return passing
+		return transient
 	}
-	detached := model.Where(a.terminate, target.isDetached)
-	members := model.Where(a.terminate, func(t target) bool { return !t.isDetached() })
-	requests := slices.Concat(r.terminateRequests(slices.Concat(a.discard, detached)), each(members, r.retireRequest),
-		byGroup(a.detach, r.detachRequest), each(a.mark, r.markRequest), each(a.cordon, r.cordonRequest))
-	return cmp.Or(r.Journal.Change(ctx, what, roundTimeout, func(ctx context.Context) error { return r.sendAll(ctx, requests) }), passing)
+	requests = slices.Concat(each(a.terminate, r.terminateRequest), byGroup(a.detach, r.detachRequest), each(a.taint, r.taintRequest), each(a.cordon, r.cordonRequest))
+	return cmp.Or(r.Run.Change(ctx, what, roundTimeout, func(ctx context.Context) error { return r.sendAll(ctx, requests) }), transient)
 }
 
-func (r *roll) sendAll(ctx context.Context, requests []request) (passing error) {
+func (r *roll) sendAll(ctx context.Context, requests []request) (transient error) {
 	errs := make([]error, len(requests))
 	var calls errgroup.Group
 	calls.SetLimit(maxRequests)
@@ -105,55 +100,46 @@ func (r *roll) sendAll(ctx context.Context, requests []request) (passing error) 
 	}
 	for i, request := range requests {
 		if err := request.then(errs[i]); fault.IsTransient(err) {
-			passing = err
+			transient = err
 		} else if err != nil {
 			r.fail(err)
 		}
 	}
-	return passing
+	return transient
 }
 
-func each[T any](items []T, build func(T) request) []request {
-	requests := make([]request, len(items))
+func each[T, Result any](items []T, convert func(T) Result) []Result {
+	results := make([]Result, len(items))
 	for i, item := range items {
-		requests[i] = build(item)
+		results[i] = convert(item)
 	}
-	return requests
+	return results
 }
 
-// byGroup makes one request of all the targets of each group.
-func byGroup(targets []target, build func(*group, []target) request) []request {
+// byGroup makes one request of all the instances of each group.
+func byGroup(instances []*instance, build func(*group, []*instance) request) []request {
 	var order []*group
-	batches := map[*group][]target{}
-	for _, t := range targets {
-		if batches[t.group] == nil {
-			order = append(order, t.group)
+	batches := map[*group][]*instance{}
+	for _, m := range instances {
+		if batches[m.group] == nil {
+			order = append(order, m.group)
 		}
-		batches[t.group] = append(batches[t.group], t)
+		batches[m.group] = append(batches[m.group], m)
 	}
 	return each(order, func(g *group) request { return build(g, batches[g]) })
 }
 
-func idsOf(targets []target) []string {
-	ids := make([]string, len(targets))
-	for i, t := range targets {
-		ids[i] = t.ID
-	}
-	return ids
+func idsOf(instances []*instance) []string {
+	return each(instances, func(m *instance) string { return m.ID })
 }
 
-// failDrains gives up on the targets if an error will not pass, and returns it if it may.
-func (r *roll) failDrains(err error, targets ...target) error {
+// failDrains gives up on the instances if an error will not pass, and returns it if it may.
+func (r *roll) failDrains(err error, instances ...*instance) error {
 	if fault.IsTransient(err) {
 		return err
 	}
-	for _, t := range targets {
-		if t.drain != nil {
-			t.drain.failed = true
-			t.group.sort()
-		}
+	for _, m := range instances {
+		m.abandonDrain()
 	}
 	return fault.Permanent(err)
 }
-
-func isRefusal(err error) bool { return errors.Is(err, model.ErrEvictionRefused) }

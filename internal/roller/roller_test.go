@@ -14,17 +14,18 @@ import (
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller/live"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/testing/podsim"
 )
 
 const boot = time.Minute
 
 var (
-	daemon = podsim.App{Name: "logs", Kind: live.DaemonSet, Startup: 20 * time.Second}
-	db     = podsim.App{Name: "db", Kind: live.StatefulSet, Replicas: 3, Startup: 40 * time.Second, Grace: 5 * time.Second}
+	daemon = podsim.App{Name: "logs", Kind: model.KindDaemonSet, Startup: 20 * time.Second}
+	db     = podsim.App{Name: "db", Kind: model.KindStatefulSet, Replicas: 3, Startup: 40 * time.Second, Grace: 5 * time.Second}
 	web    = podsim.App{Name: "web", Replicas: 12, MaxUnavailable: 3, Startup: 15 * time.Second, Grace: 5 * time.Second}
 	shop   = podsim.App{Name: "shop", Replicas: 8, MinAvailable: 6, Startup: 15 * time.Second, Grace: 5 * time.Second}
+
+	targetGroup, classic = model.LoadBalancers{TargetGroups: []string{"arn"}}, model.LoadBalancers{Classic: []string{"web"}}
 )
 
 func inBubble(t *testing.T, name string, test func(*testing.T)) {
@@ -35,6 +36,12 @@ func inBubble(t *testing.T, name string, test func(*testing.T)) {
 func (w *world) requireSafe(t require.TestingT, budget int) {
 	require.Empty(t, w.breaches)
 	require.Empty(t, w.pods.Breaches)
+	if budget == 0 {
+		for _, g := range w.groups {
+			budget += g.desired
+		}
+		budget = max(1, budget/4)
+	}
 	require.LessOrEqual(t, w.mostExtra, budget, "extra machines")
 	require.LessOrEqual(t, w.mostCordoned, budget, "drains at once")
 }
@@ -77,7 +84,7 @@ func TestRoll(t *testing.T) {
 
 	inBubble(t, "chooses nodes that do not share a StatefulSet", func(t *testing.T) {
 		w := newWorld(boot, &pool{name: "a", desired: 8})
-		w.deploy(podsim.App{Name: "db", Kind: live.StatefulSet, Replicas: 5})
+		w.deploy(podsim.App{Name: "db", Kind: model.KindStatefulSet, Replicas: 5})
 		w.at("cordon", 1, func() {
 			replicas := 0
 			for _, m := range w.groups[0].machines {
@@ -121,7 +128,23 @@ func TestRoll(t *testing.T) {
 		w := twoGroups(web)
 		w.pods.RemoveNode(w.groups[0].machines[3].ID)
 		w.mustRoll(t, 1)
-		require.Equal(t, 1, w.calls["nodes"], "the API server was asked first")
+		require.Equal(t, 2, w.calls["nodes"], "the API server was asked at the start, and again first")
+	})
+
+	inBubble(t, "sees that a node is empty though that round failed", func(t *testing.T) {
+		w := oneGroup(2, podsim.App{Name: "slow", Replicas: 1, Grace: 90 * time.Second, Pod: on("i-00000")})
+		w.intercept = func(call string) error {
+			if call == "check" && len(w.pods.PodsOn("i-00000")) > 0 && w.pods.Evictions > 0 {
+				return fault.Transient(errors.New("rate exceeded"))
+			}
+			// One more fails, in the round that brings the news.
+			if call == "check" && w.pods.Evictions > 0 {
+				w.intercept = nil
+				return fault.Transient(errors.New("rate exceeded"))
+			}
+			return nil
+		}
+		w.mustRoll(t, 1)
 	})
 
 	inBubble(t, "backs off while AWS throttles", func(t *testing.T) {
@@ -162,27 +185,35 @@ func TestGroups(t *testing.T) {
 	})
 
 	inBubble(t, "a termination hook sees all but the one instance that surges", func(t *testing.T) {
-		w := roll(t, &pool{attached: live.Attachments{TerminationHooks: []string{"flush"}}}, nil)
-		require.Equal(t, 7, w.calls["retire"])
+		w := roll(t, &pool{hooks: []string{"flush"}}, nil)
+		require.Equal(t, 7, w.calls["terminate in group"])
+	})
+
+	inBubble(t, "a replacement counts once its load balancer uses it", func(t *testing.T) {
+		roll(t, &pool{balancers: targetGroup}, func(w *world) { w.registration = 3 * time.Minute })
+	})
+
+	inBubble(t, "a classic load balancer is left in place too", func(t *testing.T) {
+		roll(t, &pool{mayLack: 1, balancers: classic, settings: model.RollingUpdate{MaxSurge: number("0")}}, nil)
 	})
 
 	inBubble(t, "a launch hook is waited out", func(t *testing.T) { roll(t, &pool{launchHook: 5 * time.Minute}, nil) })
 
 	inBubble(t, "target groups drain first, and keep three quarters of their targets", func(t *testing.T) {
-		require.Equal(t, 2, roll(t, &pool{attached: live.Attachments{TargetGroups: []string{"arn"}}}, nil).mostExtra)
+		require.Equal(t, 2, roll(t, &pool{balancers: targetGroup}, nil).mostExtra)
 	})
 
 	inBubble(t, "classic load balancers drain first", func(t *testing.T) {
-		roll(t, &pool{attached: live.Attachments{ClassicBalancers: true}}, nil)
+		roll(t, &pool{balancers: classic}, nil)
 	})
 
 	inBubble(t, "a stale warm instance never becomes a replacement", func(t *testing.T) {
 		var warm *machine
 		roll(t, &pool{}, func(w *world) {
-			warm = w.add(w.groups[0], "a", live.Warm)
+			warm = w.add(w.groups[0], "a", model.Warmed)
 			warm.old = true
 		})
-		require.Equal(t, live.Warm, warm.Phase)
+		require.Equal(t, model.Warmed, warm.State)
 	})
 }
 
@@ -200,38 +231,50 @@ func TestZonalVolumes(t *testing.T) {
 		w.mustRoll(t, 2)
 	})
 
+	inBubble(t, "can move to another group's node in their zone", func(t *testing.T) {
+		w := newWorld(boot, &pool{name: "a", desired: 1, zones: []string{"a"}}, &pool{name: "b", desired: 1, zones: []string{"a"}})
+		w.deploy(zonal)
+		w.groups[0].launchIn = "b"
+		w.mustRoll(t, 1)
+	})
+
 	inBubble(t, "stop the roll if the replacement is in another zone", func(t *testing.T) {
 		w := newWorld(boot, &pool{name: "a", desired: 1, zones: []string{"a"}})
 		w.deploy(zonal)
 		w.groups[0].launchIn = "b"
 		_, err := w.roll(t.Context(), 1)
-		require.ErrorContains(t, err, "the volumes on i-00000 need another node of a in a")
+		require.ErrorContains(t, err, "the volumes on i-00000 need another worker in a")
 		require.Zero(t, w.calls["cordon"])
 	})
 }
 
 func TestFailures(t *testing.T) {
+	// One replacement is left half done, and the others get its share.
+	const setAside = 1
+
 	inBubble(t, "a replacement that never joins costs no node", func(t *testing.T) {
 		w := twoGroups(web)
 		w.groups[0].neverBoot = true
 		_, err := w.roll(t.Context(), 2)
-		require.ErrorContains(t, err, "waiting 15m0s for replacements in a: i-00008 has not joined")
+		require.Regexp(t, `waiting 15m0s for replacements in a: i-\d+ of a has no Node`, err)
 		require.Len(t, w.groups[0].old(), 4)
-		w.requireSafe(t, 2)
+		require.Empty(t, w.groups[1].old())
+		w.requireSafe(t, 2+setAside)
 	})
 
-	inBubble(t, "a budget that never allows it stops the roll", func(t *testing.T) {
+	inBubble(t, "a budget that never allows it fails the roll", func(t *testing.T) {
 		w := twoGroups(podsim.App{Name: "single", Replicas: 1, MinAvailable: 1})
 		_, err := w.roll(t.Context(), 2)
 		require.ErrorContains(t, err, "the PodDisruptionBudget default/single allows no disruption")
 		require.Zero(t, w.pods.Evictions)
-		w.requireSafe(t, 2)
+		w.requireSafe(t, 2+setAside)
 	})
 
 	inBubble(t, "a StatefulSet that does not come back loses no more, even to a new process", func(t *testing.T) {
 		stuck := db
-		stuck.Startup = 50 * time.Minute
+		stuck.Startup = 24 * time.Hour
 		w := twoGroups(stuck)
+		w.wait(stuck.Startup)
 		for range 2 {
 			_, err := w.roll(t.Context(), 3)
 			require.ErrorContains(t, err, "StatefulSet default/db has no budget, and is already short of 1")
@@ -269,14 +312,14 @@ func TestFailures(t *testing.T) {
 
 	inBubble(t, "a sick control plane holds everything back", func(t *testing.T) {
 		w := twoGroups(web)
-		w.at("detach", 1, func() { w.editNode("control-plane", func(node *live.Node) { node.Ready = false }) })
+		w.at("detach", 1, func() { w.editNode("control-plane", func(node *model.Node) { node.Ready = false }) })
 		_, err := w.roll(t.Context(), 2)
 		require.ErrorContains(t, err, "control-plane node control-plane is not Ready")
 		require.Zero(t, w.calls["cordon"])
 	})
 
 	inBubble(t, "so does a critical pod that is not ready", func(t *testing.T) {
-		w := twoGroups(podsim.App{Name: "dns", Replicas: 2, Broken: 1, Priority: live.ClusterCritical})
+		w := twoGroups(podsim.App{Name: "dns", Replicas: 2, Broken: 1, Pod: model.Pod{Critical: true}})
 		_, err := w.roll(t.Context(), 2)
 		require.ErrorContains(t, err, "critical pod default/dns-")
 		require.Zero(t, w.calls["journal"])
@@ -292,7 +335,7 @@ func TestFailures(t *testing.T) {
 		}
 		_, err := w.roll(t.Context(), 2)
 		require.EqualError(t, err, "lost the lease")
-		require.Zero(t, w.calls["detach"]+w.calls["mark"])
+		require.Zero(t, w.calls["detach"]+w.calls["taint"])
 	})
 }
 
@@ -302,7 +345,7 @@ func TestRandomRolls(t *testing.T) {
 		inBubble(t, fmt.Sprint("seed ", seed), func(t *testing.T) {
 			random := rand.New(rand.NewPCG(seed, 0))
 			w := randomWorld(random)
-			budget, troubles := 1+random.IntN(8), 10
+			budget, troubles := random.IntN(9), 10
 			for done := false; !done; {
 				ctx, kill := context.WithCancel(t.Context())
 				w.intercept = func(call string) error {
@@ -315,7 +358,8 @@ func TestRandomRolls(t *testing.T) {
 					return fault.Transient(errors.New("connection reset"))
 				}
 				_, err := w.roll(ctx, budget)
-				if done = ctx.Err() == nil; done {
+				// The step machine retries an error that may pass.
+				if done = ctx.Err() == nil && !fault.IsTransient(err); done {
 					require.NoError(t, err)
 				}
 				kill()
@@ -332,11 +376,11 @@ func randomWorld(random *rand.Rand) *world {
 		g := &pool{name: fmt.Sprint("g", i), desired: 1 + random.IntN(5), launchHook: seconds(90)}
 		switch random.IntN(5) {
 		case 0:
-			g.attached.TerminationHooks = []string{"flush"}
+			g.hooks = []string{"flush"}
 		case 1:
-			g.attached.TargetGroups = []string{"arn"}
+			g.balancers = targetGroup
 		case 2:
-			g.attached.ClassicBalancers = true
+			g.balancers = classic
 		case 3:
 			g.settings.MaxSurge, g.mayLack = new(intstr.FromInt32(0)), 1
 		}
@@ -349,7 +393,7 @@ func randomWorld(random *rand.Rand) *world {
 		app := podsim.App{Name: fmt.Sprint("app", i), Replicas: 2 + random.IntN(7), Startup: seconds(40), Grace: seconds(20)}
 		switch random.IntN(3) {
 		case 0:
-			app.Kind, app.Zonal = live.StatefulSet, true
+			app.Kind, app.Zonal = model.KindStatefulSet, true
 		case 1:
 			app.MinAvailable = 1 + random.IntN(app.Replicas-1)
 		case 2:

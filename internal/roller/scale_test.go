@@ -10,7 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller/live"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/testing/footprint"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/testing/podsim"
 )
@@ -34,13 +34,13 @@ func largeCluster(workers int) *world {
 		{Replicas: 100, MaxUnavailable: 25}, {Replicas: 60, MinAvailable: 54}, {Replicas: 40, MaxUnavailable: 10},
 		{Replicas: 30, MinAvailable: 24}, {Replicas: 20, MaxUnavailable: 5}, {Replicas: 12, MinAvailable: 11}, {Replicas: 10, MaxUnavailable: 2},
 		{Replicas: 6}, {Replicas: 4, MinAvailable: 3}, {Replicas: 3}, {Replicas: 2, MinAvailable: 1}, {Replicas: 1}, {Replicas: 1},
-		{Kind: live.StatefulSet, Replicas: 5, Zonal: true}, {Kind: live.StatefulSet, Replicas: 3, Zonal: true},
-		{Kind: live.StatefulSet, Replicas: 3, MinAvailable: 2, Zonal: true},
+		{Kind: model.KindStatefulSet, Replicas: 5, Zonal: true}, {Kind: model.KindStatefulSet, Replicas: 3, Zonal: true},
+		{Kind: model.KindStatefulSet, Replicas: 3, MinAvailable: 2, Zonal: true},
 	}
-	apps := []podsim.App{{Name: "cni", Kind: live.DaemonSet, Startup: 5 * time.Second}, {Name: "logs", Kind: live.DaemonSet, Startup: 5 * time.Second}}
+	apps := []podsim.App{{Name: "cni", Kind: model.KindDaemonSet, Startup: 5 * time.Second}, {Name: "logs", Kind: model.KindDaemonSet, Startup: 5 * time.Second}}
 	// No drain begins while one of these is unready. Its autoscaler gives it a replica for every 16 nodes.
 	apps = append(apps, podsim.App{
-		Name: "coredns", Priority: live.ClusterCritical, Replicas: workers / 16, MinAvailable: workers / 32, Startup: 10 * time.Second, Grace: scaleDrain,
+		Name: "coredns", Pod: model.Pod{Critical: true}, Replicas: workers / 16, MinAvailable: workers / 32, Startup: 10 * time.Second, Grace: scaleDrain,
 	})
 	for range workers * podsPerNode / 300 {
 		for _, app := range mix {
@@ -61,7 +61,7 @@ func BenchmarkSimulatedRoll(b *testing.B) {
 				result = measureRoll(b, workers)
 			}
 			w, calls := result.world, 0
-			for _, call := range []string{"pages", "detach", "mark", "cordon", "evict", "pods left", "pools", "terminate", "journal", "check"} {
+			for _, call := range []string{"pages", "detach", "taint", "cordon", "evict", "pods left", "instances", "terminate", "journal", "check"} {
 				calls += w.calls[call]
 			}
 			b.ReportMetric(result.took.Seconds(), "simulated-s")

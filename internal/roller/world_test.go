@@ -5,15 +5,18 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strconv"
+	"strings"
 	"sync"
 	"time"
 
-	"go.uber.org/zap"
-
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/quorum"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller"
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller/live"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/snapshot"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/testing/podsim"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/upgrade"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
 // world is Auto Scaling groups around podsim, cheap enough for 5,000 workers. It must live in a synctest bubble.
@@ -22,9 +25,21 @@ type world struct {
 	pods *podsim.Cluster
 	// boot is the time from launch to Ready, and connectionDrain the time to leave a load balancer.
 	boot, connectionDrain time.Duration
-	created               time.Time
 	// intercept sees each call first, with the world locked. An error from it is the call's answer.
 	intercept func(call string) error
+
+	// serviceDrain, if it is set, puts every node behind a Service's load balancer, which takes that long to let one go.
+	serviceDrain time.Duration
+	// registration is how long a load balancer's first health checks take.
+	registration time.Duration
+	// options are the user's flags, and wantsCanaries is set until those have passed.
+	options       state.Options
+	wantsCanaries bool
+	hookTime      time.Duration
+	baseline      map[string]int
+	// history has each detach, cordon and termination, as "VERB GROUP ID".
+	history []string
+	events  []roller.Event
 
 	groups   []*pool
 	machines map[string]*machine
@@ -37,34 +52,38 @@ type world struct {
 }
 
 type pool struct {
-	name     string
-	desired  int
-	settings model.RollingUpdate
-	attached live.Attachments
+	name      string
+	desired   int
+	settings  model.RollingUpdate
+	balancers model.LoadBalancers
+	hooks     []string
+	image     string
 	// zones are used in turn, unless launchIn is set.
 	zones    []string
 	launchIn string
 	// launchHook is how long an instance stays pending after its launch.
 	launchHook time.Duration
 	// mayLack is how far the group may fall below its size.
-	mayLack   int
-	neverBoot bool
+	mayLack               int
+	neverBoot, noCapacity bool
 
 	machines             []*machine
 	mostDetached, fewest int
 }
 
 type machine struct {
-	live.Machine
-	pool              *pool
-	old, cordoned     bool
-	deregistered      time.Time
-	retired, finished bool
+	model.Instance
+	pool          *pool
+	old, cordoned bool
+	deregistered  time.Time
+	cordonedAt    time.Time
+	finished      bool
 }
 
 func newWorld(boot time.Duration, groups ...*pool) *world {
 	w := &world{pods: podsim.New(), boot: boot, groups: groups, machines: map[string]*machine{}, calls: map[string]int{}}
-	w.pods.SetNode(live.Node{Name: "control-plane", InstanceID: "i-control-plane", Ready: true, ServesAPI: true}, "")
+	w.options = upgrade.DefaultOptions()
+	w.pods.SetNode(model.Node{Name: "control-plane", InstanceID: "i-control-plane", Ready: true, ServesAPI: true}, "")
 	for _, g := range groups {
 		g.fewest = g.desired
 		w.refill(g)
@@ -86,7 +105,6 @@ func (w *world) deploy(apps ...podsim.App) {
 		w.pods.Deploy(app)
 	}
 	w.wait(time.Hour)
-	w.created = time.Now()
 }
 
 func (w *world) breach(format string, args ...any) {
@@ -102,11 +120,11 @@ func (g *pool) count(is func(*machine) bool) (n int) {
 	return n
 }
 
-func (m *machine) isMember() bool   { return m.Phase == live.InService }
-func (m *machine) isDetached() bool { return m.Phase == live.Detached }
+func (m *machine) isMember() bool   { return m.State == model.InService }
+func (m *machine) isDetached() bool { return m.State == model.Detached }
 
-func (w *world) add(g *pool, zone string, phase live.Phase) *machine {
-	m := &machine{pool: g, Machine: live.Machine{ID: fmt.Sprintf("i-%05d", len(w.machines)), Zone: zone, Phase: phase, Launched: time.Now()}}
+func (w *world) add(g *pool, zone string, lifecycle model.InstanceState) *machine {
+	m := &machine{pool: g, Instance: model.Instance{ID: fmt.Sprintf("i-%05d", len(w.machines)), Zone: zone, State: lifecycle, LaunchedAt: time.Now()}}
 	w.machines[m.ID], g.machines = m, append(g.machines, m)
 	return m
 }
@@ -115,11 +133,13 @@ func (w *world) add(g *pool, zone string, phase live.Phase) *machine {
 func (w *world) refill(g *pool) {
 	for range g.desired - g.count((*machine).isMember) {
 		var m *machine
-		if i := slices.IndexFunc(g.machines, func(m *machine) bool { return m.Phase == live.Warm }); i >= 0 {
+		if i := slices.IndexFunc(g.machines, func(m *machine) bool { return m.State == model.Warmed }); i >= 0 {
 			m = g.machines[i]
-			m.Phase, m.Launched = live.InService, time.Now()
+			m.State, m.LaunchedAt = model.InService, time.Now()
+		} else if g.noCapacity {
+			return
 		} else {
-			m = w.add(g, cmp.Or(g.launchIn, g.emptiestZone()), live.InService)
+			m = w.add(g, cmp.Or(g.launchIn, g.emptiestZone()), model.InService)
 		}
 		if !g.neverBoot {
 			w.booting = append(w.booting, m)
@@ -137,9 +157,9 @@ func (g *pool) emptiestZone() string {
 
 func (w *world) advance() {
 	w.pods.Advance()
-	for len(w.booting) > 0 && time.Since(w.booting[0].Launched) >= w.boot {
+	for len(w.booting) > 0 && time.Since(w.booting[0].LaunchedAt) >= w.boot {
 		if m := w.booting[0]; !m.finished {
-			w.pods.SetNode(live.Node{Name: m.ID, InstanceID: m.ID, Ready: true}, m.Zone)
+			w.pods.SetNode(model.Node{Name: m.ID, InstanceID: m.ID, Kubelet: version, Ready: true}, m.Zone)
 		}
 		w.booting = w.booting[1:]
 	}
@@ -204,25 +224,38 @@ func (g *pool) old() (ids []string) {
 	return ids
 }
 
-// roll is one process's attempt, which knows nothing of any before it.
-func (w *world) roll(ctx context.Context, budget int) (took time.Duration, err error) {
-	config := roller.Config{
-		Doing: func(string) {}, Stopped: func() error { return nil },
-		Cloud: w, Kube: w, Journal: w, Log: zap.NewNop(), Budget: budget, Servers: 1, Since: w.created,
-		ReadyTimeout: 15 * time.Minute, DrainTimeout: 15 * time.Minute,
-		Check: func(ctx context.Context) error { return w.call(ctx, "check", func() error { return nil }) },
+// roll is one process's attempt, which knows nothing of any before it but the journal. With 0 in flight it is auto.
+func (w *world) roll(ctx context.Context, inFlight int) (took time.Duration, err error) {
+	// A roll that makes no progress must fail the test, and not spin in virtual time.
+	ctx, cancel := context.WithTimeout(ctx, 12*time.Hour)
+	defer cancel()
+	c := clients{world: w, snapshot: snapshot.New(func() snapshot.Source { return source{w, w.pods.Watch()} })}
+	engine := &roller.Engine{
+		Cloud: c, Kube: c, Run: c, Reader: snapshot.Reader{Store: c, Cloud: c, Nodes: c.Nodes}, Quorum: &quorum.Gate{},
+		Version: version, Options: w.options,
+	}
+	if inFlight > 0 {
+		engine.Options.Parallel = strconv.Itoa(inFlight)
 	}
 	for _, g := range w.groups {
-		limits, err := roller.LimitsFor(g.desired, g.settings, g.attached)
-		if err != nil {
-			return 0, err
-		}
-		config.Groups = append(config.Groups, roller.Group{Group: model.Group{Name: g.name}, Limits: limits, Attachments: g.attached, Stale: g.old()})
+		engine.Cluster.Groups = append(engine.Cluster.Groups, model.Group{Name: g.name, Role: model.Worker, RollingUpdate: g.settings})
 	}
-	// A roll that makes no progress must fail the test, and not spin in virtual time.
-	ctx, cancel := context.WithTimeout(ctx, 6*time.Hour)
-	defer cancel()
 	began := time.Now()
-	err = roller.Run(ctx, config)
+	view, err := engine.View(ctx)
+	if err == nil {
+		err = engine.RollNodes(ctx, view)
+	}
 	return time.Since(began), err
+}
+
+// did returns the groups or, with ids set, the instances to which the history has a verb done, in order.
+func (w *world) did(verb string, ids bool) (names []string) {
+	for _, line := range w.history {
+		if words := strings.Fields(line); words[0] == verb && ids {
+			names = append(names, words[2])
+		} else if words[0] == verb {
+			names = append(names, words[1])
+		}
+	}
+	return names
 }

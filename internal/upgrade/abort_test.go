@@ -113,7 +113,7 @@ func TestAbortAfterTheControlPlaneMovesRestoresOnlyWhatItCan(t *testing.T) {
 	inBothModes(t, production, func(b *bench) {
 		b.at("cordon", 4, sim.CrashAfter)
 		require.Error(b, b.upgrade())
-		require.Contains(b, b.world.Summary().Groups["nodes-a"].Nodes, "1.30.8 cordoned tainted held kept")
+		require.Contains(b, b.world.Summary().Groups["nodes-a"].Nodes, "1.30.8 detached cordoned tainted held kept")
 
 		status, err := b.abort()
 		require.NoError(b, err)

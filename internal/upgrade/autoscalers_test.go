@@ -10,6 +10,7 @@ import (
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/testing/podsim"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/testing/sim"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/steps"
@@ -34,12 +35,14 @@ func TestFreezeCoversOnlyTheWorkersUpdate(t *testing.T) {
 	simulate(t, state.Direct, production, func(b *bench) {
 		b.world.Do(func() {
 			b.world.EachNode(func(node *model.Node) { node.ScaleDownDisabled = node.Name == "node-i-0003" })
+			// Each drain then lasts until its replacement has been seen.
+			b.world.Deploy(podsim.App{Name: "web", Replicas: 3, Grace: 10 * time.Second})
 		})
-		evictions := 0
+		terminations := 0
 		b.onEffect(func(effect sim.Effect) sim.Fault {
 			b.world.EachNode(func(node *model.Node) {
-				if effect.Name == "evict" && !node.ServesAPI && node.Cordoned {
-					evictions++
+				if effect.Name == "terminate" && !node.ServesAPI && node.Cordoned {
+					terminations++
 					require.True(b, node.ScaleDownDisabled)
 				}
 			})
@@ -47,10 +50,10 @@ func TestFreezeCoversOnlyTheWorkersUpdate(t *testing.T) {
 		})
 		require.NoError(b, b.upgrade())
 
-		require.Equal(b, 3, evictions)
+		require.Equal(b, 3, terminations)
 		require.IsIncreasing(b, []int{
 			b.first("terminate"), b.first("stop autoscaler"), b.first("write LaunchTemplate/nodes-a.sim.k8s.local"),
-			b.first("hold scale-down"), b.first("restore autoscaler"), b.first("detach workers"), b.first("release scale-down"),
+			b.first("hold scale-down"), b.first("restore autoscaler"), b.first("detach"), b.first("release scale-down"),
 		})
 		require.Equal(b, 5, b.count("hold scale-down"), "the two old workers that the user had not marked, and the three new ones")
 	})
@@ -187,7 +190,7 @@ func TestDriftThatNeverComesIsReported(t *testing.T) {
 func TestKarpenterStopsAtABrokenCanaryAndSoaksAGoodOne(t *testing.T) {
 	simulate(t, state.Direct, withKarpenter(sim.GeneratedPools), func(b *bench) {
 		b.world.Do(func() { b.world.Knobs.BrokenDaemonSet = func(node model.Node) bool { return node.Kubelet.Minor == 31 } })
-		b.requireStop(fault.Failed, b.upgrade(), "the canaries: DaemonSet agent has no Ready pod")
+		b.requireStop(fault.Failed, b.upgrade(), "the canaries: DaemonSet default/agent has no Ready pod")
 		time.Sleep(time.Hour)
 		require.Len(b, b.world.Summary().Groups[sim.PoolName].Replaced, 1)
 

@@ -31,6 +31,8 @@ func oddAutoscaler(b *bench) {
 	b.world.Do(func() { b.world.SetAutoscalerReplicas(5) })
 }
 
+func rolledByKops(b *bench) { b.byKops = true }
+
 func withKarpenter(generation sim.Generation) sim.Options { return sim.Options{Karpenter: generation} }
 
 var (
@@ -50,6 +52,10 @@ var (
 		{"generated pools terraform", state.Terraform, withKarpenter(sim.GeneratedPools), nil},
 		{"rescue", state.Direct, workersAhead, nil},
 		{"early pause", state.Direct, small, func(b *bench) { b.options = func(o *state.Options) { o.PauseAutoscalers = state.PauseEarly } }},
+		{"kops direct", state.Direct, production, rolledByKops},
+		{"kops terraform", state.Terraform, small, rolledByKops},
+		{"kops provisioner", state.Direct, withKarpenter(sim.LaunchTemplates), rolledByKops},
+		{"kops rescue", state.Direct, workersAhead, rolledByKops},
 	}
 )
 
@@ -125,6 +131,7 @@ func TestRandomTrouble(t *testing.T) {
 		t.Run(fmt.Sprintf("%s seed %d", s.name, seed), func(t *testing.T) {
 			s.run(t, func(b *bench) {
 				before := b.world.Summary()
+				b.byKops = b.byKops || seed%7 < 2
 				const troubles = 12
 				b.onEffect(trouble(b.world, rand.New(rand.NewPCG(seed, 0)), troubles))
 				b.finish(2 * troubles)

@@ -17,19 +17,21 @@ func (p *Plan) describe(ctx context.Context, upgrade *steps.Upgrade, facts check
 	last := p.Hops[len(p.Hops)-1]
 	p.Changes, _ = facts.Changes(last)
 	future, errFuture := facts.Future(last)
-	scaling, _ := facts.Scaling()
 	if published, err := facts.Published(); err == nil && errFuture == nil {
 		p.Addons = addonPlans(published.Addons, future.Addons)
 	}
-	// If AWS will not tell, the estimate goes by the groups' own settings.
-	attached, _ := upgrade.Roller.Cloud.Attachments(ctx, upgrade.Cluster.GroupsOf(model.Worker))
 	for _, group := range view.Groups {
 		planned := GroupPlan{
 			Name: group.Name, Role: group.Role, Instances: len(group.Instances), Versions: view.KubeletsOf(group),
-			caps: capsOf(group, attached[group.Name]),
+			view: group,
+		}
+		if group.Role == model.Worker && group.Exists {
+			// If AWS will not tell, the estimate goes by the group's own settings.
+			hooks, _ := upgrade.Roller.Cloud.TerminationHooks(ctx, group.Group)
+			planned.hasHooks = len(hooks) > 0
 		}
 		planned.Replacements, planned.Replaced = p.replacements(view, group)
-		if from, to := scaling[group.ASG].MachineImage, future.Groups[group.Name].MachineImage; from != "" && to != "" && from != to {
+		if from, to := group.CurrentImage(), future.Groups[group.Name].MachineImage; from != "" && to != "" && from != to {
 			planned.Image = &ImageChange{From: from, To: to}
 		}
 		p.Groups = append(p.Groups, planned)

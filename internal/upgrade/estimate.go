@@ -6,7 +6,6 @@ import (
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller"
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller/live"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/steps"
 )
@@ -19,30 +18,18 @@ const (
 	kopsPauses = 30 * time.Second
 )
 
-// groupCaps say how many of a group's instances can be replaced at once.
-type groupCaps struct {
-	size, byKops int
-	// byRoller is zero for a group that kops rolls even with --parallel.
-	byRoller int
-}
-
-// capsOf passes over settings that cannot be read, since the checks and the roll report those.
-func capsOf(group model.GroupView, attached live.Attachments) groupCaps {
-	size := cmp.Or(group.Desired, len(group.Instances))
-	surge, _ := group.RollingUpdate.Surge(size)
-	unavailable, _ := group.RollingUpdate.Unavailable(size)
-	caps := groupCaps{size: size, byKops: max(1, surge+unavailable)}
-	if limits, _ := roller.LimitsFor(size, group.RollingUpdate, attached); group.Role == model.Worker && limits.LeftToKops == "" {
-		caps.byRoller = limits.Surge + limits.Unavailable
-	}
-	return caps
+// atOnce is how many of a group's instances can be replaced together. It passes over settings that cannot be read, since
+// the checks and the roll report those.
+func (g GroupPlan) atOnce(parallel model.Parallel) int {
+	limits, _ := roller.LimitsFor(g.view, g.hasHooks, parallel)
+	return max(1, limits.AtOnce())
 }
 
 // plannedPaces takes --parallel as the user gave it, or "".
 func plannedPaces(groups []GroupPlan, parallel string) []state.Pace {
 	const timePerRound = timePerInstance - kopsPauses
-	budget, err := model.ParseParallel(parallel)
-	usesRoller := err == nil
+	inFlight, err := model.ParseParallel(parallel)
+	byKops := err != nil
 	var servers, others, workers, inParallel, longestGroup int
 	var total time.Duration
 	for _, group := range groups {
@@ -52,17 +39,18 @@ func plannedPaces(groups []GroupPlan, parallel string) []state.Pace {
 		}
 		others += group.Replacements
 		if group.Role == model.Worker {
-			workers += group.caps.size
+			workers += cmp.Or(group.view.Desired, len(group.view.Instances))
 		}
-		if usesRoller && group.caps.byRoller > 0 {
-			inParallel += group.Replacements
-			longestGroup = max(longestGroup, roundsFor(group.Replacements, group.caps.byRoller))
+		// Auto has kops's own limits for each group.
+		rounds := roundsFor(group.Replacements, group.atOnce(inFlight))
+		if byKops {
+			total += time.Duration(rounds)*timePerRound + time.Duration(group.Replacements)*kopsPauses
 		} else {
-			total += time.Duration(roundsFor(group.Replacements, group.caps.byKops))*timePerRound + time.Duration(group.Replacements)*kopsPauses
+			inParallel, longestGroup = inParallel+group.Replacements, max(longestGroup, rounds)
 		}
 	}
 	if inParallel > 0 {
-		total += time.Duration(max(longestGroup, roundsFor(inParallel, budget.Of(workers)))) * timePerRound
+		total += time.Duration(max(longestGroup, roundsFor(inParallel, inFlight.Of(workers)))) * timePerRound
 	}
 	perOther := timePerInstance
 	if others > 0 {

@@ -46,6 +46,7 @@ type bench struct {
 	// request and options are the operator's flags.
 	request     upgrade.Request
 	options     func(*state.Options)
+	byKops      bool
 	hooks       map[model.HookEvent][]steps.Hook
 	environment map[string]string
 	// checkout is the terraform directory of the last command.
@@ -68,6 +69,19 @@ func inBothModes(t *testing.T, options sim.Options, test func(*bench)) {
 	t.Helper()
 	for _, mode := range []state.Mode{state.Direct, state.Terraform} {
 		t.Run(string(mode), func(t *testing.T) { simulate(t, mode, options, test) })
+	}
+}
+
+// withBothRollers is simulate in direct mode, with the default and with --parallel 0.
+func withBothRollers(t *testing.T, options sim.Options, test func(*bench)) {
+	t.Helper()
+	for name, byKops := range map[string]bool{"engine": false, "kops": true} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, state.Direct, options, func(b *bench) {
+				b.byKops = byKops
+				test(b)
+			})
+		})
 	}
 }
 
@@ -95,7 +109,11 @@ func (b *bench) on(process *sim.Process) (upgrade.Service, upgrade.Request) {
 		request.Follow = func(func() upgrade.Status) func() { return func() {} }
 	}
 	request.Override = func(options *state.Options) {
-		if options.Mode = b.mode; b.options != nil {
+		options.Mode = b.mode
+		if b.byKops {
+			upgrade.LeaveRollsToKops(options)
+		}
+		if b.options != nil {
 			b.options(options)
 		}
 	}

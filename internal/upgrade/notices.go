@@ -96,8 +96,10 @@ func revertNotice(upgrade *steps.Upgrade, object string, manager model.Manager) 
 // parallelNotice suggests --parallel where it would save much time.
 func (p *Plan) parallelNotice(upgrade *steps.Upgrade) []string {
 	const quarter, worthMentioning = "25%", 30 * time.Minute
-	if serial, parallel := p.estimate(""), p.estimate(quarter); upgrade.Options.Parallel == "" && serial-parallel >= worthMentioning {
-		return []string{fmt.Sprintf("With --parallel %s the upgrade would take roughly %.0f minutes, not %.0f.", quarter, parallel.Minutes(), serial.Minutes())}
+	chosen := upgrade.Options.Parallel
+	planned, faster := p.estimate(chosen), p.estimate(quarter)
+	if (chosen == "" || chosen == model.AutoParallel) && planned-faster >= worthMentioning {
+		return []string{fmt.Sprintf("With --parallel %s the upgrade would take roughly %.0f minutes, not %.0f.", quarter, faster.Minutes(), planned.Minutes())}
 	}
 	return nil
 }

@@ -236,7 +236,7 @@ func TestTerminationHookOfAnHourIsWaitedFor(t *testing.T) {
 		b.world.Do(func() { b.world.Knobs.TerminationHook = time.Hour })
 		b.options = func(o *state.Options) { o.Parallel = "1" }
 		require.NoError(b, b.upgrade())
-		require.NotZero(b, b.count("retire worker"))
+		require.NotZero(b, b.count("terminate in group"))
 		b.requireUpgraded("1.31.9")
 	})
 }

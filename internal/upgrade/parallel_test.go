@@ -1,6 +1,7 @@
 package upgrade_test
 
 import (
+	"encoding/json"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -11,20 +12,20 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller/live"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/testing/podsim"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/testing/sim"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
-// inParallel runs workloads of each kind, whose availability the world watches, and turns our roller on.
+// inParallel runs workloads of each kind, whose availability the world watches.
 func inParallel(budget string) func(*bench) {
 	return func(b *bench) {
 		b.options = func(o *state.Options) { o.Parallel = budget }
 		b.world.Do(func() {
 			b.world.Deploy(
-				podsim.App{Name: "logs", Kind: live.DaemonSet, Startup: 3 * time.Second},
-				podsim.App{Name: "db", Kind: live.StatefulSet, Replicas: 3, Startup: 25 * time.Second, Grace: 2 * time.Second},
+				podsim.App{Name: "logs", Kind: model.KindDaemonSet, Startup: 3 * time.Second},
+				podsim.App{Name: "db", Kind: model.KindStatefulSet, Replicas: 3, Startup: 25 * time.Second, Grace: 2 * time.Second},
 				podsim.App{Name: "web", Replicas: 5, MaxUnavailable: 2, Startup: 25 * time.Second, Grace: time.Second},
 				podsim.App{Name: "shop", Replicas: 3, MinAvailable: 2, Startup: 2 * time.Second, Grace: time.Second},
 			)
@@ -35,12 +36,12 @@ func inParallel(budget string) func(*bench) {
 
 var parallelScenario = scenario{"parallel", state.Direct, sim.Options{Workers: []int{3, 2}, Autoscaler: true}, inParallel("60%")}
 
-// rollerEffects returns the effects from just before the roller's first to just after its last.
-func rollerEffects(effects []sim.Effect) []sim.Effect {
-	first := slices.IndexFunc(effects, func(e sim.Effect) bool { return e.Name == "steer" || e.Name == "detach workers" })
+// workerEffects returns the effects from just before the workers' roll to just after it.
+func workerEffects(effects []sim.Effect) []sim.Effect {
+	first := slices.IndexFunc(effects, func(e sim.Effect) bool { return e.Name == "detach" })
 	last := first
 	for i, effect := range effects {
-		if effect.Name == "terminate workers" {
+		if effect.Name == "terminate" {
 			last = i
 		}
 	}
@@ -53,7 +54,7 @@ func TestParallelEveryFaultAtEveryEffect(t *testing.T) {
 	var clean sim.Summary
 	parallelScenario.run(t, func(b *bench) {
 		b.finish(0)
-		effects, clean = rollerEffects(b.world.Effects()), b.requireUpgraded("1.31.9")
+		effects, clean = workerEffects(b.world.Effects()), b.requireUpgraded("1.31.9")
 		require.GreaterOrEqual(b, b.count("evict pod"), 11, "the roller moved every pod")
 	})
 	t.Logf("%d effects", len(effects))
@@ -76,7 +77,7 @@ func TestParallelRandomTrouble(t *testing.T) {
 	for seed := range uint64(60) {
 		s := parallelScenario
 		s.mode = []state.Mode{state.Direct, state.Direct, state.Terraform}[seed%3]
-		s.prepare, s.cluster.MarkingAddon = inParallel([]string{"1", "2", "50%", "100%"}[seed%4]), seed%5 == 0
+		s.prepare, s.cluster.MarkingAddon = inParallel([]string{"1", "2", "50%", "100%", "auto"}[seed%5]), seed%4 == 0
 		t.Run(fmt.Sprintf("seed %d", seed), func(t *testing.T) {
 			s.run(t, func(b *bench) {
 				// The trouble is kept for the roller.
@@ -97,8 +98,8 @@ func TestParallelAndKopsFinishEachOthersRolls(t *testing.T) {
 		first, second, crashAt string
 		n                      int
 	}{
-		{"3", "", "detach workers", 1}, {"3", "", "cordon worker", 2}, {"3", "", "evict pod", 4},
-		{"", "3", "detach", 1}, {"", "3", "cordon", 2},
+		{"3", "", "detach", 1}, {"3", "", "cordon", 3}, {"3", "", "evict pod", 4},
+		{"", "3", "detach", 2}, {"", "3", "cordon", 1}, {"", "auto", "cordon", 3},
 	} {
 		t.Run(fmt.Sprintf("%q then %q after %s", turn.first, turn.second, turn.crashAt), func(t *testing.T) {
 			parallelScenario.run(t, func(b *bench) {
@@ -120,8 +121,8 @@ func TestParallelProvesEveryImageThoughItsBudgetIsSmaller(t *testing.T) {
 		b.options = func(o *state.Options) { o.Parallel = "1" }
 		var turns []string
 		b.onEffect(func(effect sim.Effect) sim.Fault {
-			if verb, found := strings.CutSuffix(effect.Name, " workers"); found {
-				turns = append(turns, verb)
+			if effect.Name == "detach" || effect.Name == "terminate" && len(turns) > 0 {
+				turns = append(turns, effect.Name)
 			}
 			return ""
 		})
@@ -146,6 +147,31 @@ func TestParallelStopsForAnotherWriter(t *testing.T) {
 		b.options = func(o *state.Options) { o.Parallel = "1" }
 		b.before("evict pod", func() { b.world.EditSpec("theirs") })
 		b.requireStop(fault.Blocked, b.upgrade(), "someone else changed the cluster")
-		require.Less(b, b.count("terminate workers"), 5)
+		require.Less(b, b.count("terminate"), 6)
 	})
+}
+
+func TestARunInFormatOneKeepsItsRoller(t *testing.T) {
+	t.Parallel()
+	for parallel, byKops := range map[string]bool{"": true, "2": false} {
+		simulate(t, state.Direct, small, func(b *bench) {
+			b.stopAfter("snapshot")
+			var journal state.Journal
+			require.NoError(b, json.Unmarshal(b.world.Objects()[sim.JournalKey], &journal))
+			journal.FormatVersion, journal.Run.Baseline = 1, state.Baseline{}
+			journal.Run.Options.Parallel, journal.Run.Options.JobTimeout = parallel, state.Duration{}
+			released, err := json.Marshal(journal)
+			require.NoError(b, err)
+			b.world.Do(func() { b.world.PutObject(sim.JournalKey, released) })
+
+			require.NoError(b, b.upgrade())
+
+			b.requireUpgraded("1.31.9")
+			report, err := b.report("")
+			require.NoError(b, err)
+			require.Equal(b, byKops, slices.ContainsFunc(report.Events, func(e state.Event) bool {
+				return e.Message == "Replacing 1 instance in control-plane-a"
+			}))
+		})
+	}
 }

@@ -49,7 +49,8 @@ type GroupPlan struct {
 	// Image is set if the group's machine image changes.
 	Image *ImageChange `json:"image,omitempty"`
 
-	caps groupCaps
+	view     model.GroupView
+	hasHooks bool
 }
 
 // AddonPlan is what happens to one of kops's addons: "add", "update" or "drop".

@@ -69,7 +69,7 @@ func TestPlanSuggestsParallelOnlyWhereItSavesMuch(t *testing.T) {
 		simulate(t, state.Direct, sim.Options{Workers: []int{workers}}, func(b *bench) {
 			plan, err := b.plan()
 			require.NoError(b, err)
-			require.Equal(b, suggests, slices.Contains(plan.Notices, "With --parallel 25% the upgrade would take roughly 28 minutes, not 174."), plan.Notices)
+			require.Equal(b, suggests, slices.Contains(plan.Notices, "With --parallel 25% the upgrade would take roughly 28 minutes, not 154."), plan.Notices)
 
 			b.world.Knobs.NoSurge = true
 			plan, err = b.plan()
@@ -122,7 +122,7 @@ func TestReportKeepsFindingsCuresAndEarlierRuns(t *testing.T) {
 		b.requireStop(fault.Usage, err, "no recorded upgrade")
 
 		b.request.Target = target("1.30.13")
-		b.before("detach workers", func() { b.world.Knobs.Finding = stuckController() })
+		b.before("detach", func() { b.world.Knobs.Finding = stuckController() })
 		b.stopAfter("snapshot")
 		require.NoError(b, b.upgrade())
 		first := b.status().ID

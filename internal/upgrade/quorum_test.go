@@ -66,11 +66,11 @@ func TestDrainedNodeLivesUntilTheOtherMembersAreBack(t *testing.T) {
 		rescue.ControlPlane = 3
 		for path, cluster := range map[string]sim.Options{"roll": threeMembers, "rescue": rescue} {
 			t.Run(name+" during a "+path, func(t *testing.T) {
-				simulate(t, state.Direct, cluster, func(b *bench) {
+				withBothRollers(t, cluster, func(b *bench) {
 					var harmed, terminated time.Time
 					b.onEffect(func(effect sim.Effect) sim.Fault {
 						switch effect {
-						case sim.Effect{Name: "evict", N: 1}:
+						case sim.Effect{Name: "cordon", N: 1}:
 							harm(b.world, "control-plane-b", away)
 							harmed = time.Now()
 						case sim.Effect{Name: "terminate", N: 1}:
@@ -88,7 +88,7 @@ func TestDrainedNodeLivesUntilTheOtherMembersAreBack(t *testing.T) {
 
 func TestSilenceIsNotHealth(t *testing.T) {
 	for _, outside := range []bool{false, true} {
-		simulate(t, state.Direct, sim.Options{ControlPlane: 3, OutsideVPC: outside}, func(b *bench) {
+		withBothRollers(t, sim.Options{ControlPlane: 3, OutsideVPC: outside}, func(b *bench) {
 			b.stopBeforeTheRoll()
 			b.world.Do(func() { b.world.HangMember("control-plane-c", 24*time.Hour) })
 			b.requireStop(fault.Failed, b.upgrade(), "control-plane-c")

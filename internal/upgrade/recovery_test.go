@@ -94,7 +94,7 @@ func TestRunThatCannotRenewHasStoppedBeforeAnotherTakesOver(t *testing.T) {
 	// The roll of a large group makes changes for minutes without a journal write of its own.
 	inBothModes(t, sim.Options{Workers: []int{10}}, func(b *bench) {
 		first, cutOff, done := b.world.NewProcess(), make(chan struct{}), make(chan error, 1)
-		b.before("detach workers", func() {
+		b.before("detach", func() {
 			first.CutOff()
 			close(cutOff)
 		})
@@ -109,7 +109,7 @@ func TestRunThatCannotRenewHasStoppedBeforeAnotherTakesOver(t *testing.T) {
 }
 
 func TestUnlockStopsALiveRunBeforeItFreesTheLease(t *testing.T) {
-	simulate(t, state.Direct, sim.Options{Workers: []int{10}}, func(b *bench) {
+	simulate(t, state.Direct, sim.Options{Workers: []int{10}, BootTime: time.Minute}, func(b *bench) {
 		done := make(chan error, 1)
 		go func() { done <- b.upgrade() }()
 		time.Sleep(2 * time.Minute)

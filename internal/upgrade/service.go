@@ -2,6 +2,7 @@
 package upgrade
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -54,16 +55,26 @@ type Request struct {
 // Follow starts to show a run's progress, for which it may call status from any goroutine until stop has returned.
 type Follow func(status func() Status) (stop func())
 
-// DefaultOptions are those of a run that was given no flags. The durations are kops's own.
+// DefaultOptions are those of a run that was given no flags. The first two timeouts are kops's own.
 func DefaultOptions() state.Options {
 	return state.Options{
-		Mode:                 state.Direct,
-		PauseAutoscalers:     state.PauseAuto,
-		ValidationTimeout:    state.Duration{Duration: 15 * time.Minute},
-		DrainTimeout:         state.Duration{Duration: 15 * time.Minute},
-		ControlPlaneInterval: state.Duration{Duration: 15 * time.Second},
-		NodeInterval:         state.Duration{Duration: 15 * time.Second},
+		Mode:              state.Direct,
+		PauseAutoscalers:  state.PauseAuto,
+		ValidationTimeout: state.Duration{Duration: 15 * time.Minute},
+		DrainTimeout:      state.Duration{Duration: 15 * time.Minute},
+		JobTimeout:        state.Duration{Duration: 10 * time.Minute},
+		Parallel:          model.AutoParallel,
 	}
+}
+
+// LeaveRollsToKops is --parallel 0. kops waits for no evidence after a termination, so it gets its own intervals back.
+func LeaveRollsToKops(options *state.Options) {
+	if options.Parallel == "" {
+		return
+	}
+	interval := state.Duration{Duration: 15 * time.Second}
+	options.Parallel = ""
+	options.ControlPlaneInterval, options.NodeInterval = cmp.Or(options.ControlPlaneInterval, interval), cmp.Or(options.NodeInterval, interval)
 }
 
 // ownRun returns the journal's run, unless it was for an earlier cluster of the same name.

@@ -50,9 +50,9 @@ func TestCuresAreMadeBoundedAndOptional(t *testing.T) {
 		"incurable": {incurable: true, restarts: 3, stops: "come back after 3 cures"},
 		"off":       {noHeal: true, stops: "--heal=false"},
 	} {
-		simulate(t, state.Direct, sim.Options{Workers: []int{3}}, func(b *bench) {
+		simulate(t, state.Direct, sim.Options{Workers: []int{3}, BootTime: time.Minute}, func(b *bench) {
 			b.options = func(o *state.Options) { o.NoHeal = c.noHeal }
-			b.before("detach workers", func() { b.world.Knobs.Finding, b.world.Knobs.Incurable = stuckController(), c.incurable })
+			b.before("detach", func() { b.world.Knobs.Finding, b.world.Knobs.Incurable = stuckController(), c.incurable })
 			if err := b.upgrade(); c.stops == "" {
 				require.NoError(b, err)
 			} else {
@@ -76,9 +76,9 @@ func TestEachImageHasACanaryBeforeAnyWorkerIsDrained(t *testing.T) {
 	for mixed, canaries := range map[bool]int{false: 1, true: 3} {
 		simulate(t, state.Direct, sim.Options{Workers: []int{2, 1, 0, 1}, MixedImages: mixed}, func(b *bench) {
 			b.world.Do(func() { b.world.Knobs.BrokenDaemonSet = func(node model.Node) bool { return node.Kubelet.Minor == 31 } })
-			b.requireStop(fault.Failed, b.upgrade(), "the canaries: DaemonSet agent has no Ready pod")
+			b.requireStop(fault.Failed, b.upgrade(), "the canaries: DaemonSet default/agent has no Ready pod")
 			b.requireStop(fault.Failed, b.upgrade(), "the canaries")
-			require.Equal(b, canaries, b.count("detach workers"))
+			require.Equal(b, canaries, b.count("detach"))
 			require.Equal(b, 1, b.count("cordon"), "only the control plane's")
 
 			// One that is broken on the old nodes too is not the upgrade's doing.
@@ -95,7 +95,7 @@ func TestSoakStartsAgainWhenACanaryFalters(t *testing.T) {
 		var launched, drained time.Time
 		b.onEffect(func(effect sim.Effect) sim.Fault {
 			switch effect.Name {
-			case "detach workers":
+			case "detach":
 				launched = time.Now()
 			case "cordon":
 				drained = time.Now()
@@ -167,21 +167,17 @@ func TestMismatchOfAWorkerGroupIsLeftToTheStepThatRepairsIt(t *testing.T) {
 	})
 }
 
-func TestBlockedDrainLetsParallelDrainsFinishAndCanBeWaived(t *testing.T) {
+func TestBlockedDrainStopsKopsUnlessItIsWaived(t *testing.T) {
 	for _, waived := range []bool{false, true} {
-		simulate(t, state.Direct, sim.Options{Workers: []int{12}}, func(b *bench) {
-			inParallel("3")(b)
-			b.options = func(o *state.Options) {
-				if o.Parallel = "3"; waived {
-					o.SkipChecks = []string{"disruption-budgets"}
-				}
+		withBothRollers(t, sim.Options{Workers: []int{3}}, func(b *bench) {
+			if waived {
+				b.options = func(o *state.Options) { o.SkipChecks = []string{"disruption-budgets"} }
 			}
-			b.before("evict pod", func() { b.world.Knobs.Finding = &model.Finding{ID: model.FindingDrainBlocked, Fatal: true} })
-			if err := b.upgrade(); waived {
-				require.NoError(b, err)
+			b.before("detach", func() { b.world.Knobs.Finding = &model.Finding{ID: model.FindingDrainBlocked, Fatal: true} })
+			if err := b.upgrade(); waived || !b.byKops {
+				require.NoError(b, err, "the engine judges each drain for itself")
 			} else {
 				b.requireStop(fault.Failed, err, "drain-blocked")
-				require.NotContains(b, fmt.Sprint(b.world.Summary().Groups["nodes-a"].Nodes), "cordoned")
 			}
 		})
 	}
@@ -193,7 +189,7 @@ func TestGroupThatMayNotSurgeGetsItsCanaryInPlace(t *testing.T) {
 			b.world.Knobs.NoSurge = true
 			b.world.Knobs.BrokenDaemonSet = func(node model.Node) bool { return node.Kubelet.Minor == 31 }
 		})
-		b.requireStop(fault.Failed, b.upgrade(), "the canaries: DaemonSet agent")
+		b.requireStop(fault.Failed, b.upgrade(), "the canaries: DaemonSet default/agent")
 		require.Equal(b, []string{"1.30.8", "1.30.8", "1.31.9"}, b.world.Summary().Groups["nodes-a"].Nodes)
 	})
 }

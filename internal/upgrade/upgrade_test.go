@@ -76,7 +76,7 @@ func TestGateWaitsForEtcdFromOutsideTheVPC(t *testing.T) {
 
 func TestControlPlaneThatTurnsStaleIsRolledAgainBeforeAnyWorker(t *testing.T) {
 	inBothModes(t, sim.Options{ControlPlane: 3, Workers: []int{2}, MarkingAddon: true, AddonDelay: 10 * time.Minute}, func(b *bench) {
-		b.before("detach workers", func() {
+		b.before("detach", func() {
 			b.world.EachNode(func(node *model.Node) { require.False(b, node.ServesAPI && node.NeedsUpdate) })
 		})
 		require.NoError(b, b.upgrade())
@@ -93,7 +93,7 @@ func TestNodesThatKeepTurningStaleStopTheRun(t *testing.T) {
 			return ""
 		})
 		b.requireStop(fault.Failed, b.upgrade(), "keep turning stale")
-		require.Len(b, b.world.Summary().Groups["nodes-a"].Replaced, 4, "one for the canary, and one in each pass")
+		require.Len(b, b.world.Summary().Groups["nodes-a"].Replaced, 3, "one in each pass")
 	})
 }
 
@@ -105,8 +105,9 @@ func TestLaggingAddonIsNamedAndNoWorkerIsTouched(t *testing.T) {
 	})
 }
 
-func TestFailedDrainStopsTheRunAndIsNotRetried(t *testing.T) {
+func TestFailedDrainByKopsStopsTheRunAndIsNotRetried(t *testing.T) {
 	simulate(t, state.Direct, sim.Options{Workers: []int{1, 1}}, func(b *bench) {
+		b.byKops = true
 		b.world.Do(func() { b.world.Knobs.BlockedDrain = true })
 		b.requireStop(fault.Failed, b.upgrade(), "failed to drain")
 		require.Equal(b, 2, b.count("cordon"), "the control plane's, and one worker's")
@@ -121,6 +122,7 @@ func TestFailedDrainStopsTheRunAndIsNotRetried(t *testing.T) {
 
 func TestExitCodeOfKopsIsNoProof(t *testing.T) {
 	simulate(t, state.Direct, small, func(b *bench) {
+		b.byKops = true
 		b.world.Do(func() { b.world.Knobs.NeverTerminate = true })
 		b.requireStop(fault.Failed, b.upgrade(), "kops reported success, but")
 	})

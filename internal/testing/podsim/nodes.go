@@ -6,14 +6,24 @@ import (
 	"slices"
 	"time"
 
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller/live"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/snapshot"
 )
 
 // daemonDelay is how long a Ready node goes without its DaemonSets' pods even existing.
 const daemonDelay = 2 * time.Second
 
+var (
+	workerLabels = labels.Set{"role": "node"}
+	onWorkers    = nodeaffinity.GetRequiredNodeAffinity(&corev1.Pod{Spec: corev1.PodSpec{NodeSelector: workerLabels}})
+)
+
 type node struct {
-	live.Node
+	model.Node
 	zone *zone
 	pods []*pod
 	// place is its index in the zone's heap, which orders it by preference.
@@ -22,10 +32,10 @@ type node struct {
 }
 
 // preference is the scheduler's: any node that has room, then one without kops's taint, then the emptiest.
-type preference struct{ unusable, marked, pods int }
+type preference struct{ unusable, tainted, pods int }
 
 func (p preference) compare(q preference) int {
-	return cmp.Or(cmp.Compare(p.unusable, q.unusable), cmp.Compare(p.marked, q.marked), cmp.Compare(p.pods, q.pods))
+	return cmp.Or(cmp.Compare(p.unusable, q.unusable), cmp.Compare(p.tainted, q.tainted), cmp.Compare(p.pods, q.pods))
 }
 
 type zone struct {
@@ -52,15 +62,15 @@ func (z *zone) Pop() any {
 }
 
 // Node returns a node as last set.
-func (c *Cluster) Node(name string) (live.Node, bool) {
+func (c *Cluster) Node(name string) (model.Node, bool) {
 	if n := c.nodes[name]; n != nil {
 		return n.Node, true
 	}
-	return live.Node{}, false
+	return model.Node{}, false
 }
 
 // SetNode adds or changes a node.
-func (c *Cluster) SetNode(state live.Node, zoneName string) {
+func (c *Cluster) SetNode(state model.Node, zoneName string) {
 	n := c.nodes[state.Name]
 	if n == nil {
 		i := slices.IndexFunc(c.zones, func(z *zone) bool { return z.name == zoneName })
@@ -74,10 +84,53 @@ func (c *Cluster) SetNode(state live.Node, zoneName string) {
 			c.after(daemonDelay, func() { c.startDaemon(daemon, n) })
 		}
 	}
-	n.Node = state
+	was := n.Node
+	n.Node, n.AttachedVolumes, n.Since = state, was.AttachedVolumes, was.Since
+	if !n.ServesAPI {
+		n.Labels = workerLabels
+	}
+	if was.Ready != n.Ready {
+		n.Since = c.now
+	}
 	c.rank(n)
-	c.publish(func(d live.Delta) { d.Nodes[state.Name] = &state })
-	c.pending = slices.DeleteFunc(c.pending, c.schedule)
+	c.publishNode(n)
+	for _, p := range n.pods {
+		if was.Ready != n.Ready && p.replica.ordinal >= p.replica.Broken {
+			c.setReady(p, n.Ready)
+		}
+		if operator := p.replica.Operator; n.Cordoned && operator != nil && !operator.Webhook {
+			c.move(p)
+		}
+	}
+	c.pending = slices.DeleteFunc(c.pending, func(p *pod) bool { return p.gone || c.schedule(p) })
+}
+
+// SetPinned adds or changes a pod that belongs to its node, and that no App accounts for.
+func (c *Cluster) SetPinned(state model.Pod) {
+	state.UID = state.Name
+	p := c.pods[state.Ref()]
+	if p != nil && p.state.Ready == state.Ready {
+		return
+	}
+	if p == nil {
+		p = &pod{replica: &replica{app: &app{App: App{Kind: model.KindDaemonSet}}, ordinal: -1}}
+		c.pods[state.Ref()], c.nodes[state.Node].pods = p, append(c.nodes[state.Node].pods, p)
+	}
+	p.state = &state
+	c.publishPod(p)
+}
+
+// Declare adds a DaemonSet whose pods the caller sets.
+func (c *Cluster) Declare(name string) {
+	a := &app{App: App{Name: name, Kind: model.KindDaemonSet}}
+	c.apps = append(c.apps, a)
+	c.publish(a.describe)
+}
+
+func (c *Cluster) attach(n *node, volumes int) {
+	if n.AttachedVolumes += volumes; c.nodes[n.Name] == n {
+		c.publishNode(n)
+	}
 }
 
 func (c *Cluster) startDaemon(daemon *app, n *node) {
@@ -94,18 +147,29 @@ func (c *Cluster) RemoveNode(name string) {
 	}
 	delete(c.nodes, name)
 	heap.Remove(n.zone, n.place)
-	c.publish(func(d live.Delta) { d.Nodes[name] = nil })
+	c.publish(func(d snapshot.Delta) { d.Nodes[name] = nil })
 	for _, p := range n.pods {
+		if p.replica.Kind == model.KindJob {
+			c.JobsKilled++
+		}
 		c.remove(p)
 	}
 }
 
-// PodsOn names a node's pods, DaemonSets aside.
-func (c *Cluster) PodsOn(name string) (pods []live.Name) {
+// NodeOf returns the node that a pod is on, or "".
+func (c *Cluster) NodeOf(name model.Ref) string {
+	if p := c.pods[name]; p != nil {
+		return p.state.Node
+	}
+	return ""
+}
+
+// PodsOn returns a node's pods, less those that belong to it.
+func (c *Cluster) PodsOn(name string) (pods []model.Pod) {
 	if n := c.nodes[name]; n != nil {
 		for _, p := range n.pods {
 			if !p.state.Pinned() {
-				pods = append(pods, p.state.Name)
+				pods = append(pods, *p.state)
 			}
 		}
 	}
@@ -127,8 +191,8 @@ func (c *Cluster) rank(n *node) {
 			n.preference.pods++
 		}
 	}
-	if n.Marked {
-		n.preference.marked = 1
+	if n.Tainted {
+		n.preference.tainted = 1
 	}
 	if !n.Ready || n.Cordoned || n.ServesAPI || n.preference.pods >= c.PodsPerNode {
 		n.preference.unusable = 1
@@ -146,7 +210,9 @@ func (c *Cluster) schedule(p *pod) bool {
 			best = z.nodes[0]
 		}
 	}
-	if best == nil || best.preference.unusable > 0 {
+	if wanted := c.nodes[p.replica.Pod.Node]; wanted != nil && (!wanted.Cordoned || p.state.ToleratesCordon) {
+		best = wanted
+	} else if best == nil || best.preference.unusable > 0 {
 		return false
 	}
 	if p.replica.Zonal {
@@ -155,57 +221,4 @@ func (c *Cluster) schedule(p *pod) bool {
 	c.start(p, best)
 	c.rank(best)
 	return true
-}
-
-// Watch gathers changes until they are taken.
-type Watch struct{ pending live.Delta }
-
-// Watch begins with the whole cluster.
-func (c *Cluster) Watch() *Watch {
-	w := &Watch{live.NewDelta()}
-	for name, n := range c.nodes {
-		w.pending.Nodes[name] = new(n.Node)
-	}
-	for _, a := range slices.Concat(c.apps, c.daemons) {
-		a.describe(w.pending)
-	}
-	for _, p := range c.pods {
-		w.pending.Pods[p.state.UID] = new(p.state)
-	}
-	c.watches = append(c.watches, w)
-	return w
-}
-
-// Unwatch ends a watch.
-func (c *Cluster) Unwatch(w *Watch) {
-	c.watches = slices.DeleteFunc(c.watches, func(other *Watch) bool { return other == w })
-}
-
-// Take returns what has changed since it was last called.
-func (w *Watch) Take() (delta live.Delta) {
-	delta, w.pending = w.pending, live.NewDelta()
-	return delta
-}
-
-func (c *Cluster) publish(change func(live.Delta)) {
-	for _, w := range c.watches {
-		change(w.pending)
-	}
-}
-
-func (c *Cluster) publishPod(p *pod) {
-	c.publish(func(d live.Delta) {
-		if d.Pods[p.state.UID] = nil; !p.gone {
-			d.Pods[p.state.UID] = new(p.state)
-		}
-		p.replica.describeBudget(d)
-	})
-}
-
-// NodeOf returns the node that a pod is on, or "".
-func (c *Cluster) NodeOf(name live.Name) string {
-	if p := c.pods[name]; p != nil {
-		return p.state.Node
-	}
-	return ""
 }

@@ -1,10 +1,9 @@
 // Package podsim is the part of Kubernetes that a drain meets, in memory: controllers, a scheduler, budgets and
-// watches. It counts what evictions cost each workload, apart from the roller's own books. Only tests link it.
+// watches. It counts what evictions cost each workload, apart from the engine's own books. Only tests link it.
 package podsim
 
 import (
 	"cmp"
-	"container/heap"
 	"fmt"
 	"slices"
 	"time"
@@ -12,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller/live"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/snapshot"
 )
 
 // Namespace holds every pod.
@@ -21,26 +20,46 @@ const Namespace = "default"
 // App is a workload.
 type App struct {
 	Name     string
-	Kind     live.Kind
+	Kind     model.Kind
 	Replicas int
 	// MaxUnavailable is one by default. MinAvailable, if it is set, adds a budget.
 	MaxUnavailable, MinAvailable int
 	// Zonal gives each replica a volume in the zone where it first runs.
-	Zonal    bool
-	Priority live.Priority
+	Zonal bool
 	// Startup is the time from being scheduled to being ready, and Grace from being evicted to being gone.
 	Startup, Grace time.Duration
 	// Broken is how many of its replicas never turn ready.
 	Broken int
+	// Quota, if it is set, is how many of its replicas get a pod.
+	Quota int
+	// StuckRollout adds a pod of a later revision, which no node takes.
+	StuckRollout bool
+	// Runs is how long a Job's pod takes to end.
+	Runs time.Duration
+	// Pod has what its pods are marked with, such as Critical. Its Node, if set, is where they go if they may.
+	Pod model.Pod
+	// Operator, if it is set, owns the budget and moves the pods.
+	Operator *Operator
+}
+
+// Operator moves a pod off a node by itself, after a while.
+type Operator struct {
+	After time.Duration
+	// Webhook has it deny each eviction, and act on that. Without, it acts on the cordon.
+	Webhook bool
 }
 
 // Cluster is not safe for concurrent use. Call Advance before anything else, to catch up with the clock.
 type Cluster struct {
 	// PodsPerNode is a node's room, DaemonSets aside.
 	PodsPerNode int
-	Evictions   int
-	Refusals    int
-	Breaches    []string
+	// VolumeDetach is how long a volume stays attached after its pod has gone.
+	VolumeDetach time.Duration
+	Evictions    int
+	Refusals     int
+	// JobsKilled counts the pods of Jobs that did not get to end.
+	JobsKilled int
+	Breaches   []string
 
 	now     time.Time
 	timers  timers
@@ -48,7 +67,7 @@ type Cluster struct {
 	zones   []*zone
 	apps    []*app
 	daemons []*app
-	pods    map[live.Name]*pod
+	pods    map[model.Ref]*pod
 	pending []*pod
 	serial  int
 	watches []*Watch
@@ -56,9 +75,12 @@ type Cluster struct {
 
 type app struct {
 	App
-	ready int
+	labels labels.Set
+	ready  int
 	// lost counts the replicas that were ready when evicted, and are not ready again.
 	lost int
+	// fewest is the least that were ready after an eviction.
+	fewest int
 }
 
 // replica outlives its pods.
@@ -70,21 +92,25 @@ type replica struct {
 }
 
 type pod struct {
-	state   live.Pod
-	replica *replica
-	gone    bool
+	// state is replaced at each change, since watchers keep it.
+	state        *model.Pod
+	replica      *replica
+	gone, moving bool
 }
 
 // New returns an empty cluster.
 func New() *Cluster {
-	return &Cluster{PodsPerNode: 110, now: time.Now(), nodes: map[string]*node{}, pods: map[live.Name]*pod{}}
+	return &Cluster{PodsPerNode: 110, now: time.Now(), nodes: map[string]*node{}, pods: map[model.Ref]*pod{}}
 }
 
 // Deploy creates a workload. A DaemonSet runs on every worker, and has no Replicas.
 func (c *Cluster) Deploy(spec App) {
-	a := &app{App: spec}
-	a.Kind, a.MaxUnavailable = cmp.Or(a.Kind, live.Deployment), max(1, a.MaxUnavailable)
-	if a.Kind == live.DaemonSet {
+	a := &app{App: spec, labels: labels.Set{"app": spec.Name}, fewest: spec.Replicas}
+	a.Kind, a.MaxUnavailable = cmp.Or(a.Kind, model.KindDeployment), max(1, a.MaxUnavailable)
+	if a.Kind == model.KindDeployment {
+		a.labels[model.RevisionLabel] = "1"
+	}
+	if a.Kind == model.KindDaemonSet {
 		c.daemons = append(c.daemons, a)
 		for _, n := range c.nodes {
 			c.startDaemon(a, n)
@@ -92,160 +118,186 @@ func (c *Cluster) Deploy(spec App) {
 	} else {
 		c.apps = append(c.apps, a)
 	}
-	c.publish(func(d live.Delta) { a.describe(d) })
-	for i := range a.Replicas {
+	c.publish(a.describe)
+	for i := range cmp.Or(a.Quota, a.Replicas) {
 		c.create(&replica{app: a, ordinal: i})
+	}
+	if a.StuckRollout {
+		c.change(c.newPod(&replica{app: a, ordinal: a.Replicas}), func(state *model.Pod) { state.Unschedulable = "no node matches" })
 	}
 }
 
-func (a *app) name() live.Name { return live.Name{Namespace: Namespace, Name: a.Name} }
+// Fewest is the least replicas of a workload that an eviction has left ready.
+func (c *Cluster) Fewest(name string) int {
+	return c.apps[slices.IndexFunc(c.apps, func(a *app) bool { return a.Name == name })].fewest
+}
 
-func (a *app) describe(d live.Delta) {
+func (a *app) ref() model.Ref { return model.Ref{Namespace: Namespace, Name: a.Name} }
+
+func (a *app) describe(d snapshot.Delta) {
 	switch a.Kind {
-	case live.DaemonSet:
-		d.Daemons[a.name()] = &live.Daemon{}
-	case live.Deployment, live.StatefulSet:
-		d.Workloads[live.Owner{Kind: a.Kind, Name: a.name()}] = &live.Workload{Replicas: a.Replicas, MaxUnavailable: a.MaxUnavailable}
+	case model.KindDaemonSet:
+		d.DaemonSets[a.ref()] = &model.DaemonSet{Ref: a.ref(), Affinity: onWorkers}
+	case model.KindDeployment, model.KindStatefulSet:
+		d.Workloads[model.Owner{Kind: a.Kind, Ref: a.ref()}] = &model.Workload{Replicas: a.Replicas, MaxUnavailable: a.MaxUnavailable}
 	}
 	a.describeBudget(d)
 	for i := 0; a.Zonal && i < a.Replicas; i++ {
-		d.Volumes[a.claim(i)] = &live.Volume{Claim: live.Name{Namespace: Namespace, Name: a.claim(i)}}
+		d.Volumes[a.claim(i)] = &model.Volume{Claim: model.Ref{Namespace: Namespace, Name: a.claim(i)}, Zonal: true}
 	}
 }
 
 func (a *app) claim(ordinal int) string { return fmt.Sprintf("data-%s-%d", a.Name, ordinal) }
 
-func (a *app) describeBudget(d live.Delta) {
+func (a *app) describeBudget(d snapshot.Delta) {
 	if a.MinAvailable > 0 {
-		d.Budgets[a.name()] = &live.Budget{
-			Selector: labels.SelectorFromValidatedSet(labels.Set{"app": a.Name}),
-			Allowed:  max(0, a.ready-a.MinAvailable), Slack: a.Replicas - a.MinAvailable,
+		d.PDBs[a.ref()] = &model.PDB{
+			Ref: a.ref(), Selector: labels.SelectorFromValidatedSet(labels.Set{"app": a.Name}), Managed: a.Operator != nil,
+			Observed: true, Allowed: max(0, a.ready-a.MinAvailable), Healthy: a.ready, Desired: a.MinAvailable, Expected: a.Replicas,
 		}
 	}
 }
 
 func (c *Cluster) newPod(r *replica) *pod {
 	c.serial++
-	name := fmt.Sprintf("%s-%06d", r.Name, c.serial)
-	if r.Kind == live.StatefulSet {
-		name = fmt.Sprintf("%s-%d", r.Name, r.ordinal)
+	state := r.Pod
+	state.Namespace, state.Name, state.UID = Namespace, fmt.Sprintf("%s-%06d", r.Name, c.serial), fmt.Sprint(c.serial)
+	state.Node, state.Controller, state.Workload, state.Labels = "", r.Kind, r.Name, r.labels
+	switch r.Kind {
+	case model.KindStatefulSet:
+		state.Name = fmt.Sprintf("%s-%d", r.Name, r.ordinal)
+	case model.KindDeployment:
+		state.Controller = model.KindReplicaSet
 	}
-	p := &pod{replica: r, state: live.Pod{
-		Name: live.Name{Namespace: Namespace, Name: name}, UID: live.UID(fmt.Sprint(c.serial)), Created: c.now, Priority: r.Priority,
-		Owner: live.Owner{Kind: r.Kind, Name: r.name()}, Labels: labels.Set{"app": r.Name},
-	}}
 	if r.Zonal {
-		p.state.Claims = []string{r.claim(r.ordinal)}
+		state.Claims = []string{r.claim(r.ordinal)}
 	}
-	c.pods[p.state.Name] = p
+	p := &pod{replica: r, state: &state}
+	c.pods[state.Ref()] = p
 	return p
+}
+
+func (c *Cluster) change(p *pod, edit func(*model.Pod)) {
+	p.state = new(*p.state)
+	edit(p.state)
+	c.publishPod(p)
 }
 
 func (c *Cluster) create(r *replica) {
 	if p := c.newPod(r); !c.schedule(p) {
 		c.pending = append(c.pending, p)
-		c.publishPod(p)
+		c.change(p, func(state *model.Pod) { state.Unschedulable = "no node has room" })
 	}
 }
 
 func (c *Cluster) start(p *pod, n *node) {
-	p.state.Node = n.Name
 	n.pods = append(n.pods, p)
-	c.publishPod(p)
+	c.change(p, func(state *model.Pod) { state.Node, state.Unschedulable, state.Since = n.Name, "", c.now })
 	r := p.replica
+	if r.Zonal {
+		c.attach(n, 1)
+	}
 	c.after(r.Startup, func() {
-		if p.gone || p.state.Terminating || r.ordinal < r.Broken {
+		if p.gone || p.state.Terminating() || r.ordinal < r.Broken {
 			return
 		}
 		if r.owed {
 			r.owed, r.lost = false, r.lost-1
 		}
-		p.state.Ready, r.ready = true, r.ready+1
-		c.publishPod(p)
+		c.setReady(p, true)
 	})
+	if r.Kind == model.KindJob {
+		c.after(r.Runs, func() { c.remove(p) })
+	}
+}
+
+func (c *Cluster) setReady(p *pod, ready bool) {
+	if p.state.Ready == ready || p.state.Terminating() {
+		return
+	}
+	if ready {
+		p.replica.ready++
+	} else {
+		p.replica.ready--
+	}
+	c.change(p, func(state *model.Pod) { state.Ready, state.Since = ready, c.now })
 }
 
 // Evict answers as the API server does. A pod that is gone is no error.
-func (c *Cluster) Evict(name live.Name) error {
+func (c *Cluster) Evict(name model.Ref) error {
 	p := c.pods[name]
-	if p == nil || p.state.Terminating {
+	if p == nil || p.state.Terminating() {
 		return nil
 	}
 	r := p.replica
+	if r.Operator != nil && r.Operator.Webhook {
+		c.move(p)
+		return model.ErrEvictionDenied
+	}
 	if p.state.Ready && r.MinAvailable > 0 && r.ready <= r.MinAvailable {
 		c.Refusals++
 		return model.ErrEvictionRefused
 	}
 	c.Evictions++
-	if p.state.Ready {
-		r.owed, r.lost, r.ready = true, r.lost+1, r.ready-1
-		if r.MinAvailable == 0 && r.Kind != live.Job && r.lost > r.MaxUnavailable {
+	if r.Kind == model.KindJob {
+		c.JobsKilled++
+	} else if p.state.Ready {
+		r.owed, r.lost, r.fewest = true, r.lost+1, min(r.fewest, r.ready-1)
+		// A workload that had no room for all of its replicas may lose what it has gained meanwhile.
+		if r.MinAvailable == 0 && r.lost > r.MaxUnavailable && len(c.pending) < r.lost {
 			c.Breaches = append(c.Breaches, fmt.Sprintf("availability: %s %s lost %d ready replicas to evictions", r.Kind, r.Name, r.lost))
 		}
 	}
-	p.state.Terminating = true
-	c.publishPod(p)
-	if r.Kind != live.StatefulSet {
+	c.delete(p)
+	return nil
+}
+
+func (c *Cluster) move(p *pod) {
+	if !p.moving {
+		p.moving = true
+		c.after(p.replica.Operator.After, func() { c.delete(p) })
+	}
+}
+
+func (c *Cluster) delete(p *pod) {
+	r := p.replica
+	if p.gone {
+		return
+	}
+	if p.state.Ready {
+		r.ready--
+	}
+	c.change(p, func(state *model.Pod) { state.DeleteBy = c.now.Add(r.Grace) })
+	if r.Kind != model.KindStatefulSet && r.Kind != model.KindJob {
 		c.create(r)
 	}
-	c.after(r.Grace, func() { c.remove(p) })
-	return nil
+	c.after(r.Grace, func() {
+		if n := c.nodes[p.state.Node]; n == nil || n.Ready {
+			c.remove(p)
+		}
+	})
 }
 
 func (c *Cluster) remove(p *pod) {
 	if p.gone {
 		return
 	}
-	r := p.replica
-	if p.gone = true; p.state.Ready && !p.state.Terminating {
-		r.ready--
-	}
-	delete(c.pods, p.state.Name)
+	r, wasDeleted := p.replica, p.state.Terminating()
+	c.setReady(p, false)
+	p.gone = true
+	delete(c.pods, p.state.Ref())
 	if n := c.nodes[p.state.Node]; n != nil {
 		n.pods = slices.DeleteFunc(n.pods, func(other *pod) bool { return other == p })
 		c.rank(n)
+		if r.Zonal {
+			c.after(c.VolumeDetach, func() { c.attach(n, -1) })
+		}
 	}
 	c.publishPod(p)
-	if r.Kind == live.StatefulSet || r.Kind != live.DaemonSet && !p.state.Terminating {
+	if r.Kind == model.KindStatefulSet || !p.state.Pinned() && r.Kind != model.KindJob && !wasDeleted {
 		c.create(r)
 	}
 }
 
 // Pending counts the pods that fit on no node.
 func (c *Cluster) Pending() int { return len(c.pending) }
-
-type timer struct {
-	at     time.Time
-	serial int
-	fire   func()
-}
-
-type timers []timer
-
-func (t timers) Len() int      { return len(t) }
-func (t timers) Swap(i, j int) { t[i], t[j] = t[j], t[i] }
-func (t timers) Less(i, j int) bool {
-	return cmp.Or(t[i].at.Compare(t[j].at), cmp.Compare(t[i].serial, t[j].serial)) < 0
-}
-func (t *timers) Push(item any) { *t = append(*t, item.(timer)) }
-func (t *timers) Pop() any {
-	last := (*t)[len(*t)-1]
-	*t = slices.Delete(*t, len(*t)-1, len(*t))
-	return last
-}
-
-func (c *Cluster) after(delay time.Duration, fire func()) {
-	c.serial++
-	heap.Push(&c.timers, timer{c.now.Add(delay), c.serial, fire})
-}
-
-// Advance does, in order, what has fallen due.
-func (c *Cluster) Advance() {
-	now := time.Now()
-	for len(c.timers) > 0 && !c.timers[0].at.After(now) {
-		due := heap.Pop(&c.timers).(timer)
-		c.now = due.at
-		due.fire()
-	}
-	c.now = now
-}

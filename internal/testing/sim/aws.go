@@ -129,36 +129,43 @@ func (c cloud) ScalingGroups(ctx context.Context, groups []model.Group) (map[str
 		found := map[string]model.ScalingGroup{}
 		for _, wanted := range groups {
 			g := w.group(wanted.Name)
-			scaling := model.ScalingGroup{Desired: g.desired, Template: g.template(g.launches), Pinned: w.options.Terraform}
+			scaling := w.scalingGroup(g)
+			scaling.Template = g.template(g.launches)
 			if last := len(g.templates) - 1; g.launches == last && last > 0 && w.Knobs.StaleRead != nil && w.Knobs.StaleRead(g.written) {
 				scaling.Template = g.template(last - 1)
 			} else {
 				scaling.Template.Created = g.written
 			}
+			scaling.Template.Image = machineImage
 			if w.options.MixedImages {
 				scaling.Template.Image = "ami-" + g.Name
 			}
-			if g.Karpenter {
-				scaling.Desired = 0
-			}
 			if w.hasScript(g) {
 				scaling.Template = model.Template{}
-			}
-			for _, i := range w.live(g) {
-				if !i.endsAt.IsZero() {
-					scaling.Terminating = append(scaling.Terminating, i.id)
-					continue
-				}
-				described := model.Instance{ID: i.id, LaunchedAt: i.launched, Detached: i.detached}
-				if launchedFrom := g.template(i.template); !i.detached {
-					described.Revision, described.ConfigHash = launchedFrom.Revision, launchedFrom.ConfigHash
-				}
-				scaling.Instances = append(scaling.Instances, described)
 			}
 			found[g.Name] = scaling
 		}
 		return found, nil
 	})
+}
+
+func (w *World) scalingGroup(g *group) model.ScalingGroup {
+	scaling := model.ScalingGroup{Desired: g.desired, Pinned: w.options.Terraform, Subnets: []string{"subnet-sim"}}
+	if g.Karpenter {
+		scaling.Desired = 0
+	}
+	for _, i := range w.live(g) {
+		if !i.endsAt.IsZero() {
+			scaling.Terminating = append(scaling.Terminating, i.id)
+			continue
+		}
+		described := model.Instance{ID: i.id, LaunchedAt: i.launched, State: model.Detached}
+		if launchedFrom := g.template(i.template); !i.detached {
+			described.State, described.Revision, described.ConfigHash = model.InService, launchedFrom.Revision, launchedFrom.ConfigHash
+		}
+		scaling.Instances = append(scaling.Instances, described)
+	}
+	return scaling
 }
 
 func (c cloud) Terminate(ctx context.Context, id string) error {

@@ -2,8 +2,8 @@ package sim
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 )
@@ -30,12 +30,7 @@ func (k kube) RestartUnreadyPod(ctx context.Context, _, _, _ string) error {
 	})
 }
 
-func (k kube) DaemonSetFaults(ctx context.Context, name string) (map[string]string, error) {
-	return ask(ctx, k.Process, func(w *World) map[string]string {
-		broken := w.Knobs.BrokenDaemonSet
-		if broken != nil && slices.ContainsFunc(w.nodes(), func(node *model.Node) bool { return node.Name == name && broken(*node) }) {
-			return map[string]string{"agent": "DaemonSet agent has no Ready pod on " + name}
-		}
-		return nil
-	})
+// DaemonSetFaults is part of a released interface. No step calls it.
+func (kube) DaemonSetFaults(context.Context, string) (map[string]string, error) {
+	return nil, errors.ErrUnsupported
 }

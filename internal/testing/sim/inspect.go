@@ -109,23 +109,12 @@ func (i inspector) Addresses(ctx context.Context) (inspect.Addresses, error) {
 	return ask(ctx, i.Process, func(*World) inspect.Addresses { return addresses })
 }
 
-func (i inspector) Machines(ctx context.Context) ([]inspect.Machine, error) {
-	return ask(ctx, i.Process, func(w *World) (machines []inspect.Machine) {
-		for _, live := range w.live(nil) {
-			if live.node != nil {
-				machines = append(machines, inspect.Machine{Node: live.node.Name, Created: live.joined, OS: "Ubuntu 24.04 LTS", Architecture: "amd64"})
-			}
-		}
-		return machines
-	})
+func (i inspector) Pods(ctx context.Context) ([]model.Pod, error) {
+	return none[[]model.Pod](ctx, i)
 }
 
-func (i inspector) Pods(ctx context.Context) ([]inspect.Pod, error) {
-	return none[[]inspect.Pod](ctx, i)
-}
-
-func (i inspector) Budgets(ctx context.Context) ([]inspect.Budget, error) {
-	return none[[]inspect.Budget](ctx, i)
+func (i inspector) PDBs(ctx context.Context) ([]model.PDB, error) {
+	return none[[]model.PDB](ctx, i)
 }
 
 func (i inspector) Webhooks(ctx context.Context) ([]inspect.Webhook, error) {
@@ -136,15 +125,15 @@ func (i inspector) NamespaceLabels(ctx context.Context) (map[string]labels.Set, 
 	return none[map[string]labels.Set](ctx, i)
 }
 
-func (i inspector) LocalClaims(ctx context.Context) ([]inspect.Ref, error) {
-	return none[[]inspect.Ref](ctx, i)
+func (i inspector) Volumes(ctx context.Context) ([]model.Volume, error) {
+	return none[[]model.Volume](ctx, i)
 }
 
-func (i inspector) DaemonSets(ctx context.Context) ([]inspect.DaemonSet, error) {
-	return none[[]inspect.DaemonSet](ctx, i)
+func (i inspector) DaemonSets(ctx context.Context) ([]model.DaemonSet, error) {
+	return none[[]model.DaemonSet](ctx, i)
 }
 
-func (i inspector) DeploymentImages(ctx context.Context, _ inspect.Ref) ([]string, error) {
+func (i inspector) DeploymentImages(ctx context.Context, _ model.Ref) ([]string, error) {
 	return none[[]string](ctx, i)
 }
 
@@ -152,13 +141,13 @@ func (i inspector) DeprecatedAPIs(ctx context.Context) ([]inspect.DeprecatedAPI,
 	return none[[]inspect.DeprecatedAPI](ctx, i)
 }
 
-func (i inspector) Scaling(ctx context.Context) (map[string]inspect.Scaling, error) {
-	return look(ctx, i.Process, func(w *World) (map[string]inspect.Scaling, error) {
-		scaling := map[string]inspect.Scaling{}
-		for _, g := range w.groups {
-			scaling[g.ASG] = inspect.Scaling{Instances: g.desired, Subnets: []string{"subnet-sim"}, MachineImage: machineImage}
-		}
-		return scaling, nil
+func (i inspector) AutoScalingGroupNames(ctx context.Context) ([]string, error) {
+	return constant[[]string](ctx, i, nil)
+}
+
+func (i inspector) LaunchAttempts(ctx context.Context, of model.Group) ([]model.LaunchAttempt, error) {
+	return look(ctx, i.Process, func(w *World) ([]model.LaunchAttempt, error) {
+		return []model.LaunchAttempt{{At: time.Now(), Failed: w.group(of.Name).noCapacity}}, nil
 	})
 }
 

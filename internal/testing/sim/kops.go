@@ -138,6 +138,11 @@ func (k kops) Validate(ctx context.Context) ([]model.Failure, error) {
 // failures are those that hold up the roll of one group or, if it is nil, all of them.
 func (w *World) failures(rolling *group) []model.Failure {
 	var failures []model.Failure
+	for _, g := range w.groups {
+		if (rolling == nil || g == rolling) && w.scalingGroup(g).IsShort() {
+			failures = append(failures, model.Failure{Type: "InstanceGroup", Name: g.Name, Message: g.Name + " did not have enough nodes"})
+		}
+	}
 	for _, i := range w.live(nil) {
 		if i.node != nil && !i.node.ServesAPI && slices.ContainsFunc(w.nodes(), func(n *model.Node) bool { return n.ServesAPI && n.Kubelet.Minor < i.version.Minor }) {
 			failures = append(failures, model.Failure{Type: "Pod", Name: "kube-system/agent-" + i.id, Message: "a critical pod is pending"})

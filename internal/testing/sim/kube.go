@@ -2,6 +2,7 @@ package sim
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
@@ -29,8 +30,17 @@ func (p *Process) editNode(ctx context.Context, effect, name string, edit func(*
 	})
 }
 
+const nodeLists = "list nodes"
+
+// NodeLists counts how often every Node has been listed.
+func (w *World) NodeLists() (lists int) {
+	w.Do(func() { lists = w.counts[nodeLists] })
+	return lists
+}
+
 func (k kube) Nodes(ctx context.Context) ([]model.Node, error) {
 	return ask(ctx, k.Process, func(w *World) (nodes []model.Node) {
+		w.counts[nodeLists]++
 		for _, node := range w.nodes() {
 			nodes = append(nodes, *node)
 		}
@@ -38,13 +48,11 @@ func (k kube) Nodes(ctx context.Context) ([]model.Node, error) {
 	})
 }
 
-func (k kube) StaticPods(ctx context.Context, components []string) ([]model.StaticPod, error) {
-	return ask(ctx, k.Process, func(w *World) (pods []model.StaticPod) {
-		for _, node := range w.nodes() {
-			for _, component := range components {
-				if node.ServesAPI {
-					pods = append(pods, model.StaticPod{Component: component, Node: node.Name, Version: node.Kubelet, Ready: true})
-				}
+func (k kube) StaticPods(ctx context.Context, components []string) ([]model.Pod, error) {
+	return ask(ctx, k.Process, func(w *World) (pods []model.Pod) {
+		for _, i := range w.live(nil) {
+			if i.node != nil {
+				pods = append(pods, model.Where(staticPods(i), func(pod model.Pod) bool { return slices.Contains(components, pod.Component()) })...)
 			}
 		}
 		return pods
@@ -65,7 +73,12 @@ func (k kube) MarkNeedsUpdate(ctx context.Context, name string) error {
 }
 
 func (k kube) ClearRollMarks(ctx context.Context, name string, uncordon bool) error {
-	return k.editNode(ctx, "clear marks", name, func(node *model.Node) { node.Tainted, node.Cordoned = false, node.Cordoned && !uncordon })
+	return k.editNode(ctx, "clear marks", name, func(node *model.Node) {
+		node.Tainted = false
+		if uncordon && node.Draining {
+			node.Cordoned, node.Draining = false, false
+		}
+	})
 }
 
 func (k kube) HoldScaleDown(ctx context.Context, name string) error {

@@ -35,7 +35,7 @@ func (w *World) advance() {
 		}
 		if due := i.configured.Add(w.options.BootTime / 2); !i.version.IsZero() && !now.Before(due) {
 			i.joined = due
-			i.node = &model.Node{Name: "node-" + i.id, InstanceID: i.id, InternalIP: i.id, Kubelet: i.version, Ready: true, ServesAPI: i.group.Role.ServesAPI()}
+			i.node = &model.Node{Name: "node-" + i.id, InstanceID: i.id, InternalIP: i.id, Kubelet: i.version, Created: due, Ready: true, ServesAPI: i.group.Role.ServesAPI()}
 			if w.hasScript(i.group) {
 				i.node.NodePool = PoolName
 			}
@@ -75,6 +75,9 @@ func (w *World) refill() {
 			w.runKarpenter()
 			continue
 		}
+		if g.noCapacity {
+			continue
+		}
 		members := slices.DeleteFunc(w.live(g), func(i *instance) bool { return i.detached || !i.endsAt.IsZero() })
 		for range g.desired - len(members) {
 			w.launch(g, g.launches)
@@ -107,6 +110,9 @@ func (w *World) ScaleUp(n int) {
 	w.group(fmt.Sprintf("nodes-%c", 'a'+n)).desired++
 	w.refill()
 }
+
+// SetCapacity decides whether EC2 has instances for a group.
+func (w *World) SetCapacity(name string, available bool) { w.group(name).noCapacity = !available }
 
 // LoseInstance ends the oldest instance of a group without warning.
 func (w *World) LoseInstance(name string) {

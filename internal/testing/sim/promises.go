@@ -3,6 +3,7 @@ package sim
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 )
@@ -57,6 +58,10 @@ func (w *World) terminate(victim *instance) {
 	}
 	w.watchTermination(victim)
 	victim.terminated = true
+	// Karpenter launches for the pods that a drain has left without room, so by now.
+	if victim.group.Karpenter {
+		w.pool.acted = time.Time{}
+	}
 }
 
 func (w *World) watchTermination(victim *instance) {

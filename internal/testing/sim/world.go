@@ -78,7 +78,7 @@ type World struct {
 type Knobs struct {
 	// Fault decides what becomes of each effect. It is called with the world locked, just before the effect.
 	Fault func(Effect) Fault
-	// BlockedDrain makes every drain of a worker run into a budget that never allows it.
+	// BlockedDrain makes every drain of a worker by kops or Karpenter run into a budget that never allows it.
 	BlockedDrain bool
 	// NeverTerminate makes kops exit 0 without replacing anything.
 	NeverTerminate bool
@@ -119,7 +119,8 @@ type group struct {
 	launches  int
 	config    model.NodeConfig
 	// written is when the last version was added.
-	written time.Time
+	written    time.Time
+	noCapacity bool
 }
 
 func (g *group) addTemplate(userData []byte) {

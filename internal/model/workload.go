@@ -1,0 +1,102 @@
+package model
+
+import (
+	"cmp"
+	"fmt"
+	"iter"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	scheduling "k8s.io/component-helpers/scheduling/corev1"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+	"k8s.io/klog/v2"
+)
+
+// Workload is a Deployment or a StatefulSet.
+type Workload struct {
+	Replicas int
+	// MaxUnavailable is how many replicas may be lost to evictions at once. It is at least one.
+	MaxUnavailable int
+}
+
+// PDB is a PodDisruptionBudget.
+type PDB struct {
+	Ref
+	Selector                     labels.Selector
+	MinAvailable, MaxUnavailable *intstr.IntOrString
+	// Managed means that an operator owns it, and may move the pod or lift the budget on seeing a cordon.
+	Managed bool
+
+	// Observed is set once the disruption controller has seen this revision, which makes the rest meaningful.
+	Observed                            bool
+	Allowed, Healthy, Desired, Expected int
+	// Since is when it last began or ceased to allow disruptions.
+	Since time.Time
+	// SyncFailure is why the controller cannot work the budget out.
+	SyncFailure string
+}
+
+// Covers reports whether evicting the pod asks this budget.
+func (b *PDB) Covers(pod *Pod) bool {
+	return b.Namespace == pod.Namespace && b.Selector.Matches(pod.Labels)
+}
+
+// NeverAllows reports whether it would refuse an eviction even with every pod healthy.
+func (b *PDB) NeverAllows() bool { return b.Observed && b.Expected > 0 && b.Desired >= b.Expected }
+
+// DaemonSet is a workload that each new node must be able to run.
+type DaemonSet struct {
+	Ref
+	Images []string
+	// Architecture is set if its node selector allows only one, and Node if it is tied to one by name.
+	Architecture, Node string
+	Affinity           nodeaffinity.RequiredNodeAffinity
+	Tolerations        []corev1.Toleration
+}
+
+// RunsOn judges as the DaemonSet controller will once the node has lost its start-up taints.
+func (d *DaemonSet) RunsOn(node *Node) bool {
+	// An affinity that cannot be parsed matches nothing.
+	selected, _ := d.Affinity.Match(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: node.Name, Labels: node.Labels}})
+	_, repelled := scheduling.FindMatchingUntoleratedTaint(klog.Logger{}, node.Taints, d.Tolerations, nil, true)
+	return cmp.Or(d.Node, node.Name) == node.Name && selected && !repelled
+}
+
+// DaemonSetFaults has a sentence, by namespace and name, for each DaemonSet that belongs on a node and has no Ready
+// pod among the node's pods.
+func DaemonSetFaults(node *Node, sets iter.Seq[*DaemonSet], pods iter.Seq[*Pod]) map[string]string {
+	podOf := map[Ref]*Pod{}
+	for pod := range pods {
+		if set := pod.Owner().Ref; pod.Controller == KindDaemonSet && !pod.Terminating() && (podOf[set] == nil || pod.Ready) {
+			podOf[set] = pod
+		}
+	}
+	faults := map[string]string{}
+	for set := range sets {
+		switch pod := podOf[set.Ref]; {
+		case pod == nil && set.RunsOn(node):
+			faults[set.String()] = fmt.Sprintf("DaemonSet %s has no pod on %s", set, node.Name)
+		case pod != nil && !pod.Ready:
+			faults[set.String()] = fmt.Sprintf("DaemonSet %s has no Ready pod on %s: %s", set, node.Name, pod.Trouble())
+		}
+	}
+	return faults
+}
+
+// Volume is a PersistentVolume that a claim is bound to.
+type Volume struct {
+	Claim Ref
+	// Zonal means that it can be mounted in one zone only, and Local that it is on a node's own disk.
+	Zonal, Local bool
+}
+
+// Event is a warning event.
+type Event struct {
+	Object      string
+	Reason      string
+	Message     string
+	First, Last time.Time
+}

@@ -1,0 +1,156 @@
+package publish
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/specdiff"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
+)
+
+// People and pipelines that run kops or terraform do not honour our lease. So the journal keeps the spec and the
+// launch templates as we last left them, and each change begins by comparing them with what is there.
+
+// Changing is what a write of ours may be changing: the launch templates of a model.Phase, or one of these.
+type Changing string
+
+// The values that are not a phase.
+const (
+	Nothing Changing = ""
+	Spec    Changing = "spec"
+)
+
+// shared is what other writers can change.
+type shared struct {
+	cluster   model.Cluster
+	templates map[string]state.Template
+	// written has the time at which each template's version was created.
+	written map[string]time.Time
+}
+
+func specAttachment(spec []byte) string { return fmt.Sprintf("spec-%.8x.yaml", sha256.Sum256(spec)) }
+
+func (p *Publisher) readShared(ctx context.Context) (shared, error) {
+	cluster, err := p.Store.Cluster(ctx)
+	if err != nil {
+		return shared{}, err
+	}
+	scaling, err := p.Reader.Cloud.ScalingGroups(ctx, cluster.Groups)
+	live := shared{cluster: cluster, templates: map[string]state.Template{}, written: map[string]time.Time{}}
+	for name, group := range scaling {
+		live.written[name] = group.Template.Created
+		live.templates[name] = state.Template{Revision: group.Template.Revision, ConfigHash: group.Template.ConfigHash}
+	}
+	return live, err
+}
+
+// CheckUnchanged stops the run if anyone else has changed the spec or a launch template.
+func (p *Publisher) CheckUnchanged(ctx context.Context, s *orchestrator.Session) error {
+	_, err := p.readUnchanged(ctx, s)
+	return err
+}
+
+func (p *Publisher) readUnchanged(ctx context.Context, s *orchestrator.Session) (shared, error) {
+	live, err := p.readShared(ctx)
+	if err != nil {
+		return shared{}, err
+	}
+	differences, err := p.foreignChanges(ctx, s.Run(), live)
+	if err != nil || len(differences) == 0 {
+		return live, err
+	}
+	for _, difference := range differences {
+		s.Log().Warn(difference)
+	}
+	return shared{}, fault.New(fault.Blocked, "someone else changed the cluster during the upgrade: %s", model.Brief(differences)).
+		WithFix("Stop whatever did this. Then undo the change or, to keep it, add --accept-changes.")
+}
+
+func (p *Publisher) foreignChanges(ctx context.Context, run *state.Run, live shared) ([]string, error) {
+	expected := run.Expected
+	// Until the first record is made, the spec must be the one that the checks saw.
+	spec := p.Cluster.Spec
+	var err error
+	if expected.Spec == specAttachment(live.cluster.Spec) {
+		spec = live.cluster.Spec
+	} else if expected.Spec != "" {
+		if spec, err = p.Journal.Attachment(ctx, run.ID, expected.Spec); err != nil {
+			return nil, err
+		}
+	}
+	var differences []string
+	if string(spec) != string(live.cluster.Spec) {
+		fields, err := specdiff.Compare(spec, live.cluster.Spec)
+		if err != nil {
+			return nil, err
+		}
+		for _, field := range fields {
+			if Changing(expected.Changing) != Spec || !madeByEdit(field) {
+				differences = append(differences, field.String())
+			}
+		}
+	}
+
+	for _, group := range live.cluster.Groups {
+		was, known := expected.Templates[group.Name]
+		is := live.templates[group.Name]
+		// In the first phase terraform may give a worker's template other tags or another image, but never other user data.
+		ours := expected.Changing == string(model.NodesPhase) ||
+			expected.Changing == string(model.ControlPlanePhase) && (group.Role != model.Worker || was.ConfigHash == is.ConfigHash)
+		// EC2 may show a version that our update wrote only after we have recorded the one before it.
+		shownLate := was.ConfigHash == is.ConfigHash && model.IsNewer(is.Revision, was.Revision) && live.written[group.Name].Before(expected.PublishedAt)
+		if known && was != is && !ours && !shownLate {
+			differences = append(differences, fmt.Sprintf("the launch template of %s went from %q to %q", group.Name, was.Revision, is.Revision))
+		}
+	}
+	return differences, nil
+}
+
+// madeByEdit reports whether `kops edit cluster` can explain a difference: besides the version, it writes out defaults.
+func madeByEdit(field specdiff.Difference) bool {
+	return strings.HasPrefix(field.Object, "Cluster/") && (field.Path == "spec.kubernetesVersion" || field.Added || field.Removed)
+}
+
+// Expect checks for other writers, records what is there as ours, and notes what we are about to change.
+func (p *Publisher) Expect(ctx context.Context, s *orchestrator.Session, changing Changing) (model.Cluster, error) {
+	live, err := p.readUnchanged(ctx, s)
+	if err != nil {
+		return model.Cluster{}, err
+	}
+	return live.cluster, p.recordShared(ctx, s, live, string(changing))
+}
+
+func (p *Publisher) recordShared(ctx context.Context, s *orchestrator.Session, live shared, changing string) error {
+	run, name := s.Run(), specAttachment(live.cluster.Spec)
+	if name != run.Expected.Spec {
+		if err := p.Journal.Attach(ctx, run.ID, name, live.cluster.Spec); err != nil {
+			return err
+		}
+	}
+	return s.Record(func(run *state.Run) {
+		run.Expected = state.Expected{Spec: name, Templates: live.templates, Changing: changing, PublishedAt: run.Expected.PublishedAt}
+	})
+}
+
+// AcceptChanges takes what others have changed as the run's own, and keeps a note of it.
+func (p *Publisher) AcceptChanges(ctx context.Context, s *orchestrator.Session) error {
+	live, err := p.readShared(ctx)
+	if err != nil {
+		return err
+	}
+	run := s.Run()
+	differences, err := p.foreignChanges(ctx, run, live)
+	if err != nil || len(differences) == 0 {
+		return err
+	}
+	if err := s.Note("Accepted changes made by others: " + strings.Join(differences, "; ")); err != nil {
+		return err
+	}
+	return p.recordShared(ctx, s, live, run.Expected.Changing)
+}

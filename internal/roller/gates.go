@@ -1,0 +1,91 @@
+package roller
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
+)
+
+// A gate says whether anything may begin. Drains that have begun go on whatever it says.
+type gate struct {
+	// ask answers go with "", wait with a reason, and stop with an error. An error that may pass counts as an outage.
+	ask func(context.Context) (reason string, err error)
+	// what is the thing waited for. After timeout, if it is set, the roll fails with fix.
+	what    string
+	timeout time.Duration
+	fix     string
+	// meanwhile begins what would open the gate.
+	meanwhile func(*decision)
+	// watchesAWS has every group read while the gate is shut.
+	watchesAWS bool
+
+	reason    string
+	shutSince time.Time
+}
+
+// askGates stops at the first gate that is shut.
+func (r *roll) askGates(ctx context.Context) error {
+	if !r.mayBeginMore() {
+		r.shut = nil
+		return nil
+	}
+	for _, g := range r.gates {
+		reason, err := g.ask(ctx)
+		switch {
+		case fault.IsTransient(err) || ctx.Err() != nil:
+			return cmp.Or(ctx.Err(), err)
+		case err != nil:
+			r.fail(err)
+			return nil
+		case reason != "":
+			r.waitAt(g, reason)
+			return nil
+		}
+		g.shutSince = time.Time{}
+	}
+	r.shut = nil
+	return nil
+}
+
+func (r *roll) mayBeginMore() bool {
+	switch {
+	case r.failure != nil || r.kops != nil || r.ofServers && slices.ContainsFunc(r.groups, (*group).isDraining):
+		return false
+	case r.endsWithOpenGates:
+		return true
+	}
+	return slices.ContainsFunc(r.groups, func(g *group) bool { return !g.isSetAside && len(g.stale) > len(g.draining) })
+}
+
+func (r *roll) waitAt(g *gate, reason string) {
+	if g.shutSince.IsZero() {
+		g.shutSince = time.Now()
+	}
+	r.shut, g.reason = g, reason
+	if g.timeout > 0 && time.Since(g.shutSince) > g.timeout {
+		r.fail(gaveUp(g.what, g.timeout, reason).WithFix("%s", g.fix))
+	}
+}
+
+func gaveUp(what string, timeout time.Duration, reason string) *fault.Error {
+	return fault.New(fault.Failed, "%w", &orchestrator.TimeoutError{What: what, Timeout: timeout, Missing: reason})
+}
+
+// streak times how long something has been healthy without a break.
+type streak struct{ since time.Time }
+
+// lasts takes the result of one look, and returns the length of the streak.
+func (s *streak) lasts(healthy bool) time.Duration {
+	if !healthy {
+		s.since = time.Time{}
+		return 0
+	}
+	if s.since.IsZero() {
+		s.since = time.Now()
+	}
+	return time.Since(s.since)
+}

@@ -1,0 +1,109 @@
+package steps
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/checks"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
+)
+
+func (h hop) awaitComplete(ctx context.Context, s *orchestrator.Session) error {
+	err := h.await(ctx, s, "the whole cluster to be at "+h.id(), h.Cluster.Groups, func(view model.View) (string, error) {
+		// Waiting would not help.
+		if stale := view.GroupsWith(model.View.Stale); len(stale) > 0 {
+			return "", fault.New(fault.Failed, "nodes of %s have turned stale again", stale[0].Name).WithFix("A resume replaces them.")
+		}
+		return h.incomplete(ctx, view)
+	})
+	if err != nil {
+		return err
+	}
+	return h.awaitValid(ctx, s)
+}
+
+// incomplete says what is not yet at the hop's version, or is left over from a roll.
+func (h hop) incomplete(ctx context.Context, view model.View) (string, error) {
+	var missing []string
+	for _, node := range view.Nodes {
+		if node.Kubelet != h.Version {
+			missing = append(missing, fmt.Sprintf("node %s runs %s", node.Name, node.Kubelet))
+		} else if node.Tainted || node.ScaleDownHeld {
+			missing = append(missing, fmt.Sprintf("node %s is still marked", node.Name))
+		}
+	}
+	if len(missing) > 0 {
+		return model.Brief(missing), nil
+	}
+	if missing, err := h.publisher().Unpublished(ctx, model.NodesPhase); err != nil || missing != "" {
+		return missing, err
+	}
+	if stale, err := h.publisher().StaleClasses(ctx, view.Groups); err != nil || stale != "" {
+		return stale, err
+	}
+	pods, err := h.Kube.StaticPods(ctx, h.Cluster.StaticPods())
+	if faults := view.ServerFaults(pods); err != nil || len(faults) > 0 {
+		return model.Brief(faults), err
+	}
+	return h.laggingAddons(ctx, nil)
+}
+
+// awaitValid waits for kops's validation, less the faults that the run has not caused and is not about to cure.
+func (h hop) awaitValid(ctx context.Context, s *orchestrator.Session) error {
+	return s.Wait(ctx, "the cluster to validate", h.timeout(), func(ctx context.Context) (string, error) {
+		view, err := h.watched().View(ctx, h.Cluster.Groups)
+		if err != nil {
+			return "", err
+		}
+		unready, err := h.Roller.Kube.Snapshot().Pods(ctx, func(pod *model.Pod) bool { return pod.Critical && !pod.Ready })
+		if err != nil {
+			return "", err
+		}
+		excused := view.DownAndDue(h.Hops[len(h.Hops)-1].Version, unready)
+		for _, group := range model.Where(view.Groups, wasAsShort(s.Run())) {
+			excused[group.Name] = true
+		}
+		// kops lists every pod, which is not worth doing while the watches know that it would fail.
+		for _, pod := range unready {
+			if !excused[pod.String()] && (pod.Pending || pod.Failing.Name != "") {
+				return fmt.Sprintf("critical pod %s is not ready", pod), nil
+			}
+		}
+		failures, err := h.Kops.Validate(ctx)
+		return model.Brief(model.Messages(model.Where(failures, func(f model.Failure) bool { return !excused[f.Name] }))), err
+	})
+}
+
+// wasAsShort matches a worker group that lacks instances, but has no fewer than when the hop began.
+func wasAsShort(run *state.Run) func(model.GroupView) bool {
+	return func(group model.GroupView) bool {
+		before, known := run.Baseline.Instances[group.Name]
+		return known && group.IsShort() && len(group.Members()) >= before
+	}
+}
+
+// IsComplete reports, without writing, whether the cluster is already all that a run would make it.
+func (u *Upgrade) IsComplete(ctx context.Context, facts checks.Facts) (bool, error) {
+	h := hop{u, u.Hops[len(u.Hops)-1]}
+	view, err := facts.View()
+	if err != nil || u.Cluster.Version != h.Version || len(view.GroupsWith(model.View.Stale)) > 0 {
+		return false, err
+	}
+	if missing, err := h.incomplete(ctx, view); err != nil || missing != "" {
+		return false, err
+	}
+	// No run would give a worker group the instances that it lacks.
+	isOfShortGroup := func(f model.Failure) bool {
+		return slices.ContainsFunc(view.Groups, func(g model.GroupView) bool { return g.Name == f.Name && g.Role == model.Worker && g.IsShort() })
+	}
+	if failures, err := facts.Validation(); err != nil || len(model.Where(failures, isOfShortGroup)) < len(failures) {
+		return false, err
+	}
+	changes, err := facts.Changes(h.Hop)
+	toPrune := u.Options.Prune && len(changes.Of(model.Deferred)) > 0
+	return err == nil && len(changes.Of(model.Content)) == 0 && !toPrune, nil
+}

@@ -1,0 +1,76 @@
+package steps
+
+import (
+	"context"
+	"path"
+	"slices"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/autoscalers"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/progress"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/quorum"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
+)
+
+// engine returns the one that replaces nodes, at work for a step.
+func (h hop) engine(s *orchestrator.Session, step string) *roller.Engine {
+	h.quorumOnce.Do(func() {
+		h.quorum = quorum.NewGate(h.Cluster, h.Kube, h.reader().WithNodes(h.Roller.Kube.ServerNodes).View)
+	})
+	run := engineRun{Session: s, hop: h, step: step, progress: progress.NewCounter(h.id(), step)}
+	return &roller.Engine{
+		Cloud: h.Roller.Cloud, Kube: h.Roller.Kube, Kops: h.Kops, Reader: h.reader(), Quorum: h.quorum, Run: run,
+		Cluster: h.Cluster, Version: h.Version, Options: h.Options,
+	}
+}
+
+// engineRun keeps in the journal what the engine must not keep itself.
+type engineRun struct {
+	*orchestrator.Session
+	hop      hop
+	step     string
+	progress *progress.Counter
+}
+
+func (r engineRun) Emit(event roller.Event) {
+	r.Observe(func(progress *state.Progress) { r.progress.Count(progress, event) })
+}
+
+func (r engineRun) CheckWriters(ctx context.Context) error {
+	return r.hop.publisher().CheckUnchanged(ctx, r.Session)
+}
+
+func (r engineRun) AllowDrift(pool string, nodes autoscalers.Drift) {
+	r.hop.autoscalers.AllowDrift(pool, nodes)
+}
+
+func (r engineRun) Baseline(short map[string]int) (map[string]int, bool, error) {
+	step := r.step + "@" + r.hop.id()
+	if earlier := r.Run().Baseline; earlier.Step == step {
+		return earlier.ReadyReplicas, true, nil
+	}
+	return short, false, r.Record(func(run *state.Run) { run.Baseline.Step, run.Baseline.ReadyReplicas = step, short })
+}
+
+func (r engineRun) CanariesPassed(kind roller.CanaryKind) bool {
+	return slices.Contains(r.Run().CanariesPassed, path.Join(r.hop.id(), string(kind)))
+}
+
+func (r engineRun) PassCanaries(ctx context.Context, kind roller.CanaryKind, nodes []string, all bool) error {
+	if len(nodes) > 0 {
+		if err := r.Note("The canaries are healthy: " + model.Brief(nodes)); err != nil {
+			return err
+		}
+		if err := r.hop.runHook(ctx, r.Session, model.HookContext{Event: model.AfterCanary, Canaries: nodes}); err != nil {
+			return err
+		}
+	}
+	if !all {
+		return nil
+	}
+	return r.Record(func(run *state.Run) {
+		run.CanariesPassed = append(run.CanariesPassed, path.Join(r.hop.id(), string(kind)))
+	})
+}
