@@ -27,13 +27,13 @@ func TestTwoMinors(t *testing.T) {
 		sre := newOperator(t, l)
 
 		// The patch on the way comes from the channel, which does not list the target.
-		upgrade := sre.start("--to", "1.34.9", "--yes", "--stop-after=settle-addons@1.33.13").says("Replacing 1 instance in control-plane")
+		upgrade := sre.start("--to", "1.34.9", "--yes", "--stop-after=settle-addons@1.33.13").says("Draining ")
 		require.NoError(t, l.ScaleUp(t.Context(), "nodes"))
 		upgrade.exits(5)
 		require.Equal(t, "1.33.13", liveInstances(l, lab.ControlPlane)[0].Kubelet)
 
 		require.NoError(t, os.WriteFile(file, []byte("spec: {}\n"), 0o600))
-		upgrade = sre.start("resume", "--yes").says("Replacing 1 instance in control-plane")
+		upgrade = sre.start("resume", "--yes").says("Draining ")
 		require.NoError(t, l.ScaleUp(t.Context(), "nodes"))
 		upgrade.exits(0)
 

@@ -96,7 +96,7 @@ func TestLabRollsEveryKindOfGroup(t *testing.T) {
 	slow(t)
 	t.Parallel()
 	l := startLab(t, lab.Options{
-		Bastion:           true,
+		Bastion: true,
 		// With one control-plane node, kops alone can wait for ever for this addon's new pod to get the old one's port.
 		Set:            []string{"spec.cloudProvider.aws.nodeTerminationHandler.enabled=false"},
 		APIServerNodes: 1,

@@ -3,8 +3,10 @@
 package e2e
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -22,24 +24,23 @@ type contender struct {
 	name     string
 	maxSurge string
 	commands [][]string
+	log      bytes.Buffer
 
 	whole, workers time.Duration
 }
 
-// BenchmarkLabUpgrade upgrades four equal clusters. A lab's AWS costs processor time that the real one does not, so the
-// short run has the machine to itself. The three long ones mostly sleep, and overlap with their busy starts apart.
+// BenchmarkLabUpgrade upgrades three equal clusters. A lab's AWS costs processor time that the real one does not, so the
+// short run has the machine to itself. The two long ones mostly sleep, and overlap with their busy starts apart.
 func BenchmarkLabUpgrade(b *testing.B) {
 	reconcile := [][]string{{"kops", "edit", "cluster", "--set=spec.kubernetesVersion=" + benchTarget}, {"kops", "reconcile", "cluster", "--yes"}}
 	kops := &contender{name: "kops", commands: reconcile}
 	surging := &contender{name: "kops-surge", commands: reconcile, maxSurge: "100%"}
-	serial := &contender{name: "serial", commands: [][]string{{binary, "--to", benchTarget, "--yes"}}}
-	parallel := &contender{name: "parallel", commands: [][]string{{binary, "--to", benchTarget, "--yes", "--parallel=25%"}}}
-	contenders := []*contender{kops, surging, serial, parallel}
+	ours := &contender{name: "default", commands: [][]string{{binary, "--to", benchTarget, "--yes"}}}
 
 	for b.Loop() {
-		require.NoError(b, parallel.run(b, func() {}))
+		require.NoError(b, ours.run(b, func() {}))
 		var running errgroup.Group
-		for _, c := range []*contender{serial, kops, surging} {
+		for _, c := range []*contender{kops, surging} {
 			up := make(chan struct{})
 			running.Go(func() error { return c.run(b, sync.OnceFunc(func() { close(up) })) })
 			<-up
@@ -48,19 +49,31 @@ func BenchmarkLabUpgrade(b *testing.B) {
 		require.NoError(b, running.Wait())
 	}
 
-	for _, c := range contenders {
+	for _, c := range []*contender{kops, surging, ours} {
 		b.ReportMetric(c.whole.Seconds(), c.name+"-s")
 		b.ReportMetric(c.workers.Seconds(), c.name+"-workers-s")
 	}
-	b.ReportMetric(kops.whole.Seconds()/parallel.whole.Seconds(), "kops/parallel")
-	b.ReportMetric(surging.whole.Seconds()/parallel.whole.Seconds(), "kops-surge/parallel")
-	b.ReportMetric(serial.whole.Seconds()/kops.whole.Seconds(), "serial/kops")
+	b.ReportMetric(kops.whole.Seconds()/ours.whole.Seconds(), "kops/default")
+	b.ReportMetric(surging.whole.Seconds()/ours.whole.Seconds(), "kops-surge/default")
+}
+
+// BenchmarkLabProfile is the short run alone. It prints when each step began, and how long each call of kops took.
+func BenchmarkLabProfile(b *testing.B) {
+	ours := &contender{name: "default", commands: [][]string{{binary, "--to", benchTarget, "--yes", "--verbose"}}}
+	for b.Loop() {
+		require.NoError(b, ours.run(b, func() {}))
+	}
+	for line := range strings.Lines(ours.log.String()) {
+		if !strings.Contains(line, " kops: ") {
+			fmt.Printf("%.160s\n", strings.TrimSpace(line))
+		}
+	}
 }
 
 // run calls started once its lab is up, or has failed to come up.
 func (c *contender) run(b *testing.B, started func()) (err error) {
 	defer started()
-	options := lab.Options{ControlPlaneNodes: 3, BootDelay: 10 * time.Second}
+	options := lab.Options{ControlPlaneNodes: 3, BootDelay: 10 * time.Second, OutsideVPC: true}
 	for i := range 6 {
 		options.Workers = append(options.Workers, lab.WorkerGroup{Name: fmt.Sprintf("nodes-%c", 'a'+i), Size: 4, MaxSurge: c.maxSurge})
 	}
@@ -84,8 +97,10 @@ func (c *contender) upgrade(b *testing.B, l *lab.Lab) error {
 	}
 	began := time.Now()
 	for _, command := range c.commands {
-		if _, err := l.Run(b.Context(), env, command[0], command[1:]...); err != nil {
-			return err
+		cmd := l.Command(b.Context(), env, command[0], command[1:]...)
+		cmd.Stderr = &c.log
+		if err := cmd.Run(); err != nil {
+			return fmt.Errorf("%s: %w\n%s", c.name, err, &c.log)
 		}
 	}
 	c.whole, c.workers = time.Since(began), workerPhase(l, began)

@@ -48,41 +48,6 @@ func startForParallel(t *testing.T, workers ...lab.WorkerGroup) (*lab.Lab, *oper
 	return l, sre
 }
 
-// leastReady follows the pods of an app, and returns a function that gives the fewest that were ever ready.
-func leastReady(t *testing.T, l *lab.Lab, app string) func() int {
-	t.Helper()
-	pods, options := l.Kubernetes.CoreV1().Pods("default"), metav1.ListOptions{LabelSelector: "app=" + app}
-	list, err := pods.List(t.Context(), options)
-	require.NoError(t, err)
-	ready := map[string]bool{}
-	note := func(pod *corev1.Pod) {
-		if ready[string(pod.UID)] = true; pod.Status.Phase != corev1.PodRunning || pod.DeletionTimestamp != nil {
-			delete(ready, string(pod.UID))
-		}
-	}
-	for i := range list.Items {
-		note(&list.Items[i])
-	}
-	options.ResourceVersion = list.ResourceVersion
-	events, err := pods.Watch(t.Context(), options)
-	require.NoError(t, err)
-	result := make(chan int, 1)
-	go func() {
-		least := len(ready)
-		for event := range events.ResultChan() {
-			if pod, ok := event.Object.(*corev1.Pod); ok {
-				note(pod)
-				least = min(least, len(ready))
-			}
-		}
-		result <- least
-	}()
-	return func() int {
-		events.Stop()
-		return <-result
-	}
-}
-
 // killMidRoll kills the tool as soon as it has cordoned a node, and requires the marks that kops would have left.
 func killMidRoll(t *testing.T, l *lab.Lab, sre *operator) {
 	t.Helper()
@@ -118,12 +83,12 @@ func TestParallelRollIsFinishedByResume(t *testing.T) {
 		lab.WorkerGroup{Name: "batch", Size: 2, WarmPool: 1}, lab.WorkerGroup{Name: "fixed", Size: 2, MaxSurge: "0"}, lab.WorkerGroup{Name: "web", Size: 3})
 	targetGroup := attachTargetGroup(t, l, "web")
 	old := liveInstances(l, lab.Worker)
-	db := leastReady(t, l, "db")
+	leastReady := watchReadiness(t, l)
 
 	killMidRoll(t, l, sre)
 	sre.run(0, "resume", "--yes")
 
-	require.Equal(t, 2, db(), "the StatefulSet lost one replica at a time")
+	require.Equal(t, 2, leastReady()["db"], "the StatefulSet lost one replica at a time")
 	requireWorkersReplacedOnce(t, l, 7)
 	health, err := elbv2Client(l).DescribeTargetHealth(t.Context(), &elbv2.DescribeTargetHealthInput{TargetGroupArn: &targetGroup})
 	require.NoError(t, err)

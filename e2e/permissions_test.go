@@ -128,7 +128,7 @@ func TestUpgradeUnderTheDocumentedRoles(t *testing.T) {
 	}
 	file := filepath.Join(t.TempDir(), "kubeconfig")
 	require.NoError(t, clientcmd.WriteToFile(*kubeconfig, file))
-	sre, upgrade := newOperator(t, l).with("KUBECONFIG="+file), []string{"--to", "1.33.9", "--use-kubeconfig", "--parallel=2", "--yes"}
+	sre, upgrade := newOperator(t, l).with("KUBECONFIG="+file), []string{"--to", "1.33.9", "--use-kubeconfig", "--yes"}
 
 	sre.run(3, upgrade...).says(`User "upgrader" cannot list`)
 	grant(t, l, "upgrader", 0)

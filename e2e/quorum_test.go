@@ -11,6 +11,9 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/e2e/lab"
 )
@@ -42,12 +45,22 @@ func resizeMember(t *testing.T, l *lab.Lab, zone string, size int32) {
 	require.NoError(t, err)
 }
 
-// freezeBWhileADrains returns once B is frozen.
-func freezeBWhileADrains(t *testing.T, l *lab.Lab, p *process) (resume func(context.Context) error) {
-	p.says(`Draining the node: "` + memberOf(l, "a").ID)
-	resume, err := l.FreezeMachine(t.Context(), groupIn("b"))
+// holdDrain keeps the drain of a node from ending, with a pod that asks to stay.
+func holdDrain(t *testing.T, l *lab.Lab, node string) (release func()) {
+	pods := l.Kubernetes.CoreV1().Pods("default")
+	_, err := pods.Create(t.Context(), &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Name: "holder", Annotations: map[string]string{"karpenter.sh/do-not-disrupt": "true"}},
+		Spec:       corev1.PodSpec{NodeName: node, Containers: []corev1.Container{{Name: "app", Image: "app:1"}}},
+	}, metav1.CreateOptions{})
 	require.NoError(t, err)
-	return resume
+	return func() {
+		// The load balancer may still send a request to a frozen server.
+		awaitCondition(t, "the pod to be deleted", func() bool {
+			ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
+			defer cancel()
+			return apierrors.IsNotFound(pods.Delete(ctx, "holder", metav1.DeleteOptions{}))
+		})
+	}
 }
 
 func TestStrictQuorum(t *testing.T) {
@@ -87,8 +100,11 @@ func TestStrictQuorum(t *testing.T) {
 
 	t.Log("B freezes while A drains")
 	a := memberOf(l, "a")
-	upgrade := sre.start("resume", "--yes", "--validation-timeout=15m")
-	resumeB := freezeBWhileADrains(t, l, upgrade)
+	release := holdDrain(t, l, a.ID)
+	upgrade := sre.start("resume", "--yes", "--validation-timeout=15m").says("for pod default/holder to end on " + a.ID)
+	resumeB, err := l.FreezeMachine(t.Context(), groupIn("b"))
+	require.NoError(t, err)
+	release()
 	upgrade.says("Waiting for the other etcd members before terminating " + a.ID)
 	time.Sleep(time.Minute)
 	require.Equal(t, a, memberOf(l, "a"))

@@ -51,7 +51,7 @@ func TestKilledTenTimes(t *testing.T) {
 	inBothModes(t, func(t *testing.T, terraform bool) {
 		// A kill between two writes leaves a group unbootable until the next run has taken over and planned again.
 		l := startLab(t, lab.Options{
-			Terraform: terraform, ControlPlaneNodes: 3, ClusterAutoscaler: true, HashGrace: 10 * time.Minute,
+			Terraform: terraform, ControlPlaneNodes: 3, ClusterAutoscaler: true, HashGrace: 10 * time.Minute, BootDelay: 10 * time.Second,
 			Workers: []lab.WorkerGroup{{Name: "batch", Size: 1}, {Name: "web", Size: 2}},
 		})
 		require.NoError(t, l.Deploy(t.Context(), lab.Workload{Name: "shop", Replicas: 3, MinAvailable: 2}))
@@ -66,7 +66,8 @@ func TestKilledTenTimes(t *testing.T) {
 			useS3Backend(t, l)
 			firstWrite, secondWrite = moment{"Applying the control plane", 10 * time.Second}, moment{"Applying the workers", 10 * time.Second}
 		}
-		rolling, workers := moment{"] roll-control-plane:", 25 * time.Second}, moment{"] roll-nodes:", 15 * time.Second}
+		// No process lives through a boot, so each roll outlasts its three kills.
+		rolling, workers := moment{"] roll-control-plane:", 9 * time.Second}, moment{"] roll-nodes:", 9 * time.Second}
 		seed := uint64(time.Now().Unix())
 		t.Logf("seed %d", seed)
 		random := rand.New(rand.NewPCG(seed, 0))
@@ -186,7 +187,7 @@ func TestSuspendedRunAnotherClusterAndADeletedJournal(t *testing.T) {
 	require.Equal(t, instances, l.Instances())
 
 	t.Log("the run is suspended while kops rolls, and aborted from elsewhere")
-	suspended := sre.start("resume", "--yes", "--use-kubeconfig=false").says("Replacing 3 instances in nodes").says("Stopping instance")
+	suspended := sre.withShortPauses().start("resume", "--yes", "--use-kubeconfig=false", "--parallel=0").says("Replacing 3 instances in nodes").says("Stopping instance")
 	require.NoError(t, suspended.cmd.Process.Signal(syscall.SIGSTOP))
 	sre.run(0, "abort", "--yes")
 	instances = l.Instances()

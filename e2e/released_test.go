@@ -49,9 +49,9 @@ func (o *operator) withFirstRelease() *operator {
 	o.t.Helper()
 	dir, err := firstReleaseDir()
 	require.NoError(o.t, err)
-	other := *o
+	other := o.withShortPauses()
 	other.binary = filepath.Join(dir, "released")
-	return &other
+	return other
 }
 
 func TestControlFirstReleaseLosesQuorum(t *testing.T) {
@@ -66,7 +66,9 @@ func TestControlFirstReleaseLosesQuorum(t *testing.T) {
 			sre.start("resume", "--yes")
 		},
 		"B freezes while A drains": func(t *testing.T, l *lab.Lab, sre *operator) {
-			freezeBWhileADrains(t, l, sre.start("resume", "--yes"))
+			sre.start("resume", "--yes").says(`Draining the node: "` + memberOf(l, "a").ID)
+			_, err := l.FreezeMachine(t.Context(), groupIn("b"))
+			require.NoError(t, err)
 		},
 		"a member hangs": func(t *testing.T, l *lab.Lab, sre *operator) {
 			_, err := l.HangMember(groupIn("c"), "events")
@@ -119,7 +121,7 @@ func TestControlFirstReleaseCannotGetThroughToAWS(t *testing.T) {
 	l.Disconnect(40 * time.Second)
 	upgrade.exits(1).says("lost the lease")
 
-	t.Log("today's build finishes that run")
-	newOperator(t, l).run(0, "resume", "--yes")
+	t.Log("today's build finishes that run, with the roller that it began with")
+	newOperator(t, l).run(0, "resume", "--yes").says("Stopping instance")
 	requireUpgraded(t, l, "1.33.9")
 }

@@ -74,10 +74,8 @@ func awaitWrite(t *testing.T, l *lab.Lab, p *process, text string) {
 // The outage begins at the worst moment, when the control plane's configuration is half published.
 func TestStrictUpgrade(t *testing.T) {
 	inBothModes(t, func(t *testing.T, terraform bool) {
-		args := []string{"--to", "1.33.9", "--yes"}
 		if terraform {
 			slow(t)
-			args = append(args, "--parallel=2")
 		}
 		const outage = 3 * time.Minute
 		l := startStrict(t, lab.Options{
@@ -98,7 +96,7 @@ func TestStrictUpgrade(t *testing.T) {
 
 		l.SetPolicy(policyOf(t, page...))
 		verifyWrites := keepWriting(t, l)
-		upgrade := sre.start(args...)
+		upgrade := sre.start("--to", "1.33.9", "--yes")
 		awaitWrite(t, l, upgrade, "/nodeupconfig.yaml")
 		l.Disconnect(outage)
 		upgrade.exits(0).says("The state store is back")

@@ -90,8 +90,7 @@ type operator struct {
 }
 
 func newOperator(t *testing.T, l *lab.Lab) *operator {
-	// kops's pauses are cut to a little more than a lab machine's boot.
-	env := append(l.OperatorEnv(), "KOPS_SAFE_UPGRADE_CONTROL_PLANE_INTERVAL=8s", "KOPS_SAFE_UPGRADE_NODE_INTERVAL=6s")
+	env := l.OperatorEnv()
 	if l.TerraformDir != "" {
 		env = append(env, "KOPS_SAFE_UPGRADE_TERRAFORM_DIR="+l.TerraformDir)
 	}
@@ -103,6 +102,11 @@ func (o *operator) with(variables ...string) *operator {
 	other := *o
 	other.env = slices.Concat(o.env, variables)
 	return &other
+}
+
+// withShortPauses cuts kops's pauses to a little more than a lab machine's boot, for runs that leave the rolls to it.
+func (o *operator) withShortPauses() *operator {
+	return o.with("KOPS_SAFE_UPGRADE_CONTROL_PLANE_INTERVAL=8s", "KOPS_SAFE_UPGRADE_NODE_INTERVAL=6s")
 }
 
 func (o *operator) withKops(version string) *operator {

@@ -56,11 +56,16 @@ func TestUpgrade(t *testing.T) {
 			require.Equal(t, "pass", plan.results()["planned-changes"])
 		})
 
-		upgrade := sre.start("--to", "1.33.9", "--yes").says("Replacing 1 instance in control-plane-us-east-1b")
+		// The pod keeps the control plane half replaced while the other commands run.
+		b := memberOf(l, "b").ID
+		upgrade := sre.start("--to", "1.33.9", "--yes").says("] set-version:")
+		release := holdDrain(t, l, b)
+		upgrade.says("Draining " + b)
 		require.NoError(t, l.ScaleUp(t.Context(), "web"))
 		watch := sre.start("status", "--watch")
 		require.Equal(t, "running", sre.run(0, "status", "--output=json").json().State)
 		require.Contains(t, sre.run(4, "--to", "1.33.9", "--yes").stderr.String(), "another run holds the cluster")
+		release()
 		upgrade.says("Scaling kube-system/cluster-autoscaler to 0").exits(0)
 		require.Contains(t, watch.says("Step roll-nodes").exits(0).stdout.String(), "the upgrade from 1.32.8 to 1.33.9 is done")
 
@@ -87,6 +92,18 @@ func TestUpgrade(t *testing.T) {
 			}
 		})
 	})
+}
+
+func TestRollsLeftToKops(t *testing.T) {
+	t.Parallel()
+	l := startLab(t, lab.Options{ControlPlaneNodes: 3, OutsideVPC: true})
+	a, worker := memberOf(l, "a").ID, liveInstances(l, lab.Worker)[0].ID
+
+	newOperator(t, l).withShortPauses().run(0, "--to", "1.32.13", "--yes", "--parallel=0").
+		says(`Draining the node: "` + a).says("Terminating " + a).says(`Stopping instance "` + worker)
+
+	requireUpgraded(t, l, "1.32.13")
+	requireNoneReplacedTwice(t, l, "1.32.13")
 }
 
 // With one control-plane node the API is down for a while.

@@ -106,7 +106,7 @@ func (c causes) atStart(spec *corev1.PodSpec, static bool, s *system) ailment {
 		}
 		for _, broken := range c.images {
 			onThisKind := broken.Architecture == "" || broken.Architecture == s.node.Status.NodeInfo.Architecture
-			if onThisKind && s.launched.After(broken.from) && strings.Contains(container.Image, broken.Image) {
+			if onThisKind && (broken.Everywhere || s.launched.After(broken.from)) && strings.Contains(container.Image, broken.Image) {
 				crash.exitCode, crash.log = broken.ExitCode, broken.Log
 				return crash
 			}

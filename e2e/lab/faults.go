@@ -26,6 +26,8 @@ type BrokenImage struct {
 	// ExitCode defaults to 127, and Log to a loader's complaint about a library.
 	ExitCode int32
 	Log      string
+	// Everywhere breaks it on the instances that are running already, too.
+	Everywhere bool
 }
 
 // faults holds what a scenario asked for, and what has come of it.
