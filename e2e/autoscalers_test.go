@@ -63,6 +63,8 @@ func TestEagerAutoscalerAndGitOps(t *testing.T) {
 	t.Parallel()
 	l := startLab(t, lab.Options{ClusterAutoscaler: true, Workers: []lab.WorkerGroup{{Name: "nodes", Size: 1, MaxSize: 100, MaxSurge: "100%"}}})
 	apply(t, l, helmAutoscaler)
+	// Not every upgrade changes that addon's manifest.
+	mustKops(t, l, "edit", "cluster", "--set", "spec.clusterAutoscaler.scaleDownDelayAfterAdd=7m0s")
 	sre := newOperator(t, l)
 	plan := sre.run(0, "plan", "--to", "1.33.9").stdout.String()
 	require.Contains(t, plan, "kube-system/cluster-autoscaler is stopped while")

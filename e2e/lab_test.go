@@ -95,13 +95,12 @@ func awaitCondition(t *testing.T, what string, holds func() bool) {
 func TestLabRollsEveryKindOfGroup(t *testing.T) {
 	slow(t)
 	t.Parallel()
-	l := startLab(t, lab.Options{
+	l := startLab(t, withAPIServerGroup(t, lab.Options{
 		Bastion: true,
 		// With one control-plane node, kops alone can wait for ever for this addon's new pod to get the old one's port.
-		Set:            []string{"spec.cloudProvider.aws.nodeTerminationHandler.enabled=false"},
-		APIServerNodes: 1,
-		Workers:        []lab.WorkerGroup{{Name: "nodes", Size: 1, WarmPool: 1}},
-	})
+		Set:     []string{"spec.cloudProvider.aws.nodeTerminationHandler.enabled=false"},
+		Workers: []lab.WorkerGroup{{Name: "nodes", Size: 1, WarmPool: 1}},
+	}))
 	mustKops(t, l, "edit", "cluster", "--set", "spec.kubernetesVersion=1.33.9")
 	before := l.Instances()
 

@@ -32,7 +32,7 @@ func TestStuckControllerIsCuredAndABrokenImageStopsAtTheCanary(t *testing.T) {
 
 	sre.run(1, append(flags, "--to", "1.33.9")...).
 		says("Curing controller-stuck: restart pod kube-system/calico-kube-controllers").
-		says("log of mount-bpffs").says("roll-nodes: image-cannot-run")
+		says("log of ebpf-bootstrap").says("roll-nodes: image-cannot-run")
 	for _, worker := range oldWorkers {
 		require.Contains(t, liveInstances(l, lab.Worker), worker)
 		require.Empty(t, kubectl(t, l, "get", "node", worker.ID, "--output=jsonpath={.spec.unschedulable}"), "no old worker was drained")

@@ -69,6 +69,17 @@ func needsOlderKops(t *testing.T) {
 	}
 }
 
+// withAPIServerGroup adds one where it can. kops 1.37 refuses it in a cluster without DNS, as the lab's is.
+func withAPIServerGroup(t *testing.T, options lab.Options) lab.Options {
+	t.Helper()
+	if !lab.HasKops("1.36.2") {
+		t.Log("the cluster has no APIServer-role group, which needs kops 1.36.2: run e2e/install-tools.sh older")
+		return options
+	}
+	options.KopsVersion, options.APIServerNodes = "1.36.2", 1
+	return options
+}
+
 // kopsPosingAs returns the path of the lab's kops, but for the version that it reports.
 func kopsPosingAs(t *testing.T, version string) string {
 	t.Helper()

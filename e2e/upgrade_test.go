@@ -121,7 +121,7 @@ func TestSingleControlPlane(t *testing.T) {
 func TestPatchWithBastionAPIServerGroupAndWarmPool(t *testing.T) {
 	slow(t)
 	t.Parallel()
-	l := startLab(t, lab.Options{Bastion: true, APIServerNodes: 1, Workers: []lab.WorkerGroup{{Name: "nodes", Size: 1, WarmPool: 1}}})
+	l := startLab(t, withAPIServerGroup(t, lab.Options{Bastion: true, Workers: []lab.WorkerGroup{{Name: "nodes", Size: 1, WarmPool: 1}}}))
 	// The upgrade alone would leave the bastion's template as it is.
 	mustKops(t, l, "edit", "instancegroup", "bastions", "--set", "spec.machineType=m5.xlarge")
 	before := len(l.Instances())

@@ -22,7 +22,7 @@ egressSelections:
 `
 
 // Without the node lifecycle controller, a Node stays Ready with no heartbeats.
-const controllers = "deployment,replicaset,daemonset,statefulset,job,disruption,garbagecollector,namespace,serviceaccount"
+const controllers = "deployment,replicaset,daemonset,statefulset,job,disruption,garbagecollector,namespace,serviceaccount,resourcequota"
 
 func (l *Lab) startEtcd() error {
 	peerAddress, err := l.reserveAddress()

@@ -19,7 +19,7 @@ type Options struct {
 
 	// ControlPlaneNodes is 1 or 3. Each has a group, control-plane-<zone>.
 	ControlPlaneNodes int
-	// Workers defaults to one group of one, named "nodes".
+	// Workers defaults to one group named "nodes", of one node or in a strict lab three.
 	Workers []WorkerGroup
 	// APIServerNodes is the size of an APIServer-role group named "apiserver".
 	APIServerNodes int
@@ -84,6 +84,10 @@ func (o Options) withDefaults() (Options, error) {
 	o.Networking = cmp.Or(o.Networking, "cni")
 	o.BootDelay = cmp.Or(o.BootDelay, 2*time.Second)
 	o.HashGrace = cmp.Or(o.HashGrace, 90*time.Second)
+	// With a discovery store, kops runs controllers on the workers, and their two replicas may not share a zone.
+	if len(o.Workers) == 0 && o.Strict {
+		o.Workers = []WorkerGroup{{Name: "nodes", Size: 3}}
+	}
 	if len(o.Workers) == 0 {
 		o.Workers = []WorkerGroup{{Name: "nodes", Size: 1}}
 	}
