@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -107,4 +108,15 @@ func TestChildrenDieWhenTheHeartbeatStops(t *testing.T) {
 	require.True(t, WasKilled(child.Wait()))
 	require.True(t, WasKilled(watchdog.Wait()))
 	awaitDeath()
+}
+
+func TestAWatchdogThatStartsAsAnOrphanEndsItsGroup(t *testing.T) {
+	watchdog, err := watchdogCommand(0)
+	require.NoError(t, err)
+	// Our own parent stands for one that has gone.
+	watchdog.Args[2], watchdog.SysProcAttr = strconv.Itoa(os.Getppid()), &syscall.SysProcAttr{Setpgid: true}
+	_, err = watchdog.StdinPipe()
+	require.NoError(t, err)
+
+	require.True(t, WasKilled(watchdog.Run()))
 }

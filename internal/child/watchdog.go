@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"strconv"
 	"syscall"
 	"time"
 )
@@ -22,9 +23,10 @@ const (
 
 // init takes over before main, so that any program which links this package can serve as its watchdog and launcher.
 func init() {
-	if os.Args[0] == watchdogName && len(os.Args) == 2 {
+	if os.Args[0] == watchdogName && len(os.Args) == 3 {
 		silence, _ := time.ParseDuration(os.Args[1])
-		watch(os.Stdin, silence)
+		parent, _ := strconv.Atoi(os.Args[2])
+		watch(os.Stdin, silence, parent)
 	}
 	if isLauncher(os.Args[0]) {
 		launch()
@@ -39,13 +41,14 @@ func silenceFor(readOnly bool) time.Duration {
 	return maxSilence
 }
 
+// watchdogCommand tells it who its parent is, since that may have died before it can look.
 func watchdogCommand(silence time.Duration) (*exec.Cmd, error) {
 	self, err := os.Executable()
-	return &exec.Cmd{Path: self, Args: []string{watchdogName, silence.String()}, Env: []string{}}, err
+	return &exec.Cmd{Path: self, Args: []string{watchdogName, silence.String(), strconv.Itoa(os.Getpid())}, Env: []string{}}, err
 }
 
 // watch never returns.
-func watch(heartbeat io.Reader, silence time.Duration) {
+func watch(heartbeat io.Reader, silence time.Duration, parent int) {
 	signal.Ignore(syscall.SIGHUP, syscall.SIGINT, syscall.SIGTERM)
 	beats := make(chan error)
 	go func() {
@@ -54,7 +57,7 @@ func watch(heartbeat io.Reader, silence time.Duration) {
 			beats <- err
 		}
 	}()
-	parent, lastBeat := os.Getppid(), time.Now()
+	lastBeat := time.Now()
 	var err error
 	for ticks := time.Tick(heartbeatEvery / 4); err == nil && os.Getppid() == parent && (silence == 0 || time.Since(lastBeat) < silence); {
 		select {
