@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/verdict"
 )
 
 // sections gives, for each heading of a dry run, what the entries under it mean.
@@ -21,12 +22,11 @@ var sections = map[string]model.Change{
 // publishedFiles are the types of task that write a file to S3. Before kops 1.36 there was only the first.
 var publishedFiles = []string{"ManagedFile", "AddonManifest", "BootstrapChannel"}
 
-var capacityFields = []string{"MinSize", "MaxSize", "SuspendProcesses"}
-
 // entry is a change, with the two sides of the diff of its contents.
 type entry struct {
 	model.Change
 	removed, added strings.Builder
+	fields         map[string]verdict.Field
 }
 
 // parseDryRun reads the report of `kops update cluster`, which has no machine-readable form.
@@ -46,7 +46,7 @@ func parseDryRun(report string) (model.Changes, error) {
 		case strings.HasPrefix(line, "  \t") && len(entries) > 0:
 			entries[len(entries)-1].addDetail(line[3:])
 		case strings.HasPrefix(line, "  ") && !strings.HasPrefix(line, "   ") && section.Action != "":
-			next := &entry{Change: section}
+			next := &entry{Change: section, fields: map[string]verdict.Field{}}
 			// A deletion is printed as "Type   item", and the others as "Type/name".
 			if next.Address = strings.TrimSpace(line); section.Action == "delete" {
 				kind, item, _ := strings.Cut(next.Address, " ")
@@ -71,7 +71,7 @@ func parseDryRun(report string) (model.Changes, error) {
 func (e *entry) addDetail(detail string) {
 	field, value, _ := strings.Cut(detail, "\t")
 	if field = strings.TrimSpace(field); field != "" && e.Action == "update" {
-		e.Fields = append(e.Fields, field)
+		e.Fields, e.fields[field] = append(e.Fields, field), parseField(value)
 	}
 	if len(e.Fields) == 0 || e.Fields[len(e.Fields)-1] != "Contents" {
 		return
@@ -83,16 +83,32 @@ func (e *entry) addDetail(detail string) {
 	}
 }
 
-func (e *entry) judged() model.Change {
-	change := e.Change
-	taskType, _, _ := strings.Cut(e.Address, "/")
-	if slices.Contains(publishedFiles, taskType) && e.Kind == model.Routine &&
-		(e.Action == "create" || !model.SameButForDigests(e.removed.String(), e.added.String())) {
-		change.Kind = model.Content
+// parseField reads " [a, b] -> [a]", where each side is a list, a map, or one value. Anything else is a diff.
+func parseField(description string) verdict.Field {
+	before, after, found := strings.Cut(description, " -> ")
+	items := func(side string) []string {
+		values := strings.Split(strings.Trim(side, " []{}"), ", ")
+		return model.Where(slices.Sorted(slices.Values(values)), func(value string) bool { return value != "" && value != "<nil>" })
 	}
-	// Lowering a limit that someone raised by hand makes AWS terminate instances, with no drain.
-	if taskType == "AutoscalingGroup" && slices.ContainsFunc(e.Fields, func(field string) bool { return slices.Contains(capacityFields, field) }) {
-		change.Kind, change.Reason = model.Unrelated, model.ChangesCapacity
+	field := verdict.Field{Before: items(before), After: items(after)}
+	// kops lists only what changes, and does not print every difference.
+	field.Opaque = !found || !field.Changes()
+	return field
+}
+
+func (e *entry) judged() model.Change {
+	if e.Kind == model.Deferred {
+		return e.Change
+	}
+	taskType, name, _ := strings.Cut(e.Address, "/")
+	// A target group that was attached by hand shows here, and stays: its removal is among the deferred deletions.
+	if groups, listed := e.fields["TargetGroups"]; listed && !groups.Opaque && len(groups.Before)-len(groups.Lost()) == len(groups.After) {
+		e.fields["TargetGroups"] = verdict.Field{}
+	}
+	change := verdict.Judge(e.Change, verdict.Resource{Type: taskType, Name: name, Action: e.Action, Fields: e.fields})
+	if slices.Contains(publishedFiles, taskType) && change.Kind == model.Routine &&
+		(e.Action == "create" || !model.SameButForBookkeeping(e.removed.String(), e.added.String())) {
+		change.Kind = model.Content
 	}
 	return change
 }

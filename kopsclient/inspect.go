@@ -47,6 +47,11 @@ func (i Inspector) Published(ctx context.Context) (inspect.Config, error) {
 	return decodeConfig(i.cluster, func(key string) ([]byte, error) { return i.client.config.Store.read(ctx, key) })
 }
 
+// AddonsAge is the store's.
+func (i Inspector) AddonsAge(ctx context.Context) (time.Duration, error) {
+	return i.client.config.Store.AddonsAge(ctx)
+}
+
 // DryRunAt lists what a direct update to version would change.
 func (i Inspector) DryRunAt(ctx context.Context, version model.Version) (model.Changes, error) {
 	return i.client.PreviewDryRun(ctx, version)
@@ -80,6 +85,7 @@ func (i Inspector) ReadRender(_ context.Context, version model.Version, dir stri
 	}
 	objects, templates := map[string]string{}, map[string]map[string]string{}
 	var policies []inspect.Policy
+	workerRole := ""
 	for _, resource := range renderedResource.FindAllSubmatch(terraform, -1) {
 		attributes := map[string]string{}
 		for _, match := range renderedAttribute.FindAllSubmatch(resource[2], -1) {
@@ -90,6 +96,10 @@ func (i Inspector) ReadRender(_ context.Context, version model.Version, dir stri
 			objects[strings.TrimPrefix(strings.TrimLeft(attributes["key"], "/"), i.cluster.Folder()+"/")] = attributes["content"]
 		case "aws_launch_template":
 			templates[name] = attributes
+		case "aws_iam_role":
+			if strings.HasPrefix(name, "nodes.") {
+				workerRole = name
+			}
 		case "aws_iam_role_policy":
 			if role := strings.TrimPrefix(name, "additional."); strings.HasPrefix(role, "nodes.") {
 				document, err := readRendered(dir, attributes["policy"])
@@ -108,7 +118,7 @@ func (i Inspector) ReadRender(_ context.Context, version model.Version, dir stri
 	if rendered, _ := model.ParseVersion(config.Completed.KubernetesVersion); rendered != version {
 		return inspect.Config{}, fmt.Errorf("kops rendered Kubernetes %s, and not %s", rendered, version)
 	}
-	config.WorkerPolicies = policies
+	config.WorkerRole, config.WorkerPolicies = workerRole, policies
 	for _, group := range i.cluster.KubeletGroups() {
 		boot, rendered := config.Groups[group.Name]
 		if !rendered {
@@ -122,7 +132,7 @@ func (i Inspector) ReadRender(_ context.Context, version model.Version, dir stri
 			architecture := strings.ToLower(string(match[1]))
 			boot.Files[architecture] = append(boot.Files[architecture], string(match[2]))
 		}
-		boot.MachineImage = templates[group.ASG]["image_id"]
+		boot.MachineImage, boot.InstanceType, boot.UserDataBytes = templates[group.ASG]["image_id"], templates[group.ASG]["instance_type"], len(userData)
 		config.Groups[group.Name] = boot
 	}
 	return config, nil

@@ -9,12 +9,14 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/kops/pkg/apis/kops/v1alpha2"
 	"k8s.io/kops/pkg/apis/nodeup"
 	"k8s.io/utils/ptr"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/specdiff"
 )
 
 // componentSection is the settings of one program, kept raw so that a field which our kops types have dropped is still seen.
@@ -23,7 +25,7 @@ type componentSection map[string]json.RawMessage
 // componentSections are those of a cluster's spec. An instance group's has only the kubelet.
 type componentSections struct {
 	Spec struct {
-		KubeAPIServer, KubeControllerManager, KubeScheduler, KubeProxy, Kubelet, MasterKubelet componentSection
+		KubeAPIServer, KubeControllerManager, KubeScheduler, KubeProxy, Kubelet, MasterKubelet, CloudControllerManager componentSection
 	}
 }
 
@@ -51,6 +53,12 @@ func (s componentSections) clusterWide() []inspect.Component {
 		s.Spec.KubeControllerManager.component(model.KubeControllerManager, "spec.kubeControllerManager", ""),
 		s.Spec.KubeScheduler.component(model.KubeScheduler, "spec.kubeScheduler", ""),
 	}
+	// It has the feature gates of its minor, but versions of its own.
+	controller := s.Spec.CloudControllerManager.component(inspect.CloudController, "spec.externalCloudControllerManager", "")
+	controller.Image = ""
+	if len(controller.Gates) > 0 {
+		components = append(components, controller)
+	}
 	if string(s.Spec.KubeProxy["enabled"]) != "false" {
 		components = append(components, s.Spec.KubeProxy.component(inspect.KubeProxy, "spec.kubeProxy", ""))
 	}
@@ -60,20 +68,22 @@ func (s componentSections) clusterWide() []inspect.Component {
 func decodeUserSpec(config []byte, groupFiles []file) (inspect.Spec, error) {
 	var cluster v1alpha2.Cluster
 	var sections componentSections
-	if err := errors.Join(decodeTolerantly(config, &cluster), decodeTolerantly(config, &sections)); err != nil {
+	written, err := inspect.SpecSettings(config)
+	if err := errors.Join(err, decodeTolerantly(config, &cluster), decodeTolerantly(config, &sections)); err != nil {
 		return inspect.Spec{}, fmt.Errorf("decoding the cluster's spec: %w", err)
 	}
-	spec := inspect.Spec{Cluster: cluster.Spec, Groups: map[string]v1alpha2.InstanceGroupSpec{}}
+	spec := inspect.Spec{Cluster: cluster.Spec, Groups: map[string]v1alpha2.InstanceGroupSpec{}, Written: map[string]specdiff.Settings{"": written}}
 	spec.Components = append(sections.clusterWide(),
 		sections.Spec.Kubelet.component(inspect.Kubelet, "spec.kubelet", ""),
 		sections.Spec.MasterKubelet.component(inspect.Kubelet, "spec.controlPlaneKubelet", ""))
 	for _, file := range groupFiles {
 		var group v1alpha2.InstanceGroup
 		var sections componentSections
-		if err := errors.Join(decodeTolerantly(file.body, &group), decodeTolerantly(file.body, &sections)); err != nil {
+		written, err := inspect.SpecSettings(file.body)
+		if err := errors.Join(err, decodeTolerantly(file.body, &group), decodeTolerantly(file.body, &sections)); err != nil {
 			return inspect.Spec{}, fmt.Errorf("decoding %s: %w", file.path, err)
 		}
-		spec.Groups[group.Name] = group.Spec
+		spec.Groups[group.Name], spec.Written[group.Name] = group.Spec, written
 		spec.Components = append(spec.Components, sections.Spec.Kubelet.component(inspect.Kubelet, "spec.kubelet", group.Name))
 	}
 	return spec, nil
@@ -92,11 +102,12 @@ func decodeConfig(cluster model.Cluster, read publishedFile) (inspect.Config, er
 	}
 	var completed v1alpha2.Cluster
 	var sections componentSections
-	if err := errors.Join(decodeTolerantly(raw, &completed), decodeTolerantly(raw, &sections)); err != nil {
+	settings, err := inspect.ClusterSettings(raw)
+	if err := errors.Join(err, decodeTolerantly(raw, &completed), decodeTolerantly(raw, &sections)); err != nil {
 		return inspect.Config{}, fmt.Errorf("decoding the completed spec: %w", err)
 	}
 	config := inspect.Config{
-		Completed: completed.Spec, Components: sections.clusterWide(),
+		Completed: completed.Spec, Components: sections.clusterWide(), Settings: settings,
 		Groups: map[string]inspect.GroupConfig{}, EtcdBinaries: map[string][]string{},
 	}
 	for _, group := range cluster.KubeletGroups() {
@@ -128,12 +139,22 @@ func decodeGroupConfig(config *inspect.Config, group model.Group, read published
 		// kops 1.37 has dropped this field from its type, and earlier releases still write it.
 		UsesLegacyGossip bool
 	}
-	if err := errors.Join(decodeTolerantly(raw, &typed), decodeTolerantly(raw, &sections)); err != nil {
+	settings, err := inspect.NodeSettings(raw)
+	if err := errors.Join(err, decodeTolerantly(raw, &typed), decodeTolerantly(raw, &sections)); err != nil {
 		return err
 	}
 	config.Components = append(config.Components, sections.KubeletConfig.component(inspect.Kubelet, "spec.kubelet", group.Name))
 
-	boot := inspect.GroupConfig{Gossip: sections.UsesLegacyGossip, Files: map[string][]string{}}
+	boot := inspect.GroupConfig{
+		Gossip: sections.UsesLegacyGossip, Files: map[string][]string{}, Settings: settings,
+		Labels: typed.KubeletConfig.NodeLabels, CompletesHook: typed.EnableLifecycleHook,
+	}
+	for _, taint := range typed.KubeletConfig.Taints {
+		// It is written as key=value:Effect, where the value is optional.
+		pair, effect, _ := strings.Cut(taint, ":")
+		key, value, _ := strings.Cut(pair, "=")
+		boot.Taints = append(boot.Taints, corev1.Taint{Key: key, Value: value, Effect: corev1.TaintEffect(effect)})
+	}
 	if containerd := typed.ContainerdConfig; containerd != nil && !containerd.SkipInstall {
 		boot.Containerd, _ = model.ParseVersion(ptr.Deref(containerd.Version, ""))
 	}

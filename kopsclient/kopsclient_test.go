@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -44,7 +45,55 @@ func TestDryRunThatResizesAGroupNeedsLeave(t *testing.T) {
 	changes, err := parseDryRun("Will modify resources:\n  AutoscalingGroup/a\n  \tMaxSize \t 40 -> 10\n\n" +
 		"  AutoscalingGroup/b\n  \tTags \t {} -> {a: b}\n\nMust specify --yes to apply changes\n")
 	require.NoError(t, err)
-	require.Equal(t, []string{"update AutoscalingGroup/a (" + model.ChangesCapacity + ")"}, changes.Refused(nil).Strings())
+	require.Equal(t, []string{"update AutoscalingGroup/a (it would change the group's size limits or suspended processes)"}, changes.Refused(nil).Strings())
+}
+
+func TestOnlyWhatIsKnownIsRoutineInADryRun(t *testing.T) {
+	for entry, refusal := range map[string]string{
+		"create|EBSVolume/a.etcd-main.c":                                         "new, empty volume",
+		"create|NetworkLoadBalancer/api.c":                                       "new address",
+		"create|VPC/c":                                                           "another network",
+		"create|Keypair/kubernetes-ca":                                           "does not create it",
+		"create|NoSuchTaskYet/x":                                                 "does not create it",
+		"create|MirrorKeystore/mirror":                                           "",
+		"create|IAMRolePolicy/additional.nodes.c":                                "",
+		"modify|IAMRolePolicy/masters.c|PolicyDocument|":                         "",
+		"modify|IAMRolePolicy/additional.masters.c|PolicyDocument|":              "does not change PolicyDocument",
+		"modify|IAMRole/masters.c|RolePolicyDocument|":                           "does not change RolePolicyDocument",
+		"modify|ManagedFile/keys.json|Contents|":                                 "does not change Contents",
+		"modify|ManagedFile/kops-version.txt|PublicACL| false -> true":           "does not change PublicACL",
+		"modify|EBSVolume/a.etcd-main.c|SizeGB| 20 -> 10":                        "does not change SizeGB",
+		"modify|LaunchTemplate/a|ImageID| ami-1 -> ami-2":                        "",
+		"modify|LaunchTemplate/a|InstanceType| m5.large -> t3.nano":              "does not change InstanceType",
+		"modify|LaunchTemplate/a|Tags| {a: 1, b: 2} -> {c: 3, b: 2, a: 1}":       "",
+		"modify|LaunchTemplate/a|Tags| {a: 1, b: 2} -> {a: 1}":                   "does not change Tags",
+		"modify|AutoscalingGroup/a|WarmPool| <nil> -> id:a":                      "",
+		"modify|AutoscalingGroup/a|LoadBalancers| [id:api, id:my] -> [id:api]":   "it would detach id:my",
+		"modify|AutoscalingGroup/a|TargetGroups| [id:api, id:my] -> [id:api]":    "",
+		"modify|AutoscalingGroup/a|TargetGroups| [id:api] -> [id:api, id:my]":    "does not change TargetGroups",
+		"modify|TargetGroup/kops-controller-c|HealthCheckProtocol| TCP -> HTTPS": "",
+		"modify|TargetGroup/tcp-c|HealthCheckProtocol| TCP -> HTTPS":             "does not change HealthCheckProtocol",
+		"modify|LaunchTemplate/a":                                                "does not update it",
+	} {
+		parts := strings.Split(entry, "|")
+		report := "Will " + parts[0] + " resources:\n  " + parts[1] + "\n"
+		if len(parts) > 2 {
+			report += "  \t" + parts[2] + "  \t" + parts[3] + "\n"
+		}
+		changes, err := parseDryRun(report + "\nMust specify --yes to apply changes\n")
+		require.NoError(t, err)
+		refused := strings.Join(changes.Refused(nil).Strings(), "")
+		require.Equal(t, refusal == "", refused == "", "%s: %s", entry, refused)
+		require.Contains(t, refused, refusal, entry)
+		require.Empty(t, changes.Refused([]string{parts[1]}), entry)
+	}
+}
+
+func TestAnEditThatWasUndoneIsNoChangeOfContent(t *testing.T) {
+	changes, err := parseDryRun("Will modify resources:\n  ManagedFile/cluster-completed.spec\n  \tContents\n  \t \t+   generation: 5\n  \t \t-   generation: 3\n\n" +
+		"Must specify --yes to apply changes\n")
+	require.NoError(t, err)
+	require.Equal(t, model.Routine, changes[0].Kind)
 }
 
 func TestDryRunThatIsNotUnderstoodIsRefused(t *testing.T) {

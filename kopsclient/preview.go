@@ -45,7 +45,9 @@ func (c *Client) onCopy(ctx context.Context, version model.Version, use func(*Cl
 	future.config.StateStore = "file://" + dir
 	// The copy still publishes to the real configBase, unless terraform is what manages those files.
 	future.extraEnv = []string{"KOPS_FEATURE_FLAGS=" + os.Getenv("KOPS_FEATURE_FLAGS") + ",+TerraformManagedFiles"}
-	if _, err := future.read(ctx, future.on("edit", "cluster", "--set=spec.kubernetesVersion="+version.String())...); err != nil {
+	// A spec that names no configBase would take the copy for it, and find no keys there.
+	edit := future.on("edit", "cluster", "--set=spec.kubernetesVersion="+version.String(), "--set=spec.configStore.base="+c.config.Store.configBase)
+	if _, err := future.read(ctx, edit...); err != nil {
 		return err
 	}
 	return use(&future)

@@ -3,6 +3,7 @@
 package kopsclient
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -44,7 +45,8 @@ type Store struct {
 	name  string
 	specs Bucket
 	// published is the cluster's configBase, which need not be in the state store.
-	published Bucket
+	published  Bucket
+	configBase string
 }
 
 // OpenStore reads the named cluster. It calls open for the location at which the cluster publishes its configuration.
@@ -54,9 +56,7 @@ func OpenStore(ctx context.Context, stateStore Bucket, name string, open Opener)
 	if err != nil {
 		return nil, model.Cluster{}, err
 	}
-	if cluster.ConfigBase == "" {
-		cluster.ConfigBase = stateStore.URL(name)
-	}
+	store.configBase = cluster.ConfigBase
 	store.published, err = open(ctx, cluster.ConfigBase)
 	return store, cluster, err
 }
@@ -79,6 +79,7 @@ func (s *Store) Cluster(ctx context.Context) (model.Cluster, error) {
 	if err != nil {
 		return model.Cluster{}, fault.New(fault.Usage, "the spec of %s cannot be read: %w", s.name, err).WithFix("Mend it with `kops edit`.")
 	}
+	cluster.ConfigBase = cmp.Or(cluster.ConfigBase, s.specs.URL(s.name))
 	return cluster, nil
 }
 

@@ -58,6 +58,8 @@ type Run struct {
 	Options     Options           `json:"options"`
 	// ManagedAutoscaler is set when kops's own addon runs cluster-autoscaler.
 	ManagedAutoscaler bool `json:"managedAutoscaler,omitempty"`
+	// KeptNodeGroups is set if the first update was left out, which would have taken that autoscaler's node groups.
+	KeptNodeGroups bool `json:"keptNodeGroups,omitempty"`
 
 	Steps    []Step   `json:"steps"`
 	Expected Expected `json:"expected,omitzero"`
@@ -86,6 +88,8 @@ type Run struct {
 type Baseline struct {
 	// Instances counts the members of each worker group when the current hop began.
 	Instances map[string]int `json:"instances,omitempty"`
+	// Waived has, by the ID of each check that was skipped on request, what it found at fault. The run does not wait for those.
+	Waived map[string][]string `json:"waived,omitempty"`
 	// ReadyReplicas counts those of each workload that lacked any when Step, given as ID@VERSION, began to evict.
 	Step          string         `json:"step,omitempty"`
 	ReadyReplicas map[string]int `json:"readyReplicas,omitempty"`

@@ -18,7 +18,7 @@ func (h hop) awaitComplete(ctx context.Context, s *orchestrator.Session) error {
 		if stale := view.GroupsWith(model.View.Stale); len(stale) > 0 {
 			return "", fault.New(fault.Failed, "nodes of %s have turned stale again", stale[0].Name).WithFix("A resume replaces them.")
 		}
-		return h.incomplete(ctx, view)
+		return h.incomplete(ctx, view, s.Run())
 	})
 	if err != nil {
 		return err
@@ -27,7 +27,7 @@ func (h hop) awaitComplete(ctx context.Context, s *orchestrator.Session) error {
 }
 
 // incomplete says what is not yet at the hop's version, or is left over from a roll.
-func (h hop) incomplete(ctx context.Context, view model.View) (string, error) {
+func (h hop) incomplete(ctx context.Context, view model.View, run *state.Run) (string, error) {
 	var missing []string
 	for _, node := range view.Nodes {
 		if node.Kubelet != h.Version {
@@ -49,7 +49,7 @@ func (h hop) incomplete(ctx context.Context, view model.View) (string, error) {
 	if faults := view.ServerFaults(pods); err != nil || len(faults) > 0 {
 		return model.Brief(faults), err
 	}
-	return h.laggingAddons(ctx, nil)
+	return h.laggingAddons(ctx, run)
 }
 
 // awaitValid waits for kops's validation, less the faults that the run has not caused and is not about to cure.
@@ -67,8 +67,12 @@ func (h hop) awaitValid(ctx context.Context, s *orchestrator.Session) error {
 		for _, group := range model.Where(view.Groups, wasAsShort(s.Run())) {
 			excused[group.Name] = true
 		}
+		for _, name := range s.Run().Baseline.Waived[checks.ClusterValidates] {
+			excused[name] = true
+		}
 		// kops lists every pod, which is not worth doing while the watches know that it would fail.
 		for _, pod := range unready {
+			excused[pod.String()] = excused[pod.String()] || excused[pod.Owner().String()]
 			if !excused[pod.String()] && (pod.Pending || pod.Failing.Name != "") {
 				return fmt.Sprintf("critical pod %s is not ready", pod), nil
 			}
@@ -93,7 +97,7 @@ func (u *Upgrade) IsComplete(ctx context.Context, facts checks.Facts) (bool, err
 	if err != nil || u.Cluster.Version != h.Version || len(view.GroupsWith(model.View.Stale)) > 0 {
 		return false, err
 	}
-	if missing, err := h.incomplete(ctx, view); err != nil || missing != "" {
+	if missing, err := h.incomplete(ctx, view, &state.Run{}); err != nil || missing != "" {
 		return false, err
 	}
 	// No run would give a worker group the instances that it lacks.

@@ -59,7 +59,7 @@ func (h hop) entries() []entry {
 	updateSecond, applySecond := mode.Titles(second)
 	firstHolds, secondHolds := h.phaseHolds(first, idApplyControlPlane), h.phaseHolds(second, idApplyNodes)
 	return []entry{
-		{true, idPreflight, "check what could go wrong", untilStarted(idSetVersion, h.id(), never), h.preflight},
+		{true, idPreflight, "check what could go wrong", h.isPastChecking, h.preflight},
 		{true, idSnapshot, "save the cluster's spec", always, h.snapshot},
 		{early, idPauseAutoscalers, "pause the autoscalers", h.pauseHolds, h.pauseAutoscalers},
 		{true, idSetVersion, "set the spec's version to " + h.id(), h.versionIsSet, h.hookThen(model.BeforeControlPlane, h.setVersion)},

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/autoscalers"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/checks"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
@@ -14,7 +15,7 @@ import (
 func (u *Upgrade) control(s *orchestrator.Session) autoscalers.Control {
 	return autoscalers.Control{
 		Kube: u.Kube, WatchedNodes: u.watched().Nodes, Session: s, Memory: &u.autoscalers, Timeout: u.timeout(),
-		Servers: len(u.Cluster.GroupsOf(model.ControlPlane)),
+		Servers: len(u.Cluster.GroupsOf(model.ControlPlane)), Insists: slices.Contains(u.Options.SkipChecks, checks.AutoscalerManagers),
 	}
 }
 

@@ -37,7 +37,8 @@ func AutoscalerHasNoGroups(run *state.Run) bool {
 	for _, hop := range run.Hops {
 		filtered = (filtered || run.Started(idUpdateControlPlane, hop.Version)) && !run.Completed(idUpdateNodes, hop.Version)
 	}
-	return filtered && run.ManagedAutoscaler && run.Options.Mode == state.Direct
+	kops, _ := model.ParseVersion(run.KopsVersion)
+	return filtered && run.ManagedAutoscaler && run.Options.Mode == state.Direct && model.FilterLeaks(kops) && !run.KeptNodeGroups
 }
 
 // Standing says in a sentence where a run's steps have left its cluster.

@@ -8,15 +8,48 @@ import (
 	"time"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/checks"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
-// Assess runs the checks for the whole path, ahead of a run.
+// Assess runs the checks ahead of a run. Unless facts has hops, they are for the whole path.
 func (u *Upgrade) Assess(facts checks.Facts) checks.Report {
-	facts.Hops = u.Hops
+	if facts.Hops == nil {
+		facts.Hops = u.Hops
+	}
 	u.assessed, u.assessedAt = checks.Run(facts), time.Now()
 	return u.assessed
+}
+
+// FactsLeft is Facts for what an unfinished run has yet to do.
+func (u *Upgrade) FactsLeft(ctx context.Context, run *state.Run) checks.Facts {
+	current, _ := currentHop(run)
+	return hop{u, u.Hops[slices.IndexFunc(u.Hops, func(h model.Hop) bool { return h.Version.String() == current })]}.factsLeft(ctx, run)
+}
+
+func (h hop) factsLeft(ctx context.Context, run *state.Run) checks.Facts {
+	facts := h.Facts(ctx)
+	facts.Hops = h.Hops[slices.Index(h.Hops, h.Hop):]
+	facts.Underway, facts.Paused = run.Started(idUpdateControlPlane, h.id()), len(run.Undo) > 0
+	facts.Estimate = func() time.Duration { return TimeLeft(run) }
+	return facts
+}
+
+// isPastChecking holds once the hop's first node has gone: from then on, finishing is safer than stopping. It also holds
+// while an update is half published, which must be repaired first. It asks only AWS, since the API may be down.
+func (h hop) isPastChecking(ctx context.Context, run *state.Run) (bool, error) {
+	if run.Publishing || run.Started(idRollNodes, h.id()) {
+		return true, nil
+	}
+	if !run.Started(idUpdateControlPlane, h.id()) {
+		return false, nil
+	}
+	groups, err := h.reader().Groups(ctx, h.Cluster.APIGroups())
+	isNew := func(instance model.Instance) bool {
+		return instance.LaunchedAt.After(run.Step(idSnapshot, h.id()).StartedAt)
+	}
+	return slices.ContainsFunc(groups, func(g model.GroupView) bool { return g.IsShort() || slices.ContainsFunc(g.Instances, isNew) }), err
 }
 
 func (h hop) preflight(ctx context.Context, s *orchestrator.Session) error {
@@ -32,7 +65,7 @@ func (h hop) preflight(ctx context.Context, s *orchestrator.Session) error {
 	}
 	var accepted []state.Finding
 	for i, finding := range report {
-		if finding.Result == checks.Pass || finding.Blocks || report.Repeats(i) {
+		if finding.Result == checks.Pass || finding.Blocks || report.Repeats(i) || finding.SameCauseAs != "" {
 			continue
 		}
 		record := state.Finding{Kind: state.FindingWarning, ID: finding.ID, Message: finding.Message, Fix: finding.Fix}
@@ -44,13 +77,30 @@ func (h hop) preflight(ctx context.Context, s *orchestrator.Session) error {
 		}
 		accepted = append(accepted, record)
 	}
-	return cmp.Or(s.Found(accepted...), report.Err())
+	if err := cmp.Or(s.Found(accepted...), report.Err()); err != nil {
+		return err
+	}
+	return h.recordWaived(s, report)
+}
+
+// recordWaived keeps what the waived checks have found, unless the run itself may have caused that.
+func (h hop) recordWaived(s *orchestrator.Session, report checks.Report) error {
+	waived := model.Where(report, func(f checks.Finding) bool { return slices.Contains(h.Options.SkipChecks, f.ID) })
+	if len(waived) == 0 || s.Run().Started(idUpdateControlPlane, h.id()) {
+		return nil
+	}
+	return s.Record(func(run *state.Run) {
+		run.Baseline.Waived = map[string][]string{}
+		for _, finding := range waived {
+			run.Baseline.Waived[finding.ID] = append([]string{}, finding.Faulty...)
+		}
+	})
 }
 
 // reassess checks this hop and those after it, against the cluster as it is now.
 func (h hop) reassess(ctx context.Context, s *orchestrator.Session) (checks.Report, error) {
 	// The hop before may have only just replaced the control plane.
-	if h.Hop != h.Hops[0] && !slices.Contains(h.Options.SkipChecks, "cluster-validates") {
+	if h.Hop != h.Hops[0] && !slices.Contains(h.Options.SkipChecks, checks.ClusterValidates) && !s.Run().Started(idUpdateControlPlane, h.id()) {
 		if err := h.awaitValid(ctx, s); err != nil {
 			return nil, err
 		}
@@ -59,9 +109,8 @@ func (h hop) reassess(ctx context.Context, s *orchestrator.Session) (checks.Repo
 	if err != nil {
 		return nil, err
 	}
-	facts := h.Facts(ctx)
-	facts.Cluster, facts.Hops = cluster, h.Hops[slices.Index(h.Hops, h.Hop):]
-	facts.Estimate = func() time.Duration { return TimeLeft(s.Run()) }
+	facts := h.factsLeft(ctx, s.Run())
+	facts.Cluster = cluster
 	// An outage is the runner's to retry; as a finding it would block the run.
 	if _, err := facts.View(); err != nil {
 		return nil, err

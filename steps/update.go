@@ -15,7 +15,7 @@ import (
 func (h hop) publisher() *publish.Publisher {
 	return &publish.Publisher{
 		Kops: h.Kops, Store: h.Store, Reader: h.reader(), Layout: h.Layout, Terraform: h.Terraform, Journal: h.Journal,
-		Cluster: h.Cluster, Version: h.Version, KopsVersion: h.KopsVersion, Options: h.Options, ExternalWait: h.ExternalWait,
+		Cluster: h.Cluster, Version: h.Version, RollsWorkers: h.RollsWorkers, KopsVersion: h.KopsVersion, Options: h.Options, ExternalWait: h.ExternalWait,
 		NodeClasses: func(ctx context.Context) ([]model.NodeClass, error) { return h.Kube.NodeClasses(ctx) },
 		Credentials: func(ctx context.Context) model.Credentials { return h.Inspector.Cloud.Credentials(ctx) },
 		AfterRender: func(ctx context.Context, s *orchestrator.Session, phase model.Phase) error {

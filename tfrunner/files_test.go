@@ -2,6 +2,7 @@ package tfrunner
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"testing"
@@ -88,4 +89,35 @@ func TestLockErrorIsRead(t *testing.T) {
 	require.True(t, locked)
 	require.Equal(t, []string{"abc", "sre@laptop", OperationApply}, []string{lock.ID, lock.Who, lock.Operation})
 	require.True(t, lock.Created.Equal(time.Date(2026, 1, 2, 3, 4, 5, 5e8, time.UTC)))
+}
+
+func TestHoldBackLeavesAWorkersTemplateAndGroupAlone(t *testing.T) {
+	const code = `resource "aws_autoscaling_group" "web-c" {
+  name = "web.c"
+%s}
+
+resource "aws_launch_template" "web-c" {
+  lifecycle {
+    create_before_destroy = true
+%s  }
+  name = "web.c"
+}
+
+resource "aws_launch_template" "a-masters-c" {
+  name = "a.masters.c"
+}
+`
+	layout, web := Layout{Out: t.TempDir()}, model.GroupView{Group: model.NewGroup("c", "web", model.Worker)}
+	web.Template.Revision = "lt:1"
+	for _, held := range HoldGroup(web) {
+		write(t, filepath.Join(layout.Out, "data", held.file), "new")
+	}
+	file := filepath.Join(layout.Out, "kubernetes.tf")
+	write(t, file, fmt.Sprintf(code, "", ""))
+
+	require.NoError(t, layout.HoldBack(HoldGroup(web)))
+
+	require.Equal(t, fmt.Sprintf(code, "  lifecycle {\n    ignore_changes = all\n  }\n", "    ignore_changes        = all\n"), read(t, file))
+	write(t, file, "")
+	require.ErrorContains(t, layout.HoldBack(HoldGroup(web)), "cannot be held back")
 }

@@ -1,6 +1,7 @@
 package tfrunner
 
 import (
+	"cmp"
 	"encoding/base64"
 	"slices"
 	"strings"
@@ -8,6 +9,7 @@ import (
 	tfjson "github.com/hashicorp/terraform-json"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/verdict"
 )
 
 // Guard judges a terraform plan for one cluster.
@@ -38,17 +40,20 @@ func (g Guard) Judge(plan *tfjson.Plan) model.Changes {
 			continue
 		}
 		change := model.Change{Address: resource.Address, Action: actionOf(resource.Change.Actions)}
+		fields := fieldsOf(resource.Change)
 		if change.Action == "update" {
-			change.Fields = changedFields(resource.Change)
+			change.Fields = changedAttributes(fields)
 		}
 		before, after := valuesOf(resource.Change.Before), valuesOf(resource.Change.After)
 		// A file that the plan leaves alone can be wrong too: someone may have put the old rendering back.
-		if change.Reason = g.breach(resource, before, after); change.Reason != "" {
+		change.Reason = g.breach(resource, fields, before, after)
+		switch {
+		case change.Reason != "":
 			change.Kind = model.Forbidden
-		} else if change.Action == "keep" {
+		case change.Action == "keep":
 			continue
-		} else {
-			change.Kind, change.Reason = g.kindOf(resource, change, before, after, resource.ModuleAddress == anchor.ModuleAddress)
+		default:
+			change = g.judged(change, resource, fields, resource.ModuleAddress == anchor.ModuleAddress)
 		}
 		changes = append(changes, change)
 	}
@@ -85,14 +90,14 @@ func actionOf(actions tfjson.Actions) string {
 }
 
 // breach says how a resource would break the order of the upgrade, or returns "".
-func (g Guard) breach(resource *tfjson.ResourceChange, before, after values) string {
+func (g Guard) breach(resource *tfjson.ResourceChange, fields map[string]verdict.Field, before, after values) string {
 	if resource.Change.Actions.Delete() {
 		return ""
 	}
 	const lostHoldBack = "it would change what workers boot from before the control plane is upgraded"
 	// What terraform leaves as its state has it, and what it sets to the bytes that are live, is no change.
 	differs := func(attribute, was, willBe, live string) bool {
-		return isUnknown(resource.Change, attribute) || willBe != was && willBe != live
+		return fields[attribute].Opaque || willBe != was && willBe != live
 	}
 	for _, held := range g.Held {
 		switch {
@@ -102,7 +107,7 @@ func (g Guard) breach(resource *tfjson.ResourceChange, before, after values) str
 			}
 			return ""
 		case held.template != "" && resource.Type == "aws_launch_template" && slices.Contains([]string{before.Name, after.Name}, held.template):
-			if differs("user_data", before.UserData, after.UserData, base64.StdEncoding.EncodeToString(held.live)) {
+			if differs("user_data", before.UserData, after.UserData, base64.StdEncoding.EncodeToString(held.live)) || fields["image_id"].Changes() {
 				return lostHoldBack
 			}
 			return ""
@@ -116,30 +121,30 @@ func (g Guard) breach(resource *tfjson.ResourceChange, before, after values) str
 	return ""
 }
 
-// capacityFields of an Auto Scaling group differ when someone has resized or suspended it by hand.
-var capacityFields = []string{"min_size", "max_size", "desired_capacity", "suspended_processes"}
-
-func (g Guard) kindOf(resource *tfjson.ResourceChange, change model.Change, before, after values, inKopsModule bool) (model.ChangeKind, string) {
-	key := before.Key
-	if key == "" {
-		key = after.Key
-	}
+func (g Guard) judged(change model.Change, resource *tfjson.ResourceChange, fields map[string]verdict.Field, inKopsModule bool) model.Change {
+	before, after := valuesOf(resource.Change.Before), valuesOf(resource.Change.After)
+	key := cmp.Or(before.Key, after.Key)
 	file, isPublished := strings.CutPrefix(key, g.Folder+"/")
 	isPublished = isPublished && inKopsModule && resource.Type == "aws_s3_object"
 	removes := change.Action == "delete" || change.Action == "replace"
+	isOfKops := isPublished || inKopsModule && g.Rendered[resource.Type+"."+resource.Name]
+	// What is deleted is no longer rendered. A policy of kops's has the name of its role.
+	wasOfKops := inKopsModule && resource.Type == "aws_iam_role_policy" && g.Rendered["aws_iam_role."+strings.TrimPrefix(resource.Name, "additional-")]
 
 	switch {
 	// kops renames addons and manifests from release to release.
 	case removes && isPublished && (strings.HasPrefix(file, "addons/") || strings.HasPrefix(file, "manifests/")):
-		return model.Content, ""
-	case removes:
-		return model.Destructive, ""
-	case change.Action == "forget", !isPublished && (!inKopsModule || !g.Rendered[resource.Type+"."+resource.Name]):
-		return model.Unrelated, "not part of the upgrade"
-	case isPublished && !model.SameButForDigests(before.Content, after.Content):
-		return model.Content, ""
-	case resource.Type == "aws_autoscaling_group" && slices.ContainsFunc(change.Fields, func(f string) bool { return slices.Contains(capacityFields, f) }):
-		return model.Unrelated, model.ChangesCapacity
+		change.Kind = model.Content
+	case removes && !isOfKops && !wasOfKops:
+		change.Kind = model.Destructive
+	case change.Action == "forget", !removes && !isOfKops:
+		change.Kind, change.Reason = model.Unrelated, "not part of the upgrade"
+	default:
+		name := cmp.Or(before.Name, after.Name, resource.Name)
+		change = verdict.Judge(change, verdict.Resource{Type: resource.Type, Name: name, Label: resource.Name, Action: change.Action, Fields: fields})
+		if isPublished && change.Kind == model.Routine && !model.SameButForBookkeeping(before.Content, after.Content) {
+			change.Kind = model.Content
+		}
 	}
-	return model.Routine, ""
+	return change
 }

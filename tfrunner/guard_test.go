@@ -1,6 +1,7 @@
 package tfrunner
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"testing"
@@ -33,7 +34,7 @@ func TestGuard(t *testing.T) {
 	web.Template = model.Template{Revision: "lt:1", UserData: []byte("live")}
 	guard := Guard{
 		Cluster: "c", Folder: "store/c", Held: HoldGroup(web), Version: model.Version{Major: 1, Minor: 31, Patch: 9},
-		Rendered: map[string]bool{"aws_launch_template.kops": true, "aws_autoscaling_group.kops": true, "aws_iam_role_policy.kops": true},
+		Rendered: map[string]bool{"aws_launch_template.kops": true, "aws_autoscaling_group.kops": true, "aws_iam_role_policy.kops": true, "aws_iam_role.nodes-c": true},
 	}
 	anchor := resource(t, "aws_s3_object", "spec", `"no-op"`, object("cluster-completed.spec", ""), object("cluster-completed.spec", ""))
 	elsewhere := resource(t, "aws_iam_role_policy", "kops", update, `{"policy":"a"}`, `{"policy":"secret"}`)
@@ -45,23 +46,26 @@ func TestGuard(t *testing.T) {
 		change *tfjson.ResourceChange
 		want   model.ChangeKind
 	}{
-		"the control plane's config":        {resource(t, "aws_s3_object", "x", update, object(server, ""), object(server, "KubernetesVersion: 1.31.9\n")), model.Content},
-		"the same for another version":      {resource(t, "aws_s3_object", "x", update, object(server, ""), object(server, "KubernetesVersion: 1.31.90\n")), model.Forbidden},
-		"a worker's config":                 {resource(t, "aws_s3_object", "x", update, object(worker, "live"), object(worker, "secret")), model.Forbidden},
-		"a worker's config, set to live":    {resource(t, "aws_s3_object", "x", update, object(worker, "lost"), object(worker, "live")), model.Content},
-		"a worker's user data":              {resource(t, "aws_launch_template", "kops", update, `{"name":"web.c","user_data":"bGl2ZQ=="}`, `{"name":"web.c","user_data":"secret"}`), model.Forbidden},
-		"the same, not known yet":           {unknown, model.Forbidden},
-		"a worker's image":                  {resource(t, "aws_launch_template", "kops", update, `{"name":"web.c","image_id":"a"}`, `{"name":"web.c","image_id":"b"}`), model.Routine},
-		"a renamed addon":                   {resource(t, "aws_s3_object", "x", remove, object("addons/a/old.yaml", ""), "null"), model.Content},
-		"a digest":                          {resource(t, "aws_s3_object", "x", update, object("addons/a.yaml", "a:1@sha256:ab"), object("addons/a.yaml", "a:1")), model.Routine},
-		"a deleted config":                  {resource(t, "aws_s3_object", "x", remove, object(worker, "live"), "null"), model.Destructive},
-		"a deleted group":                   {resource(t, "aws_autoscaling_group", "old", remove, `{}`, "null"), model.Destructive},
-		"a replaced volume":                 {resource(t, "aws_ebs_volume", "etcd", replace, `{}`, `{}`), model.Destructive},
-		"an action that we do not know":     {resource(t, "aws_vpc", "x", `"implode"`, `{}`, `{}`), model.Destructive},
-		"a group's new template":            {resource(t, "aws_autoscaling_group", "kops", update, `{"launch_template":[{"version":"1"}]}`, `{"launch_template":[{}]}`), model.Routine},
-		"a group that was resized by hand":  {resource(t, "aws_autoscaling_group", "kops", update, `{"max_size":9}`, `{"max_size":3}`), model.Unrelated},
-		"the user's own, in kops's module":  {resource(t, "aws_db_instance", "mine", update, `{"password":"a"}`, `{"password":"secret"}`), model.Unrelated},
-		"a kops name in a different module": {elsewhere, model.Unrelated},
+		"the control plane's config":          {resource(t, "aws_s3_object", "x", update, object(server, ""), object(server, "KubernetesVersion: 1.31.9\n")), model.Content},
+		"the same for another version":        {resource(t, "aws_s3_object", "x", update, object(server, ""), object(server, "KubernetesVersion: 1.31.90\n")), model.Forbidden},
+		"a worker's config":                   {resource(t, "aws_s3_object", "x", update, object(worker, "live"), object(worker, "secret")), model.Forbidden},
+		"a worker's config, set to live":      {resource(t, "aws_s3_object", "x", update, object(worker, "lost"), object(worker, "live")), model.Content},
+		"a worker's user data":                {resource(t, "aws_launch_template", "kops", update, `{"name":"web.c","user_data":"bGl2ZQ=="}`, `{"name":"web.c","user_data":"secret"}`), model.Forbidden},
+		"the same, not known yet":             {unknown, model.Forbidden},
+		"a worker's image":                    {resource(t, "aws_launch_template", "kops", update, `{"name":"web.c","image_id":"a"}`, `{"name":"web.c","image_id":"b"}`), model.Forbidden},
+		"the control plane's image":           {resource(t, "aws_launch_template", "kops", update, `{"name":"a.c","image_id":"a"}`, `{"name":"a.c","image_id":"b"}`), model.Routine},
+		"a node policy that is now empty":     {resource(t, "aws_iam_role_policy", "nodes-c", remove, `{"name":"nodes.c"}`, "null"), model.Routine},
+		"a policy of the user's, named alike": {resource(t, "aws_iam_role_policy", "mine", remove, `{"name":"nodes.mine"}`, "null"), model.Destructive},
+		"a renamed addon":                     {resource(t, "aws_s3_object", "x", remove, object("addons/a/old.yaml", ""), "null"), model.Content},
+		"a digest":                            {resource(t, "aws_s3_object", "x", update, object("addons/a.yaml", "a:1@sha256:ab"), object("addons/a.yaml", "a:1")), model.Routine},
+		"a deleted config":                    {resource(t, "aws_s3_object", "x", remove, object(worker, "live"), "null"), model.Destructive},
+		"a deleted group":                     {resource(t, "aws_autoscaling_group", "old", remove, `{}`, "null"), model.Destructive},
+		"a replaced volume":                   {resource(t, "aws_ebs_volume", "etcd", replace, `{}`, `{}`), model.Destructive},
+		"an action that we do not know":       {resource(t, "aws_vpc", "x", `"implode"`, `{}`, `{}`), model.Destructive},
+		"a group's new template":              {resource(t, "aws_autoscaling_group", "kops", update, `{"launch_template":[{"version":"1"}]}`, `{"launch_template":[{}]}`), model.Routine},
+		"a group that was resized by hand":    {resource(t, "aws_autoscaling_group", "kops", update, `{"max_size":9}`, `{"max_size":3}`), model.Unrelated},
+		"the user's own, in kops's module":    {resource(t, "aws_db_instance", "mine", update, `{"password":"a"}`, `{"password":"secret"}`), model.Unrelated},
+		"a kops name in a different module":   {elsewhere, model.Unrelated},
 	} {
 		changes := guard.Judge(&tfjson.Plan{ResourceChanges: []*tfjson.ResourceChange{anchor, c.change}})
 		require.Len(t, changes, 1, name)
@@ -78,5 +82,39 @@ func TestStateOfAnotherClusterIsForbidden(t *testing.T) {
 	} {
 		changes := Guard{Cluster: "c", Folder: "store/c"}.Judge(&tfjson.Plan{ResourceChanges: []*tfjson.ResourceChange{anchor}})
 		require.Len(t, changes.Refused([]string{changes[0].Address}), 1, name)
+	}
+}
+
+func TestOnlyWhatIsKnownIsRoutineInAPlan(t *testing.T) {
+	const tcp, https = `{"name":"kops-controller-c","health_check":[{"protocol":"TCP","matcher":"","interval":10}]}`, `{"name":"kops-controller-c","health_check":[{"protocol":"HTTPS","path":"/healthz","interval":10`
+	const mixed = `{"mixed_instances_policy":[{"launch_template":[{"launch_template_specification":[{"version":%s}],"override":[{"instance_type":%q}]}]}]}`
+	anchor := resource(t, "aws_s3_object", "spec", `"no-op"`, object("cluster-completed.spec", ""), object("cluster-completed.spec", ""))
+	for _, c := range []struct{ kind, before, after, unknown, refusal string }{
+		{"aws_ebs_volume", "null", `{}`, "", "new, empty volume"},
+		{"aws_ebs_volume", `{"size":20}`, `{"size":10}`, "", "does not change size"},
+		{"aws_lb", "null", `{}`, "", "new address"},
+		{"aws_lb", `{"security_groups":[]}`, `{}`, `{"security_groups":true}`, "does not change security_groups"},
+		{"aws_vpc", "null", `{}`, "", "another network"},
+		{"aws_route53_record", `{"records":["a"]}`, `{"records":["secret"]}`, "", "does not change records"},
+		{"aws_autoscaling_group", `{"target_group_arns":["api","arn:mine"]}`, `{"target_group_arns":["api"]}`, "", "it would detach arn:mine"},
+		{"aws_autoscaling_group", `{"enabled_metrics":["a"],"placement_group":""}`, `{"enabled_metrics":["b","a"],"placement_group":null}`, "", ""},
+		{"aws_autoscaling_group", fmt.Sprintf(mixed, `"1"`, "a"), fmt.Sprintf(mixed, "null", "a"), "", ""},
+		{"aws_autoscaling_group", fmt.Sprintf(mixed, `"1"`, "a"), fmt.Sprintf(mixed, "null", "b"), "", "override.instance_type"},
+		{"aws_launch_template", `{"tag_specifications":[{"resource_type":"volume"}]}`, `{"tag_specifications":[{"resource_type":"volume"},{"resource_type":"network-interface"}]}`, `{"latest_version":true}`, ""},
+		{"aws_launch_template", `{"tags":{"managed":""}}`, `{"tags":{}}`, "", "does not change tags.managed"},
+		{"aws_launch_template", `{"metadata_options":[{"http_tokens":"optional"}]}`, `{"metadata_options":[{"http_tokens":"required"}]}`, "", "metadata_options.http_tokens"},
+		{"aws_lb_target_group", tcp, https + `,"matcher":"200-399"}]}`, "", ""},
+		{"aws_lb_target_group", tcp, https + `,"matcher":""}]}`, "",
+			`{"resource":{"aws_lb_target_group":{"kops":{"health_check":{"matcher":"200-399","protocol":"HTTPS","path":"/healthz","interval":"10"}}}}}`},
+	} {
+		change := resource(t, c.kind, "kops", map[bool]string{true: `"create"`, false: `"update"`}[c.before == "null"], c.before, c.after)
+		require.NoError(t, json.Unmarshal([]byte(cmp.Or(c.unknown, "{}")), &change.Change.AfterUnknown))
+		changes := Guard{Cluster: "c", Folder: "store/c", Rendered: map[string]bool{c.kind + ".kops": true}}.Judge(&tfjson.Plan{ResourceChanges: []*tfjson.ResourceChange{anchor, change}})
+
+		refused := changes.Refused(nil)
+		require.Equal(t, c.refusal == "", len(refused) == 0, "%v: %v", c, refused)
+		require.Contains(t, fmt.Sprint(refused.Strings(), refused.Remedy()), c.refusal)
+		require.NotContains(t, fmt.Sprintf("%#v", changes), "secret")
+		require.Empty(t, changes.Refused([]string{change.Address}))
 	}
 }

@@ -6,6 +6,11 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
+	"strconv"
+
+	"github.com/hashicorp/hcl/v2"
+	"github.com/hashicorp/hcl/v2/hclwrite"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
@@ -61,7 +66,50 @@ func (l Layout) HoldBack(held []Held) error {
 			return err
 		}
 	}
-	return nil
+	return l.ignoreChanges(held)
+}
+
+// ignoreChanges has terraform leave the held groups' launch templates and Auto Scaling groups alone, their images included.
+func (l Layout) ignoreChanges(held []Held) error {
+	templates := model.Where(held, func(h Held) bool { return h.template != "" })
+	if len(templates) == 0 {
+		return nil
+	}
+	path := filepath.Join(l.Out, "kubernetes.tf")
+	rendered, err := l.rendered()
+	if err != nil {
+		return err
+	}
+	code, diagnostics := hclwrite.ParseConfig(rendered, path, hcl.InitialPos)
+	if diagnostics.HasErrors() {
+		return unknownLayout(path)
+	}
+	for _, h := range templates {
+		if !ignoreAll(code, "aws_launch_template", h.template) {
+			return unknownLayout(path)
+		}
+		// A group of Karpenter's has none.
+		ignoreAll(code, "aws_autoscaling_group", h.template)
+	}
+	return os.WriteFile(path, code.Bytes(), 0o644)
+}
+
+// ignoreAll finds a resource by its name in AWS, and reports whether it has.
+func ignoreAll(code *hclwrite.File, resourceType, name string) bool {
+	for _, block := range code.Body().Blocks() {
+		named := block.Body().GetAttribute("name")
+		if block.Type() != "resource" || !slices.Contains(block.Labels(), resourceType) || named == nil ||
+			string(bytes.TrimSpace(named.Expr().BuildTokens(nil).Bytes())) != strconv.Quote(name) {
+			continue
+		}
+		lifecycle := block.Body().FirstMatchingBlock("lifecycle", nil)
+		if lifecycle == nil {
+			lifecycle = block.Body().AppendNewBlock("lifecycle", nil)
+		}
+		lifecycle.Body().SetAttributeRaw("ignore_changes", hclwrite.TokensForIdentifier("all"))
+		return true
+	}
+	return false
 }
 
 func (l Layout) rewrite(file string, change func(rendered []byte) (content []byte, understood bool)) error {
@@ -72,6 +120,10 @@ func (l Layout) rewrite(file string, change func(rendered []byte) (content []byt
 			return os.WriteFile(path, content, 0o644)
 		}
 	}
+	return unknownLayout(path)
+}
+
+func unknownLayout(path string) error {
 	return fault.New(fault.Blocked, "the workers cannot be held back, because kops did not render %s as expected", path).
 		WithFix("Do not apply these files. This release does not know the layout of this kops version: look for a newer one.")
 }

@@ -26,6 +26,10 @@ import (
 // planTimeout bounds an init and a plan, on top of any wait for the state lock.
 const planTimeout = time.Hour
 
+// localOnlyParallelism is any but the default. A workspace with remote execution refuses that before it uploads anything,
+// and nothing else tells it from one with local execution. A remote plan is a run that a colleague could apply.
+const localOnlyParallelism = 11
+
 // Config describes how the user runs terraform.
 type Config struct {
 	Layout Layout
@@ -131,7 +135,7 @@ func (r *Runner) plan(ctx context.Context, locking tfexec.PlanOption) (*Plan, er
 	if err := file.Close(); err != nil {
 		return nil, err
 	}
-	options := []tfexec.PlanOption{tfexec.Out(plan.file), locking}
+	options := []tfexec.PlanOption{tfexec.Out(plan.file), locking, tfexec.Parallelism(localOnlyParallelism)}
 	for _, varFile := range r.config.VarFiles {
 		options = append(options, tfexec.VarFile(varFile))
 	}

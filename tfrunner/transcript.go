@@ -91,6 +91,10 @@ func (t *transcript) failure(command, stderr string) error {
 		if lock := parseLockError(report); lock != nil {
 			return lock
 		}
+		if strings.Contains(report, "Custom parallelism values are currently not supported") {
+			return fault.New(fault.Blocked, "this workspace runs terraform remotely, where every plan, a preview too, is a run that anyone could apply").
+				WithFix("Use --terraform-apply external, and let the workspace apply what is committed.")
+		}
 		reports[i] = strings.Join(strings.Fields(t.hide.Replace(report)), " ")
 	}
 	text := model.Brief(reports)

@@ -2,10 +2,13 @@ package tfrunner
 
 import (
 	"encoding/json"
-	"reflect"
+	"fmt"
 	"slices"
+	"strings"
 
 	tfjson "github.com/hashicorp/terraform-json"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/verdict"
 )
 
 // values are the attributes that the guard looks at, of any resource.
@@ -25,22 +28,57 @@ func valuesOf(side any) values {
 	return read
 }
 
-// changedFields names the attributes that an update changes. It leaves out those that terraform only computes anew.
-func changedFields(change *tfjson.Change) []string {
-	before, _ := change.Before.(map[string]any)
-	after, _ := change.After.(map[string]any)
-	var fields []string
-	for name, value := range after {
-		if !reflect.DeepEqual(before[name], value) {
-			fields = append(fields, name)
-		}
+// fieldsOf has the attributes on both sides of a change. The items of a list share one path, since sets have no order.
+func fieldsOf(change *tfjson.Change) map[string]verdict.Field {
+	fields := map[string]verdict.Field{}
+	collect := func(side any, add func(field *verdict.Field, value string)) {
+		eachValue("", side, func(path, value string) {
+			field := fields[path]
+			add(&field, value)
+			fields[path] = field
+		})
 	}
-	slices.Sort(fields)
+	collect(change.Before, func(field *verdict.Field, value string) { field.Before = withValue(field.Before, value) })
+	collect(change.After, func(field *verdict.Field, value string) { field.After = withValue(field.After, value) })
+	collect(change.AfterUnknown, func(field *verdict.Field, _ string) { field.Opaque = true })
 	return fields
 }
 
-// isUnknown reports whether an attribute will be known only after the apply.
-func isUnknown(change *tfjson.Change, attribute string) bool {
-	unknown, _ := change.AfterUnknown.(map[string]any)
-	return unknown[attribute] == true
+func withValue(values []string, value string) []string {
+	if i, found := slices.BinarySearch(values, value); !found {
+		return slices.Insert(values, i, value)
+	}
+	return values
+}
+
+// eachValue skips zero values, which the AWS provider does not tell from null. A tag may be empty and still count.
+func eachValue(path string, tree any, visit func(path, value string)) {
+	switch node := tree.(type) {
+	case nil:
+	case map[string]any:
+		for key, child := range node {
+			if child == "" && (strings.HasSuffix(path, "tags") || path == "tags_all") {
+				child = "(empty)"
+			}
+			eachValue(strings.TrimPrefix(path+"."+key, "."), child, visit)
+		}
+	case []any:
+		for _, child := range node {
+			eachValue(path, child, visit)
+		}
+	default:
+		if value := fmt.Sprint(node); !slices.Contains([]string{"", "0", "false"}, value) {
+			visit(path, value)
+		}
+	}
+}
+
+// changedAttributes names those at the top level. It leaves out what terraform only computes anew.
+func changedAttributes(fields map[string]verdict.Field) (names []string) {
+	for path, field := range fields {
+		if name, _, isNested := strings.Cut(path, "."); field.Changes() && (isNested || !field.Opaque) {
+			names = withValue(names, name)
+		}
+	}
+	return names
 }

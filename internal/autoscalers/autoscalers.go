@@ -39,6 +39,8 @@ type Control struct {
 	WatchedNodes nodeLister
 	// Servers counts the control-plane nodes, each of which applies kops's addons.
 	Servers int
+	// Insists keeps putting a pause back, however often something undoes it.
+	Insists bool
 	// Timeout bounds each wait.
 	Timeout time.Duration
 }
@@ -55,7 +57,7 @@ type correction struct {
 // correct makes the corrections, each after its undo record.
 func (c Control) correct(ctx context.Context, corrections []correction) error {
 	for _, fix := range corrections {
-		if err := c.Memory.checkNotReverted(fix, max(minCorrections, correctionsPerServer*c.Servers+1)); err != nil {
+		if err := c.Memory.checkNotReverted(fix, max(minCorrections, correctionsPerServer*c.Servers+1)); err != nil && !c.Insists {
 			return err
 		}
 		if err := c.remember(fix.undo); err != nil {

@@ -3,6 +3,7 @@ package checks
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
@@ -138,12 +139,31 @@ func addonsApplied(facts Facts) (Finding, error) {
 	if err := cmp.Or(errWanted, errApplied); err != nil {
 		return Finding{}, err
 	}
+	// kops tries each minute, and records an addon once it is healthy.
+	const longEnough = 5 * time.Minute
+	// Pods cannot start on workers that are too new, and finishing the control plane cures that.
+	view, _ := facts.View()
 	var lagging problems
+	var names []string
 	for _, addon := range wanted {
-		if !slices.ContainsFunc(applied, func(a model.Addon) bool { return a.Name == addon.Name && a.Hash == addon.Hash }) {
-			lagging.add(Warn, "If it lasts for more than a few minutes, read the log of protokube or kops-channels on a control-plane node.",
-				"the addon %s is published but not applied, and the upgrade waits for addons", addon.Name)
+		i := slices.IndexFunc(applied, func(a model.Addon) bool { return a.Name == addon.Name })
+		if i >= 0 && applied[i].Hash == addon.Hash {
+			continue
 		}
+		age, err := facts.AddonsAge()
+		if err != nil {
+			return Finding{}, err
+		}
+		result := Warn
+		if (i < 0 || age > longEnough) && !view.HasWorkersAhead() {
+			result = Fail
+		}
+		names = append(names, addon.Name)
+		lagging.add(result, "If it lasts for more than a few minutes, read the log of protokube or kops-channels on a control-plane node. "+
+			"With --skip-check addons-applied, the upgrade does not wait for it.",
+			"the addon %s is published but not applied, and the upgrade waits for addons", addon.Name)
 	}
-	return lagging.or("every addon of kops is applied"), nil
+	finding := lagging.or("every addon of kops is applied")
+	finding.Faulty = names
+	return finding, nil
 }

@@ -34,6 +34,22 @@ func withNewPolicies(documents ...string) func(*cluster) {
 	}
 }
 
+// withKops137 renders no policy for workers whose role allows one action today.
+func (c *cluster) withKops137(action string) {
+	c.kops, c.future.WorkerPolicies, c.policies[nodesRole] = v("1.37.0"), nil, policyOf(action)
+}
+
+func withWarmPoolHook(kops string, mode state.Mode) func(*cluster) {
+	return func(c *cluster) {
+		c.kops, c.options.Mode = v(kops), mode
+		c.policies[nodesRole] = policyOf("autoscaling:DescribeLifecycleHooks", "autoscaling:CompleteLifecycleAction")
+		c.future.WorkerPolicies[0].Document = []byte(c.policies[nodesRole])
+		for _, config := range []inspect.Config{c.published, c.future} {
+			edit(config.Groups, "nodes", func(g *inspect.GroupConfig) { g.CompletesHook = true })
+		}
+	}
+}
+
 const (
 	repository = "https://user:hunter2@files.example"
 	oldKubelet = repository + "/v1.30.8/kubelet"
@@ -153,6 +169,20 @@ var awsScenarios = []scenario{
 		c.published.Groups["nodes"] = inspect.GroupConfig{Gossip: true}
 		c.policies["additional."+nodesRole] = `{"Statement":[{"Effect":"Allow","Action":"s3:Get*","Resource":"arn:igconfig/*"}]}`
 	}, "s3:GetObject", `""Resource"":[""arn:igconfig/*""]`},
+
+	{"iam-permissions", "kops 1.37 and an ordinary cluster", Pass, func(c *cluster) { c.withKops137("ec2:DescribeInstanceTypes") }, "", ""},
+	{"iam-permissions", "kops 1.37 deletes a policy that is needed", Fail, func(c *cluster) { c.withKops137("kms:GenerateRandom") }, "takes kms:GenerateRandom", "additionalPolicies"},
+	{"iam-permissions", "pods that have ENIs", Fail, func(c *cluster) {
+		c.withKops137("ec2:DescribeInstanceTypes")
+		c.published.Completed.LegacyNetworking = &v1alpha2.NetworkingSpec{AmazonVPC: &v1alpha2.AmazonVPCNetworkingSpec{}}
+	}, "takes ec2:DescribeInstanceTypes", ""},
+	{"iam-permissions", "the first update drops a warm pool's hook", Fail, withWarmPoolHook("1.32.0", state.Direct), "autoscaling:CompleteLifecycleAction", "additionalPolicies"},
+	{"iam-permissions", "that hook, bridged", Pass, func(c *cluster) {
+		withWarmPoolHook("1.32.0", state.Direct)(c)
+		c.future.WorkerPolicies = append(c.future.WorkerPolicies, inspect.Policy{Name: "additional." + nodesRole, Document: []byte(c.policies[nodesRole])})
+	}, "keeps", ""},
+	{"iam-permissions", "that hook through terraform", Pass, withWarmPoolHook("1.32.0", state.Terraform), "", ""},
+	{"iam-permissions", "that hook with kops 1.37", Pass, withWarmPoolHook("1.37.0", state.Direct), "", ""},
 
 	{"mirror-files", "all that the nodes need", Pass, withFiles(inspect.Present, inspect.Present), "all 1 file", ""},
 	{"mirror-files", "one is missing", Fail, withFiles(inspect.Present, inspect.Absent), "https://files.example/v1.31.9/kubelet", "kops get assets --copy"},

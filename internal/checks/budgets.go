@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"time"
 
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/selection"
@@ -68,6 +69,12 @@ func disruptionBudgets(facts Facts) (Finding, error) {
 	if err := cmp.Or(errBudgets, errPods); err != nil {
 		return Finding{}, err
 	}
+	// The pods of a node that is down start elsewhere once it has been replaced, which it is first.
+	view, _ := facts.View()
+	down := map[string]bool{}
+	for _, node := range view.Nodes {
+		down[node.Name] = !node.Ready
+	}
 	index, coveredBy := indexPods(pods), map[*model.Pod]model.Ref{}
 	var wrong problems
 	for _, budget := range budgets {
@@ -75,7 +82,7 @@ func disruptionBudgets(facts Facts) (Finding, error) {
 		if !slices.ContainsFunc(selected, guarded) {
 			continue
 		}
-		judgeBudget(&wrong, budget, selected)
+		judgeBudget(&wrong, budget, selected, down)
 		overlaps := map[model.Ref]bool{}
 		for _, pod := range selected {
 			if other, covered := coveredBy[pod]; !covered {
@@ -91,7 +98,7 @@ func disruptionBudgets(facts Facts) (Finding, error) {
 }
 
 // judgeBudget follows the disruption controller's sums, for the best case in which every pod is ready.
-func judgeBudget(wrong *problems, budget model.PDB, pods []*model.Pod) {
+func judgeBudget(wrong *problems, budget model.PDB, pods []*model.Pod, down map[string]bool) {
 	patch := func(spec string) string {
 		return run(kubectl("patch poddisruptionbudget", budget.Ref, "--type merge --patch", model.ShellQuote(`{"spec":{`+spec+`}}`)))
 	}
@@ -119,7 +126,6 @@ func judgeBudget(wrong *problems, budget model.PDB, pods []*model.Pod) {
 		value, _ := intstr.GetScaledValueFromIntOrPercent(limit, expected, true)
 		return value
 	}
-	unready := slices.IndexFunc(pods, func(pod *model.Pod) bool { return !pod.Ready })
 	switch {
 	case budget.SyncFailure != "":
 		never(byCount, "its controller fails with %q", budget.SyncFailure)
@@ -131,11 +137,31 @@ func judgeBudget(wrong *problems, budget model.PDB, pods []*model.Pod) {
 		never(allowOne, "maxUnavailable is %s", budget.MaxUnavailable)
 	case budget.MinAvailable != nil && scaled(budget.MinAvailable) >= expected:
 		never(allowOne, "minAvailable is %s, of %s", budget.MinAvailable, model.Count(expected, "pod"))
-	case budget.Observed && budget.Allowed == 0 && unready >= 0:
-		wrong.add(Warn, "Get its pods ready first, or the drain waits for them.",
-			"the budget %s allows no eviction now: the pod %s is not ready", budget.Ref, pods[unready].Name)
-	case budget.Observed && budget.Allowed == 0 && len(pods) < expected:
-		wrong.add(Warn, "Find out why pods are missing, or the drain waits for them.",
+	case budget.Observed && budget.Allowed == 0:
+		judgeSpentBudget(wrong, budget, pods, expected, down)
+	}
+}
+
+// judgeSpentBudget is for one that would allow an eviction if its pods were healthy.
+func judgeSpentBudget(wrong *problems, budget model.PDB, pods []*model.Pod, expected int, down map[string]bool) {
+	const longEnough = 10 * time.Minute
+	unready := model.Where(pods, func(pod *model.Pod) bool { return !pod.Ready })
+	lasts := !budget.Since.IsZero() && time.Since(budget.Since) > longEnough ||
+		slices.ContainsFunc(unready, func(pod *model.Pod) bool { return pod.Failing.Crashed && pod.Failing.Restarts > 1 })
+	result := Warn
+	if lasts && !budget.Managed && !slices.ContainsFunc(unready, func(pod *model.Pod) bool { return down[pod.Node] }) {
+		result = Fail
+	}
+	switch {
+	case len(unready) == len(pods) && budget.EvictsUnhealthy:
+	case len(unready) == len(pods):
+		wrong.add(result, "Get its pods ready, or set its unhealthyPodEvictionPolicy: `"+budget.AllowUnhealthyEvictions()+"`.",
+			"no pod under the budget %s is ready, and it lets none of them be evicted", budget.Ref)
+	case len(unready) > 0:
+		wrong.add(result, "Get its pods ready first, or relax it: a drain waits for them.",
+			"the budget %s allows no eviction now: the pod %s is not ready", budget.Ref, unready[0].Name)
+	case len(pods) < expected:
+		wrong.add(result, "Find out why pods are missing, or relax it: a drain waits for them.",
 			"the budget %s allows no eviction now: it has %d of %s", budget.Ref, len(pods), model.Count(expected, "pod"))
 	}
 }

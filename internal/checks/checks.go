@@ -37,7 +37,11 @@ type Finding struct {
 	Waived bool `json:"waived,omitempty"`
 	Blocks bool `json:"blocks,omitempty"`
 
-	// cause is why the check could not run.
+	// SameCauseAs is the ID of another finding that tells what has kept this check from running.
+	SameCauseAs string `json:"sameCauseAs,omitempty"`
+	// Faulty names what a run would wait for in vain, and so must not once the check is waived.
+	Faulty []string `json:"-"`
+	// cause is the error that the finding rests on.
 	cause error
 }
 
@@ -50,11 +54,17 @@ type Facts struct {
 	// PlanOnly is set when no run will follow, and Estimate is how long one would take.
 	PlanOnly bool
 	Estimate func() time.Duration
+	// Underway is set once a run has published anything for this hop, and Paused while it holds an autoscaler.
+	Underway, Paused bool
+	// Freezes is set if the run stops autoscalers for a while.
+	Freezes bool
 
 	LastKopsVersion func() (model.Version, error)
 	// Groups needs only AWS, and View the Kubernetes API as well.
-	Groups      func() ([]model.GroupView, error)
-	View        func() (model.View, error)
+	Groups func() ([]model.GroupView, error)
+	View   func() (model.View, error)
+	// FreshView looks again.
+	FreshView   func() (model.View, error)
 	Validation  func() ([]model.Failure, error)
 	Autoscalers func() ([]model.Autoscaler, error)
 	Pools       func() ([]model.Pool, error)
@@ -76,9 +86,18 @@ type check struct {
 	// essential checks block the upgrade when they cannot run, as well as when they fail.
 	essential  bool
 	unwaivable bool
-	judge      func(Facts) (Finding, error)
-	judgeHop   func(Facts, model.Hop) (Finding, error)
+	// awaited checks only warn once a run is under way, since it causes such faults itself, and waits for them or repairs them.
+	awaited  bool
+	judge    func(Facts) (Finding, error)
+	judgeHop func(Facts, model.Hop) (Finding, error)
 }
+
+// The checks whose waivers hold to the end of a run.
+const (
+	AddonsApplied      = "addons-applied"
+	ClusterValidates   = "cluster-validates"
+	AutoscalerManagers = "autoscaler-managers"
+)
 
 // IDs lists every check.
 func IDs() []string {
@@ -120,7 +139,7 @@ func Run(facts Facts) Report {
 		running.Go(func() { findings[i] = c.run(facts) })
 	}
 	running.Wait()
-	return slices.Concat(findings...)
+	return Report(slices.Concat(findings...)).withCausesShared()
 }
 
 func (c check) run(facts Facts) []Finding {
@@ -146,8 +165,12 @@ func (c check) conclude(facts Facts, finding Finding, err error) Finding {
 		}
 	}
 	finding.ID = c.id
+	isAwaited := c.awaited && facts.Underway
+	if isAwaited && finding.Result == Fail {
+		finding.Result, finding.Fix = Warn, "The run waits for this, or repairs it, before it goes on."
+	}
 	finding.Waived = finding.Result != Pass && !c.unwaivable && slices.Contains(facts.Options.SkipChecks, c.id)
-	finding.Blocks = !finding.Waived && (finding.Result == Fail || finding.Result == Unknown && c.essential)
+	finding.Blocks = !finding.Waived && (finding.Result == Fail || finding.Result == Unknown && c.essential && !isAwaited)
 	return finding
 }
 
@@ -165,6 +188,11 @@ func found(result Result, format string, args ...any) Finding {
 
 func (f Finding) withFix(format string, args ...any) Finding {
 	f.Fix = fmt.Sprintf(format, args...)
+	return f
+}
+
+func (f Finding) causedBy(err error) Finding {
+	f.cause = err
 	return f
 }
 

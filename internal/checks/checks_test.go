@@ -5,6 +5,7 @@ import (
 	"os"
 	"regexp"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -23,7 +24,8 @@ type scenario struct {
 	says, fix string
 }
 
-var scenarios = slices.Concat(basicScenarios, kopsScenarios, identityScenarios, startScenarios, drainScenarios, awsScenarios)
+var scenarios = slices.Concat(basicScenarios, kopsScenarios, identityScenarios, startScenarios, drainScenarios, awsScenarios,
+	settingScenarios, launchScenarios, workloadScenarios, lateScenarios)
 
 // of returns a check's first finding that is no pass, or else its last.
 func (r Report) of(id string) (finding Finding) {
@@ -137,9 +139,9 @@ func TestWhatCannotBeSeenIsUnknownAndNeverPasses(t *testing.T) {
 
 func TestATargetBeyondTheTablesIsUnknown(t *testing.T) {
 	c := healthy()
-	c.controlPlaneAt("1.36.1")
+	c.controlPlaneAt("1.37.1")
 	c.kops = v("1.38.0")
-	c.to("1.37.0")
+	c.to("1.38.0")
 	report := Run(c.facts())
 	for _, id := range []string{"admission-plugins", "feature-gates", "component-flags", "node-os", "container-runtime", "kops-settings", "networking"} {
 		require.Equal(t, Unknown, report.of(id).Result, id)
@@ -216,4 +218,35 @@ func apiServerWith(list string, plugins ...string) inspect.Component {
 
 func kubeletWith(group string, gates map[string]string) inspect.Component {
 	return inspect.Component{Program: inspect.Kubelet, Section: "spec.kubelet", Group: group, Gates: gates}
+}
+
+func TestOneCauseIsSaidOnce(t *testing.T) {
+	for speaker, change := range map[string]func(*cluster){
+		"render":     func(c *cluster) { c.renderErr = errors.New("the one cause") },
+		"api-access": func(c *cluster) { c.apiErr = errors.New("the one cause") },
+		"version-path": func(c *cluster) {
+			c.apiErr, c.awsErr, c.renderErr = fault.Expired("a"), fault.Expired("b"), fault.Transient(fault.Expired("c"))
+		},
+	} {
+		c := healthy()
+		change(c)
+		report := Run(c.facts())
+
+		require.Len(t, report.Attention(), 1, "%v", report.Attention())
+		require.Equal(t, speaker, report.Attention()[0].ID)
+		require.Greater(t, len(report.NotRunBecauseOf(report.Attention()[0])), 10)
+		require.Equal(t, 1, strings.Count(report.Err().Error(), "("))
+	}
+}
+
+func TestAClusterThatDoesNotValidateGetsItsDiagnosis(t *testing.T) {
+	c := healthy()
+	dns := c.addPods("dns", model.KindStatefulSet, 1)
+	dns[0].Critical, c.failures = true, []model.Failure{{Name: "shop/dns-0", Message: "dns-0 is not ready"}}
+	c.diagnosis = []model.Finding{{ID: "image-cannot-run", Message: "It exits.", Fix: "Use another."}}
+
+	finding := Run(c.facts()).of(ClusterValidates)
+
+	require.Equal(t, []string{"Cause (image-cannot-run): It exits. Use another.", "dns-0 is not ready"}, finding.Objects)
+	require.Equal(t, []string{"shop/dns-0", "StatefulSet shop/dns"}, finding.Faulty)
 }

@@ -2,6 +2,10 @@ package checks
 
 import (
 	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
@@ -14,6 +18,19 @@ func cloudProvider(facts Facts) (Finding, error) {
 		return found(Fail, "the cluster runs on %q, and only AWS is supported", facts.Cluster.Cloud).
 			withFix("Upgrade it with `kops reconcile cluster`."), nil
 	}
+	// The other checks say so if these cannot be read.
+	addons, _ := facts.WantedAddons()
+	if slices.ContainsFunc(addons, func(addon model.Addon) bool { return strings.HasPrefix(addon.Name, "spotinst-") }) {
+		groups, _ := facts.Groups()
+		var names []string
+		for _, group := range model.Where(groups, func(g model.GroupView) bool { return !g.Exists && !g.Karpenter }) {
+			names = append(names, group.Name)
+		}
+		if len(names) > 0 {
+			return found(Fail, "Spotinst runs the groups %s, and only Auto Scaling and Karpenter are supported", model.Brief(names)).about(names).
+				withFix("Upgrade this cluster with `kops reconcile cluster`."), nil
+		}
+	}
 	return found(Pass, "the cluster runs on AWS, in %s", facts.Cluster.Region), nil
 }
 
@@ -24,10 +41,10 @@ func apiAccess(facts Facts) (Finding, error) {
 	}
 	const fix = "Run from a network that reaches the API; or pass --api-server URL, or --use-kubeconfig for a tunnel."
 	if _, err := facts.View(); err != nil {
-		return found(Fail, "the Kubernetes API cannot be reached: %v", err).withFix("%s", cmp.Or(fault.FixOf(err), fix)), nil
+		return found(Fail, "the Kubernetes API cannot be reached: %v", err).withFix("%s", cmp.Or(fault.FixOf(err), fix)).causedBy(err), nil
 	}
 	if _, err := facts.Validation(); err != nil {
-		return found(Fail, "the Kubernetes API answers us, but not kops: %v", err).withFix(fix), nil
+		return found(Fail, "the Kubernetes API answers us, but not kops: %v", err).withFix(fix).causedBy(err), nil
 	}
 	return found(Pass, "the Kubernetes API answers both us and kops"), nil
 }
@@ -40,13 +57,14 @@ func clusterValidates(facts Facts) (Finding, error) {
 	if len(failures) == 0 {
 		return found(Pass, "kops finds the cluster healthy"), nil
 	}
-	view, err := facts.View()
+	// kops may have seen an instance that was launched after our first look.
+	view, err := facts.FreshView()
 	if err != nil {
 		return Finding{}, err
 	}
 	// What cannot be looked up excuses nothing.
 	pods, _ := facts.Pods()
-	excused, why := joiningObjects(view, pods), "new workers are still joining, or cannot be launched"
+	excused, why := joiningObjects(view, pods), "workers are still joining or leaving, or cannot be launched"
 	lasting := model.Where(failures, func(f model.Failure) bool { return !excused[f.Name] })
 	// kops would not roll a group that has such a node.
 	if len(lasting) > 0 && facts.Options.Parallel != "" {
@@ -61,14 +79,35 @@ func clusterValidates(facts Facts) (Finding, error) {
 		return found(Warn, "some workers are newer than an API server, which fails kops's validation; finishing the control plane cures that").
 			about(model.Messages(lasting)), nil
 	}
-	return found(Fail, "kops finds %s that an upgrade would not cure", model.Count(len(lasting), "fault")).about(model.Messages(lasting)).
-		withFix("Repair these first; `kops validate cluster --name %s` shows them.", facts.Cluster.Name), nil
+	finding := found(Fail, "kops finds %s that an upgrade would not cure", model.Count(len(lasting), "fault")).about(model.Messages(lasting)).
+		withFix("Repair these first; `kops validate cluster --name %s` shows them.", facts.Cluster.Name)
+	finding.Faulty = faultyObjects(lasting, pods)
+	// It is an addition, and its own failure is not worth a word.
+	causes, _ := facts.Diagnosis()
+	for i, cause := range causes {
+		finding.Objects = slices.Insert(finding.Objects, i, fmt.Sprintf("Cause (%s): %s %s", cause.ID, cause.Message, cause.Fix))
+	}
+	return finding, nil
 }
 
-// joiningObjects has the names by which kops complains of a scale-up: the instance, its Node, the pods that are
+// faultyObjects names a pod by its owner too, since a drain gives it another name.
+func faultyObjects(failures []model.Failure, pods []model.Pod) (names []string) {
+	for _, failure := range failures {
+		names = append(names, failure.Name)
+	}
+	for i := range pods {
+		if pod := &pods[i]; pod.Critical && pod.Controller != "" && slices.Contains(names, pod.String()) {
+			names = append(names, pod.Owner().String())
+		}
+	}
+	return names
+}
+
+// joiningObjects has the names by which kops complains of scaling: the instance, its Node, the pods that are
 // starting there, and a group that is short, which holds up no other.
 func joiningObjects(view model.View, pods []model.Pod) map[string]bool {
 	joining := bootingWorkers(view)
+	maps.Copy(joining, leavingWorkers(view))
 	for _, pod := range pods {
 		if joining[pod.Node] {
 			joining[pod.String()] = true
@@ -98,6 +137,20 @@ func bootingWorkers(view model.View) map[string]bool {
 		}
 	}
 	return booting
+}
+
+// leavingWorkers has the instance IDs and Node names of workers that their group is ending, perhaps through a lifecycle hook.
+func leavingWorkers(view model.View) map[string]bool {
+	leaving := map[string]bool{}
+	for _, group := range model.Where(view.Groups, func(g model.GroupView) bool { return g.Role == model.Worker }) {
+		for _, id := range group.Terminating {
+			leaving[id] = true
+			if node, joined := view.NodeOf(model.Instance{ID: id}); joined {
+				leaving[node.Name] = true
+			}
+		}
+	}
+	return leaving
 }
 
 // modeMatches tells who manages the cluster: terraform pins a template's version, where kops uses $Latest.
@@ -138,5 +191,5 @@ func plannedChanges(facts Facts, hop model.Hop) (Finding, error) {
 	if allowed := changes.Of(model.Destructive, model.Unrelated); len(allowed) > 0 {
 		return found(Warn, "%s allowed with --allow-change", model.Count(len(allowed), "change")).about(allowed.Strings()), nil
 	}
-	return found(Pass, "%s, and nothing is destroyed", model.Count(len(changes.Of(model.Content, model.Routine)), "change")), nil
+	return found(Pass, "%s, all of kinds that an upgrade is known to make", model.Count(len(changes.Of(model.Content, model.Routine)), "change")), nil
 }

@@ -29,6 +29,20 @@ func set(field, value string) string {
 	return "--set " + model.ShellQuote(setting)
 }
 
+// setAll writes a list or a map anew, since kops cannot take one item out.
+func setAll(field string, items []string) []string {
+	flags := []string{unset(field)}
+	for _, item := range items {
+		flags = append(flags, set(field, item))
+	}
+	return flags
+}
+
+// aws is a command for the cluster's region.
+func (f Facts) aws(command string, rest ...string) string {
+	return strings.Join(append([]string{"aws", command, "--region", model.ShellQuote(f.Cluster.Region)}, rest...), " ")
+}
+
 func kubectl(verb string, object model.Ref, rest ...string) string {
 	return strings.Join(append([]string{"kubectl --namespace", model.ShellQuote(object.Namespace), verb, model.ShellQuote(object.Name)}, rest...), " ")
 }

@@ -59,14 +59,10 @@ func admissionPlugins(facts Facts, hop model.Hop) (Finding, error) {
 	isGone := func(plugin string) bool {
 		return removedPlugins[plugin] != 0 && removedPlugins[plugin] <= hop.Version.Minor
 	}
-	// kops cannot take one item out of a list, so each list is written anew.
 	withoutGone := func(written inspect.Component) (flags []string) {
 		for _, list := range inspect.SortedKeys(written.Plugins) {
 			if field := written.Section + "." + list; slices.ContainsFunc(written.Plugins[list], isGone) {
-				flags = append(flags, unset(field))
-				for _, plugin := range slices.DeleteFunc(slices.Clone(written.Plugins[list]), isGone) {
-					flags = append(flags, set(field, plugin))
-				}
+				flags = append(flags, setAll(field, slices.DeleteFunc(slices.Clone(written.Plugins[list]), isGone))...)
 			}
 		}
 		return flags
@@ -115,15 +111,13 @@ func featureGates(facts Facts, hop model.Hop) (Finding, error) {
 				if written.Gates[gate] != component.Gates[gate] {
 					return nil
 				}
-				// kops cannot take one key out of a map either.
-				field := written.Section + ".featureGates"
-				flags := []string{unset(field)}
-				for _, kept := range inspect.SortedKeys(written.Gates) {
-					if gateFault(facts.lastHop().Version.Minor, kept, written.Gates[kept]) == "" {
-						flags = append(flags, set(field, kept+"="+written.Gates[kept]))
+				var kept []string
+				for _, other := range inspect.SortedKeys(written.Gates) {
+					if gateFault(facts.lastHop().Version.Minor, other, written.Gates[other]) == "" {
+						kept = append(kept, other+"="+written.Gates[other])
 					}
 				}
-				return flags
+				return setAll(written.Section+".featureGates", kept)
 			})
 		}
 	}

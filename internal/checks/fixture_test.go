@@ -1,10 +1,11 @@
 package checks
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/netip"
-	"slices"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/labels"
@@ -13,6 +14,7 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/quorum"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/specdiff"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
@@ -30,9 +32,13 @@ type cluster struct {
 
 	spec              inspect.Spec
 	published, future inspect.Config
-	changes, pending  model.Changes
-	backup            time.Time
-	wanted, applied   []model.Addon
+	changes           model.Changes
+	// asIs is the render at today's version, and earlier has the versions that the bucket keeps of every nodeupconfig.
+	asIs            inspect.Config
+	earlier         [][]byte
+	addonsAge       time.Duration
+	backup          time.Time
+	wanted, applied []model.Addon
 
 	addresses   inspect.Addresses
 	pods        []model.Pod
@@ -55,6 +61,21 @@ type cluster struct {
 	policies      map[string]string
 	mirrored      map[string]inspect.Presence
 
+	// laterGroups, if set, is what a second look at AWS finds.
+	laterGroups []model.GroupView
+	diagnosis   []model.Finding
+	deployments map[model.Ref]model.Workload
+	selfHealing map[string]bool
+	underway    bool
+
+	// offered has the zones of each instance type, and keys the state of each that is not enabled.
+	offered     map[string][]string
+	keys        map[string]string
+	keyErr      error
+	quotas      map[string]int
+	running     map[inspect.Purchase]int
+	etcdVolumes []inspect.EtcdVolume
+
 	credentials model.Credentials
 	denied      inspect.Action
 	planOnly    bool
@@ -71,8 +92,9 @@ func v(text string) model.Version {
 }
 
 const (
-	workersASG = "nodes.example.com"
-	nodesRole  = "nodes.example.com"
+	workersASG    = "nodes.example.com"
+	nodesRole     = "nodes.example.com"
+	standardQuota = "L-1216C47A"
 )
 
 // healthy has three control-plane nodes and two workers at 1.30.8, on their way to 1.31.9.
@@ -84,13 +106,20 @@ func healthy() *cluster {
 			Cluster: v1alpha2.ClusterSpec{Authorization: &v1alpha2.AuthorizationSpec{RBAC: &v1alpha2.RBACAuthorizationSpec{}}},
 			Groups:  map[string]v1alpha2.InstanceGroupSpec{},
 		},
-		published: rendered(), future: rendered(), backup: time.Now().Add(-10 * time.Minute),
+		published: rendered(), future: rendered(), asIs: rendered(), backup: time.Now().Add(-10 * time.Minute),
 		wanted: []model.Addon{{Name: "coredns", Hash: "a"}}, applied: []model.Addon{{Name: "coredns", Hash: "a"}},
 		addresses: inspect.Addresses{API: netip.MustParseAddr("100.64.0.1"), DNS: netip.MustParseAddr("100.64.0.10")},
 		free:      4000, mirrored: map[string]inspect.Presence{},
 		images:   map[string]*inspect.MachineImage{"ami-1": {Name: "ubuntu-noble-24.04-amd64-server", Architecture: "amd64"}},
 		policies: map[string]string{nodesRole: policyOf("kms:GenerateRandom", "ec2:DescribeInstanceTypes")},
 	}
+	c.options.DrainTimeout.Duration, c.options.JobTimeout.Duration = 15*time.Minute, 10*time.Minute
+	c.spec.Cluster.Subnets = []v1alpha2.ClusterSubnetSpec{{Name: "a", Zone: "eu-west-1a"}, {Name: "b", Zone: "eu-west-1b"}}
+	c.spec.Written = map[string]specdiff.Settings{"": {}}
+	c.offered = map[string][]string{"m5.large": {"eu-west-1a", "eu-west-1b"}, "m7i.4xlarge": {"eu-west-1b"}, "g5.large": {"eu-west-1a"}}
+	c.quotas, c.running = map[string]int{standardQuota: 100}, map[inspect.Purchase]int{{Type: "m5.large"}: 5}
+	c.etcdVolumes = []inspect.EtcdVolume{{ID: "vol-1", Name: "a.etcd-main.example.com", Cluster: "main", Member: "a", Key: "etcd-key", Attached: true}}
+	c.future.WorkerRole = nodesRole
 	c.future.WorkerPolicies = []inspect.Policy{{Role: nodesRole, Name: nodesRole, Document: []byte(c.policies[nodesRole])}}
 	c.to("1.31.9")
 	for _, zone := range []string{"a", "b", "c"} {
@@ -105,8 +134,10 @@ func rendered() inspect.Config {
 	return inspect.Config{
 		Completed: v1alpha2.ClusterSpec{
 			NonMasqueradeCIDR: "100.64.0.0/10", ServiceClusterIPRange: "100.64.0.0/13", PodCIDR: "100.96.0.0/11",
-			KubeDNS:      &v1alpha2.KubeDNSConfig{ServerIP: "100.64.0.10"},
-			EtcdClusters: []v1alpha2.EtcdClusterSpec{{Name: "main", Version: "3.5.21", Backups: &v1alpha2.EtcdBackupSpec{BackupStore: "s3://b/main"}}},
+			KubeDNS: &v1alpha2.KubeDNSConfig{ServerIP: "100.64.0.10"},
+			EtcdClusters: []v1alpha2.EtcdClusterSpec{{
+				Name: "main", Version: "3.5.21", Members: []v1alpha2.EtcdMemberSpec{{Name: "a"}}, Backups: &v1alpha2.EtcdBackupSpec{BackupStore: "s3://b/main"},
+			}},
 		},
 		Groups: map[string]inspect.GroupConfig{}, EtcdBinaries: map[string][]string{"main": {"3.5.21", "3.6.5"}},
 	}
@@ -145,14 +176,15 @@ func (c *cluster) addGroup(name string, role model.Role, size int) {
 		}
 	}
 	c.Groups, c.groups = append(c.Groups, group.Group), append(c.groups, group)
-	c.future.Groups[name] = inspect.GroupConfig{MachineImage: "ami-1", Containerd: v("1.7.25")}
+	c.future.Groups[name] = inspect.GroupConfig{MachineImage: "ami-1", InstanceType: "m5.large", Containerd: v("1.7.25")}
+	c.spec.Groups[name] = v1alpha2.InstanceGroupSpec{Subnets: []string{"a"}}
 }
 
 func (c *cluster) publish(group *model.GroupView, version model.Version) {
 	group.Config = model.NodeConfig{Raw: []byte(group.Name + version.String()), Version: version}
 	userData := "NODEUP_URL_AMD64=https://files.example/kops/1.32.0/linux/amd64/nodeup\nNodeupConfigHash: " + group.Config.Hash()
 	group.Template = model.NewTemplate("lt:1", []byte(userData))
-	group.Template.Image = "ami-1"
+	group.Template.Image, group.Template.InstanceType = "ami-1", "m5.large"
 }
 
 // controlPlaneAt leaves the cluster as a hop that rolls no workers does.
@@ -170,7 +202,7 @@ func (c *cluster) addPods(app string, controller model.Kind, count int) []model.
 	for i := range count {
 		c.pods = append(c.pods, model.Pod{
 			Namespace: "shop", Name: fmt.Sprintf("%s-%d", app, i), Node: fmt.Sprintf("nodes-%d", i%2),
-			Labels: labels.Set{"app": app}, Controller: controller, Ready: true,
+			Labels: labels.Set{"app": app}, Controller: controller, Workload: app, Ready: true,
 		})
 	}
 	return c.pods[len(c.pods)-count:]
@@ -200,7 +232,12 @@ func answer[T any](value T, err error) func() (T, error) {
 
 func (c *cluster) facts() Facts {
 	mirrored := func(name string) (inspect.Presence, error) { return c.mirrored[name], nil }
+	later := c.groups
+	if c.laterGroups != nil {
+		later = c.laterGroups
+	}
 	return Facts{
+		Underway: c.underway, Freezes: true, FreshView: answer(model.NewView(later, c.nodes), c.apiErr),
 		Cluster: c.Cluster, Options: c.options, Hops: c.hops, KopsVersion: c.kops, LastKopsVersion: answer(c.lastKops, nil),
 		Groups: answer(c.groups, c.awsErr), View: answer(model.NewView(c.groups, c.nodes), c.apiErr),
 		Validation: answer(c.failures, c.apiErr), Autoscalers: answer(c.autoscalers, c.apiErr),
@@ -213,8 +250,20 @@ func (c *cluster) facts() Facts {
 		WantedAddons: answer(c.wanted, nil), AppliedAddons: answer(c.applied, c.apiErr),
 		Inspected: Inspected{
 			Spec: answer(c.spec, nil), Published: answer(c.published, nil),
-			Future:     func(model.Hop) (inspect.Config, error) { return answer(c.future, c.renderErr)() },
-			DryRunAt:   func(model.Version) (model.Changes, error) { return slices.Clone(c.pending), c.renderErr },
+			Future:    func(model.Hop) (inspect.Config, error) { return answer(c.future, c.renderErr)() },
+			RenderAt:  func(model.Version) (inspect.Config, error) { return answer(c.asIs, c.renderErr)() },
+			AddonsAge: answer(c.addonsAge, nil), Diagnosis: answer(c.diagnosis, nil),
+			Deployments: answer(c.deployments, c.apiErr), SelfHealing: answer(c.selfHealing, c.apiErr),
+			EarlierVersions: func(string) ([][]byte, error) { return c.earlier, c.awsErr },
+			OfferedZones:    func(name string) ([]string, error) { return c.offered[name], c.awsErr },
+			Key: func(name string) (inspect.Key, error) {
+				return inspect.Key{ID: cmp.Or(name, "default-key"), State: cmp.Or(c.keys[name], inspect.KeyEnabled)}, cmp.Or(c.keyErr, c.awsErr)
+			},
+			VCPUs: func(name string) (int, error) {
+				return map[bool]int{true: 2, false: 16}[strings.HasSuffix(name, ".large")], c.awsErr
+			},
+			Quota:            func(code string) (int, error) { return c.quotas[code], c.awsErr },
+			RunningInstances: answer(c.running, c.awsErr), EtcdVolumes: answer(c.etcdVolumes, c.awsErr),
 			LastBackup: func(string) (time.Time, error) { return c.backup, c.awsErr },
 
 			Addresses: answer(c.addresses, c.apiErr), Pods: answer(c.pods, c.apiErr),

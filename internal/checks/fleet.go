@@ -38,9 +38,9 @@ func groupsMatch(facts Facts) (Finding, error) {
 
 	// A node that has just come or is just going may have done so between our looks at AWS and at Kubernetes.
 	const settling = 2 * time.Minute
-	target := facts.lastHop().Version
+	target, leaving := facts.lastHop().Version, leavingWorkers(view)
 	for _, node := range view.Nodes {
-		if accounted[node.Name] || node.Karpenter || node.Kubelet == target {
+		if accounted[node.Name] || leaving[node.Name] || node.Karpenter || node.Kubelet == target {
 			continue
 		}
 		result := Warn
@@ -92,7 +92,7 @@ func suspendedProcesses(facts Facts) (Finding, error) {
 	var wrong problems
 	for _, group := range groups {
 		matters := func(process string) bool {
-			return slices.Contains(replacingProcesses, process) || process == "AddToLoadBalancer" && group.Role.ServesAPI()
+			return slices.Contains(replacingProcesses, process) || process == "AddToLoadBalancer" && (group.Role.ServesAPI() || group.LoadBalancers.Any())
 		}
 		if !group.Exists || len(group.Instances) == 0 {
 			continue
@@ -107,14 +107,9 @@ func suspendedProcesses(facts Facts) (Finding, error) {
 		if needed == nil {
 			continue
 		}
-		fix := run("aws autoscaling resume-processes --region " + model.ShellQuote(facts.Cluster.Region) +
-			" --auto-scaling-group-name " + model.ShellQuote(group.ASG) + " --scaling-processes " + strings.Join(needed, " "))
+		fix := run(facts.aws("autoscaling resume-processes", "--auto-scaling-group-name", model.ShellQuote(group.ASG), "--scaling-processes", strings.Join(needed, " ")))
 		if slices.ContainsFunc(written, matters) {
-			flags := []string{unset("spec.suspendProcesses")}
-			for _, kept := range slices.DeleteFunc(slices.Clone(written), matters) {
-				flags = append(flags, set("spec.suspendProcesses", kept))
-			}
-			fix = run(facts.kopsEdit(group.Name, flags...)) + " " + fix
+			fix = run(facts.kopsEdit(group.Name, setAll("spec.suspendProcesses", slices.DeleteFunc(slices.Clone(written), matters))...)) + " " + fix
 		}
 		wrong.add(Fail, fix, "the group %s has %s suspended, so its instances would not be replaced", group.Name, strings.Join(needed, ", "))
 	}

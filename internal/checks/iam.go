@@ -11,6 +11,7 @@ import (
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
 // statement is one of an IAM policy.
@@ -61,10 +62,12 @@ func iamPermissions(facts Facts, hop model.Hop) (Finding, error) {
 	if err := cmp.Or(errFuture, errNeeded, errSpec); err != nil {
 		return Finding{}, err
 	}
-	if len(needed) == 0 || len(future.WorkerPolicies) == 0 {
+	lostInFirstPhase := hookActionsLost(facts, future)
+	needed = append(slices.DeleteFunc(needed, func(action string) bool { return slices.Contains(lostInFirstPhase, action) }), lostInFirstPhase...)
+	if len(needed) == 0 || future.WorkerRole == "" {
 		return found(Pass, "kops changes no role under workers that an older kops set up"), nil
 	}
-	role := future.WorkerPolicies[0].Role
+	role := future.WorkerRole
 	var now, next []statement
 	for _, name := range []string{role, "additional." + role} {
 		document, err := facts.RolePolicy(role, name)
@@ -76,9 +79,15 @@ func iamPermissions(facts Facts, hop model.Hop) (Finding, error) {
 		}
 	}
 	for _, policy := range future.WorkerPolicies {
-		var err error
-		if next, err = grantsIn(next, policy.Document); err != nil {
+		grants, err := grantsIn(nil, policy.Document)
+		if err != nil {
 			return Finding{}, err
+		}
+		for _, grant := range grants {
+			if policy.Name == role {
+				grant.Action = slices.DeleteFunc(grant.Action, func(action string) bool { return slices.Contains(lostInFirstPhase, action) })
+			}
+			next = append(next, grant)
 		}
 	}
 
@@ -92,7 +101,26 @@ func iamPermissions(facts Facts, hop model.Hop) (Finding, error) {
 		withFix("%s It can go again after the upgrade.", run(facts.kopsEdit("", set("spec.additionalPolicies", "node="+additional)))), err
 }
 
+// hookActionsLost are in the full render, but not in what a direct update of the control plane publishes.
+func hookActionsLost(facts Facts, future inspect.Config) (actions []string) {
+	hasHook := slices.ContainsFunc(facts.Cluster.GroupsOf(model.Worker), func(g model.Group) bool { return future.Groups[g.Name].CompletesHook })
+	for _, action := range bootActions {
+		if action.when == withHook && hasHook && facts.Options.Mode == state.Direct && model.FilterLeaks(facts.KopsVersion) {
+			actions = append(actions, action.name)
+		}
+	}
+	return actions
+}
+
 var nodeupVersion = regexp.MustCompile(`(?m)^NODEUP_URL_\w+=[^,\s]*/v?(\d+\.\d+\.\d+)[^/,\s]*/`)
+
+// nodeupOf is the release of kops that a group's new instances boot with, or zero.
+func nodeupOf(group model.GroupView) (version model.Version) {
+	if match := nodeupVersion.FindSubmatch(group.Template.UserData); match != nil {
+		version, _ = model.ParseVersion(string(match[1]))
+	}
+	return version
+}
 
 // heldWorkersNeed lists what workers call at boot, for the groups that are not yet on this kops's nodeup.
 func heldWorkersNeed(facts Facts) ([]string, error) {
@@ -100,15 +128,17 @@ func heldWorkersNeed(facts Facts) ([]string, error) {
 	published, errPublished := facts.Published()
 	var needed []string
 	for _, group := range groups {
-		var nodeup model.Version
-		if match := nodeupVersion.FindSubmatch(group.Template.UserData); match != nil {
-			nodeup, _ = model.ParseVersion(string(match[1]))
-		}
+		nodeup := nodeupOf(group)
 		if group.Role != model.Worker || nodeup == facts.KopsVersion {
 			continue
 		}
+		config := published.Groups[group.Name]
+		holds := map[bootCondition]bool{
+			always: true, withGossip: config.Gossip, withHook: config.CompletesHook,
+			withENIsOrGPUs: podsUseENIs(published.Completed) || config.Settings["nvidiaGPU.enabled"].String() == "true",
+		}
 		for _, action := range bootActions {
-			applies := (action.until == 0 || nodeup.Minor < action.until) && (!action.gossipOnly || published.Groups[group.Name].Gossip)
+			applies := (action.until == 0 || nodeup.Minor < action.until) && holds[action.when]
 			if applies && !slices.Contains(needed, action.name) {
 				needed = append(needed, action.name)
 			}

@@ -6,6 +6,9 @@ import (
 	"net/netip"
 	"slices"
 
+	"k8s.io/kops/pkg/apis/kops/v1alpha2"
+	"k8s.io/utils/ptr"
+
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 )
@@ -80,8 +83,11 @@ func podRange(facts Facts, hop model.Hop) (Finding, error) {
 	if err := cmp.Or(errView, errFuture, errPublished); err != nil {
 		return Finding{}, err
 	}
-	const field = "spec.networking.podCIDR"
-	now, next := published.Completed.PodCIDR, future.Completed.PodCIDR
+	field := "spec.networking.podCIDR"
+	now, next := assignedPodRange(published), assignedPodRange(future)
+	if next != future.Completed.PodCIDR {
+		field = "spec.kubeControllerManager.clusterCIDR"
+	}
 	if now != "" && next != "" && now != next {
 		return found(Fail, "the pod range would move from %s to %s", now, next).withFix("%s", run(facts.kopsEdit("", set(field, now)))), nil
 	}
@@ -98,4 +104,9 @@ func podRange(facts Facts, hop model.Hop) (Finding, error) {
 		}
 	}
 	return wrong.or("the pod range stays %s", pods), nil
+}
+
+// assignedPodRange is the one from which the controller manager gives each node its own.
+func assignedPodRange(config inspect.Config) string {
+	return cmp.Or(ptr.Deref(config.Completed.KubeControllerManager, v1alpha2.KubeControllerManagerConfig{}).ClusterCIDR, config.Completed.PodCIDR)
 }

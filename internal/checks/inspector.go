@@ -17,6 +17,9 @@ type Inspector struct {
 	Kube    KubeInspector
 	Cloud   CloudInspector
 	Mirrors MirrorInspector
+	Launch  LaunchInspector
+	// Diagnose looks once for the causes of the cluster's faults.
+	Diagnose func(context.Context) ([]model.Finding, error)
 }
 
 // KopsInspector reads the state store, and has kops preview the future.
@@ -26,7 +29,7 @@ type KopsInspector interface {
 	Render(ctx context.Context, version model.Version) (inspect.Config, error)
 	// ReadRender is Render for a preview that has been rendered into dir already.
 	ReadRender(ctx context.Context, version model.Version, dir string) (inspect.Config, error)
-	DryRunAt(ctx context.Context, version model.Version) (model.Changes, error)
+	AddonsAge(ctx context.Context) (time.Duration, error)
 	LastBackup(ctx context.Context, store string) (time.Time, error)
 	NewestBackup(ctx context.Context, store string) (string, error)
 }
@@ -40,6 +43,8 @@ type KubeInspector interface {
 	NamespaceLabels(ctx context.Context) (map[string]labels.Set, error)
 	Volumes(ctx context.Context) ([]model.Volume, error)
 	DaemonSets(ctx context.Context) ([]model.DaemonSet, error)
+	Deployments(ctx context.Context) (map[model.Ref]model.Workload, error)
+	SelfHealing(ctx context.Context) (map[string]bool, error)
 	DeploymentImages(ctx context.Context, deployment model.Ref) ([]string, error)
 	DeprecatedAPIs(ctx context.Context) ([]inspect.DeprecatedAPI, error)
 }
@@ -51,9 +56,20 @@ type CloudInspector interface {
 	MachineImage(ctx context.Context, id string) (*inspect.MachineImage, error)
 	FreeAddresses(ctx context.Context, subnets []string) (map[string]int, error)
 	RolePolicy(ctx context.Context, role, name string) ([]byte, error)
+	EarlierVersions(ctx context.Context, url string) ([][]byte, error)
 	Credentials(ctx context.Context) model.Credentials
 	// Denials returns those that it found, even with an error about others.
 	Denials(ctx context.Context, needs []inspect.Need) ([]inspect.Denial, error)
+}
+
+// LaunchInspector reads what AWS can tell beforehand of an instance that is to be launched.
+type LaunchInspector interface {
+	OfferedZones(ctx context.Context, instanceType string) ([]string, error)
+	Key(ctx context.Context, name string) (inspect.Key, error)
+	VCPUs(ctx context.Context, instanceType string) (int, error)
+	Quota(ctx context.Context, code string) (int, error)
+	RunningInstances(ctx context.Context) (map[inspect.Purchase]int, error)
+	EtcdVolumes(ctx context.Context) ([]inspect.EtcdVolume, error)
 }
 
 // MirrorInspector asks the mirrors that a cluster's spec names.
@@ -67,8 +83,11 @@ type Inspected struct {
 	Spec      func() (inspect.Spec, error)
 	Published func() (inspect.Config, error)
 	// Future is what kops would publish for a hop.
-	Future     func(model.Hop) (inspect.Config, error)
-	DryRunAt   func(model.Version) (model.Changes, error)
+	Future func(model.Hop) (inspect.Config, error)
+	// RenderAt is that for any version, with no plan made of it.
+	RenderAt   func(model.Version) (inspect.Config, error)
+	AddonsAge  func() (time.Duration, error)
+	Diagnosis  func() ([]model.Finding, error)
 	LastBackup func(store string) (time.Time, error)
 
 	Addresses        func() (inspect.Addresses, error)
@@ -78,6 +97,8 @@ type Inspected struct {
 	NamespaceLabels  func() (map[string]labels.Set, error)
 	Volumes          func() ([]model.Volume, error)
 	DaemonSets       func() ([]model.DaemonSet, error)
+	Deployments      func() (map[model.Ref]model.Workload, error)
+	SelfHealing      func() (map[string]bool, error)
 	DeploymentImages func(model.Ref) ([]string, error)
 	DeprecatedAPIs   func() ([]inspect.DeprecatedAPI, error)
 
@@ -90,6 +111,15 @@ type Inspected struct {
 	Credentials   func() model.Credentials
 	Denials       func([]inspect.Need) ([]inspect.Denial, error)
 
+	EarlierVersions func(url string) ([][]byte, error)
+
+	OfferedZones func(instanceType string) ([]string, error)
+	// Key is the account's default for "".
+	Key              func(name string) (inspect.Key, error)
+	VCPUs, Quota     func(string) (int, error)
+	RunningInstances func() (map[inspect.Purchase]int, error)
+	EtcdVolumes      func() ([]inspect.EtcdVolume, error)
+
 	HasFile, HasImage func(string) (inspect.Presence, error)
 }
 
@@ -99,13 +129,13 @@ func (i Inspector) Look(ctx context.Context) Inspected {
 	return Inspected{
 		Spec: onceWith(ctx, i.Kops.Spec), Published: onceWith(ctx, i.Kops.Published),
 		Future:   func(hop model.Hop) (inspect.Config, error) { return render(hop.Version) },
-		DryRunAt: oncePerWith(ctx, i.Kops.DryRunAt), LastBackup: oncePerWith(ctx, i.Kops.LastBackup),
+		RenderAt: render, AddonsAge: onceWith(ctx, i.Kops.AddonsAge), Diagnosis: onceWith(ctx, i.Diagnose), LastBackup: oncePerWith(ctx, i.Kops.LastBackup),
 
 		Addresses: onceWith(ctx, i.Kube.Addresses),
 		Pods:      onceWith(ctx, i.Kube.Pods), PDBs: onceWith(ctx, i.Kube.PDBs), Volumes: onceWith(ctx, i.Kube.Volumes),
 		Webhooks: onceWith(ctx, i.Kube.Webhooks), NamespaceLabels: onceWith(ctx, i.Kube.NamespaceLabels),
 		DaemonSets: onceWith(ctx, i.Kube.DaemonSets), DeploymentImages: oncePerWith(ctx, i.Kube.DeploymentImages),
-		DeprecatedAPIs: onceWith(ctx, i.Kube.DeprecatedAPIs),
+		DeprecatedAPIs: onceWith(ctx, i.Kube.DeprecatedAPIs), Deployments: onceWith(ctx, i.Kube.Deployments), SelfHealing: onceWith(ctx, i.Kube.SelfHealing),
 
 		AutoScalingGroupNames: onceWith(ctx, i.Cloud.AutoScalingGroupNames),
 		LaunchAttempts:        func(group model.Group) ([]model.LaunchAttempt, error) { return i.Cloud.LaunchAttempts(ctx, group) },
@@ -114,6 +144,12 @@ func (i Inspector) Look(ctx context.Context) Inspected {
 		RolePolicy:            func(role, name string) ([]byte, error) { return i.Cloud.RolePolicy(ctx, role, name) },
 		Credentials:           func() model.Credentials { return i.Cloud.Credentials(ctx) },
 		Denials:               func(needs []inspect.Need) ([]inspect.Denial, error) { return i.Cloud.Denials(ctx, needs) },
+
+		EarlierVersions: oncePerWith(ctx, i.Cloud.EarlierVersions),
+
+		OfferedZones: oncePerWith(ctx, i.Launch.OfferedZones), Key: oncePerWith(ctx, i.Launch.Key),
+		VCPUs: oncePerWith(ctx, i.Launch.VCPUs), Quota: oncePerWith(ctx, i.Launch.Quota),
+		RunningInstances: onceWith(ctx, i.Launch.RunningInstances), EtcdVolumes: onceWith(ctx, i.Launch.EtcdVolumes),
 
 		HasFile: oncePerWith(ctx, i.Mirrors.HasFile), HasImage: oncePerWith(ctx, i.Mirrors.HasImage),
 	}

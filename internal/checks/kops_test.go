@@ -77,7 +77,6 @@ func withWorkerSpec(spec v1alpha2.InstanceGroupSpec) func(*cluster) {
 var (
 	socatHook  = []v1alpha2.HookSpec{{Name: "relay", Manifest: "ExecStart=/usr/bin/socat - tcp:x"}}
 	pauseImage = inspect.Component{Program: inspect.Kubelet, Section: "spec.kubelet", Fields: []string{"podInfraContainerImage"}}
-	fileUpdate = model.Change{Address: "ManagedFile/cluster-completed.spec", Action: "update", Kind: model.Content}
 	withoutDNS = withKops("1.36.2", func(s *v1alpha2.ClusterSpec) {
 		s.Topology = &v1alpha2.TopologySpec{LegacyDNS: &v1alpha2.DNSSpec{Type: "None"}}
 	})
@@ -106,7 +105,7 @@ var kopsScenarios = []scenario{
 	{"kops-settings", "a classic load balancer", Warn, withKops("1.36.2", func(s *v1alpha2.ClusterSpec) {
 		s.LegacyAPI = &v1alpha2.APISpec{LoadBalancer: &v1alpha2.LoadBalancerAccessSpec{}}
 	}), "Classic", ""},
-	{"kops-settings", "a health check that terraform cannot apply", Warn, func(c *cluster) { withoutDNS(c); c.options.Mode = state.Terraform }, "no matcher", "override"},
+	{"kops-settings", "a health check that terraform cannot apply", Warn, func(c *cluster) { withoutDNS(c); c.options.Mode = state.External }, "no matcher", "override"},
 	{"kops-settings", "that health check in direct mode", Pass, withoutDNS, "", ""},
 	{"kops-settings", "an ordinary cluster under 1.37", Pass, withKops("1.37.0", func(*v1alpha2.ClusterSpec) {}), "kops 1.37", ""},
 	{"kops-settings", "gossip under 1.37", Fail, func(c *cluster) { c.kops, c.Name = v("1.37.0"), "a.k8s.local" }, "gossip", "with kops 1.36"},
@@ -139,12 +138,5 @@ var kopsScenarios = []scenario{
 	{"groups-roll", "no concurrency", Fail, withRollingUpdate(model.RollingUpdate{MaxSurge: zero, MaxUnavailable: zero}), "at zero", "maxUnavailable=1"},
 	{"groups-roll", "no surge", Pass, withRollingUpdate(model.RollingUpdate{MaxSurge: zero}), "", ""},
 
-	{"pending-changes", "an edit that was never applied", Warn, func(c *cluster) { c.pending = model.Changes{fileUpdate} }, "1 change would be made even at 1.30.8", ""},
-	{"pending-changes", "a warm pool", Pass, func(c *cluster) { c.pending = model.Changes{{Kind: model.Routine, Fields: []string{"WarmPool"}}} }, "", ""},
-	{"pending-changes", "what terraform does differently", Pass, func(c *cluster) {
-		c.options.Mode = state.External
-		c.pending = model.Changes{{Kind: model.Routine}, {Kind: model.Content, Address: "ManagedFile/nodeupconfig-a"}}
-	}, "", ""},
-	{"pending-changes", "a file under terraform", Warn, func(c *cluster) { c.options.Mode, c.pending = state.Terraform, model.Changes{fileUpdate} }, "1 change", ""},
 	{"addons-applied", "an old hash", Warn, func(c *cluster) { c.applied[0].Hash = "old" }, "coredns", ""},
 }

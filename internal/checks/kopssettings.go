@@ -106,10 +106,10 @@ func (k *kopsChange) changedBehaviour() {
 			"the cluster does not use RBAC, and from kops 1.36 a manifest without spec.authorization turns it on")
 	}
 	withoutDNS := cluster.Topology != nil && cluster.Topology.LegacyDNS != nil && cluster.Topology.LegacyDNS.Type == "None"
-	// Only such a cluster has that target group already. We cannot tell whether the user's own files override it.
-	if k.crosses(36) && withoutDNS && k.Options.Mode != state.Direct {
-		k.add(Warn, "Unless you have, add the override under \"Moving to kops 1.36\" in docs/pipelines.md.",
-			"kops 1.36 renders the health check of the kops-controller target group with no matcher, which can fail the first apply")
+	// Only such a cluster has that target group already. Where we make terraform's plan, planned-changes judges that.
+	if k.crosses(36) && withoutDNS && k.Options.Mode == state.External {
+		k.add(Warn, "Run `kops-safe-upgrade check-plan` in your pipeline. It refuses such a plan, and prints the override that you need.",
+			"from 1.36, kops renders the health check of the kops-controller target group with no matcher, which can fail the first apply")
 	}
 	if !k.has(36) {
 		return

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 )
@@ -20,6 +21,11 @@ type problems []problem
 
 func (ps *problems) add(result Result, fix, format string, args ...any) {
 	*ps = append(*ps, problem{result: result, text: fmt.Sprintf(format, args...), fix: fix})
+}
+
+// addUnknown is for one part of a check that could not be looked up, while the rest could.
+func (ps *problems) addUnknown(err error) {
+	ps.add(Unknown, fault.FixOf(err), "a part could not be checked: %v", err)
 }
 
 // or returns the problems as one finding, the worst first, or if there are none a pass with this message.

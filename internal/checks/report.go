@@ -1,6 +1,7 @@
 package checks
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
@@ -16,8 +17,8 @@ func (r Report) Err() error {
 	var reasons []string
 	fix := ""
 	for i, finding := range r {
-		if finding.Blocks && !r.Repeats(i) {
-			reasons = append(reasons, fmt.Sprintf("%s (%s)", finding.Label(), finding.Message))
+		if finding.Blocks && !r.Repeats(i) && finding.SameCauseAs == "" {
+			reasons = append(reasons, fmt.Sprintf("%s (%s)", finding.Label(), finding.withObjects()))
 			if fix == "" {
 				fix = finding.Fix
 			}
@@ -42,4 +43,73 @@ func (r Report) Outage() error {
 		}
 	}
 	return nil
+}
+
+// withObjects is for a resume, which shows no plan. These two checks only count in their messages.
+func (f Finding) withObjects() string {
+	if len(f.Objects) == 0 || !slices.Contains([]string{"planned-changes", ClusterValidates}, f.ID) {
+		return f.Message
+	}
+	return f.Message + ": " + model.Brief(f.Objects)
+}
+
+// withCausesShared lets one finding speak for all that one error has caused: the first that fails, or else that blocks.
+func (r Report) withCausesShared() Report {
+	weight := func(f Finding) int {
+		switch {
+		case f.Blocks && f.Result == Fail:
+			return 2
+		case f.Blocks:
+			return 1
+		}
+		return 0
+	}
+	speaker := map[string]Finding{}
+	for _, finding := range r {
+		if first, known := speaker[rootCause(finding.cause)]; finding.cause != nil && (!known || weight(finding) > weight(first)) {
+			speaker[rootCause(finding.cause)] = finding
+		}
+	}
+	for i, finding := range r {
+		if first := speaker[rootCause(finding.cause)]; finding.Result == Unknown && finding.cause != nil && first.ID != finding.ID {
+			r[i].SameCauseAs = first.ID
+		}
+	}
+	return r
+}
+
+// rootCause leaves out what was being done.
+func rootCause(err error) string {
+	for errors.Unwrap(err) != nil {
+		err = errors.Unwrap(err)
+	}
+	return fmt.Sprint(err)
+}
+
+// Attention returns the findings that are worth a look, each once, with those that block first.
+func (r Report) Attention() (findings Report) {
+	for i, finding := range r {
+		if finding.Result != Pass && !r.Repeats(i) && finding.SameCauseAs == "" {
+			findings = append(findings, finding)
+		}
+	}
+	return append(model.Where(findings, func(f Finding) bool { return f.Blocks }), model.Where(findings, func(f Finding) bool { return !f.Blocks })...)
+}
+
+// NotRunBecauseOf names the checks for which a finding speaks.
+func (r Report) NotRunBecauseOf(speaker Finding) (ids []string) {
+	for _, finding := range r {
+		if finding.SameCauseAs == speaker.ID && !slices.Contains(ids, finding.ID) {
+			ids = append(ids, finding.ID)
+		}
+	}
+	return ids
+}
+
+// Passed names the checks that have passed for every hop.
+func (r Report) Passed() []string {
+	return model.Where(IDs(), func(id string) bool {
+		findings := model.Where(r, func(f Finding) bool { return f.ID == id })
+		return len(findings) > 0 && !slices.ContainsFunc(findings, func(f Finding) bool { return f.Result != Pass })
+	})
 }

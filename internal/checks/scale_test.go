@@ -119,7 +119,7 @@ func planner(t testing.TB, api largeAPI) func() (*upgrade.Plan, error) {
 		Connect: func(context.Context, state.Options) (steps.Clients, error) {
 			return steps.Clients{
 				Kops: account, Store: account, Cloud: account, Kube: client, Roller: steps.RollerClients{Cloud: unhooked{}},
-				Inspector: checks.Inspector{Kops: largeKops{account}, Kube: client.Inspector(), Cloud: account, Mirrors: account},
+				Inspector: checks.Inspector{Kops: largeKops{account}, Kube: client.Inspector(), Cloud: account, Mirrors: account, Launch: launchable{}},
 			}, nil
 		},
 	}
@@ -136,15 +136,17 @@ func TestAPlanReadsEveryPageAndReadsAsAChangeRequest(t *testing.T) {
 	for _, finding := range plan.Checks {
 		require.NotEqual(t, checks.Unknown, finding.Result, "%s: %s", finding.ID, finding.Message)
 	}
-	text := output.PlanText(*plan)
+	require.Positive(t, plan.EstimatedMinutes)
+	text := output.PlanText(*plan, false)
 	for _, line := range []string{
 		`FAIL +disruption-budgets +the budget shop/app-599`,
 		`Fix: Run .kubectl --namespace shop patch poddisruptionbudget app-599`,
-		`pass +cloud-provider, version-path`,
+		`\d+ checks passed`,
 		`nodes-0 +node +49 +1.30.8 → 1.31.9 +49: i-1, i-2, i-3, …`,
 		`Machine images\n +control-plane +ami-old → ami-new`,
-		`update coredns\n +x/coredns v1 → v2\n  add extra\n +x/extra none → v1\n  drop retired\n\n`,
-		`Allow roughly \d+ minutes`,
+		`update coredns +coredns v1 → v2\n  add extra +extra none → v1\n  drop retired\n\n`,
+		`^BLOCKED by 1 check`,
+		`Point of no return: When the first control-plane node boots 1.31.9`,
 	} {
 		require.Regexp(t, line, text)
 	}
@@ -156,7 +158,7 @@ func BenchmarkPlan(b *testing.B) {
 		measure(b, func() {
 			made, err := plan()
 			require.NoError(b, err)
-			require.NotEmpty(b, output.PlanText(*made))
+			require.NotEmpty(b, output.PlanText(*made, false))
 		})
 	})
 }

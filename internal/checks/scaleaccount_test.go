@@ -67,7 +67,28 @@ func (*largeAccount) LastBackup(context.Context, string) (time.Time, error) { re
 func (*largeAccount) PreviewDryRun(context.Context, model.Version) (model.Changes, error) {
 	return nil, nil
 }
-func (*largeAccount) DryRunAt(context.Context, model.Version) (model.Changes, error) { return nil, nil }
+func (*largeAccount) AddonsAge(context.Context) (time.Duration, error) { return 0, nil }
+
+func (*largeAccount) EarlierVersions(context.Context, string) ([][]byte, error) { return nil, nil }
+
+// launchable answers what is asked of groups that name no instance type.
+type launchable struct{}
+
+func (launchable) Key(context.Context, string) (inspect.Key, error) {
+	return inspect.Key{State: inspect.KeyEnabled}, nil
+}
+
+func (launchable) EtcdVolumes(context.Context) ([]inspect.EtcdVolume, error) { return nil, nil }
+
+func (launchable) OfferedZones(context.Context, string) ([]string, error) { return nil, nil }
+
+func (launchable) VCPUs(context.Context, string) (int, error) { return 0, nil }
+
+func (launchable) Quota(context.Context, string) (int, error) { return 0, nil }
+
+func (launchable) RunningInstances(context.Context) (map[inspect.Purchase]int, error) {
+	return nil, nil
+}
 func (*largeAccount) FreeAddresses(context.Context, []string) (map[string]int, error) {
 	return nil, nil
 }

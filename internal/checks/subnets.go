@@ -90,11 +90,15 @@ func parallelSurge(facts Facts, groups []model.GroupView, subnets []string) int 
 // addressesPerNode is one, or where pods take their addresses from the subnet, one more for each pod of an average node.
 func addressesPerNode(facts Facts) (int, error) {
 	spec, err := facts.Spec()
-	network := ptr.Deref(spec.Cluster.LegacyNetworking, v1alpha2.NetworkingSpec{})
-	if network.AmazonVPC == nil && (network.Cilium == nil || network.Cilium.IPAM != "eni") {
+	if !podsUseENIs(spec.Cluster) {
 		return 1, err
 	}
 	pods, errPods := facts.Pods()
 	view, errView := facts.View()
 	return 1 + len(pods)/max(len(view.Nodes), 1), cmp.Or(errPods, errView)
+}
+
+func podsUseENIs(spec v1alpha2.ClusterSpec) bool {
+	network := ptr.Deref(spec.LegacyNetworking, v1alpha2.NetworkingSpec{})
+	return network.AmazonVPC != nil || network.Cilium != nil && network.Cilium.IPAM == "eni"
 }

@@ -10,7 +10,7 @@ type gateChange struct {
 //
 // Sources: for 1.29 to 1.34, what the released binaries accept, which a test repeats. Before that,
 // pkg/features/kube_features.go of Kubernetes 1.26.15, 1.27.16 and 1.28.15, and of its apiserver, controller-manager and
-// component-base modules. After it, test/compatibility_lifecycle/reference/versioned_feature_list.yaml of 1.35.4 and 1.36.1.
+// component-base modules. After it, test/compatibility_lifecycle/reference/versioned_feature_list.yaml of 1.35.4, 1.36.1 and 1.37.3.
 var gateChanges = map[int]gateChange{
 	27: {
 		removed: []string{
@@ -153,5 +153,23 @@ var gateChanges = map[int]gateChange{
 			"UserNamespacesSupport", "VolumeAttributesClass",
 		},
 		lockedOff: []string{"GitRepoVolumeDriver", "SeparateCacheWatchRPC"},
+	},
+	37: {
+		removed: []string{
+			"APIServerTracing", "AnonymousAuthConfigurableEndpoints", "AnyVolumeDataSource", "AuthorizeNodeWithSelectors",
+			"AuthorizeWithSelectors", "BtreeWatchCache", "ConsistentListFromCache", "GangScheduling", "JobBackoffLimitPerIndex",
+			"JobPodReplacementPolicy", "JobSuccessPolicy", "LogarithmicScaleDown", "OrderedNamespaceDeletion",
+			"PodLifecycleSleepAction", "PodLifecycleSleepActionAllowZero", "PreventStaticPodAPIReferences",
+			"RelaxedDNSSearchValidation", "ResilientWatchCacheInitialization", "RetryGenerateName", "SchedulerQueueingHints",
+			"SidecarContainers", "StreamingCollectionEncodingToJSON", "StreamingCollectionEncodingToProtobuf",
+			"StructuredAuthenticationConfiguration", "WorkloadAwarePreemption",
+		},
+		lockedOn: []string{
+			"DRAExtendedResource", "DRAPrioritizedList", "DRAResourceClaimDeviceStatus", "DisableCPUQuotaWithExclusiveCPUs",
+			"HPAConfigurableTolerance", "HostnameOverride", "InPlacePodVerticalScalingInitContainers", "NodeDeclaredFeatures",
+			"PLEGOnDemandRelist", "PodReadyToStartContainersCondition", "RelaxedServiceNameValidation",
+			"WatchCacheInitializationPostStartHook",
+		},
+		lockedOff: []string{"DeclarativeValidationTakeover"},
 	},
 }

@@ -5,6 +5,7 @@ package checks
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -90,7 +91,9 @@ func TestPluginTableAgreesWithTheBinaries(t *testing.T) {
 		}
 		before = plugins
 	}
-	require.Equal(t, gone, removedPlugins)
+	inLab := maps.Clone(removedPlugins)
+	maps.DeleteFunc(inLab, func(_ string, minor int) bool { return minor > newestInLab })
+	require.Equal(t, gone, inLab)
 }
 
 func TestFlagTableAgreesWithTheBinaries(t *testing.T) {
@@ -102,6 +105,23 @@ func TestFlagTableAgreesWithTheBinaries(t *testing.T) {
 			output := ask(t, minor, removed.program, "--"+removed.flag+"="+map[bool]string{true: "true", false: "0"}[removed.program == inspect.Kubelet], "--no-such-flag")
 			require.Contains(t, output, "unknown flag")
 			require.Equal(t, minor >= removed.in, strings.Contains(output, "unknown flag: --"+removed.flag), "--%s in 1.%d", removed.flag, minor)
+		}
+	}
+}
+
+func TestSchedulerTableAgreesWithTheBinaries(t *testing.T) {
+	for name, minor := range removedFromScheduler {
+		config := "kind: KubeSchedulerConfiguration\nclientConnection: {kubeconfig: " + filepath.Join(t.TempDir(), "missing") + "}\napiVersion: "
+		if strings.Contains(name, "/") {
+			config += name
+		} else {
+			config += "kubescheduler.config.k8s.io/v1\nprofiles: [{pluginConfig: [{name: " + name + "}]}]"
+		}
+		file := filepath.Join(t.TempDir(), "config")
+		require.NoError(t, os.WriteFile(file, []byte(config), 0o600))
+		require.Contains(t, ask(t, max(minor, oldestInLab), model.KubeScheduler, "--secure-port=0", "--config="+file), name)
+		if minor > oldestInLab {
+			require.NotContains(t, ask(t, minor-1, model.KubeScheduler, "--secure-port=0", "--config="+file), name)
 		}
 	}
 }

@@ -12,7 +12,7 @@ var oldestKops = model.Version{Major: 1, Minor: 31}
 
 // oldestKubernetes gives, by kops minor, the oldest Kubernetes minor that it accepts.
 // Source: OldestSupportedKubernetesVersion in kops's upup/pkg/fi/cloudup/apply_cluster.go.
-var oldestKubernetes = map[int]int{31: 25, 32: 27, 33: 27, 34: 29, 35: 29, 36: 31}
+var oldestKubernetes = map[int]int{31: 25, 32: 27, 33: 27, 34: 29, 35: 29, 36: 31, 37: 32}
 
 // KopsAccepts reports whether a kops is not known to be too new for a Kubernetes version.
 func KopsAccepts(kops, kubernetes model.Version) bool {

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/output"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/report"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/upgrade"
@@ -35,15 +36,15 @@ func runSteps(ctx context.Context, in *invocation, request upgrade.Request) erro
 	request.Approve = func(plan upgrade.Plan) error {
 		checked()
 		shown = true
-		in.show(output.PlanText(plan) + "\n")
+		in.show(output.PlanText(plan, in.flags.Bool("verbose")) + "\n")
 		if in.jsonOutput && !in.settings.yes && in.isInteractive() {
-			_, _ = io.WriteString(in.streams.Err, in.redact(output.PlanText(plan)))
+			_, _ = io.WriteString(in.streams.Err, in.redact(output.PlanText(plan, in.flags.Bool("verbose"))))
 		}
 		return in.confirm(ctx, fmt.Sprintf("Upgrade %s to %s?", plan.Cluster, plan.To))
 	}
 	outcome, err := c.service.Upgrade(ctx, request)
 	if outcome.Plan != nil && !shown {
-		in.show(output.PlanText(*outcome.Plan))
+		in.show(output.PlanText(*outcome.Plan, in.flags.Bool("verbose")))
 	}
 	return in.keep(outcome, err)
 }
@@ -57,15 +58,49 @@ func (in *invocation) keep(outcome upgrade.Outcome, err error) error {
 }
 
 func runPlan(ctx context.Context, in *invocation) error {
-	c, err := in.open(ctx)
+	c, request, err := in.openForPlan(ctx)
 	if err != nil {
 		return err
 	}
 	defer in.whileChecking()()
-	if in.plan, err = c.service.Plan(ctx, in.settings.request); in.plan != nil {
-		in.show(output.PlanText(*in.plan))
+	in.plan, err = c.service.Plan(ctx, request)
+	if in.plan == nil {
+		return err
+	}
+	in.plan.SpecFiles = in.settings.specFiles
+	if in.settings.format == "markdown" {
+		in.show(report.PlanMarkdown(*in.plan))
+	} else {
+		in.show(output.PlanText(*in.plan, in.flags.Bool("verbose")))
 	}
 	return err
+}
+
+// openForPlan puts the --spec files in place of the stored spec. Without --to, their version is the target.
+func (in *invocation) openForPlan(ctx context.Context) (*connection, upgrade.Request, error) {
+	request := in.settings.request
+	if in.settings.format == "html" {
+		in.log.Warn("A plan has no HTML form, so it is shown as text. It has --format markdown.")
+	}
+	if len(in.settings.specFiles) == 0 {
+		c, err := in.open(ctx)
+		return c, request, err
+	}
+	manifests, skipped, err := readManifests(in.settings.specFiles, in.streams.In, in.settings.cluster)
+	if err != nil {
+		return nil, request, err
+	}
+	for _, warning := range skipped {
+		in.log.Warn(warning)
+	}
+	c, err := in.open(ctx)
+	if err == nil {
+		err = c.preview(ctx, manifests)
+	}
+	if err == nil && request.Target == nil {
+		request.Target = &model.Target{Version: c.service.Cluster.Version, HasPatch: true}
+	}
+	return c, request, err
 }
 
 func runStatus(ctx context.Context, in *invocation) error {
@@ -92,7 +127,7 @@ func runReport(ctx context.Context, in *invocation) error {
 	if in.report, err = c.service.Report(ctx, strings.TrimSpace(in.flags.String("run"))); err != nil {
 		return err
 	}
-	if !in.settings.reportsHTML {
+	if in.settings.format != "html" {
 		in.show(report.Markdown(*in.report))
 		return nil
 	}

@@ -76,7 +76,7 @@ func fromFolder(folder string, flag flagSpec, value string) string {
 	isPath := flag.operand() == "FILE" || flag.operand() == "DIR" ||
 		flag.operand() == "PATH" && strings.Contains(value, "/") ||
 		flag.name == "terraform-backend-config" && !strings.Contains(value, "=")
-	if !isPath || value == "" || filepath.IsAbs(value) {
+	if !isPath || value == "" || value == "-" || filepath.IsAbs(value) {
 		return value
 	}
 	if home, err := os.UserHomeDir(); err == nil && strings.HasPrefix(value, "~/") {

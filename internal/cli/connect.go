@@ -107,7 +107,12 @@ func (c *connection) connect(ctx context.Context, options state.Options) (steps.
 	clients.Kops, clients.Kube, clients.Doctor, clients.Hooks = kops, api, c.doctor(watched.Snapshot(), api), c.hooks()
 	clients.Inspector = checks.Inspector{
 		Kops: kops.Inspector(cluster, c.openBucket), Kube: api.Inspector(),
-		Cloud: c.account.Inspector(cluster), Mirrors: inspect.Mirrors{Client: http.DefaultClient},
+		Cloud: c.account.Inspector(cluster), Launch: c.account.Inspector(cluster), Mirrors: inspect.Mirrors{Client: http.DefaultClient},
+		// A plan's role may not watch.
+		Diagnose: func(ctx context.Context) ([]model.Finding, error) {
+			bundle, err := c.doctor(api, api).Survey(ctx)
+			return bundle.Findings, err
+		},
 	}
 	clients.Roller = steps.RollerClients{Cloud: c.account.Fleet(cluster), Kube: watched}
 	return clients, nil

@@ -72,10 +72,11 @@ var flagSpecs = []flagSpec{
 	{"to", text, upgradeFlags, "the Kubernetes `VERSION` to reach, as 1.31.9, or as 1.31 for the patch that the channel recommends", starting},
 	{"via", list, upgradeFlags, "the `VERSIONS` to pass through, with commas between; default from the channel", starting},
 	{"roll-workers", text, upgradeFlags, "`WHEN` to replace workers on the way: as-needed (default) or every-minor", starting},
+	{"spec", list, upgradeFlags, "preview with the cluster and group manifests in this `FILE`, before they are in the state store", []string{cmdPlan}},
 	{"yes", toggle, upgradeFlags, "go ahead without asking", []string{cmdUpgrade, cmdResume, cmdAbort, cmdUnlock}},
 	{"stop-after", text, upgradeFlags, "stop with exit 5 after this `STEP`, given as ID or ID@VERSION", running},
 	{"skip-check", list, upgradeFlags, "go on although the check with this `ID` fails", judging},
-	{"allow-change", list, upgradeFlags, "allow the deletion, replacement or unrelated change at this `ADDRESS`", guarding},
+	{"allow-change", list, upgradeFlags, "allow the change at this `ADDRESS`, although it is not routine", guarding},
 	{"accept-changes", toggle, upgradeFlags, "keep what others changed in the spec, launch templates or variables during the run", []string{cmdUpgrade, cmdResume, cmdAbort}},
 	{"pause-autoscalers", text, upgradeFlags, "`WHEN` to stop autoscalers: auto (default), early or never", judging},
 	{"parallel", text, upgradeFlags, "replace this `NUMBER` or percentage of workers at once; auto (default) keeps to each group's own settings; 0 leaves it to kops", judging},
@@ -104,9 +105,9 @@ var flagSpecs = []flagSpec{
 	{"log-format", text, outputFlags, "progress's `FORMAT`, on standard error: text (default) or json", everywhere},
 	{"watch", toggle, outputFlags, "follow the run until it stops", []string{cmdStatus}},
 	{"run", text, outputFlags, "report on the run with this `ID`; default the latest", []string{cmdReport}},
-	{"format", text, outputFlags, "the report's `FORMAT`: markdown (default) or html", []string{cmdReport}},
+	{"format", text, outputFlags, "the `FORMAT` for a ticket: markdown, which is a report's default; or for a report, html", []string{cmdPlan, cmdReport}},
 	{"bundle", text, outputFlags, "save the findings and their evidence, without secrets, as JSON in this `FILE`", []string{cmdDiagnose}},
-	{"verbose", toggle, outputFlags, "also show what kops and terraform say", connecting},
+	{"verbose", toggle, outputFlags, "show all of a plan, and what kops and terraform say", connecting},
 }
 
 var aliases = map[string][]string{"yes": {"y"}, "output": {"o"}}

@@ -29,6 +29,7 @@ func commandSpecs() []commandSpec {
 		{cmdPlan, "", "run the checks and show what an upgrade would do, writing nothing", runPlan, []example{
 			{"plan --to 1.31.9", "checks, changes, steps and a rough time"},
 			{"plan --to 1.31.9 --via 1.30.13", "from 1.29, naming the patch on the way"},
+			{"plan --spec cluster.yaml --format markdown", "for a pull request, with the manifests in it"},
 			{"plan --to 1.31.9 --output json", "for a program; exit 3 means that a check blocks"},
 		}},
 		{cmdResume, "", "continue the unfinished upgrade, with the options that it recorded", runResume, []example{

@@ -20,17 +20,7 @@ func readPlan(name string, stdin io.Reader) (*tfjson.Plan, error) {
 		maxPlanBytes = 512 << 20
 		howToMake    = "Make it with `terraform plan -out=plan && terraform show -json plan > plan.json`."
 	)
-	source := stdin
-	if name != "-" {
-		file, err := os.Open(name)
-		if err != nil {
-			return nil, fault.New(fault.Usage, "the plan cannot be read: %w", err).WithFix(howToMake)
-		}
-		defer func() { _ = file.Close() }()
-		source = file
-	}
-	// PowerShell redirects as UTF-16, with a byte-order mark.
-	raw, err := bounded.Read(transform.NewReader(source, unicode.BOMOverride(transform.Nop)), maxPlanBytes)
+	raw, err := readText(name, stdin, maxPlanBytes)
 	if err != nil {
 		return nil, fault.New(fault.Usage, "the plan cannot be read: %w", err).WithFix(howToMake)
 	}
@@ -43,4 +33,18 @@ func readPlan(name string, stdin io.Reader) (*tfjson.Plan, error) {
 		return nil, fault.New(fault.Usage, "%s is not a whole terraform plan in JSON", name).WithFix(howToMake)
 	}
 	return &plan, nil
+}
+
+// readText reads a file, or stdin if the name is "-". PowerShell redirects as UTF-16, with a byte-order mark.
+func readText(name string, stdin io.Reader, maxBytes int64) ([]byte, error) {
+	source := stdin
+	if name != "-" {
+		file, err := os.Open(name)
+		if err != nil {
+			return nil, err
+		}
+		defer func() { _ = file.Close() }()
+		source = file
+	}
+	return bounded.Read(transform.NewReader(source, unicode.BOMOverride(transform.Nop)), maxBytes)
 }

@@ -20,13 +20,16 @@ import (
 
 // settings are the flags and variables, checked.
 type settings struct {
-	cluster          string
-	stateStore       cloud.Location
-	kops             string
-	yes, reportsHTML bool
-	terraform        terraformSettings
-	hooks            map[model.HookEvent][]string
-	request          upgrade.Request
+	cluster    string
+	stateStore cloud.Location
+	kops       string
+	yes        bool
+	format     string
+	// specFiles are for plan.
+	specFiles []string
+	terraform terraformSettings
+	hooks     map[model.HookEvent][]string
+	request   upgrade.Request
 	// kubeconfig and bundle are for diagnose. With a kubeconfig, cluster and stateStore may be empty.
 	kubeconfig, bundle string
 }
@@ -56,7 +59,13 @@ func (r *reader) settings() settings {
 	if s.kubeconfig == "" || r.text("name") != "" {
 		s.cluster, s.stateStore = r.clusterName(), r.stateStore()
 	}
-	s.reportsHTML = r.choice("format") == "html"
+	s.format = r.choice("format")
+	if flags.Command.Name == cmdPlan {
+		s.specFiles = r.list("spec", "")
+	} else if len(r.list("spec", "")) > 0 && os.Getenv(flagSpec{name: "spec"}.variable()) == "" && r.config.places["spec"] == "" {
+		// Ignoring it would upgrade with another spec than the one that was approved.
+		r.fail("spec", fault.New(fault.Usage, "only plan takes --spec").WithFix("Put the manifests into the state store first, with `kops replace -f`."))
+	}
 	return s
 }
 

@@ -100,7 +100,11 @@ func (b *Bucket) URL(key string) string { return Location{b.location.Bucket, b.k
 
 // Get reads an object of at most maxBytes.
 func (b *Bucket) Get(ctx context.Context, key string, maxBytes int64) (state.Object, error) {
-	output, err := b.client.GetObject(ctx, &s3.GetObjectInput{Bucket: &b.location.Bucket, Key: aws.String(b.key(key))})
+	return b.getVersion(ctx, key, nil, maxBytes)
+}
+
+func (b *Bucket) getVersion(ctx context.Context, key string, version *string, maxBytes int64) (state.Object, error) {
+	output, err := b.client.GetObject(ctx, &s3.GetObjectInput{Bucket: &b.location.Bucket, Key: aws.String(b.key(key)), VersionId: version})
 	if errorCode(err) == "NoSuchKey" {
 		return state.Object{}, fmt.Errorf("%s: %w", b.URL(key), state.ErrNotFound)
 	}

@@ -12,6 +12,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	"github.com/aws/aws-sdk-go-v2/service/iam"
+	"github.com/aws/aws-sdk-go-v2/service/kms"
+	"github.com/aws/aws-sdk-go-v2/service/servicequotas"
 	"github.com/aws/aws-sdk-go-v2/service/sts"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
@@ -27,12 +29,17 @@ type Inspector struct {
 	fleet   *Fleet
 	sts     *sts.Client
 	iam     *iam.Client
+	kms     *kms.Client
+	quotas  *servicequotas.Client
 }
 
 // Inspector connects to the cluster's region.
 func (a *Account) Inspector(cluster model.Cluster) Inspector {
 	regional := a.forRegion(cluster.Region)
-	return Inspector{account: a, fleet: a.Fleet(cluster), iam: iam.NewFromConfig(regional), sts: sts.NewFromConfig(regional)}
+	return Inspector{
+		account: a, fleet: a.Fleet(cluster), iam: iam.NewFromConfig(regional), sts: sts.NewFromConfig(regional),
+		kms: kms.NewFromConfig(regional), quotas: servicequotas.NewFromConfig(regional),
+	}
 }
 
 // AutoScalingGroupNames lists every one that carries the cluster's tag, whether or not kops knows it.

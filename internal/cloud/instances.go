@@ -26,26 +26,32 @@ type liveInstance struct {
 // liveInstances has, by ID, each instance that is not shutting down.
 // An Auto Scaling group lists a terminated instance as in service for a minute or two, so it cannot tell us this.
 func (f *Fleet) liveInstances(ctx context.Context, narrower ...ec2types.Filter) (map[string]liveInstance, error) {
-	input := &ec2.DescribeInstancesInput{MaxResults: aws.Int32(1000), Filters: append([]ec2types.Filter{
+	filters := append([]ec2types.Filter{
 		{Name: aws.String("tag:KubernetesCluster"), Values: []string{f.cluster}},
 		{Name: aws.String("instance-state-name"), Values: []string{"pending", "running", "stopping", "stopped"}},
-	}, narrower...)}
+	}, narrower...)
 	alive := map[string]liveInstance{}
-	for pages := ec2.NewDescribeInstancesPaginator(f.ec2, input); pages.HasMorePages(); {
+	return alive, f.eachInstance(ctx, filters, func(instance ec2types.Instance) {
+		alive[aws.ToString(instance.InstanceId)] = liveInstance{
+			launchedAt: aws.ToTime(instance.LaunchTime), zone: aws.ToString(ptr.Deref(instance.Placement, ec2types.Placement{}).AvailabilityZone),
+			detachedFrom: tagValue(instance.Tags, detachedTag), tags: instance.Tags,
+		}
+	})
+}
+
+func (f *Fleet) eachInstance(ctx context.Context, filters []ec2types.Filter, visit func(ec2types.Instance)) error {
+	for pages := ec2.NewDescribeInstancesPaginator(f.ec2, &ec2.DescribeInstancesInput{MaxResults: aws.Int32(1000), Filters: filters}); pages.HasMorePages(); {
 		page, err := pages.NextPage(ctx)
 		if err != nil {
-			return nil, classify("describing instances", err)
+			return classify("describing instances", err)
 		}
 		for _, reservation := range page.Reservations {
 			for _, instance := range reservation.Instances {
-				alive[aws.ToString(instance.InstanceId)] = liveInstance{
-					launchedAt: aws.ToTime(instance.LaunchTime), zone: aws.ToString(ptr.Deref(instance.Placement, ec2types.Placement{}).AvailabilityZone),
-					detachedFrom: tagValue(instance.Tags, detachedTag), tags: instance.Tags,
-				}
+				visit(instance)
 			}
 		}
 	}
-	return alive, nil
+	return nil
 }
 
 func tagValue(tags []ec2types.Tag, key string) string {

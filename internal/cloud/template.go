@@ -58,7 +58,7 @@ func (f *Fleet) template(ctx context.Context, spec *asgtypes.LaunchTemplateSpeci
 	template := model.NewTemplate(fmt.Sprintf("%s:%d", aws.ToString(found.LaunchTemplateId), aws.ToInt64(found.VersionNumber)), userData)
 	template.Created = aws.ToTime(found.CreateTime)
 	if found.LaunchTemplateData != nil {
-		template.Image = aws.ToString(found.LaunchTemplateData.ImageId)
+		template.Image, template.InstanceType = aws.ToString(found.LaunchTemplateData.ImageId), string(found.LaunchTemplateData.InstanceType)
 	}
 	f.templates.Store(template.Revision, template)
 	return template, nil

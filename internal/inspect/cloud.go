@@ -47,3 +47,26 @@ type Denial struct {
 	Need
 	Reason string
 }
+
+// Key is a KMS key. Its state is spelled as in KMS, such as "Enabled" or "PendingDeletion", or is "Missing".
+type Key struct {
+	ID, State string
+}
+
+// KeyEnabled is the one state in which a key can be used.
+const KeyEnabled = "Enabled"
+
+// Purchase is an instance type, bought on demand or as spot.
+type Purchase struct {
+	Type string
+	Spot bool
+}
+
+// EtcdVolume is an EBS volume that etcd-manager takes for a member's. Name is its tag, by which kops knows it.
+type EtcdVolume struct {
+	ID, Name        string
+	Cluster, Member string
+	// Key is empty if it is not encrypted.
+	Key      string
+	Attached bool
+}

@@ -6,9 +6,12 @@ import (
 	"maps"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/kops/pkg/apis/kops/v1alpha2"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/specdiff"
 )
 
 // Spec is a cluster and its instance groups as the user wrote them, without kops's defaults.
@@ -17,6 +20,8 @@ type Spec struct {
 	Groups  map[string]v1alpha2.InstanceGroupSpec
 	// Components has each section that configures a Kubernetes program.
 	Components []Component
+	// Written has the settings of each group by its name, and the cluster's by "".
+	Written map[string]specdiff.Settings
 }
 
 // Config is what kops makes of a Spec: either as it is published now, or as it would be rendered for a hop.
@@ -24,6 +29,8 @@ type Config struct {
 	// Completed is the cluster's spec with every default filled in.
 	Completed  v1alpha2.ClusterSpec
 	Components []Component
+	// Settings are those of Completed that are in no group's.
+	Settings specdiff.Settings
 	// Groups has, by name, each group whose instances become Nodes.
 	Groups map[string]GroupConfig
 	Addons []Addon
@@ -31,14 +38,22 @@ type Config struct {
 	ControlPlaneImages []string
 	// EtcdBinaries gives, by etcd cluster, the versions that its manifests can run.
 	EtcdBinaries map[string][]string
-	// WorkerPolicies are the inline policies of the workers' role. Only a render has them.
+	// WorkerRole is the workers' role, if kops manages it, and WorkerPolicies its inline policies. Only a render has them.
+	WorkerRole     string
 	WorkerPolicies []Policy
 }
 
 // GroupConfig is what one group's instances boot with.
 type GroupConfig struct {
-	// MachineImage is the ID of the AMI. Only a render has it.
-	MachineImage string
+	// Only a render has the ID of the AMI, the instance type and the size of the user data.
+	MachineImage, InstanceType string
+	UserDataBytes              int
+	Settings                   specdiff.Settings
+	// Labels and Taints are those that its Nodes register with.
+	Labels labels.Set
+	Taints []corev1.Taint
+	// CompletesHook is set if its instances wait, as they launch, for nodeup to complete a warm pool's lifecycle hook.
+	CompletesHook bool
 	// Containerd is the version that nodeup installs, or zero if the machine image brings its own.
 	Containerd model.Version
 	// Gossip is set if its instances find the control plane, and their configuration, through AWS and not by DNS.
@@ -47,10 +62,11 @@ type GroupConfig struct {
 	Files map[string][]string
 }
 
-// Kubelet and KubeProxy complete the programs that model names.
+// These complete the programs that model names.
 const (
-	Kubelet   = "kubelet"
-	KubeProxy = "kube-proxy"
+	Kubelet         = "kubelet"
+	CloudController = "cloud-controller-manager"
+	KubeProxy       = "kube-proxy"
 )
 
 // Component is the configuration of one Kubernetes program.

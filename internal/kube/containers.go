@@ -66,15 +66,15 @@ func imagesOf(pod *corev1.PodSpec) []string {
 	return images
 }
 
-// serviceRangeOf is the primary range that an API server's pod was started with, or "".
-// Older releases of kops put the flags into one shell command.
-func serviceRangeOf(pod *corev1.Pod) string {
+var flagWithValue = regexp.MustCompile(`--([\w-]+)=(\S+)`)
+
+// flagsOf has the values of each flag, split at commas. Older releases of kops put the flags into one shell command.
+func flagsOf(pod *corev1.Pod) map[string][]string {
+	flags := map[string][]string{}
 	for _, container := range pod.Spec.Containers {
-		if match := serviceRangeFlag.FindStringSubmatch(strings.Join(slices.Concat(container.Command, container.Args), " ")); match != nil {
-			return match[1]
+		for _, match := range flagWithValue.FindAllStringSubmatch(strings.Join(slices.Concat(container.Command, container.Args), " "), -1) {
+			flags[match[1]] = append(flags[match[1]], strings.Split(match[2], ",")...)
 		}
 	}
-	return ""
+	return flags
 }
-
-var serviceRangeFlag = regexp.MustCompile(`--service-cluster-ip-range=([^,\s]+)`)

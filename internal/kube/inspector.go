@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/netip"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -62,6 +63,15 @@ func (i Inspector) PDBs(ctx context.Context) ([]model.PDB, error) { return i.cli
 // DaemonSets lists them in every namespace.
 func (i Inspector) DaemonSets(ctx context.Context) ([]model.DaemonSet, error) {
 	return daemonSets.list(ctx, i.client, nil)
+}
+
+// Deployments lists them in every namespace.
+func (i Inspector) Deployments(ctx context.Context) (map[model.Ref]model.Workload, error) {
+	found := map[model.Ref]model.Workload{}
+	return found, i.client.do(ctx, "listing "+deployments.name, func(api *connection) error {
+		_, err := deployments.each(ctx, api, func(d *appsv1.Deployment) { found[refTo(d)] = *describeDeployment(d) })
+		return err
+	})
 }
 
 // Volumes lists those that a claim is bound to.

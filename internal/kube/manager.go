@@ -2,10 +2,13 @@ package kube
 
 import (
 	"cmp"
+	"context"
+	"encoding/json"
 	"fmt"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 )
@@ -41,11 +44,37 @@ func managerOf(object metav1.Object) model.Manager {
 	case app != "":
 		// An application outside Argo CD's own namespace is tracked as namespace_name.
 		app = strings.Replace(app, "_", "/", 1)
-		return model.Manager{Name: "Argo CD (application " + app + ")", Suspend: "argocd app set " + model.ShellQuote(app) + " --sync-policy none"}
+		return model.Manager{Name: "Argo CD (application " + app + ")", Application: app, Suspend: "argocd app set " + model.ShellQuote(app) + " --sync-policy none"}
 	case lastWriter.Manager == "kops":
 		return model.Manager{Name: "kops's addon manager"}
 	case lastWriter.Manager != "":
 		return model.Manager{Name: fmt.Sprintf("the client %q", lastWriter.Manager)}
 	}
 	return model.Manager{}
+}
+
+// SelfHealing says of Argo CD's applications in this cluster whether each undoes changes. It leaves out those that may
+// ignore ours, and names each both with its namespace and without.
+func (i Inspector) SelfHealing(ctx context.Context) (map[string]bool, error) {
+	applications, _, err := i.client.listCustom(ctx, "/apis/argoproj.io/v1alpha1/applications")
+	heals := map[string]bool{}
+	for _, application := range applications {
+		var spec struct {
+			IgnoreDifferences []json.RawMessage
+			SyncPolicy        struct {
+				Automated struct {
+					Enabled  *bool
+					SelfHeal bool
+				}
+			}
+		}
+		if json.Unmarshal(application.Spec, &spec) != nil {
+			continue
+		}
+		automated := spec.SyncPolicy.Automated
+		if on := automated.SelfHeal && ptr.Deref(automated.Enabled, true); !on || len(spec.IgnoreDifferences) == 0 {
+			heals[application.Name], heals[refTo(&application).String()] = on, on
+		}
+	}
+	return heals, err
 }

@@ -101,8 +101,7 @@ func describeTaints(node *corev1.Node, described *model.Node) {
 		case taint.Key == scalingDownTaint:
 			described.ScalingDown = true
 		case taint.Effect == corev1.TaintEffectPreferNoSchedule:
-		// Kubernetes, Cilium and the CSI drivers all name their start-up taints so.
-		case strings.HasSuffix(taint.Key, "not-ready"), taint.Key == "node.cloudprovider.kubernetes.io/uninitialized":
+		case model.IsStartupTaint(taint.Key):
 			described.StartupTaint = taint.Key
 		case !strings.HasPrefix(taint.Key, "node.kubernetes.io/"):
 			described.Taints = append(described.Taints, taint)

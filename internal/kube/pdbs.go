@@ -7,6 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/utils/ptr"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 )
@@ -31,8 +32,9 @@ func describePDB(budget *policyv1.PodDisruptionBudget) *model.PDB {
 		Ref: refTo(budget), Selector: selectorOrNothing(budget.Spec.Selector),
 		MinAvailable: budget.Spec.MinAvailable, MaxUnavailable: budget.Spec.MaxUnavailable,
 		// Zalando's Postgres operator sets no owner by default, and labels all that it makes.
-		Managed:  len(budget.OwnerReferences) > 0 || budget.Labels["application"] == "spilo",
-		Observed: status.ObservedGeneration >= budget.Generation, Since: budget.CreationTimestamp.Time,
+		Managed:         len(budget.OwnerReferences) > 0 || budget.Labels["application"] == "spilo",
+		EvictsUnhealthy: ptr.Deref(budget.Spec.UnhealthyPodEvictionPolicy, "") == policyv1.AlwaysAllow,
+		Observed:        status.ObservedGeneration >= budget.Generation, Since: budget.CreationTimestamp.Time,
 		Allowed: int(status.DisruptionsAllowed), Healthy: int(status.CurrentHealthy), Desired: int(status.DesiredHealthy), Expected: int(status.ExpectedPods),
 	}
 	if condition := meta.FindStatusCondition(status.Conditions, policyv1.DisruptionAllowedCondition); condition != nil {

@@ -47,12 +47,13 @@ func (c *Client) StaticPods(ctx context.Context, components []string) ([]model.P
 	return named.list(ctx, c, nil)
 }
 
-// replicas lets the pods of one controller use one copy of their labels and images, which are most of a pod's size.
+// replicas lets the pods of one controller use one copy of their labels, images and placement, which are most of a pod's size.
 type replicas map[model.Owner]replica
 
 type replica struct {
-	labels labels.Set
-	images []string
+	labels    labels.Set
+	images    []string
+	placement *model.Placement
 }
 
 func (r replicas) describePod(pod *corev1.Pod) *model.Pod {
@@ -64,9 +65,9 @@ func (r replicas) describePod(pod *corev1.Pod) *model.Pod {
 	described := describePod(pod)
 	owner := described.Owner()
 	if last := r[owner]; maps.Equal(last.labels, described.Labels) && slices.Equal(last.images, described.Images) {
-		described.Labels, described.Images = last.labels, last.images
+		described.Labels, described.Images, described.Placement = last.labels, last.images, last.placement
 	}
-	r[owner] = replica{described.Labels, described.Images}
+	r[owner] = replica{described.Labels, described.Images, described.Placement}
 	return described
 }
 
@@ -90,6 +91,12 @@ func describePod(pod *corev1.Pod) *model.Pod {
 		// A Deployment names its ReplicaSets after itself and this label, which saves watching them.
 		described.Controller, described.Workload = model.Kind(owner.Kind), strings.TrimSuffix(owner.Name, "-"+pod.Labels[model.RevisionLabel])
 	}
+	described.GracePeriod = time.Duration(ptr.Deref(pod.Spec.TerminationGracePeriodSeconds, 0)) * time.Second
+	// Nearly every pod has tolerations for a node that is down.
+	isOwn := func(t corev1.Toleration) bool { return !strings.HasPrefix(t.Key, "node.kubernetes.io/") }
+	if !described.Pinned() && (pod.Spec.NodeSelector != nil || pod.Spec.Affinity != nil || slices.ContainsFunc(pod.Spec.Tolerations, isOwn)) {
+		described.Placement = new(placementOf(pod))
+	}
 	for _, volume := range pod.Spec.Volumes {
 		switch {
 		case volume.PersistentVolumeClaim != nil:
@@ -109,9 +116,15 @@ func describeComponent(pod *corev1.Pod, described *model.Pod) {
 			described.Version = model.ImageVersion(container.Image)
 		}
 	}
-	if described.Workload == model.KubeAPIServer {
-		described.ServiceRange = serviceRangeOf(pod)
+	if described.Workload != model.KubeAPIServer && described.Workload != model.KubeControllerManager {
+		return
 	}
+	flags := flagsOf(pod)
+	if ranges := flags["service-cluster-ip-range"]; described.Workload == model.KubeAPIServer && len(ranges) > 0 {
+		described.ServiceRange = ranges[0]
+	}
+	maps.DeleteFunc(flags, func(name string, _ []string) bool { return model.TrustFlags[name] == "" })
+	described.TrustFlags = flags
 }
 
 func describeStatus(pod *corev1.Pod, described *model.Pod) {

@@ -63,8 +63,12 @@ func describeDaemonSet(set *appsv1.DaemonSet) *model.DaemonSet {
 	pod := set.Spec.Template.Spec
 	return &model.DaemonSet{
 		Ref: refTo(set), Images: imagesOf(&pod), Architecture: pod.NodeSelector[corev1.LabelArchStable],
-		Node: pod.NodeName, Affinity: nodeaffinity.GetRequiredNodeAffinity(&corev1.Pod{Spec: pod}), Tolerations: pod.Tolerations,
+		Node: pod.NodeName, Placement: placementOf(&corev1.Pod{Spec: pod}),
 	}
+}
+
+func placementOf(pod *corev1.Pod) model.Placement {
+	return model.Placement{Affinity: nodeaffinity.GetRequiredNodeAffinity(pod), Tolerations: pod.Spec.Tolerations}
 }
 
 func describeVolume(volume *corev1.PersistentVolume) *model.Volume {

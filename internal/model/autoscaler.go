@@ -36,6 +36,8 @@ type Manager struct {
 	Name string
 	// Suspend is the command that stops it, if there is one.
 	Suspend string
+	// Application is set for Argo CD. It begins with a namespace, unless it is in Argo CD's own.
+	Application string
 }
 
 // PoolKind is the kind of object that tells Karpenter what to launch.

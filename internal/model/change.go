@@ -14,20 +14,17 @@ type ChangeKind string
 const (
 	// Content is a real change to a file that kops publishes for nodes and addons.
 	Content ChangeKind = "content"
-	// Routine is any other harmless change to kops's own resources.
+	// Routine is any other change that an upgrade is known to make.
 	Routine ChangeKind = "routine"
 	// Deferred is a deletion that kops makes only with --prune.
 	Deferred ChangeKind = "deferred"
-	// Unrelated has nothing to do with the upgrade, and needs the user's leave.
+	// Unrelated is any creation or update that is not routine, and needs the user's approval.
 	Unrelated ChangeKind = "unrelated"
-	// Destructive deletes or replaces something, and needs the user's leave.
+	// Destructive deletes or replaces something, and needs the user's approval.
 	Destructive ChangeKind = "destructive"
 	// Forbidden would break the cluster, and cannot be allowed.
 	Forbidden ChangeKind = "forbidden"
 )
-
-// ChangesCapacity is the reason why such a change to an Auto Scaling group needs the user's leave.
-const ChangesCapacity = "it would change the group's size limits or suspended processes"
 
 // Change is one entry of a terraform plan or a kops dry run. It never holds a value, which may be a secret.
 type Change struct {
@@ -36,6 +33,7 @@ type Change struct {
 	Kind    ChangeKind `json:"kind"`
 	Fields  []string   `json:"fields,omitempty"`
 	Reason  string     `json:"reason,omitempty"`
+	Fix     string     `json:"fix,omitempty"`
 }
 
 func (c Change) String() string {
@@ -78,19 +76,25 @@ func (cs Changes) Remedy() string {
 	if forbidden := cs.Of(Forbidden); len(forbidden) > 0 {
 		return "This cannot be allowed: check the directory and the workspace, and apply the files as this tool rendered them."
 	}
-	flags := make([]string, len(cs))
-	for i, c := range cs {
-		flags[i] = "--allow-change " + ShellQuote(c.Address)
+	var fixes, flags []string
+	for _, c := range cs {
+		if c.Fix != "" && !slices.Contains(fixes, c.Fix) {
+			fixes = append(fixes, c.Fix)
+		}
+		flags = append(flags, "--allow-change "+ShellQuote(c.Address))
 	}
-	return "Settle these changes before the upgrade or, if you want them made now, add " + strings.Join(flags, " ")
+	if len(fixes) == 0 {
+		fixes = []string{"Make or undo these changes before the upgrade."}
+	}
+	return strings.Join(fixes, " ") + " To have them made now instead, add " + strings.Join(flags, " ")
 }
 
-var resolvedAnew = regexp.MustCompile(`@sha256:[0-9a-f]+|manifestHash: \S+`)
+var bookkeeping = regexp.MustCompile(`(?m)@sha256:[0-9a-f]+|manifestHash: \S+|^  (generation|creationTimestamp): \S+\n`)
 
-// SameButForDigests reports whether two texts differ only in image digests and the hashes that follow from them.
-// kops looks digests up at each render, and leaves them out when a registry does not answer.
-func SameButForDigests(before, after string) bool {
-	return resolvedAnew.ReplaceAllString(before, "") == resolvedAnew.ReplaceAllString(after, "")
+// SameButForBookkeeping reports whether two of kops's files differ only in what says nothing of the cluster. kops looks
+// image digests up at each render, and leaves them out when a registry does not answer. It counts an edit that was undone.
+func SameButForBookkeeping(before, after string) bool {
+	return bookkeeping.ReplaceAllString(before, "") == bookkeeping.ReplaceAllString(after, "")
 }
 
 // ChangesTemplateOf reports whether the change is to a group's launch template, in kops's spelling or terraform's.

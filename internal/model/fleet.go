@@ -46,10 +46,11 @@ type LaunchAttempt struct {
 // Template is one version of a launch template.
 type Template struct {
 	// Revision is the template's ID and version number.
-	Revision string
-	Created  time.Time
-	Image    string
-	UserData []byte
+	Revision     string
+	Created      time.Time
+	Image        string
+	InstanceType string
+	UserData     []byte
 	// ConfigHash is the hash of the only nodeupconfig that this user data accepts.
 	ConfigHash string
 }

@@ -2,6 +2,7 @@ package model
 
 import (
 	"net/netip"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -54,4 +55,10 @@ type Node struct {
 	ScaleDownHeld     bool `json:"-"`
 	// ScalingDown is set while cluster-autoscaler is removing the node.
 	ScalingDown bool `json:"-"`
+}
+
+// IsStartupTaint reports whether an agent removes a taint once the node can run pods. Kubernetes, Cilium and the CSI
+// drivers all end the names of theirs alike.
+func IsStartupTaint(key string) bool {
+	return strings.HasSuffix(key, "not-ready") || key == "node.cloudprovider.kubernetes.io/uninitialized"
 }

@@ -51,6 +51,9 @@ type Pod struct {
 	DiskScratch bool     `json:"-"`
 	Claims      []string `json:"-"`
 	Images      []string `json:"images"`
+	// Placement is nil if it asks nothing of its node, and tolerates no lasting taint.
+	Placement   *Placement    `json:"-"`
+	GracePeriod time.Duration `json:"-"`
 
 	Pending bool `json:"pending,omitempty"`
 	Ready   bool `json:"ready"`
@@ -64,9 +67,18 @@ type Pod struct {
 	// Failing is the first container, in the order of starting, that is not ready.
 	Failing Container `json:"failing,omitzero"`
 
-	// Version and ServiceRange are those of a static pod of Kubernetes's own.
-	Version      Version `json:"-"`
-	ServiceRange string  `json:"serviceRange,omitempty"`
+	// Version, ServiceRange and TrustFlags are those of a static pod of Kubernetes's own.
+	TrustFlags   map[string][]string `json:"-"`
+	Version      Version             `json:"-"`
+	ServiceRange string              `json:"serviceRange,omitempty"`
+}
+
+// TrustFlags are the flags by which the cluster's parts know each other, with the setting that each is made from.
+// None holds a secret.
+var TrustFlags = map[string]string{
+	"service-account-issuer": "kubeAPIServer.serviceAccountIssuer", "service-account-jwks-uri": "kubeAPIServer.serviceAccountJWKSURI",
+	"api-audiences": "kubeAPIServer.apiAudiences", "authorization-mode": "kubeAPIServer.authorizationMode",
+	"cluster-name": "kubeControllerManager.clusterName",
 }
 
 // StaticPod is the name by which a released interface knows a Pod.

@@ -29,6 +29,8 @@ type PDB struct {
 	MinAvailable, MaxUnavailable *intstr.IntOrString
 	// Managed means that an operator owns it, and may move the pod or lift the budget on seeing a cordon.
 	Managed bool
+	// EvictsUnhealthy is set if its unhealthyPodEvictionPolicy is AlwaysAllow.
+	EvictsUnhealthy bool
 
 	// Observed is set once the disruption controller has seen this revision, which makes the rest meaningful.
 	Observed                            bool
@@ -47,22 +49,38 @@ func (b *PDB) Covers(pod *Pod) bool {
 // NeverAllows reports whether it would refuse an eviction even with every pod healthy.
 func (b *PDB) NeverAllows() bool { return b.Observed && b.Expected > 0 && b.Desired >= b.Expected }
 
+// AllowUnhealthyEvictions is the command that lets pods which are not ready go, whatever the budget's count.
+func (b *PDB) AllowUnhealthyEvictions() string {
+	return fmt.Sprintf(`kubectl --namespace %s patch poddisruptionbudget %s --type merge --patch '{"spec":{"unhealthyPodEvictionPolicy":"AlwaysAllow"}}'`,
+		ShellQuote(b.Namespace), ShellQuote(b.Name))
+}
+
 // DaemonSet is a workload that each new node must be able to run.
 type DaemonSet struct {
 	Ref
 	Images []string
 	// Architecture is set if its node selector allows only one, and Node if it is tied to one by name.
 	Architecture, Node string
-	Affinity           nodeaffinity.RequiredNodeAffinity
-	Tolerations        []corev1.Toleration
+	Placement
+}
+
+// Placement is what a pod asks of a node.
+type Placement struct {
+	Affinity    nodeaffinity.RequiredNodeAffinity
+	Tolerations []corev1.Toleration
+}
+
+// Fits judges by the node's labels and lasting taints.
+func (p *Placement) Fits(node *Node) bool {
+	// An affinity that cannot be parsed matches nothing.
+	selected, _ := p.Affinity.Match(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: node.Name, Labels: node.Labels}})
+	_, repelled := scheduling.FindMatchingUntoleratedTaint(klog.Logger{}, node.Taints, p.Tolerations, nil, true)
+	return selected && !repelled
 }
 
 // RunsOn judges as the DaemonSet controller will once the node has lost its start-up taints.
 func (d *DaemonSet) RunsOn(node *Node) bool {
-	// An affinity that cannot be parsed matches nothing.
-	selected, _ := d.Affinity.Match(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: node.Name, Labels: node.Labels}})
-	_, repelled := scheduling.FindMatchingUntoleratedTaint(klog.Logger{}, node.Taints, d.Tolerations, nil, true)
-	return cmp.Or(d.Node, node.Name) == node.Name && selected && !repelled
+	return cmp.Or(d.Node, node.Name) == node.Name && d.Fits(node)
 }
 
 // DaemonSetFaults has a sentence, by namespace and name, for each DaemonSet that belongs on a node and has no Ready

@@ -19,7 +19,11 @@ func DiagnosisText(diagnosis model.Diagnosis) string {
 	}
 	if len(diagnosis.Notes) > 0 {
 		p.heading("Take note")
-		p.list(diagnosis.Notes, 30)
+		const maxNotes = 30
+		p.list(diagnosis.Notes[:min(len(diagnosis.Notes), maxNotes)])
+		if more := len(diagnosis.Notes) - maxNotes; more > 0 {
+			p.line("  and %d more; --output json lists them all", more)
+		}
 	}
 	return p.String()
 }

@@ -37,13 +37,9 @@ func (p *page) table(rows [][]string) {
 	}
 }
 
-// list shows at most limit items.
-func (p *page) list(items []string, limit int) {
-	for _, item := range items[:min(len(items), limit)] {
+func (p *page) list(items []string) {
+	for _, item := range items {
 		p.line("  %s", item)
-	}
-	if len(items) > limit {
-		p.line("  and %d more; --output json lists them all", len(items)-limit)
 	}
 }
 

@@ -3,6 +3,7 @@ package output
 import (
 	"cmp"
 	"fmt"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -10,88 +11,96 @@ import (
 	"github.com/mitchellh/go-wordwrap"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/checks"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/upgrade"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
-// PlanText shows a plan as a change request.
-func PlanText(plan upgrade.Plan) string {
+// PlanText shows a plan as a change request: the verdict, what needs attention, and then the rest in brief, unless verbose.
+func PlanText(plan upgrade.Plan, verbose bool) string {
 	var p page
+	for _, line := range Verdict(plan) {
+		p.line("%s", line)
+	}
 	if plan.NothingToDo {
-		p.line("%s is at Kubernetes %s, and there is nothing to do.", plan.Cluster, plan.To)
 		return p.String()
+	}
+	p.checks(plan, verbose)
+	p.unusualChanges(plan.Changes)
+	p.settings(plan, verbose)
+	p.groups(plan)
+	p.addons(plan.Addons)
+	p.routineChanges(plan.Changes, verbose)
+	p.plannedSteps(plan, verbose)
+	if plan.PointOfNoReturn != "" {
+		p.line("")
+		p.line("Point of no return: %s", plan.PointOfNoReturn)
+		p.line("Way back: %s", plan.WayBack)
+	}
+	p.notices(plan.Notices)
+	return p.String()
+}
+
+// Verdict is the first lines of a plan.
+func Verdict(plan upgrade.Plan) []string {
+	if plan.NothingToDo {
+		return []string{fmt.Sprintf("%s is at Kubernetes %s, and there is nothing to do.", plan.Cluster, plan.To)}
 	}
 	verb := "Upgrade"
 	if plan.Resumes {
 		verb = "Continue upgrading"
 	}
-	p.line("%s %s from %s to %s, in %s mode, with kops %s.", verb, plan.Cluster, plan.From, plan.To, plan.Mode, plan.KopsVersion)
-	p.checks(plan.Checks, len(plan.Hops) > 1)
-	p.groups(plan)
-	p.addons(plan.Addons)
-	p.changes(plan.Changes)
-	p.plannedSteps(plan)
-	p.notices(plan.Notices)
+	lines := []string{fmt.Sprintf("%s %s from %s to %s, in %s mode, with kops %s.", verb, plan.Cluster, plan.From, plan.To, plan.Mode, plan.KopsVersion)}
+	if len(plan.SpecFiles) > 0 {
+		lines = append(lines, "This is a preview with "+strings.Join(plan.SpecFiles, ", ")+". An upgrade uses what is in the state store.")
+	}
+	attention := plan.Checks.Attention()
+	blocking := len(model.Where(attention, func(f checks.Finding) bool { return f.Blocks }))
+	switch {
+	case len(plan.Checks) == 0:
+		return lines
+	case blocking > 0:
+		return slices.Insert(lines, 0, "BLOCKED by "+model.Count(blocking, "check")+".")
+	}
+	verdict := "READY: every check passes."
+	if len(attention) > 0 {
+		verdict = "READY, with " + model.Count(len(attention), "finding") + " to read."
+	}
 	if plan.EstimatedMinutes > 0 {
-		p.heading(fmt.Sprintf("Allow roughly %d minutes.", plan.EstimatedMinutes))
+		verdict += fmt.Sprintf(" Allow roughly %d minutes.", plan.EstimatedMinutes)
 	}
-	return p.String()
+	return slices.Insert(lines, 0, verdict)
 }
 
-// checks spells out what did not pass, and only names the rest.
-func (p *page) checks(report checks.Report, manyHops bool) {
-	if len(report) == 0 {
-		return
+// limited keeps a list short, unless verbose.
+func limited(items []string, verbose bool) []string {
+	const maxItems = 8
+	if verbose || len(items) <= maxItems+1 {
+		return items
 	}
-	var rows [][]string
-	troubled := map[string]bool{}
-	for i, finding := range report {
-		if finding.Result == checks.Pass {
-			continue
-		}
-		troubled[finding.ID] = true
-		if !report.Repeats(i) {
-			rows = append(rows, findingRows(finding, manyHops)...)
-		}
-	}
-	var passed []string
-	for _, finding := range report {
-		if !troubled[finding.ID] && !slices.Contains(passed, finding.ID) {
-			passed = append(passed, finding.ID)
-		}
-	}
-	p.heading("Checks")
-	p.table(rows)
-	const width = 72
-	for names := range strings.Lines(wordwrap.WrapString(strings.Join(passed, ", "), width)) {
-		p.line("  pass  %s", strings.TrimRight(names, ",\n"))
-	}
+	return append(slices.Clone(items[:maxItems]), fmt.Sprintf("and %d more; --verbose lists them all", len(items)-maxItems))
 }
 
-func findingRows(finding checks.Finding, manyHops bool) [][]string {
-	const maxObjects = 10
-	result, label := string(finding.Result), finding.ID
-	if finding.Waived {
-		result = "skipped"
-	} else if finding.Blocks {
-		result = strings.ToUpper(result)
+// SettingsTitle heads the settings that change for one cause.
+func SettingsTitle(plan upgrade.Plan, cause inspect.Cause) string {
+	return "Settings that change " + map[inspect.Cause]string{
+		inspect.ByEdit: "because of an edit", inspect.ByKops: "with kops " + plan.KopsVersion, inspect.ByVersion: "with Kubernetes " + plan.To.String(),
+	}[cause]
+}
+
+// settings never shortens the edits, which nobody expects of an upgrade.
+func (p *page) settings(plan upgrade.Plan, verbose bool) {
+	for _, cause := range inspect.Causes {
+		var lines []string
+		for _, setting := range model.Where(plan.Settings, func(s inspect.SettingChange) bool { return s.Cause == cause }) {
+			lines = append(lines, setting.String())
+		}
+		if len(lines) > 0 {
+			p.heading(SettingsTitle(plan, cause))
+			p.list(limited(lines, verbose || cause == inspect.ByEdit))
+		}
 	}
-	if manyHops {
-		label = finding.Label()
-	}
-	rows := [][]string{{result, label, finding.Message}}
-	objects := model.Where(finding.Objects, func(object string) bool { return !strings.Contains(finding.Message, object) })
-	for _, object := range objects[:min(len(objects), maxObjects)] {
-		rows = append(rows, []string{"", "", "- " + object})
-	}
-	if more := len(objects) - maxObjects; more > 0 {
-		rows = append(rows, []string{"", "", fmt.Sprintf("- and %d more; --output json lists them all", more)})
-	}
-	if finding.Fix != "" {
-		rows = append(rows, []string{"", "", "Fix: " + finding.Fix})
-	}
-	return rows
 }
 
 func (p *page) groups(plan upgrade.Plan) {
@@ -102,21 +111,13 @@ func (p *page) groups(plan upgrade.Plan) {
 	rows := [][]string{{"GROUP", "ROLE", "INSTANCES", "KUBERNETES", "TO REPLACE"}}
 	var images [][]string
 	for _, group := range plan.Groups {
-		var versions []string
-		for _, version := range group.Versions {
-			versions = append(versions, version.String())
-		}
-		moves := strings.Join(versions, ", ")
-		if moves != "" && moves != plan.To.String() {
-			moves += " → " + plan.To.String()
-		}
 		replaced := strconv.Itoa(group.Replacements)
 		if names := group.Replaced; len(names) > maxNames {
 			replaced += ": " + strings.Join(names[:maxNames], ", ") + ", …"
 		} else if len(names) > 0 {
 			replaced += ": " + strings.Join(names, ", ")
 		}
-		rows = append(rows, []string{group.Name, string(group.Role), strconv.Itoa(group.Instances), moves, replaced})
+		rows = append(rows, []string{group.Name, string(group.Role), strconv.Itoa(group.Instances), VersionMove(plan, group), replaced})
 		if group.Image != nil {
 			images = append(images, []string{group.Name, imageMove(*group.Image)})
 		}
@@ -129,68 +130,63 @@ func (p *page) groups(plan upgrade.Plan) {
 	}
 }
 
+// VersionMove says what a group's nodes run, and what they will.
+func VersionMove(plan upgrade.Plan, group upgrade.GroupPlan) string {
+	var versions []string
+	for _, version := range group.Versions {
+		versions = append(versions, version.String())
+	}
+	move := strings.Join(versions, ", ")
+	if move != "" && move != plan.To.String() {
+		move += " → " + plan.To.String()
+	}
+	return move
+}
+
 func (p *page) addons(addons []upgrade.AddonPlan) {
 	if len(addons) == 0 {
 		return
 	}
 	p.heading("Addons")
 	for _, addon := range addons {
-		p.line("  %s %s", addon.Action, addon.Name)
-		for _, image := range addon.Images {
-			p.line("      %s %s", image.Name, imageMove(image))
-		}
+		p.line("  %s %s  %s", addon.Action, addon.Name, ImageMoves(addon))
 	}
+}
+
+// ImageMoves names an addon's images by the last part of their paths.
+func ImageMoves(addon upgrade.AddonPlan) string {
+	var moves []string
+	for _, image := range addon.Images {
+		moves = append(moves, path.Base(image.Name)+" "+imageMove(image))
+	}
+	return strings.Join(moves, ", ")
 }
 
 func imageMove(change upgrade.ImageChange) string {
 	return cmp.Or(change.From, "none") + " → " + cmp.Or(change.To, "none")
 }
 
-func (p *page) changes(changes model.Changes) {
-	const maxRoutine = 30
-	for _, section := range []struct {
-		title   string
-		changes model.Changes
-		limit   int
-	}{
-		{"Changes", changes.Of(model.Content, model.Routine), maxRoutine},
-		{"Changes that have nothing to do with the upgrade", changes.Of(model.Unrelated), len(changes)},
-		{"Deletions and replacements", changes.Of(model.Destructive), len(changes)},
-		{"Deleted at the end, and only with --prune", changes.Of(model.Deferred), len(changes)},
-		{"Changes that would break the cluster", changes.Of(model.Forbidden), len(changes)},
-	} {
-		if len(section.changes) > 0 {
-			p.heading(section.title)
-			p.list(section.changes.Strings(), section.limit)
-		}
-	}
-}
-
-func (p *page) plannedSteps(plan upgrade.Plan) {
+func (p *page) plannedSteps(plan upgrade.Plan, verbose bool) {
 	for _, hop := range plan.Hops {
 		var rows [][]string
-		for _, step := range plan.Steps {
-			if step.Hop != hop.Version.String() {
-				continue
-			}
+		var left []string
+		for _, step := range model.Where(plan.Steps, func(s upgrade.PlannedStep) bool { return s.Hop == hop.Version.String() }) {
 			if step.State != state.StepPending {
 				step.Title += " [" + string(step.State) + "]"
 			}
+			if step.State != state.StepDone {
+				left = append(left, step.ID)
+			}
 			rows = append(rows, []string{step.ID, step.Title})
 		}
-		p.heading("Steps to " + hop.Version.String())
-		p.table(rows)
+		const width = 110
+		switch {
+		case verbose:
+			p.heading("Steps to " + hop.Version.String())
+			p.table(rows)
+		case len(left) > 0:
+			p.heading(map[bool]string{false: "Steps to ", true: "Steps left to "}[len(left) < len(rows)] + hop.Version.String())
+			p.list(strings.Split(wordwrap.WrapString(strings.Join(left, ", "), width), "\n"))
+		}
 	}
-}
-
-// VerdictText shows the guard's judgement of a plan.
-func VerdictText(verdict upgrade.Verdict) string {
-	var p page
-	judgement := "safe to apply"
-	if !verdict.Allowed {
-		judgement = "NOT safe to apply"
-	}
-	p.line("The plan is %s to %s, as the %s phase of %s.", judgement, verdict.Cluster, verdict.Phase, verdict.Version)
-	p.changes(verdict.Changes)
-	return p.String()
 }

@@ -76,6 +76,6 @@ func ResultText(status upgrade.Status) string {
 	case string(state.Aborted):
 		p.line("The upgrade of %s to %s is aborted.", status.Cluster, status.To)
 	}
-	p.list(status.Notices, len(status.Notices))
+	p.list(status.Notices)
 	return p.String()
 }

@@ -2,9 +2,12 @@ package publish
 
 import (
 	"context"
+	"slices"
+	"strings"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
 // direct lets kops change AWS.
@@ -34,6 +37,11 @@ func (p direct) Update(ctx context.Context, s *orchestrator.Session, phase model
 	if err != nil {
 		return err
 	}
+	if phase == model.ControlPlanePhase && p.Cluster.ManagedAutoscaler && model.FilterLeaks(p.KopsVersion) {
+		if skipped, err := p.skipIfOnlyWorkersChange(ctx, s, changes); err != nil || skipped {
+			return err
+		}
+	}
 	if err := p.approve(s, "kops's dry run", changes); err != nil {
 		return err
 	}
@@ -51,4 +59,22 @@ func (p direct) Update(ctx context.Context, s *orchestrator.Session, phase model
 		return err
 	}
 	return p.Confirm(ctx, s, phase)
+}
+
+// skipIfOnlyWorkersChange spares cluster-autoscaler its node groups when the first phase has nothing to do.
+func (p direct) skipIfOnlyWorkersChange(ctx context.Context, s *orchestrator.Session, changes model.Changes) (bool, error) {
+	missing, err := p.Unpublished(ctx, model.ControlPlanePhase)
+	if err != nil {
+		return false, err
+	}
+	// etcd's manifests reach a node without a change to its launch template.
+	touchesServers := slices.ContainsFunc(changes, func(c model.Change) bool {
+		return strings.Contains(c.Address, "etcd") || slices.ContainsFunc(p.groupsOf(model.ControlPlanePhase), c.ChangesTemplateOf)
+	})
+	skip := missing == "" && !touchesServers && !s.Run().Publishing && p.RollsWorkers
+	if err := s.Record(func(run *state.Run) { run.KeptNodeGroups = skip }); err != nil || !skip {
+		return false, err
+	}
+	s.Log().Info("The control plane needs no update, so all changes go out with the workers'.")
+	return true, p.Confirm(ctx, s, model.ControlPlanePhase)
 }

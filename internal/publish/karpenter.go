@@ -21,7 +21,7 @@ func (p *Publisher) generatesNodePools() bool {
 // PinsKarpenter reports whether the first update must include Karpenter's groups. Left out, their NodePools would
 // drop out of an addon that deletes what it no longer lists, and their nodes would go with them.
 func (p *Publisher) PinsKarpenter() bool {
-	return p.Options.Mode == state.Direct && p.generatesNodePools()
+	return p.Options.Mode == state.Direct && p.generatesNodePools() && model.FilterLeaks(p.KopsVersion)
 }
 
 func (p *Publisher) scopeOf(ctx context.Context, phase model.Phase) (model.Scope, error) {

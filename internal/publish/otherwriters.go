@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -72,35 +73,40 @@ func (p *Publisher) readUnchanged(ctx context.Context, s *orchestrator.Session) 
 		WithFix("Stop whatever did this. Then undo the change or, to keep it, add --accept-changes.")
 }
 
-func (p *Publisher) foreignChanges(ctx context.Context, run *state.Run, live shared) ([]string, error) {
-	expected := run.Expected
+// specChanges compares the live spec with the one that the run last recorded.
+func (p *Publisher) specChanges(ctx context.Context, run *state.Run, live shared) ([]specdiff.Difference, error) {
 	// Until the first record is made, the spec must be the one that the checks saw.
 	spec := p.Cluster.Spec
-	var err error
-	if expected.Spec == specAttachment(live.cluster.Spec) {
-		spec = live.cluster.Spec
-	} else if expected.Spec != "" {
-		if spec, err = p.Journal.Attachment(ctx, run.ID, expected.Spec); err != nil {
+	switch recorded := run.Expected.Spec; recorded {
+	case specAttachment(live.cluster.Spec):
+		return nil, nil
+	case "":
+	default:
+		var err error
+		if spec, err = p.Journal.Attachment(ctx, run.ID, recorded); err != nil {
 			return nil, err
 		}
 	}
+	return specdiff.Compare(spec, live.cluster.Spec)
+}
+
+func (p *Publisher) foreignChanges(ctx context.Context, run *state.Run, live shared) ([]string, error) {
+	fields, err := p.specChanges(ctx, run, live)
+	if err != nil {
+		return nil, err
+	}
+	expected := run.Expected
 	var differences []string
-	if string(spec) != string(live.cluster.Spec) {
-		fields, err := specdiff.Compare(spec, live.cluster.Spec)
-		if err != nil {
-			return nil, err
-		}
-		for _, field := range fields {
-			if Changing(expected.Changing) != Spec || !madeByEdit(field) {
-				differences = append(differences, field.String())
-			}
+	for _, field := range fields {
+		if Changing(expected.Changing) != Spec || !madeByEdit(field, fields) {
+			differences = append(differences, field.String())
 		}
 	}
 
 	for _, group := range live.cluster.Groups {
 		was, known := expected.Templates[group.Name]
 		is := live.templates[group.Name]
-		// In the first phase terraform may give a worker's template other tags or another image, but never other user data.
+		// What the first release rendered for the first phase may give a worker's template other tags, but never other user data.
 		ours := expected.Changing == string(model.NodesPhase) ||
 			expected.Changing == string(model.ControlPlanePhase) && (group.Role != model.Worker || was.ConfigHash == is.ConfigHash)
 		// EC2 may show a version that our update wrote only after we have recorded the one before it.
@@ -112,14 +118,33 @@ func (p *Publisher) foreignChanges(ctx context.Context, run *state.Run, live sha
 	return differences, nil
 }
 
-// madeByEdit reports whether `kops edit cluster` can explain a difference: besides the version, it writes out defaults.
-func madeByEdit(field specdiff.Difference) bool {
-	return strings.HasPrefix(field.Object, "Cluster/") && (field.Path == "spec.kubernetesVersion" || field.Added || field.Removed)
+// madeByEdit reports whether our `kops edit cluster` can explain one of some differences: besides the version, it writes
+// out defaults. If the version is as it was, that edit has not been made, and explains nothing.
+func madeByEdit(field specdiff.Difference, all []specdiff.Difference) bool {
+	return slices.ContainsFunc(all, isVersion) && (isVersion(field) || strings.HasPrefix(field.Object, "Cluster/") && (field.Added || field.Removed))
+}
+
+func isVersion(field specdiff.Difference) bool { return field.Path == "spec.kubernetesVersion" }
+
+// showEdit names what has come with the version, since nothing tells kops's defaults from an edit at the same moment.
+func (p *Publisher) showEdit(ctx context.Context, s *orchestrator.Session, live shared) error {
+	fields, err := p.specChanges(ctx, s.Run(), live)
+	var others []string
+	for _, field := range slices.DeleteFunc(fields, isVersion) {
+		others = append(others, field.String())
+	}
+	if err != nil || len(others) == 0 {
+		return err
+	}
+	return s.Note("These changed in the spec along with its version, and go out with the upgrade: " + strings.Join(others, "; "))
 }
 
 // Expect checks for other writers, records what is there as ours, and notes what we are about to change.
 func (p *Publisher) Expect(ctx context.Context, s *orchestrator.Session, changing Changing) (model.Cluster, error) {
 	live, err := p.readUnchanged(ctx, s)
+	if err == nil && Changing(s.Run().Expected.Changing) == Spec {
+		err = p.showEdit(ctx, s, live)
+	}
 	if err != nil {
 		return model.Cluster{}, err
 	}

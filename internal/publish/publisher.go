@@ -57,10 +57,12 @@ type Publisher struct {
 	Credentials func(context.Context) model.Credentials
 	AfterRender func(context.Context, *orchestrator.Session, model.Phase) error
 
-	Cluster     model.Cluster
-	Version     model.Version
-	KopsVersion model.Version
-	Options     state.Options
+	Cluster model.Cluster
+	Version model.Version
+	// RollsWorkers is set if the second phase follows at this version.
+	RollsWorkers bool
+	KopsVersion  model.Version
+	Options      state.Options
 	// ExternalWait is how long to wait for the user's pipeline to apply, before stopping to wait.
 	ExternalWait time.Duration
 }

@@ -20,21 +20,25 @@ func Markdown(r upgrade.Report) string {
 	}
 	page.WriteString("\nAll times are UTC.\n")
 	for _, section := range d.Sections {
-		fmt.Fprintf(&page, "\n## %s\n\n", section.Title)
-		if len(section.Rows) == 0 {
-			page.WriteString(section.Empty + "\n")
-			continue
-		}
-		writeRow(&page, section.Columns)
-		page.WriteString(strings.Repeat("|---", len(section.Columns)) + "|\n")
-		for _, row := range section.Rows {
-			writeRow(&page, row)
-		}
-		if section.Note != "" {
-			page.WriteString("\n" + section.Note + "\n")
-		}
+		writeSection(&page, section)
 	}
 	return page.String()
+}
+
+func writeSection(page *strings.Builder, section table) {
+	fmt.Fprintf(page, "\n## %s\n\n", inert(section.Title))
+	if len(section.Rows) == 0 {
+		page.WriteString(section.Empty + "\n")
+		return
+	}
+	writeRow(page, section.Columns)
+	page.WriteString(strings.Repeat("|---", len(section.Columns)) + "|\n")
+	for _, row := range section.Rows {
+		writeRow(page, row)
+	}
+	if section.Note != "" {
+		page.WriteString("\n" + section.Note + "\n")
+	}
 }
 
 func writeRow(page *strings.Builder, cells []string) {

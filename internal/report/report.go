@@ -1,4 +1,4 @@
-// Package report sets out a recorded run for people who were not there: as Markdown, or as one HTML page.
+// Package report sets out a plan or a recorded run for people who were not there: as Markdown, or as one HTML page.
 package report
 
 import (

@@ -31,6 +31,8 @@ type Engine struct {
 	Cluster model.Cluster
 	Version model.Version
 	Options state.Options
+	// Waived names the owners of critical pods that were not ready before the run, and that the user has let it pass.
+	Waived []string
 
 	// gone has the IDs of the instances that its rolls have seen end.
 	gone map[string]bool

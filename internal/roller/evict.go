@@ -18,6 +18,8 @@ const (
 	blockedTime = time.Minute
 	// operatorTime multiplies --drain-timeout for a pod that its operator moves. Zalando's takes up to 20 minutes.
 	operatorTime = 2
+	// usualGrace is the longest grace period that --drain-timeout is meant to cover.
+	usualGrace = time.Minute
 	// maxReturns is how often pods of one workload are evicted after they have come back to a cordoned node.
 	maxReturns = 3
 	// noRoomTime is how long an autoscaler is given to find room for a pod of a group that may not surge.
@@ -34,9 +36,9 @@ type evictions struct {
 	returns  map[model.Owner]int
 	// onlyWaits is set while the node has pods, and all of them are terminating.
 	onlyWaits bool
-	// jobTime and byOperator lengthen the drain's timeout.
-	jobTime    time.Duration
-	byOperator bool
+	// jobTime, graceTime and byOperator lengthen the drain's timeout.
+	jobTime, graceTime time.Duration
+	byOperator         bool
 	// resumed is set if an earlier process began the drain, so that returns is not complete.
 	resumed bool
 }
@@ -62,8 +64,11 @@ func (d *decision) evictFrom(m *instance, node *model.Node) (empty bool) {
 	drain := m.drain
 	if drain.original == nil {
 		drain.original, drain.returns = map[string]bool{}, map[model.Owner]int{}
-		for uid := range d.index.podsOn[node.Name] {
+		for uid, p := range d.index.podsOn[node.Name] {
 			drain.original[uid] = true
+			if !p.Pinned() && p.GracePeriod > usualGrace {
+				drain.graceTime = max(drain.graceTime, p.GracePeriod)
+			}
 		}
 	}
 	if !drain.onlyWaits || !node.Ready || d.index.changed[node.Name] {
@@ -77,8 +82,8 @@ func (d *decision) evictFrom(m *instance, node *model.Node) (empty bool) {
 	if drain.byOperator {
 		timeout *= operatorTime
 	}
-	if timeout > 0 && time.Since(drain.since) > timeout+drain.jobTime {
-		d.setNodeAside(m, fmt.Sprintf("after %s it still runs %s", timeout, d.podsLeft(m)), drainFix, d.holders(m)...)
+	if timeout > 0 && time.Since(drain.since) > timeout+drain.jobTime+drain.graceTime {
+		d.setNodeAside(m, fmt.Sprintf("after %s it still runs %s", timeout, d.podsLeft(m)), d.fixFor(m), d.holders(m)...)
 	} else if !drain.onlyWaits && time.Since(drain.since) > blockedTime {
 		d.setAsideIfBlocked(m)
 	}
@@ -174,6 +179,20 @@ func (d *decision) setAsideIfBlocked(m *instance) {
 			return
 		}
 	}
+}
+
+// fixFor does not offer kops's drain against a budget, which would stop that too.
+func (r *roll) fixFor(m *instance) string {
+	for _, p := range r.podsOf(m) {
+		switch b := r.index.budgetOf(p); {
+		case b == nil || b.room() > 0 || p.Pinned() || p.Terminating():
+		case !p.Ready && !b.EvictsUnhealthy:
+			return "Get those pods ready, or set the budget's unhealthyPodEvictionPolicy: `" + b.AllowUnhealthyEvictions() + "`."
+		default:
+			return "Let those pods move, relax the budget " + b.Ref.String() + ", or allow more time with --drain-timeout."
+		}
+	}
+	return drainFix
 }
 
 // holders returns the guards that keep the node's pods from being evicted now.

@@ -13,7 +13,7 @@ func (r *roll) criticalPodsGate() *gate {
 	ask := func(context.Context) (string, error) {
 		var faults []string
 		for _, p := range r.index.unreadyCritical {
-			if r.holdsUpTheCluster(p) {
+			if r.holdsUpTheCluster(p) && !slices.Contains(r.Waived, p.Owner().String()) {
 				faults = append(faults, fmt.Sprintf("critical pod %s is not ready", p))
 			}
 		}

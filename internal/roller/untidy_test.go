@@ -441,3 +441,22 @@ func TestCanaries(t *testing.T) {
 		require.Equal(t, "batch", w.did("detach", false)[0])
 	})
 }
+
+func TestWhatPreflightLetsPassDoesNotStopTheRoll(t *testing.T) {
+	inBubble(t, "a grace period beyond the drain's timeout", func(t *testing.T) {
+		w := oneGroup(1, podsim.App{Name: "runner", Replicas: 1, Grace: time.Hour, Pod: model.Pod{GracePeriod: time.Hour}})
+		require.Greater(t, w.mustRoll(t, auto), time.Hour)
+	})
+	inBubble(t, "a critical pod that was broken, and waived", func(t *testing.T) {
+		w := oneGroup(2, podsim.App{Name: "dns", Kind: model.KindStatefulSet, Replicas: 1, Broken: 1, Pod: model.Pod{Critical: true}})
+		_, err := w.roll(t.Context(), auto)
+		require.ErrorContains(t, err, "critical pod")
+		w.waived = []string{"StatefulSet " + podsim.Namespace + "/dns"}
+		w.mustRoll(t, auto)
+	})
+	inBubble(t, "a budget whose pods all crash names its policy", func(t *testing.T) {
+		_, err := oneGroup(1, podsim.App{Name: "web", Replicas: 2, MinAvailable: 1, Broken: 2}).roll(t.Context(), auto)
+		require.Contains(t, fault.FixOf(err), "unhealthyPodEvictionPolicy")
+		require.NotContains(t, fault.FixOf(err), "--parallel 0")
+	})
+}

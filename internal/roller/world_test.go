@@ -37,6 +37,7 @@ type world struct {
 	wantsCanaries bool
 	hookTime      time.Duration
 	baseline      map[string]int
+	waived        []string
 	// history has each detach, cordon and termination, as "VERB GROUP ID".
 	history []string
 	events  []roller.Event
@@ -232,7 +233,7 @@ func (w *world) roll(ctx context.Context, inFlight int) (took time.Duration, err
 	c := clients{world: w, snapshot: snapshot.New(func() snapshot.Source { return source{w, w.pods.Watch()} })}
 	engine := &roller.Engine{
 		Cloud: c, Kube: c, Run: c, Reader: snapshot.Reader{Store: c, Cloud: c, Nodes: c.Nodes}, Quorum: &quorum.Gate{},
-		Version: version, Options: w.options,
+		Version: version, Options: w.options, Waived: w.waived,
 	}
 	if inFlight > 0 {
 		engine.Options.Parallel = strconv.Itoa(inFlight)

@@ -1,4 +1,4 @@
-// Package specdiff compares two copies of a cluster's spec without showing values that may be secret.
+// Package specdiff compares kops's specs and configurations without showing values that may be secret.
 package specdiff
 
 import (
@@ -7,8 +7,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-
-	"sigs.k8s.io/yaml"
 )
 
 // Difference is one field that is not the same in both copies.
@@ -18,7 +16,7 @@ type Difference struct {
 	// Path is empty when the whole object came or went.
 	Path           string
 	Added, Removed bool
-	before, after  string
+	Before, After  Setting
 }
 
 func (d Difference) String() string {
@@ -28,8 +26,8 @@ func (d Difference) String() string {
 		return where + " was added"
 	case d.Removed:
 		return where + " was removed"
-	case d.before != "" && d.after != "":
-		return fmt.Sprintf("%s changed from %s to %s", where, d.before, d.after)
+	case !d.Before.Secret && !d.After.Secret:
+		return fmt.Sprintf("%s changed from %s to %s", where, d.Before, d.After)
 	}
 	return where + " changed"
 }
@@ -50,15 +48,24 @@ func Compare(before, after []byte) ([]Difference, error) {
 			differences = append(differences, Difference{Object: object, Added: old[object] == nil, Removed: current[object] == nil})
 			continue
 		}
-		for _, path := range keysOfBoth(old[object], current[object]) {
-			was, existed := old[object][path]
-			is, exists := current[object][path]
-			if was != is || existed != exists {
-				differences = append(differences, Difference{object, path, !existed, !exists, was.shown, is.shown})
-			}
+		for _, difference := range Diff(old[object], current[object]) {
+			difference.Object = object
+			differences = append(differences, difference)
 		}
 	}
 	return differences, nil
+}
+
+// Diff compares the settings of one object.
+func Diff(before, after Settings) (differences []Difference) {
+	for _, path := range keysOfBoth(before, after) {
+		was, existed := before[path]
+		is, exists := after[path]
+		if !was.Equal(is) {
+			differences = append(differences, Difference{Path: path, Added: !existed, Removed: !exists, Before: was, After: is})
+		}
+	}
+	return differences
 }
 
 func keysOfBoth[V any](a, b map[string]V) []string {
@@ -67,55 +74,16 @@ func keysOfBoth[V any](a, b map[string]V) []string {
 	return slices.Compact(keys)
 }
 
-// leaf is a scalar, and the form in which it may be shown: "" for none.
-type leaf struct {
-	value, shown string
-}
-
-// harmless are the text fields whose values may be shown. Others hold scripts, tokens and keys.
-var harmless = []string{"kubernetesVersion", "image", "machineType", "version", "channel", "role"}
-
-var bookkeeping = []string{"metadata.generation", "metadata.creationTimestamp"}
-
-func flatten(stream []byte) (map[string]map[string]leaf, error) {
-	objects := map[string]map[string]leaf{}
+func flatten(stream []byte) (map[string]Settings, error) {
+	objects := map[string]Settings{}
 	for document := range bytes.SplitSeq(stream, []byte("\n---\n")) {
-		var tree any
-		if err := yaml.Unmarshal(document, &tree); err != nil {
+		settings, err := Read(document)
+		if err != nil {
 			return nil, fmt.Errorf("comparing specs: %w", err)
 		}
-		leaves := map[string]leaf{}
-		collect(leaves, "", tree)
-		objects[leaves["kind"].value+"/"+leaves["metadata.name"].value] = leaves
+		delete(settings, "metadata.generation")
+		delete(settings, "metadata.creationTimestamp")
+		objects[settings["kind"].String()+"/"+settings["metadata.name"].String()] = settings
 	}
 	return objects, nil
-}
-
-func collect(leaves map[string]leaf, path string, tree any) {
-	if slices.Contains(bookkeeping, path) {
-		return
-	}
-	switch node := tree.(type) {
-	case nil:
-	case map[string]any:
-		// An empty object can be a choice in itself, as in `networking: {calico: {}}`.
-		if len(node) == 0 {
-			leaves[path] = leaf{value: "{}"}
-		}
-		for key, child := range node {
-			collect(leaves, strings.TrimPrefix(path+"."+key, "."), child)
-		}
-	case []any:
-		for i, child := range node {
-			collect(leaves, fmt.Sprintf("%s[%d]", path, i), child)
-		}
-	case string:
-		text := leaf{value: node}
-		if slices.Contains(harmless, path[strings.LastIndex(path, ".")+1:]) {
-			text.shown = fmt.Sprintf("%.100s", node)
-		}
-		leaves[path] = text
-	default:
-		leaves[path] = leaf{value: fmt.Sprint(node), shown: fmt.Sprint(node)}
-	}
 }

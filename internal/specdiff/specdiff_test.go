@@ -41,3 +41,33 @@ spec: {maxSize: 3}
 		"InstanceGroup/gone was removed",
 	}, lines)
 }
+
+func TestSecretsAreShownByNameOnly(t *testing.T) {
+	settings, err := Read([]byte(`
+kubelet: {maxPods: 1000000, evictionHard: "memory.available<100Mi,nodefs.available<10%", authenticationTokenWebhook: true}
+etcdClusters: [{name: main, version: 3.5.21, manager: {env: [{name: A, value: hunter2}]}}]
+image: registry.example/a:1@sha256:abc
+hidden:
+  clientSecret: hunter2
+  password: 1234
+  apiKey: hunter2
+  repository: https://me:hunter2@files.example
+  url: https://hooks.example/a?t=hunter2
+  note: "first line\nhunter2"
+  options: [verbose, token=hunter2]
+  blob: aHVudGVyMmh1bnRlcjJodW50ZXIyaHVudGVyMmh1bnRlcjJodW50ZXIy
+hooks: [{execContainer: {environment: {A: hunter2}}}]
+additionalUserData: [{content: hunter2}]
+`))
+	require.NoError(t, err)
+	shown := map[string]string{}
+	for path, setting := range settings {
+		if setting.String() != Hidden {
+			shown[path] = setting.String()
+		}
+	}
+	require.Equal(t, map[string]string{
+		"kubelet.maxPods": "1000000", "kubelet.evictionHard": "memory.available<100Mi,nodefs.available<10%", "kubelet.authenticationTokenWebhook": "true",
+		"etcdClusters[main].name": "main", "etcdClusters[main].version": "3.5.21", "image": "registry.example/a:1@sha256:abc",
+	}, shown)
+}

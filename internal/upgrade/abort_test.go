@@ -16,7 +16,8 @@ import (
 )
 
 func TestFailedAbortRestoresScaleUpAndCanBeGivenUp(t *testing.T) {
-	simulate(t, state.Direct, small, func(b *bench) {
+	simulate(t, state.Direct, recent, func(b *bench) {
+		b.keepsNodeGroups()
 		b.stopAfter("update-control-plane")
 		b.world.Do(func() {
 			b.world.Knobs.ExtraChanges = model.Changes{{Address: "VPC/x", Action: "delete", Kind: model.Destructive}}
@@ -30,7 +31,7 @@ func TestFailedAbortRestoresScaleUpAndCanBeGivenUp(t *testing.T) {
 		b.requireStop(fault.Usage, b.upgrade(), "is being aborted")
 		b.request.AcceptChanges = true
 		require.NoError(b, b.upgrade())
-		b.requireUpgraded("1.31.9")
+		b.requireUpgraded("1.33.9")
 	})
 }
 

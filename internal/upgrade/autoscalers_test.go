@@ -125,7 +125,8 @@ func (b *bench) every(interval time.Duration, disturb func()) (stop func()) {
 
 func TestFailureRestoresScaleUpOnlyIfANewNodeWouldBoot(t *testing.T) {
 	for write, paused := range map[string]bool{"write ManagedFile/nodeupconfig-nodes-a": false, "write LaunchTemplate/nodes-a.sim.k8s.local": true} {
-		simulate(t, state.Direct, small, func(b *bench) {
+		simulate(t, state.Direct, recent, func(b *bench) {
+			b.keepsNodeGroups()
 			b.at(write, 1, sim.Denied)
 			b.requireStop(fault.Failed, b.upgrade(), "access denied")
 			require.Equal(b, paused, b.status().ScalingPaused)

@@ -37,6 +37,7 @@ func withKarpenter(generation sim.Generation) sim.Options { return sim.Options{K
 
 var (
 	small  = sim.Options{Workers: []int{1}, Autoscaler: true}
+	recent = sim.Options{Version: version("1.32.8"), Workers: []int{1}, Autoscaler: true}
 	behind = sim.Options{Version: version("1.29.15"), Workers: []int{1}, Autoscaler: true}
 
 	scenarios = []scenario{

@@ -3,6 +3,7 @@ package upgrade
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/checks"
@@ -13,13 +14,42 @@ import (
 )
 
 func (p *Plan) describe(ctx context.Context, upgrade *steps.Upgrade, facts checks.Facts, view model.View) {
+	p.describeGroups(ctx, upgrade, facts, view)
 	// A preview that failed is already among the findings.
-	last := p.Hops[len(p.Hops)-1]
-	p.Changes, _ = facts.Changes(last)
-	future, errFuture := facts.Future(last)
+	future, errFuture := facts.Future(p.Hops[len(p.Hops)-1])
 	if published, err := facts.Published(); err == nil && errFuture == nil {
 		p.Addons = addonPlans(published.Addons, future.Addons)
 	}
+	p.Settings, _ = facts.SettingChanges()
+	p.PointOfNoReturn, p.WayBack = wayBack(facts, view)
+	p.EstimatedMinutes = int(p.estimate(upgrade.Options.Parallel).Minutes())
+	p.describePause(upgrade, facts)
+	p.Notices = append(planNotices(upgrade, facts), p.parallelNotice(upgrade)...)
+}
+
+// wayBack follows what abort does.
+func wayBack(facts checks.Facts, view model.View) (pointOfNoReturn, way string) {
+	next, servers := facts.Hops[0].Version, view.Kubelets(model.ControlPlane, model.APIServer)
+	if len(servers) == 0 {
+		return "", ""
+	}
+	if !servers[len(servers)-1].Before(next) {
+		return fmt.Sprintf("It has passed: a control-plane node runs %s, and Kubernetes cannot be downgraded.", next),
+			"There is none. `kops-safe-upgrade abort` ends the run and restores the autoscalers, and leaves each node as it is."
+	}
+	pointOfNoReturn = fmt.Sprintf("When the first control-plane node boots %s, in roll-control-plane. Kubernetes cannot be downgraded.", next)
+	way = fmt.Sprintf("Until then, `kops-safe-upgrade abort` puts the spec and the published configuration back at %s.", servers[0])
+	if !checks.KopsAccepts(facts.KopsVersion, servers[0]) {
+		pointOfNoReturn = fmt.Sprintf("When update-control-plane begins, since kops %s cannot publish %s again.", facts.KopsVersion, servers[0])
+		way = "Until then, `kops-safe-upgrade abort` puts the spec back."
+	}
+	return pointOfNoReturn, way + " After that, fix what is wrong and resume."
+}
+
+func (p *Plan) describeGroups(ctx context.Context, upgrade *steps.Upgrade, facts checks.Facts, view model.View) {
+	last := p.Hops[len(p.Hops)-1]
+	p.Changes, _ = facts.Changes(last)
+	future, _ := facts.Future(last)
 	for _, group := range view.Groups {
 		planned := GroupPlan{
 			Name: group.Name, Role: group.Role, Instances: len(group.Instances), Versions: view.KubeletsOf(group),
@@ -30,14 +60,15 @@ func (p *Plan) describe(ctx context.Context, upgrade *steps.Upgrade, facts check
 			hooks, _ := upgrade.Roller.Cloud.TerminationHooks(ctx, group.Group)
 			planned.hasHooks = len(hooks) > 0
 		}
-		planned.Replacements, planned.Replaced = p.replacements(view, group)
+		planned.Replacements, planned.Replaced = p.replacements(facts.Hops, view, group)
 		if from, to := group.CurrentImage(), future.Groups[group.Name].MachineImage; from != "" && to != "" && from != to {
 			planned.Image = &ImageChange{From: from, To: to}
 		}
 		p.Groups = append(p.Groups, planned)
 	}
-	p.EstimatedMinutes = int(p.estimate(upgrade.Options.Parallel).Minutes())
+}
 
+func (p *Plan) describePause(upgrade *steps.Upgrade, facts checks.Facts) {
 	if autoscalers, _ := facts.Autoscalers(); upgrade.Options.PauseAutoscalers != state.PauseNever {
 		for _, autoscaler := range autoscalers {
 			if autoscaler.Kind == model.ClusterAutoscaler {
@@ -49,12 +80,11 @@ func (p *Plan) describe(ctx context.Context, upgrade *steps.Upgrade, facts check
 			p.Paused = append(p.Paused, pool.String())
 		}
 	}
-	p.Notices = append(planNotices(upgrade, facts), p.parallelNotice(upgrade)...)
 }
 
-func (p *Plan) replacements(view model.View, group model.GroupView) (count int, names []string) {
+func (p *Plan) replacements(hops []model.Hop, view model.View, group model.GroupView) (count int, names []string) {
 	rolls := 0
-	for _, hop := range p.Hops {
+	for _, hop := range hops {
 		if hop.Version != group.Config.Version && hop.Replaces(group.Group) {
 			rolls++
 		}

@@ -189,6 +189,12 @@ func (b *bench) onEffect(decide func(sim.Effect) sim.Fault) {
 	b.world.Do(func() { b.world.Knobs.Fault = decide })
 }
 
+// keepsNodeGroups takes a kops under which scaling is paused only while the autoscaler is stopped.
+func (b *bench) keepsNodeGroups() {
+	b.world.Do(func() { b.world.Knobs.KopsRelease = "1.37.0" })
+	b.request.Target = target("1.33.9")
+}
+
 // at injects a fault at the nth effect of a name.
 func (b *bench) at(name string, n int, injected sim.Fault) {
 	b.onEffect(func(effect sim.Effect) sim.Fault {

@@ -19,11 +19,10 @@ func planNotices(upgrade *steps.Upgrade, facts checks.Facts) []string {
 	for _, autoscaler := range autoscalers {
 		if autoscaler.Kind == model.ClusterAutoscaler {
 			notices = append(notices, fmt.Sprintf("%s %s.", autoscaler, pauseNotice(upgrade)))
-			notices = append(notices, revertNotice(upgrade, autoscaler.String(), autoscaler.Manager)...)
 		}
 	}
 	notices = append(notices, karpenterNotices(upgrade, facts)...)
-	if upgrade.Cluster.ManagedAutoscaler && upgrade.Options.Mode == state.Direct {
+	if upgrade.Cluster.ManagedAutoscaler && upgrade.Options.Mode == state.Direct && model.FilterLeaks(upgrade.KopsVersion) {
 		notices = append(notices, noGroupsNotice)
 	}
 	notices = append(notices, "Before any old worker is drained, one new worker for each machine image must be healthy.")
@@ -39,7 +38,7 @@ func planNotices(upgrade *steps.Upgrade, facts checks.Facts) []string {
 	return notices
 }
 
-const noGroupsNotice = "From update-control-plane until update-nodes, kops's cluster-autoscaler has no node groups and cannot scale up."
+const noGroupsNotice = "From update-control-plane until update-nodes, kops's cluster-autoscaler has no node groups and cannot scale up. kops 1.37 keeps them."
 
 func pauseNotice(upgrade *steps.Upgrade) string {
 	const held = "scale-down is held while workers are replaced"
@@ -59,7 +58,6 @@ func karpenterNotices(upgrade *steps.Upgrade, facts checks.Facts) (notices []str
 	pools, _ := facts.Pools()
 	for _, pool := range pools {
 		notices = append(notices, fmt.Sprintf("Karpenter's %s %s.", pool, poolNotice(upgrade, pool)))
-		notices = append(notices, revertNotice(upgrade, pool.String(), pool.Manager)...)
 	}
 	classes, _ := facts.NodeClasses()
 	for _, class := range classes {
@@ -86,13 +84,6 @@ func poolNotice(upgrade *steps.Upgrade, pool model.Pool) string {
 	return "keeps running until the workers' configuration is verified; " + replaced
 }
 
-func revertNotice(upgrade *steps.Upgrade, object string, manager model.Manager) []string {
-	if manager.Suspend == "" || upgrade.Options.PauseAutoscalers == state.PauseNever {
-		return nil
-	}
-	return []string{fmt.Sprintf("%s manages %s and may undo the pause. To suspend it: %s", manager.Name, object, manager.Suspend)}
-}
-
 // parallelNotice suggests --parallel where it would save much time.
 func (p *Plan) parallelNotice(upgrade *steps.Upgrade) []string {
 	const quarter, worthMentioning = "25%", 30 * time.Minute
@@ -104,13 +95,12 @@ func (p *Plan) parallelNotice(upgrade *steps.Upgrade) []string {
 	return nil
 }
 
-// resumeNotices show what a run carries over that its command line does not.
-func resumeNotices(options state.Options) []string {
-	notices := []string{"The checks ran when the upgrade began, and are not repeated here."}
+// waiverNotices show what a run carries over that its command line does not.
+func waiverNotices(options state.Options) []string {
 	if waivers := slices.Concat(options.SkipChecks, options.AllowChanges); len(waivers) > 0 {
-		notices = append(notices, "These waivers hold until the run ends: "+strings.Join(waivers, "; ")+".")
+		return []string{"These waivers hold until the run ends: " + strings.Join(waivers, "; ") + "."}
 	}
-	return notices
+	return nil
 }
 
 // stopNotices are what an operator must know first about a run that no process is carrying on.
@@ -162,7 +152,7 @@ func notices(run *state.Run) []string {
 		}
 	}
 	if steps.AutoscalerHasNoGroups(run) {
-		notices = append(notices, noGroupsNotice)
+		notices = append(notices, "SCALING IS PAUSED: "+noGroupsNotice)
 	}
 	return notices
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/checks"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
@@ -29,6 +30,13 @@ type Plan struct {
 	// Changes are those from today's cluster to the target.
 	Changes model.Changes `json:"changes,omitempty"`
 	Addons  []AddonPlan   `json:"addons,omitempty"`
+	// Settings are those that differ between what nodes run and what they will run.
+	Settings []inspect.SettingChange `json:"settings,omitempty"`
+	// PointOfNoReturn says when the upgrade can no longer be taken back, and WayBack what can be done until then.
+	PointOfNoReturn string `json:"pointOfNoReturn,omitempty"`
+	WayBack         string `json:"wayBack,omitempty"`
+	// SpecFiles stand in for the state store's spec.
+	SpecFiles []string `json:"specFiles,omitempty"`
 	// Paused names the autoscalers that the run holds for a while.
 	Paused           []string      `json:"paused,omitempty"`
 	Steps            []PlannedStep `json:"steps"`
@@ -144,10 +152,10 @@ func (s Service) prepareNew(ctx context.Context, request Request) (*steps.Upgrad
 	}
 
 	plan := outline(upgrade, path.from, &state.Run{})
-	facts.PlanOnly = request.planOnly
+	facts.Hops, facts.PlanOnly = upgrade.Hops, request.planOnly
 	facts.Estimate = func() time.Duration {
 		draft := outline(upgrade, path.from, &state.Run{})
-		draft.describe(ctx, upgrade, facts, view)
+		draft.describeGroups(ctx, upgrade, facts, view)
 		return draft.estimate(options.Parallel)
 	}
 	plan.Checks = upgrade.Assess(facts)

@@ -32,12 +32,30 @@ func (s Service) prepareResume(ctx context.Context, run *state.Run, request Requ
 
 	from, err := model.ParseVersion(run.From)
 	plan := outline(upgrade, from, run)
-	plan.Resumes, plan.Notices = true, append(notices(run), resumeNotices(upgrade.Options)...)
+	plan.Resumes, plan.Notices = true, append(notices(run), waiverNotices(upgrade.Options)...)
+	if request.planOnly {
+		s.checkWhatIsLeft(ctx, upgrade, run, plan)
+		return upgrade, plan, err
+	}
 	credentials := checks.JudgeCredentials(upgrade.Inspector.Cloud.Credentials(ctx), func() time.Duration { return steps.TimeLeft(run) })
 	if credentials.Result != checks.Pass {
 		plan.Notices = append(plan.Notices, "Note that "+credentials.Message+". "+credentials.Fix)
 	}
 	return upgrade, plan, err
+}
+
+// checkWhatIsLeft is for plan alone. A resume has its own checks, for as long as stopping is safer than going on.
+func (s Service) checkWhatIsLeft(ctx context.Context, upgrade *steps.Upgrade, run *state.Run, plan *Plan) {
+	s.Log.Info("Checking what is left of the upgrade of " + s.Cluster.Name + ". Nothing is written.")
+	facts := upgrade.FactsLeft(ctx, run)
+	facts.PlanOnly = true
+	plan.Checks = upgrade.Assess(facts)
+	if view, err := facts.View(); err == nil {
+		ofTheRun := plan.Notices
+		plan.describe(ctx, upgrade, facts, view)
+		// The run has said for itself whether the autoscaler has node groups.
+		plan.Notices = append(ofTheRun, slices.DeleteFunc(plan.Notices, func(notice string) bool { return notice == noGroupsNotice })...)
+	}
 }
 
 // checkSameRendering keeps a resume or an abort from publishing what no check has seen.

@@ -25,7 +25,7 @@ type Status struct {
 	Holder    *state.Holder `json:"holder,omitempty"`
 	Stop      *state.Stop   `json:"stop,omitempty"`
 	Aborting  bool          `json:"aborting,omitempty"`
-	// ScalingPaused is set while an autoscaler is stopped.
+	// ScalingPaused is set while an autoscaler is stopped, or has no node groups.
 	ScalingPaused bool     `json:"scalingPaused"`
 	Notices       []string `json:"notices,omitempty"`
 	// Hooks names the events whose commands a resume must be given again.
@@ -58,7 +58,8 @@ func (s Service) statusOf(run *state.Run, reading state.Reading) *Status {
 	status := &Status{
 		Cluster: s.Cluster.Name, ID: run.ID, Hooks: run.Options.Hooks, Rolls: run.Progress.Rolls, State: string(run.State), From: run.From, To: run.To, Mode: run.Options.Mode, Hops: run.Hops,
 		Steps: run.Steps, StartedAt: run.StartedAt, EndedAt: run.EndedAt, Holder: reading.Lease, Stop: run.Stop,
-		Aborting: run.Aborting && !run.Finished(), ScalingPaused: steps.ScalingIsPaused(run),
+		Aborting:      run.Aborting && !run.Finished(),
+		ScalingPaused: steps.ScalingIsPaused(run) || !run.Finished() && steps.AutoscalerHasNoGroups(run),
 	}
 	if reading.Abandoned && !run.Finished() {
 		status.State, status.Holder = string(state.Failed), nil

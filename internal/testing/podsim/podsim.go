@@ -234,7 +234,8 @@ func (c *Cluster) Evict(name model.Ref) error {
 		c.move(p)
 		return model.ErrEvictionDenied
 	}
-	if p.state.Ready && r.MinAvailable > 0 && r.ready <= r.MinAvailable {
+	// A pod that runs and is not ready may go only while its budget is met.
+	if r.MinAvailable > 0 && (p.state.Ready && r.ready <= r.MinAvailable || r.ordinal < r.Broken && r.ready < r.MinAvailable) {
 		c.Refusals++
 		return model.ErrEvictionRefused
 	}

@@ -86,7 +86,7 @@ func (w *World) Cluster() model.Cluster {
 		Name: ClusterName, Created: w.created, Cloud: "aws", Region: "us-east-1", Version: w.specVersion,
 		ConfigBase: "s3://sim/" + ClusterName, ManagedAutoscaler: w.options.Autoscaler, Karpenter: w.pool != nil,
 	}
-	cluster.Spec = fmt.Appendf(nil, "kind: Cluster\nmetadata:\n  name: %s\nspec:\n  kubernetesVersion: %s\n  note: %q\n", ClusterName, w.specVersion, w.specNote)
+	cluster.Spec = fmt.Appendf(nil, "kind: Cluster\nmetadata:\n  name: %s\nspec:\n  kubernetesVersion: %s\n  note: %q\n%s", ClusterName, w.specVersion, w.specNote, w.Knobs.MoreSpec)
 	for _, g := range w.groups {
 		group := g.Group
 		if w.Knobs.NoSurge {

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/netip"
@@ -20,7 +21,7 @@ type inspector struct{ *Process }
 
 func (p *Process) inspector() checks.Inspector {
 	i := inspector{p}
-	return checks.Inspector{Kops: i, Kube: i, Cloud: i, Mirrors: i}
+	return checks.Inspector{Kops: i, Kube: i, Cloud: i, Mirrors: i, Launch: i, Diagnose: func(ctx context.Context) ([]model.Finding, error) { return none[[]model.Finding](ctx, i) }}
 }
 
 const machineImage = "ami-sim"
@@ -77,8 +78,10 @@ func (i inspector) ReadRender(ctx context.Context, version model.Version, _ stri
 	return i.Render(ctx, version)
 }
 
-func (i inspector) DryRunAt(ctx context.Context, version model.Version) (model.Changes, error) {
-	return kops(i).PreviewDryRun(ctx, version)
+func (i inspector) AddonsAge(ctx context.Context) (time.Duration, error) {
+	return look(ctx, i.Process, func(w *World) (time.Duration, error) {
+		return time.Since(slices.MaxFunc(w.addons, func(a, b *addon) int { return a.changed.Compare(b.changed) }).changed), nil
+	})
 }
 
 func (i inspector) LastBackup(ctx context.Context, _ string) (time.Time, error) {
@@ -171,4 +174,38 @@ func (inspector) HasFile(context.Context, string) (inspect.Presence, error) {
 
 func (inspector) HasImage(context.Context, string) (inspect.Presence, error) {
 	return inspect.Absent, errNoMirror
+}
+
+func (i inspector) Deployments(ctx context.Context) (map[model.Ref]model.Workload, error) {
+	return none[map[model.Ref]model.Workload](ctx, i)
+}
+
+func (i inspector) SelfHealing(ctx context.Context) (map[string]bool, error) {
+	return ask(ctx, i.Process, func(w *World) map[string]bool { return w.Knobs.SelfHealing })
+}
+
+func (i inspector) EarlierVersions(ctx context.Context, _ string) ([][]byte, error) {
+	return constant[[][]byte](ctx, i, nil)
+}
+
+func (i inspector) OfferedZones(ctx context.Context, _ string) ([]string, error) {
+	return constant[[]string](ctx, i, nil)
+}
+
+func (i inspector) Key(ctx context.Context, name string) (inspect.Key, error) {
+	return look(ctx, i.Process, func(w *World) (inspect.Key, error) {
+		return inspect.Key{ID: name, State: cmp.Or(w.Knobs.KeyState, inspect.KeyEnabled)}, nil
+	})
+}
+
+func (i inspector) VCPUs(ctx context.Context, _ string) (int, error) { return constant(ctx, i, 2) }
+
+func (i inspector) Quota(ctx context.Context, _ string) (int, error) { return constant(ctx, i, 1000) }
+
+func (i inspector) RunningInstances(ctx context.Context) (map[inspect.Purchase]int, error) {
+	return constant[map[inspect.Purchase]int](ctx, i, nil)
+}
+
+func (i inspector) EtcdVolumes(ctx context.Context) ([]inspect.EtcdVolume, error) {
+	return constant[[]inspect.EtcdVolume](ctx, i, nil)
 }

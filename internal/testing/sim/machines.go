@@ -42,7 +42,7 @@ func (w *World) advance() {
 		}
 	}
 	for _, a := range w.addons {
-		if a.applied != a.wanted && now.Sub(a.changed) >= w.options.AddonDelay && w.apiIsUp() && !w.Knobs.FrozenAddons {
+		if a.applied != a.wanted && now.Sub(a.changed) >= w.options.AddonDelay && w.apiIsUp() && !w.Knobs.FrozenAddons && !a.stuck {
 			w.applyAddon(a)
 		}
 	}

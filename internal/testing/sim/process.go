@@ -175,6 +175,8 @@ func (w *World) actAs(p *Process) {
 }
 
 func (p *Process) sleep(ctx context.Context, duration time.Duration) (err error) {
+	// Polls come at whole seconds. Ending at the same instant as one would leave their order to chance.
+	duration += time.Millisecond
 	select {
 	case <-ctx.Done():
 	case <-time.After(duration):

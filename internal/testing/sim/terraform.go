@@ -95,7 +95,7 @@ func (w *World) render(version model.Version, dir string) error {
 	errs := []error{os.MkdirAll(filepath.Join(dir, "data"), 0o700)}
 	code := fmt.Appendf(nil, "locals {\n  cluster_name = %q\n}\n", ClusterName)
 	for _, r := range w.resources() {
-		code = fmt.Appendf(code, "resource %q %q {}\n", r.kind, r.name)
+		code = fmt.Appendf(code, "resource %q %q {\n  name = %q\n}\n", r.kind, r.name, r.identity)
 		errs = append(errs, os.WriteFile(filepath.Join(dir, "data", r.file), r.rendered(version), 0o600))
 	}
 	return errors.Join(append(errs, os.WriteFile(filepath.Join(dir, "kubernetes.tf"), code, 0o600))...)

@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -105,6 +106,11 @@ type Knobs struct {
 	Incurable bool
 	// BrokenDaemonSet reports the nodes on which a DaemonSet fails.
 	BrokenDaemonSet func(model.Node) bool
+	// MoreSpec has lines that are added to the spec.
+	MoreSpec string
+	// KeyState is that of the key for EBS, and SelfHealing what Argo CD's applications say.
+	KeyState    string
+	SelfHealing map[string]bool
 	// Manager is what the autoscalers' objects say manages them.
 	Manager     model.Manager
 	KopsRelease string
@@ -150,6 +156,7 @@ type addon struct {
 	name            string
 	wanted, applied string
 	changed         time.Time
+	stuck           bool
 }
 
 type deployment struct {
@@ -247,10 +254,17 @@ func (w *World) addonNames() []string {
 
 // addonHash follows kops: the autoscaler's manifest lists the worker groups, unless a filter has left them out.
 func (w *World) addonHash(name string, version model.Version, phase model.Phase) string {
-	if name == autoscalerAddon && phase == model.ControlPlanePhase {
+	if name == autoscalerAddon && phase == model.ControlPlanePhase && w.filterLeaks() {
 		return version.Series() + "-no-groups"
 	}
 	return version.Series()
+}
+
+func (w *World) filterLeaks() bool { return !strings.HasPrefix(w.Knobs.KopsRelease, "1.37.") }
+
+// AddStuckAddon publishes an addon that kops never records as applied. Call it under Do.
+func (w *World) AddStuckAddon(name string) {
+	w.addons = append(w.addons, &addon{name: name, wanted: w.specVersion.Series(), stuck: true})
 }
 
 func (w *World) group(name string) *group {

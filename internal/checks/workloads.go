@@ -1,0 +1,133 @@
+package checks
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+)
+
+// replicaSet is the pods of one owner that a drain would evict.
+type replicaSet struct {
+	owner model.Owner
+	pods  []*model.Pod
+}
+
+// evicted groups by owner the pods on the nodes that are still to be replaced. A pod with no controller is its own.
+func evicted(facts Facts) (sets []replicaSet, err error) {
+	pods, errPods := facts.Pods()
+	view, errView := facts.View()
+	done := map[string]bool{}
+	for _, node := range view.Nodes {
+		done[node.Name] = facts.Underway && node.Kubelet == facts.lastHop().Version
+	}
+	byOwner, due := map[model.Owner][]*model.Pod{}, map[model.Owner]bool{}
+	for i := range pods {
+		if pod := &pods[i]; pod.Evictable() && !pod.Terminating() {
+			byOwner[pod.Owner()] = append(byOwner[pod.Owner()], pod)
+			due[pod.Owner()] = due[pod.Owner()] || !done[pod.Node]
+		}
+	}
+	for owner, pods := range byOwner {
+		if due[owner] {
+			sets = append(sets, replicaSet{owner, pods})
+		}
+	}
+	slices.SortFunc(sets, func(a, b replicaSet) int {
+		return cmp.Or(cmp.Compare(a.owner.Namespace, b.owner.Namespace), cmp.Compare(a.owner.Name, b.owner.Name), cmp.Compare(a.owner.Kind, b.owner.Kind))
+	})
+	return sets, cmp.Or(errPods, errView)
+}
+
+func (s replicaSet) String() string {
+	if s.owner.Kind == "" {
+		return "pod " + s.owner.Ref.String()
+	}
+	return s.owner.String()
+}
+
+// workloadDowntime leaves out kops's own addons, whose single replicas are made to be restarted.
+func workloadDowntime(facts Facts) (Finding, error) {
+	sets, errSets := evicted(facts)
+	budgetOf, errBudgets := budgetsByPod(facts)
+	deployments, errDeployments := facts.Deployments()
+	if err := cmp.Or(errSets, errBudgets, errDeployments); err != nil {
+		return Finding{}, err
+	}
+	byKops := facts.Options.Parallel == ""
+	var down problems
+	for _, set := range sets {
+		ready := model.Where(set.pods, func(pod *model.Pod) bool { return pod.Ready })
+		if len(ready) == 0 || set.owner.Kind == "" || set.owner.Kind == model.KindJob || ready[0].Labels["kops.k8s.io/managed-by"] == "kops" {
+			continue
+		}
+		onOneNode := !slices.ContainsFunc(ready, func(pod *model.Pod) bool { return pod.Node != ready[0].Node })
+		why := ""
+		switch budget := budgetOf[ready[0]]; {
+		case budget != nil && budget.Observed && budget.Desired >= budget.Healthy:
+		case len(ready) == 1:
+			why = "it has only one"
+		case budget != nil:
+			if budget.Observed && budget.Desired == 0 {
+				why = "its budget " + budget.Name + " lets all go at once"
+			}
+		case byKops && onOneNode:
+			why = "all are on one node, and kops evicts them together"
+		case !byKops && set.owner.Kind == model.KindDeployment && deployments[set.owner.Ref].MaxUnavailable >= len(ready):
+			why = "its maxUnavailable lets all go at once"
+		}
+		if why != "" {
+			down.add(Warn, "Give what must stay up a second replica and a PodDisruptionBudget.", "%s will have no ready replica for a while: %s", set, why)
+		}
+	}
+	return down.or("every workload keeps a ready replica"), nil
+}
+
+func budgetsByPod(facts Facts) (map[*model.Pod]*model.PDB, error) {
+	budgets, errBudgets := facts.PDBs()
+	pods, errPods := facts.Pods()
+	index, budgetOf := indexPods(pods), map[*model.Pod]*model.PDB{}
+	for i := range budgets {
+		for _, pod := range index.selected(budgets[i].Namespace, budgets[i].Selector) {
+			budgetOf[pod] = &budgets[i]
+		}
+	}
+	return budgetOf, cmp.Or(errBudgets, errPods)
+}
+
+func runningJobs(facts Facts) (Finding, error) {
+	sets, err := evicted(facts)
+	when := fmt.Sprintf("if it runs on for more than %s after its node's turn has come", facts.Options.JobTimeout.Duration)
+	fix := "Let it end first, or allow more time with --job-timeout."
+	if facts.Options.Parallel == "" {
+		when, fix = "when kops drains its node", "Let it end first, or leave --parallel 0 out."
+	}
+	var cut problems
+	for _, set := range model.Where(sets, func(set replicaSet) bool { return set.owner.Kind == model.KindJob }) {
+		cut.add(Warn, fix, "%s is cut short %s", set, when)
+	}
+	return cut.or("no Job is running"), err
+}
+
+// gracePeriods only warns where the engine drains, since that adds a long grace period to its timeout.
+func gracePeriods(facts Facts) (Finding, error) {
+	sets, err := evicted(facts)
+	timeout := facts.Options.DrainTimeout.Duration
+	var slow problems
+	var longest time.Duration
+	for _, set := range sets {
+		longest = max(longest, set.pods[0].GracePeriod)
+	}
+	for _, set := range sets {
+		switch grace := set.pods[0].GracePeriod; {
+		case timeout == 0 || grace <= timeout:
+		case facts.Options.Parallel == "":
+			slow.add(Fail, fmt.Sprintf("Add --drain-timeout %s.", longest+timeout), "%s may take %s to stop, and kops gives a drain up after %s", set, grace, timeout)
+		default:
+			slow.add(Warn, "Allow for that in your window.", "%s may take %s to stop, and each drain waits for it", set, grace)
+		}
+	}
+	return slow.or("every pod stops within --drain-timeout"), err
+}

@@ -1,0 +1,55 @@
+package cli
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"golang.org/x/text/encoding/unicode"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
+)
+
+const (
+	clusterManifest = "apiVersion: kops.k8s.io/v1alpha2\nkind: Cluster\nmetadata:\n  name: c\n"
+	groupManifest   = "apiVersion: kops.k8s.io/v1alpha2\nkind: InstanceGroup\nmetadata:\n  name: web\n  labels:\n    kops.k8s.io/cluster: c\n"
+)
+
+func TestManifestsAsPeopleSaveThem(t *testing.T) {
+	clean := clusterManifest + "---\n" + groupManifest
+	asUTF16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(clean)
+	require.NoError(t, err)
+	for name, text := range map[string]string{
+		"clean": clean, "CRLF": strings.ReplaceAll(clean, "\n", "\r\n"), "BOM": "\ufeff" + clean, "UTF-16": asUTF16, "no last newline": strings.TrimSpace(clean),
+		"markers and comments": "# prod\n---\n" + clusterManifest + "--- # workers\n\n---\n" + groupManifest + "---\n",
+		"with a key":           clean + "---\nkind: SSHCredential\nmetadata: {labels: {kops.k8s.io/cluster: c}}\n",
+	} {
+		manifests, skipped, err := readManifests([]string{"-"}, strings.NewReader(text), "c")
+
+		require.NoError(t, err, name)
+		require.Len(t, manifests, 2, name)
+		require.Equal(t, name == "with a key", len(skipped) == 1, name)
+		for i, want := range []string{clusterManifest, groupManifest} {
+			require.YAMLEq(t, want, string(manifests[i].raw), name)
+		}
+	}
+}
+
+func TestBadManifestsAreNamed(t *testing.T) {
+	for text, says := range map[string]string{
+		"":                                      "it is empty",
+		"# nothing\n":                           "it is empty",
+		"kind: [":                               "document 1",
+		"kind: Deployment":                      `the kind "Deployment"`,
+		"kind: InstanceGroup":                   "does not say which cluster",
+		groupManifest + "---\n" + groupManifest: "both the InstanceGroup web",
+		strings.Replace(clusterManifest, "name: c", "name: staging", 1):                                 `- belongs to the cluster "staging", not to c`,
+		clusterManifest + "---\n" + strings.Replace(groupManifest, "cluster: c", "cluster: staging", 1): `- (document 2) belongs to the cluster "staging"`,
+	} {
+		_, _, err := readManifests([]string{"-"}, strings.NewReader(text), "c")
+
+		require.ErrorContains(t, err, says)
+		require.Equal(t, fault.Usage, fault.KindOf(err))
+		require.NotEmpty(t, fault.FixOf(err))
+	}
+}
