@@ -29,6 +29,11 @@ func kubectl(t *testing.T, l *lab.Lab, args ...string) string {
 	return mustRunIn(t, l, append(l.Env(), "KUBECONFIG="+l.Kubeconfig), "kubectl", args...)
 }
 
+func awsCLI(t *testing.T, l *lab.Lab, args ...string) string {
+	t.Helper()
+	return strings.TrimSpace(mustRunIn(t, l, l.Env(), "aws", append(args, "--output=text")...))
+}
+
 func apply(t *testing.T, l *lab.Lab, manifest string) {
 	t.Helper()
 	dir := t.TempDir()

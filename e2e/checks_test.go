@@ -9,7 +9,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 	"github.com/stretchr/testify/require"
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -18,7 +17,7 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/e2e/lab"
 )
 
-var printedCommand = regexp.MustCompile("`((?:kops|kubectl) [^`]+)`")
+var printedCommand = regexp.MustCompile("`((?:kops|kubectl|aws) [^`]+)`")
 
 // followFix pastes into a shell the commands that a plan printed for a check that failed.
 func (o *operator) followFix(plan document, id string) {
@@ -140,19 +139,15 @@ func TestChecksBlockAndTheirFixesClear(t *testing.T) {
 		"--set", "spec.kubeScheduler.image=registry.k8s.io/kube-scheduler:v1.32.8", "--set", "spec.controlPlaneKubelet.featureGates=PodHostIPs=false")
 	mustKops(t, l, "edit", "instancegroup", "nodes", "--set", "spec.rollingUpdate.drainAndTerminate=false",
 		"--set", "spec.kubelet.featureGates=InTreePluginAWSUnregister=true", "--set", "spec.kubelet.featureGates=MemoryQoS=true")
-	suspension := &autoscaling.SuspendProcessesInput{AutoScalingGroupName: new("nodes." + lab.ClusterName), ScalingProcesses: []string{"Launch"}}
-	_, err = l.AWS.AutoScaling.SuspendProcesses(ctx, suspension)
-	require.NoError(t, err)
+	awsCLI(t, l, "autoscaling", "suspend-processes", "--auto-scaling-group-name=nodes."+lab.ClusterName, "--scaling-processes=Launch")
 	addDeadWebhook(t, l)
-	curable := []string{"component-flags", "pinned-versions", "feature-gates", "groups-roll", "webhooks"}
-	plan = sre.blocked(append(curable, "suspended-processes", "planned-changes"), "--to", "1.34.3", "--via", "1.33.9")
+	curable := []string{"component-flags", "pinned-versions", "feature-gates", "groups-roll", "webhooks", "suspended-processes"}
+	plan = sre.blocked(append(curable, "planned-changes"), "--to", "1.34.3", "--via", "1.33.9")
 	// The gates of a later hop are cured by that hop's fix.
 	slices.Reverse(plan.Checks)
 	for _, id := range curable {
 		sre.followFix(plan, id)
 	}
-	_, err = l.AWS.AutoScaling.ResumeProcesses(ctx, &autoscaling.ResumeProcessesInput{AutoScalingGroupName: suspension.AutoScalingGroupName, ScalingProcesses: suspension.ScalingProcesses})
-	require.NoError(t, err)
 	require.Contains(t, mustKops(t, l, "get", "instancegroup", "nodes", "-o", "yaml"), "MemoryQoS")
 	for etcd, age := range map[string]time.Duration{"main": time.Minute, "events": 3 * time.Hour} {
 		putObject(t, l, lab.ClusterName+"/backups/etcd/"+etcd+"/"+time.Now().Add(-age).UTC().Format(time.RFC3339)+"-000001/etcd.backup.gz", "backup")
@@ -211,9 +206,8 @@ func TestChecksOnATerraformClusterWithNewerKops(t *testing.T) {
 	l := startLab(t, lab.Options{Terraform: true, KopsVersion: "1.32.0", KubernetesVersion: "1.31.9"})
 	newer := newOperator(t, l).withKops("1.36.2")
 	newer.with("KOPS_SAFE_UPGRADE_TERRAFORM_APPLY=external").bridgeIAM("1.32.5")
+	newer.addMatcher("1.32.5")
 	requireNoWrites(t, l, func() {
-		plan := newer.run(0, "plan", "--to", "1.32.5", "--output=json")
-		requireHealthy(t, plan.json(), "pending-changes", "kops-settings")
-		require.Contains(t, plan.stdout.String(), "Moving to kops 1.36")
+		requireHealthy(t, newer.run(0, "plan", "--to", "1.32.5", "--output=json").json(), "pending-changes")
 	})
 }

@@ -128,7 +128,7 @@ func TestAbortOtherWritersAndSignals(t *testing.T) {
 	sre.run(3, "resume", "--yes").says("InstanceGroup/nodes spec.machineType changed from m5.large to m5.xlarge")
 
 	// A signal ends a roll at once, and after that there is no way back.
-	p = sre.start("resume", "--yes", "--accept-changes").says("Waiting for the canaries")
+	p = sre.start("resume", "--yes", "--accept-changes", "--allow-change=LaunchTemplate/nodes."+lab.ClusterName).says("Waiting for the canaries")
 	require.NoError(t, p.cmd.Process.Signal(syscall.SIGINT))
 	p.exits(130).says("Scale-down is held").requireNoSurvivors()
 	require.Contains(t, sre.run(0, "abort", "--yes").stdout.String(), "Kubernetes cannot be downgraded")

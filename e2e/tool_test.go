@@ -226,6 +226,13 @@ type document struct {
 		Fix     string `json:"fix"`
 		Hop     string `json:"hop"`
 	} `json:"checks"`
+	Settings []setting `json:"settings"`
+	Changes  []struct {
+		Address string `json:"address"`
+		Kind    string `json:"kind"`
+		Reason  string `json:"reason"`
+		Fix     string `json:"fix"`
+	} `json:"changes"`
 	Steps []struct {
 		ID    string `json:"id"`
 		State string `json:"state"`
@@ -236,6 +243,13 @@ type document struct {
 		Next     string `json:"next"`
 		Log      string `json:"log"`
 	} `json:"error"`
+}
+
+type setting struct {
+	Name  string `json:"name"`
+	Cause string `json:"cause"`
+	From  string `json:"from"`
+	To    string `json:"to"`
 }
 
 func (p *process) json() document {

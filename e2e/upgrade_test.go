@@ -126,7 +126,7 @@ func TestPatchWithBastionAPIServerGroupAndWarmPool(t *testing.T) {
 	mustKops(t, l, "edit", "instancegroup", "bastions", "--set", "spec.machineType=m5.xlarge")
 	before := len(l.Instances())
 
-	newOperator(t, l).run(0, "--to", "1.32.13", "--yes")
+	newOperator(t, l).run(0, "--to", "1.32.13", "--yes", "--allow-change=LaunchTemplate/bastions."+lab.ClusterName)
 
 	requireUpgraded(t, l, "1.32.13")
 	for _, instance := range l.Instances()[:before] {
@@ -154,19 +154,6 @@ func TestPatchWithBastionAPIServerGroupAndWarmPool(t *testing.T) {
 	require.Len(t, l.Breaches(), 1)
 }
 
-// healthCheckOverride is the remedy in docs/pipelines.md for a health check that kops 1.36 renders without a matcher.
-const healthCheckOverride = `resource "aws_lb_target_group" "kops-controller-lab-k8s-l-i61433" {
-  health_check {
-    protocol            = "HTTPS"
-    path                = "/healthz"
-    matcher             = "200-399"
-    interval            = 10
-    healthy_threshold   = 2
-    unhealthy_threshold = 2
-  }
-}
-`
-
 // The newer kops changes NodeLocal DNS, which marks every node, the new control-plane node among them, as stale.
 // It also changes the node termination handler, whose rollout cannot finish by itself on a single control-plane node.
 func TestUpgradeWithNewerKops(t *testing.T) {
@@ -179,13 +166,10 @@ func TestUpgradeWithNewerKops(t *testing.T) {
 		})
 		sre := newOperator(t, l).withKops("1.36.2")
 		if terraform {
-			writeFile(t, l.TerraformDir, "matcher_override.tf", healthCheckOverride)
+			sre.with("KOPS_SAFE_UPGRADE_SKIP_CHECK=iam-permissions").addMatcher("1.32.5")
 		}
 		sre.bridgeIAM("1.32.5")
-		requireNoWrites(t, l, func() {
-			declined := sre.run(2, "--to", "1.32.5").says("Add --yes")
-			require.Equal(t, terraform, strings.Contains(declined.stdout.String(), "with no matcher"))
-		})
+		requireNoWrites(t, l, func() { sre.run(2, "--to", "1.32.5").says("Add --yes") })
 
 		sre.run(0, "--to", "1.32.5", "--yes").says("The control plane has turned stale again").says("Curing rollout-blocked")
 

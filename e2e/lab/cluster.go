@@ -3,6 +3,7 @@ package lab
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -41,14 +42,25 @@ func (l *Lab) createSpec(ctx context.Context) error {
 	if err := os.WriteFile(file, []byte(strings.Join(documents, "\n---\n")), 0o600); err != nil {
 		return err
 	}
-	if _, err := l.ownKops(ctx, "create", "--filename", file); err != nil || len(l.options.Set) == 0 {
+	if _, err := l.ownKops(ctx, "create", "--filename", file); err != nil {
 		return err
 	}
-	edit := []string{"edit", "cluster"}
-	for _, value := range l.options.Set {
-		edit = append(edit, "--set", value)
+	err = l.edit(ctx, l.options.Set, "cluster")
+	for _, group := range l.options.Workers {
+		err = errors.Join(err, l.edit(ctx, group.Set, "instancegroup", group.Name))
 	}
-	_, err = l.ownKops(ctx, edit...)
+	return err
+}
+
+func (l *Lab) edit(ctx context.Context, values []string, object ...string) error {
+	if len(values) == 0 {
+		return nil
+	}
+	args := append([]string{"edit"}, object...)
+	for _, value := range values {
+		args = append(args, "--set", value)
+	}
+	_, err := l.ownKops(ctx, args...)
 	return err
 }
 

@@ -59,6 +59,8 @@ func (l *Lab) env(kopsVersion string) []string {
 		"HOME="+l.path("home"),
 		"HTTPS_PROXY="+l.proxyURL,
 		"HTTP_PROXY="+l.proxyURL,
+		// Go's clients need no telling, but the AWS CLI does.
+		"NO_PROXY=127.0.0.1",
 		"AWS_EC2_METADATA_DISABLED=true",
 		"KOPS_STATE_STORE="+StateStore,
 		"KOPS_CLUSTER_NAME="+ClusterName,
@@ -106,7 +108,7 @@ func (l *Lab) linkPrograms(kopsVersion string) error {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
-	programs := map[string]tool{"kops": kopsTool(kopsVersion), "kubectl": kubectlTool, "terraform": terraformTool, "tofu": tofuTool}
+	programs := map[string]tool{"kops": kopsTool(kopsVersion), "kubectl": kubectlTool, "terraform": terraformTool, "tofu": tofuTool, "aws": awsTool}
 	for name, t := range programs {
 		if t.check() != nil {
 			continue // checkTools has seen to those that this lab needs

@@ -23,6 +23,8 @@ var launcher embed.FS
 const (
 	image    = "099720109477/ubuntu/images/hvm-ssd-gp3/ubuntu-noble-24.04-amd64-server-20250101"
 	armImage = "099720109477/ubuntu/images/hvm-ssd-gp3/ubuntu-noble-24.04-arm64-server-20250101"
+	// LaterImage is one that no group begins with.
+	LaterImage = "ami-0123456789abcdef2"
 )
 
 // loopbackTransport ignores any proxy in our own environment. moto closes every

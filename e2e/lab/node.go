@@ -11,6 +11,7 @@ import (
 	quantity "k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/version"
+	"k8s.io/kops/pkg/flagbuilder"
 	"sigs.k8s.io/yaml"
 )
 
@@ -77,11 +78,11 @@ func staticPods(m *machine, config *nodeupConfig, s *snapshot) ([]*corev1.Pod, e
 	}
 	const clusterCritical, nodeCritical = "system-cluster-critical", "system-node-critical"
 
-	apiServer := []corev1.Container{{
-		Name:  "kube-apiserver",
-		Image: config.APIServerConfig.KubeAPIServer.Image,
-		Args:  []string{"--service-cluster-ip-range=" + config.Networking.ServiceClusterIPRange},
-	}}
+	flags, err := flagbuilder.BuildFlagsList(&config.APIServerConfig.KubeAPIServer)
+	if err != nil {
+		return nil, err
+	}
+	apiServer := []corev1.Container{{Name: "kube-apiserver", Image: config.APIServerConfig.KubeAPIServer.Image, Args: flags}}
 	for _, manifest := range config.StaticManifests {
 		if manifest.Key == "kube-apiserver-healthcheck" {
 			sidecar, err := readManifest(s, manifest.Path)

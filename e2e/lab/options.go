@@ -67,6 +67,8 @@ type WorkerGroup struct {
 	WarmPool int
 	// MaxSurge is the group's rollingUpdate.maxSurge, such as "100%".
 	MaxSurge string
+	// Set holds values for kops edit instancegroup --set.
+	Set []string
 	// ARM gives the group arm64 machines.
 	ARM bool
 }

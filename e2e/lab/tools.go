@@ -17,6 +17,7 @@ const (
 	kubectlTool   tool = "kubectl-1.32.3"
 	terraformTool tool = "terraform-1.15.5"
 	tofuTool      tool = "opentofu-1.11.5"
+	awsTool       tool = "awscli-2.36.47"
 	providerTool  tool = "terraform-provider-aws-5.100.0"
 )
 

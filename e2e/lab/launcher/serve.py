@@ -13,6 +13,8 @@ from werkzeug.serving import make_server
 import autoscaling_patches
 import capacity  # wraps what autoscaling_patches replaced, so it comes second
 import ec2_patches  # noqa: F401 (patches on import)
+import elb_patches  # noqa: F401
+import launch  # noqa: F401
 import snapshot
 
 port, region, bucket, kind = sys.argv[1:]
