@@ -30,6 +30,8 @@ type Client struct {
 
 	mu      sync.Mutex
 	current *connection
+	// allowed has what we have done without being forbidden to.
+	allowed sync.Map
 }
 
 type connection struct {
@@ -97,6 +99,11 @@ func (c *Client) do(ctx context.Context, doing string, requests func(*connection
 			return err
 		}
 		err = requests(api)
+		// A new API server forbids everything until it has loaded the roles.
+		_, wasAllowed := c.allowed.Load(doing)
+		if !apierrors.IsForbidden(err) {
+			c.allowed.Store(doing, true)
+		}
 		switch {
 		case err == nil:
 			return nil
@@ -104,7 +111,7 @@ func (c *Client) do(ctx context.Context, doing string, requests func(*connection
 			return ctx.Err()
 		case apierrors.IsUnauthorized(err) && !renewed:
 			c.forget(api)
-		case mayPass(err):
+		case mayPass(err) || apierrors.IsForbidden(err) && wasAllowed:
 			return fault.Transient(fmt.Errorf("%s: %w", doing, err))
 		default:
 			return fmt.Errorf("%s: %w", doing, err)

@@ -7,11 +7,13 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
@@ -113,4 +115,25 @@ func TestNothingIsSentToAClusterThatIsNotVerified(t *testing.T) {
 	require.EqualError(t, client.Scale(t.Context(), "kube-system", "cluster-autoscaler", 0), "i-other")
 	require.EqualError(t, client.Cordon(t.Context(), "node"), "i-other")
 	require.Equal(t, []string{http.MethodGet, http.MethodGet}, methods)
+}
+
+func TestAServerThatHasNotLoadedItsRolesYetIsWaitedFor(t *testing.T) {
+	var forbids atomic.Bool
+	client := clientOf(t, func(reply http.ResponseWriter, _ *http.Request) {
+		if forbids.Load() {
+			refuseWith(reply, apierrors.NewForbidden(corev1.Resource("any"), "", errors.New("no role")))
+		} else {
+			_, _ = fmt.Fprint(reply, `{"items":[]}`)
+		}
+	})
+	_, err := client.Nodes(t.Context())
+	require.NoError(t, err)
+	forbids.Store(true)
+
+	_, errAllowedBefore := client.Nodes(t.Context())
+	_, errNeverAllowed := client.Inspector().DaemonSets(t.Context())
+
+	require.True(t, fault.IsTransient(errAllowedBefore))
+	require.ErrorContains(t, errNeverAllowed, "no role")
+	require.False(t, fault.IsTransient(errNeverAllowed))
 }
