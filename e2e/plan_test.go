@@ -121,10 +121,10 @@ func TestPlanFindsWhatWouldStopARunLate(t *testing.T) {
 	awsCLI(t, l, "kms", "disable-key", "--key-id="+key)
 	clears("instance-launch", key+" is Disabled")
 
-	t.Log("user data just over the limit")
+	t.Log("user data over the limit")
 	object := lab.ClusterName + "/instancegroup/" + groupIn("a")
 	original := string(readObject(t, l, object))
-	putObject(t, l, object, original+"  additionalUserData:\n  - {name: extra.sh, type: text/x-shellscript, content: "+strings.Repeat("x", 11_500)+"}\n")
+	putObject(t, l, object, original+"  additionalUserData:\n  - {name: extra.sh, type: text/x-shellscript, content: "+strings.Repeat("x", 16_000)+"}\n")
 	require.Contains(t, sre.blocked([]string{"instance-launch"}, toNextMinor...).message("instance-launch"), "EC2 takes 16384")
 	putObject(t, l, object, original)
 

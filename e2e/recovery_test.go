@@ -103,6 +103,8 @@ func TestAbortOtherWritersAndSignals(t *testing.T) {
 	l := startLab(t, lab.Options{ClusterAutoscaler: true})
 	sre := newOperator(t, l)
 	original := l.Instances()
+	// Not every upgrade changes that addon's manifest.
+	mustKops(t, l, "edit", "cluster", "--set", "spec.clusterAutoscaler.scaleDownDelayAfterAdd=7m0s")
 
 	// Before any control-plane node is replaced, an abort puts everything back.
 	sre.run(5, "--to", "1.33.9", "--yes", "--pause-autoscalers=early", "--stop-after=update-control-plane")

@@ -4,9 +4,10 @@ import json
 
 from moto.core.responses import ActionResult
 from moto.ec2.responses.settings import Settings
+from moto.kms.models import KmsBackend
 from moto.servicequotas.responses import ServiceQuotasResponse
 
-from patching import replace
+from patching import replace, wrap
 
 DEFAULT_VCPUS = 1000
 quotas = {}
@@ -14,6 +15,12 @@ quotas = {}
 
 def get_ebs_default_kms_key_id(request):
     return ActionResult({"KmsKeyId": request.ec2_backend.default_kms_key_id or "alias/aws/ebs"})
+
+
+@wrap(KmsBackend)
+def enable_key(original, backend, key_id):
+    """Takes an ARN too."""
+    original(backend, backend.get_key_id(key_id))
 
 
 @replace(ServiceQuotasResponse)
