@@ -134,7 +134,7 @@ func TestPlanFindsWhatWouldStopARunLate(t *testing.T) {
 
 	t.Log("names that the target lacks")
 	mustKops(t, l, "edit", "cluster", "--set=spec.kubeAPIServer.runtimeConfig=resource.k8s.io/v1alpha2=true",
-		"--set=spec.externalCloudControllerManager.featureGates=InTreePluginAWSUnregister=true")
+		"--set=spec.cloudControllerManager.featureGates=InTreePluginAWSUnregister=true")
 	sre.followFix(clears("removed-names", "resource.k8s.io/v1alpha2", "feature-gates"), "feature-gates")
 
 	t.Log("another issuer, which was published and never rolled")

@@ -54,7 +54,7 @@ func (s componentSections) clusterWide() []inspect.Component {
 		s.Spec.KubeScheduler.component(model.KubeScheduler, "spec.kubeScheduler", ""),
 	}
 	// It has the feature gates of its minor, but versions of its own.
-	controller := s.Spec.CloudControllerManager.component(inspect.CloudController, "spec.externalCloudControllerManager", "")
+	controller := s.Spec.CloudControllerManager.component(inspect.CloudController, "spec.cloudControllerManager", "")
 	controller.Image = ""
 	if len(controller.Gates) > 0 {
 		components = append(components, controller)

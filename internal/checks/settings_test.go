@@ -107,8 +107,8 @@ var settingScenarios = []scenario{
 	}, "10.4.0.0/16", ""},
 
 	{"feature-gates", "of the cloud controller", Fail, func(c *cluster) {
-		c.configure(inspect.Component{Program: inspect.CloudController, Section: "spec.externalCloudControllerManager", Gates: map[string]string{"CSIMigration": "true"}})
-	}, "cloud-controller-manager would not start", "--unset spec.externalCloudControllerManager.featureGates"},
+		c.configure(inspect.Component{Program: inspect.CloudController, Section: "spec.cloudControllerManager", Gates: map[string]string{"CSIMigration": "true"}})
+	}, "cloud-controller-manager would not start", "--unset spec.cloudControllerManager.featureGates"},
 	{"feature-gates", "removed in 1.37", Fail, func(c *cluster) {
 		c.to("1.37.0")
 		c.configure(kubeletWith("nodes", map[string]string{"SidecarContainers": "true"}))

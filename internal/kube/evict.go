@@ -36,7 +36,7 @@ func (c *Client) EvictPod(ctx context.Context, namespace, name, uid string) erro
 		}
 		refusal = asRefusal(namespace+"/"+name, err)
 		if refusal != nil {
-			return nil
+			err = nil
 		}
 		return err
 	})

@@ -42,7 +42,7 @@ func (r *roll) noteGone(m *instance) {
 		r.replaced++
 		r.Run.Emit(Event{Kind: Replaced, Group: m.group.Name, Instance: m.ID, Node: m.node})
 	}
-	m.gone, r.Engine.gone[m.ID] = true, true
+	m.gone, r.gone[m.ID] = true, true
 	// Its Node is about to go, which is then no news.
 	delete(r.instances, m.ID)
 }

@@ -189,7 +189,7 @@ func (r *roll) fixFor(m *instance) string {
 		case !p.Ready && !b.EvictsUnhealthy:
 			return "Get those pods ready, or set the budget's unhealthyPodEvictionPolicy: `" + b.AllowUnhealthyEvictions() + "`."
 		default:
-			return "Let those pods move, relax the budget " + b.Ref.String() + ", or allow more time with --drain-timeout."
+			return "Let those pods move, relax the budget " + b.String() + ", or allow more time with --drain-timeout."
 		}
 	}
 	return drainFix

@@ -65,7 +65,8 @@ func (e *Engine) replaceOneStranded(ctx context.Context, group model.Group, inst
 
 // replaceStranded acts on what the snapshot suggests, after a live look.
 func (r *roll) replaceStranded(ctx context.Context) error {
-	if time.Since(r.strandedAt) < retryAfter || r.kops != nil || r.failure != nil {
+	isBusy := r.kops != nil || r.failure != nil
+	if isBusy || time.Since(r.strandedAt) < retryAfter {
 		return nil
 	}
 	r.strandedAt = time.Now()
