@@ -132,10 +132,9 @@ func TestPlanFindsWhatWouldStopARunLate(t *testing.T) {
 	awsCLI(t, l, "service-quotas", "request-service-quota-increase", "--service-code=ec2", "--quota-code=L-1216C47A", "--desired-value=4")
 	clears("vcpu-quota", "4 of its 4 are in use")
 
-	t.Log("names that the target lacks")
-	mustKops(t, l, "edit", "cluster", "--set=spec.kubeAPIServer.runtimeConfig=resource.k8s.io/v1alpha2=true",
-		"--set=spec.cloudControllerManager.featureGates=InTreePluginAWSUnregister=true")
-	sre.followFix(clears("removed-names", "resource.k8s.io/v1alpha2", "feature-gates"), "feature-gates")
+	t.Log("an API version that the target lacks")
+	mustKops(t, l, "edit", "cluster", "--set=spec.kubeAPIServer.runtimeConfig=resource.k8s.io/v1alpha2=true")
+	clears("removed-names", "resource.k8s.io/v1alpha2")
 
 	t.Log("another issuer, which was published and never rolled")
 	mustKops(t, l, "edit", "cluster", "--set=spec.kubeAPIServer.serviceAccountIssuer=https://issuer.example.com")

@@ -25,7 +25,7 @@ type componentSection map[string]json.RawMessage
 // componentSections are those of a cluster's spec. An instance group's has only the kubelet.
 type componentSections struct {
 	Spec struct {
-		KubeAPIServer, KubeControllerManager, KubeScheduler, KubeProxy, Kubelet, MasterKubelet, CloudControllerManager componentSection
+		KubeAPIServer, KubeControllerManager, KubeScheduler, KubeProxy, Kubelet, MasterKubelet componentSection
 	}
 }
 
@@ -52,12 +52,6 @@ func (s componentSections) clusterWide() []inspect.Component {
 		s.Spec.KubeAPIServer.component(model.KubeAPIServer, "spec.kubeAPIServer", ""),
 		s.Spec.KubeControllerManager.component(model.KubeControllerManager, "spec.kubeControllerManager", ""),
 		s.Spec.KubeScheduler.component(model.KubeScheduler, "spec.kubeScheduler", ""),
-	}
-	// It has the feature gates of its minor, but versions of its own.
-	controller := s.Spec.CloudControllerManager.component(inspect.CloudController, "spec.cloudControllerManager", "")
-	controller.Image = ""
-	if len(controller.Gates) > 0 {
-		components = append(components, controller)
 	}
 	if string(s.Spec.KubeProxy["enabled"]) != "false" {
 		components = append(components, s.Spec.KubeProxy.component(inspect.KubeProxy, "spec.kubeProxy", ""))

@@ -106,9 +106,6 @@ var settingScenarios = []scenario{
 		c.nodes[3].PodRanges = []netip.Prefix{netip.MustParsePrefix("10.4.1.0/24")}
 	}, "10.4.0.0/16", ""},
 
-	{"feature-gates", "of the cloud controller", Fail, func(c *cluster) {
-		c.configure(inspect.Component{Program: inspect.CloudController, Section: "spec.cloudControllerManager", Gates: map[string]string{"CSIMigration": "true"}})
-	}, "cloud-controller-manager would not start", "--unset spec.cloudControllerManager.featureGates"},
 	{"feature-gates", "removed in 1.37", Fail, func(c *cluster) {
 		c.to("1.37.0")
 		c.configure(kubeletWith("nodes", map[string]string{"SidecarContainers": "true"}))

@@ -62,11 +62,10 @@ type GroupConfig struct {
 	Files map[string][]string
 }
 
-// These complete the programs that model names.
+// Kubelet and KubeProxy complete the programs that model names.
 const (
-	Kubelet         = "kubelet"
-	CloudController = "cloud-controller-manager"
-	KubeProxy       = "kube-proxy"
+	Kubelet   = "kubelet"
+	KubeProxy = "kube-proxy"
 )
 
 // Component is the configuration of one Kubernetes program.
