@@ -98,6 +98,10 @@ var settingScenarios = []scenario{
 		withAPIServer("serviceAccountIssuer: b", "serviceAccountIssuer: b")(c)
 		c.pods = append(c.pods, model.Pod{Node: "control-plane-a-0", Static: true, TrustFlags: map[string][]string{"service-account-issuer": {"a"}}})
 	}, "serviceAccountIssuer: a → b", ""},
+	{"trust-settings", "published, never rolled, and put back", Pass, func(c *cluster) {
+		withAPIServer("serviceAccountIssuer: b", "serviceAccountIssuer: a")(c)
+		c.pods = append(c.pods, model.Pod{Node: "control-plane-a-0", Static: true, TrustFlags: map[string][]string{"service-account-issuer": {"a"}}})
+	}, "", ""},
 	{"trust-settings", "published, never rolled, and no longer there", Warn, func(c *cluster) { c.neverRolled("", ""); c.earlier = nil }, "nodes of nodes run an earlier", "versioning"},
 
 	{"pod-range", "the controller manager has its own", Pass, func(c *cluster) {

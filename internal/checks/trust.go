@@ -2,6 +2,7 @@ package checks
 
 import (
 	"cmp"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -30,6 +31,13 @@ func trustSettings(facts Facts) (Finding, error) {
 		return Finding{}, err
 	}
 	var wrong problems
+	// A program's flags show what it runs better than a published file, which it may never have read.
+	for i, config := range configs {
+		configs[i].settings = maps.Clone(config.settings)
+		for _, program := range model.Where(started, func(program running) bool { return program.group == config.group }) {
+			maps.DeleteFunc(configs[i].settings, func(path string, _ specdiff.Setting) bool { return len(program.settings[path].Values) > 0 })
+		}
+	}
 	for _, config := range append(configs, started...) {
 		next := config.in(future)
 		for _, path := range inspect.SortedKeys(config.settings) {
