@@ -262,7 +262,7 @@ func TestHealthyClustersNeedNoWaiver(t *testing.T) {
 		"irsa":            {Set: irsa},
 		"mixed":           {Workers: mixed},
 		"warm-pool":       {Workers: warm},
-		"addons":          {Set: addons, ClusterAutoscaler: true},
+		"addons":          {Set: addons, ClusterAutoscaler: true, ControlPlaneNodes: 3, Workers: []lab.WorkerGroup{{Name: "nodes", Size: 3}}},
 		"terraform-mixed": {Terraform: true, Networking: "cilium", Bastion: true, Set: irsa, Workers: slices.Concat(mixed, warm)},
 	} {
 		t.Run(name, func(t *testing.T) {
