@@ -214,11 +214,13 @@ func (p *process) says(text string) *process {
 
 // document is the documented JSON, spelled out here so that a change to it breaks a test.
 type document struct {
-	State         string `json:"state"`
-	From          string `json:"from"`
-	To            string `json:"to"`
-	NothingToDo   bool   `json:"nothingToDo"`
-	ScalingPaused bool   `json:"scalingPaused"`
+	Kind          string   `json:"kind"`
+	GroupsLeft    []string `json:"groupsLeft"`
+	State         string   `json:"state"`
+	From          string   `json:"from"`
+	To            string   `json:"to"`
+	NothingToDo   bool     `json:"nothingToDo"`
+	ScalingPaused bool     `json:"scalingPaused"`
 	Checks        []struct {
 		ID      string `json:"id"`
 		Result  string `json:"result"`

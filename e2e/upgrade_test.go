@@ -193,6 +193,10 @@ func TestBadInputChangesNothing(t *testing.T) {
 			`the kops binary "/no/kops" was not found`:  sre.run(2, upgrade("--kops", "/no/kops")...),
 			"no usable AWS credentials":                 sre.with("AWS_ACCESS_KEY_ID=", "AWS_SECRET_ACCESS_KEY=").run(2, upgrade()...),
 			"has no unfinished upgrade":                 sre.run(2, "resume", "--yes"),
+			`no worker group "nods"`:                    sre.run(2, upgrade("--group", "nods")...),
+			"no recorded run to roll back":              sre.run(2, "rollback", "--yes"),
+			"roll takes no --to":                        sre.run(2, upgrade("roll")...),
+			"--group names no group":                    sre.run(2, "roll", "--yes", "--group="),
 		} {
 			require.Regexp(t, `^Error: [^\n]+\. [^\n]+\n$`, run.stderr.String(), "one line, with a cause and a fix")
 			require.Contains(t, run.stderr.String(), says)

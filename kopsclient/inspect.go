@@ -132,7 +132,7 @@ func (i Inspector) ReadRender(_ context.Context, version model.Version, dir stri
 			architecture := strings.ToLower(string(match[1]))
 			boot.Files[architecture] = append(boot.Files[architecture], string(match[2]))
 		}
-		boot.MachineImage, boot.InstanceType, boot.UserDataBytes = templates[group.ASG]["image_id"], templates[group.ASG]["instance_type"], len(userData)
+		boot.MachineImage, boot.InstanceType, boot.UserData = templates[group.ASG]["image_id"], templates[group.ASG]["instance_type"], userData
 		config.Groups[group.Name] = boot
 	}
 	return config, nil

@@ -30,6 +30,9 @@ const (
 	nodeConfigFile   = "nodeupconfig.yaml"
 )
 
+// ErrNoCluster is the error for a name that the state store has no spec for.
+var ErrNoCluster = errors.New("there is no cluster")
+
 // Bucket is the read-only part of an S3 location.
 type Bucket interface {
 	Get(ctx context.Context, key string, maxBytes int64) (state.Object, error)
@@ -65,7 +68,7 @@ func OpenStore(ctx context.Context, stateStore Bucket, name string, open Opener)
 func (s *Store) Cluster(ctx context.Context) (model.Cluster, error) {
 	config, err := s.specs.Get(ctx, path.Join(s.name, "config"), maxObjectBytes)
 	if errors.Is(err, state.ErrNotFound) {
-		return model.Cluster{}, fault.New(fault.Usage, "there is no cluster named %s in %s", s.name, s.specs.URL("")).
+		return model.Cluster{}, fault.New(fault.Usage, "%w named %s in %s", ErrNoCluster, s.name, s.specs.URL("")).
 			WithFix("Check --name and --state; `kops get clusters` lists the clusters.")
 	}
 	if err != nil {

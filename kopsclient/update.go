@@ -29,17 +29,18 @@ func (c *Client) updateArgs(more ...string) []string {
 
 // inScope hands run a client and the arguments of an update that covers just the scope.
 func (c *Client) inScope(scope model.Scope, run func(*Client, []string) error) error {
+	var only []string
+	for _, group := range scope.Only {
+		only = append(only, "--instance-group="+group.Name)
+	}
 	switch {
 	case scope.Phase == model.NodesPhase:
-		return run(c, c.updateArgs())
+		return run(c, c.updateArgs(only...))
 	case scope.Only == nil:
 		// Without bastion in the filter, kops would open SSH on the control plane to everyone in sshAccess.
 		return run(c, c.updateArgs("--instance-group-roles=control-plane,apiserver,bastion"))
 	}
-	args := c.on("update", "cluster", "--create-kube-config=false")
-	for _, group := range scope.Only {
-		args = append(args, "--instance-group="+group.Name)
-	}
+	args := append(c.on("update", "cluster", "--create-kube-config=false"), only...)
 	return c.pinnedTo(scope.PinnedTo, func(pinned *Client) error { return run(pinned, args) })
 }
 

@@ -37,6 +37,11 @@ type Options struct {
 	Prune            bool             `json:"prune,omitempty"`
 	SkipChecks       []string         `json:"skipChecks,omitempty"`
 	AllowChanges     []string         `json:"allowChanges,omitempty"`
+	// Groups has the worker groups to replace, in order. If it is empty, that is all but SkipGroups.
+	Groups     []string `json:"groups,omitempty"`
+	SkipGroups []string `json:"skipGroups,omitempty"`
+	// MaxAge is counted back from the run's start.
+	MaxAge Duration `json:"maxAge,omitzero"`
 	// Parallel is how many workers to replace at once, as auto, N or P%. If it is empty, kops replaces them.
 	Parallel string `json:"parallel,omitempty"`
 	NoHeal   bool   `json:"noHeal,omitempty"`

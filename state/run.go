@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -33,10 +34,23 @@ const (
 	StepDone    StepState = "done"
 )
 
-// Run is one upgrade, over however many processes it takes. It holds no secret and no absolute path.
+// RunKind says what a run is for.
+type RunKind string
+
+// The kinds of run. A journal that names none is of an upgrade.
+const (
+	KindUpgrade RunKind = "upgrade"
+	// KindRoll publishes what is pending at the version that the control plane has already.
+	KindRoll RunKind = "roll"
+	// KindRollback takes workers back to what they booted before an earlier run.
+	KindRollback RunKind = "rollback"
+)
+
+// Run is one upgrade, roll or rollback, over however many processes it takes. It holds no secret and no absolute path.
 type Run struct {
-	ID      string `json:"id"`
-	Cluster string `json:"cluster"`
+	ID      string  `json:"id"`
+	Cluster string  `json:"cluster"`
+	Kind    RunKind `json:"kind,omitempty"`
 	// ClusterCreated tells this cluster from an earlier one of the same name, since the journal outlives both.
 	ClusterCreated time.Time `json:"clusterCreated"`
 	From           string    `json:"from"`
@@ -61,6 +75,13 @@ type Run struct {
 	// KeptNodeGroups is set if the first update was left out, which would have taken that autoscaler's node groups.
 	KeptNodeGroups bool `json:"keptNodeGroups,omitempty"`
 
+	// SavedBoots is set once what each group booted before the run is saved beside the journal.
+	SavedBoots bool    `json:"savedBoots,omitempty"`
+	Restore    Restore `json:"restore,omitzero"`
+	Swap       Swap    `json:"swap,omitzero"`
+	// GroupsLeft names the worker groups that were left out, and had yet to be done when the run last stopped for that.
+	GroupsLeft []string `json:"groupsLeft,omitempty"`
+
 	Steps    []Step   `json:"steps"`
 	Expected Expected `json:"expected,omitzero"`
 	Undo     []Undo   `json:"undo,omitempty"`
@@ -82,6 +103,20 @@ type Run struct {
 	EventsDropped int `json:"eventsDropped,omitempty"`
 	// Earlier has the IDs of the latest runs before this one, oldest first.
 	Earlier []string `json:"earlier,omitempty"`
+}
+
+// Restore names the groups that are being put back, and the run that saved what they booted.
+type Restore struct {
+	Run    string   `json:"run"`
+	Groups []string `json:"groups"`
+}
+
+// Swap is an old instance that is going back into its group, in place of a new one. MaxSize is raised meanwhile.
+type Swap struct {
+	Group   string `json:"group"`
+	Old     string `json:"old"`
+	New     string `json:"new"`
+	MaxSize int    `json:"maxSize"`
 }
 
 // Baseline is what was short before the run touched it, so that the run neither waits for that nor takes the blame.
@@ -112,6 +147,9 @@ type Step struct {
 
 // Finished reports whether the run needs nothing more.
 func (r *Run) Finished() bool { return r.State == Done || r.State == Aborted }
+
+// Purpose is the run's Kind, which is never empty.
+func (r *Run) Purpose() RunKind { return cmp.Or(r.Kind, KindUpgrade) }
 
 // Step returns the record of a step, or nil if the run has no such step.
 func (r *Run) Step(id, hop string) *Step {
@@ -145,6 +183,7 @@ func (r *Run) clone() *Run {
 	c.Progress, c.Findings, c.Earlier = r.Progress.clone(), slices.Clone(r.Findings), slices.Clone(r.Earlier)
 	c.Expected.Templates, c.EtcdBackups = maps.Clone(r.Expected.Templates), slices.Clone(r.EtcdBackups)
 	c.Baseline.Instances, c.Baseline.ReadyReplicas = maps.Clone(r.Baseline.Instances), maps.Clone(r.Baseline.ReadyReplicas)
+	c.Restore.Groups, c.GroupsLeft = slices.Clone(r.Restore.Groups), slices.Clone(r.GroupsLeft)
 	return &c
 }
 
@@ -162,6 +201,12 @@ func (r *Run) validate() error {
 	}
 	if !slices.Contains([]RunState{Running, Waiting, Failed, Done, Aborted}, r.State) {
 		return fmt.Errorf("its run has the unknown state %.40q", r.State)
+	}
+	if !slices.Contains([]RunKind{KindUpgrade, KindRoll, KindRollback}, r.Purpose()) {
+		return fmt.Errorf("its run has the unknown kind %.40q", r.Kind)
+	}
+	if r.Restore.Run != "" && !runIDPattern.MatchString(r.Restore.Run) {
+		return errors.New("the run that it restores has no valid id")
 	}
 	if len(r.Hops) == 0 || r.Hops[len(r.Hops)-1].Version != r.To {
 		return errors.New("its run's path does not end at its target")

@@ -15,6 +15,9 @@ import (
 
 // Abort undoes what can be undone, and returns what the operator must know of the rest. It can be run again.
 func (u *Upgrade) Abort(ctx context.Context, s *orchestrator.Session) ([]string, error) {
+	if err := u.finishSwap(ctx, s, true); err != nil {
+		return nil, err
+	}
 	remarks, err := u.putBack(ctx, s)
 	if err != nil {
 		return nil, err
@@ -27,7 +30,7 @@ func (u *Upgrade) putBack(ctx context.Context, s *orchestrator.Session) ([]strin
 	if err != nil {
 		return nil, err
 	}
-	remarks := leftByRoll(view)
+	remarks := leftByRoll(view, s.Run())
 	if err := u.clearRollMarks(ctx, s); err != nil {
 		return nil, err
 	}
@@ -40,6 +43,13 @@ func (u *Upgrade) putBack(ctx context.Context, s *orchestrator.Session) ([]strin
 	}
 	published := run.Started(idUpdateControlPlane, current)
 	switch {
+	case u.rollsBack():
+		return append(remarks, "The workers, and what they launch, stay as the rollback has left them. Another rollback finishes it."), nil
+	case len(run.GroupsLeft) > 0:
+		return append(remarks, "What the run has done stays. These groups were left as they are: "+model.Brief(run.GroupsLeft)+"."), nil
+	case u.Kind == state.KindRoll && published && run.SavedBoots:
+		restored, err := hop{u, u.Hops[0]}.restoreBoots(ctx, s, view)
+		return append(remarks, restored...), err
 	case !run.Started(idSetVersion, current) && current != run.Hops[0].Version:
 		return append(remarks, cannotGoBack(run, previousID, view)...), nil
 	case !run.Started(idSetVersion, current):
@@ -149,11 +159,14 @@ func whatIsLeft(run *state.Run, view model.View) []string {
 }
 
 // leftByRoll names what an unfinished roll did that cannot be taken back.
-func leftByRoll(view model.View) []string {
+func leftByRoll(view model.View, run *state.Run) []string {
 	var remarks []string
 	for _, group := range view.Groups {
 		for _, instance := range group.Instances {
-			if node, _ := view.NodeOf(instance); instance.State == model.Detached || node.Draining {
+			switch node, _ := view.NodeOf(instance); {
+			case instance.State == model.Detached && !node.Draining && group.Role == model.Worker && run.SavedBoots:
+				remarks = append(remarks, fmt.Sprintf("%s had already left its group, and still runs its pods. `kops-safe-upgrade rollback` puts it back, and going forward retires it.", instance.ID))
+			case instance.State == model.Detached || node.Draining:
 				remarks = append(remarks, fmt.Sprintf("%s had already left its group or its load balancers. To retire it, run `kops delete instance %[1]s --yes`.", instance.ID))
 			}
 		}

@@ -6,6 +6,7 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/autoscalers"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/checks"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/publish"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/kopsclient"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/tfrunner"
@@ -86,10 +87,21 @@ type Clients struct {
 	// Inspector looks up what only the checks need.
 	Inspector checks.Inspector
 	// Roller is for the engine that replaces nodes.
-	Roller RollerClients
+	Roller   RollerClients
+	Restorer Restorer
 	// Layout is set in both terraform modes, and Terraform only when we apply.
 	Layout    tfrunner.Layout
 	Terraform Terraform
+}
+
+// Restorer makes the writes of a rollback.
+type Restorer interface {
+	publish.Restorer
+	SetMaxSize(ctx context.Context, group model.Group, size int) error
+	// Attach and DetachAndShrink change the group's desired capacity by one.
+	Attach(ctx context.Context, group model.Group, id string) error
+	DetachAndShrink(ctx context.Context, group model.Group, id string) error
+	Untag(ctx context.Context, id string) error
 }
 
 // RollerClients are what the engine needs.

@@ -29,8 +29,11 @@ func (h hop) awaitComplete(ctx context.Context, s *orchestrator.Session) error {
 // incomplete says what is not yet at the hop's version, or is left over from a roll.
 func (h hop) incomplete(ctx context.Context, view model.View, run *state.Run) (string, error) {
 	var missing []string
+	// In a rollback each group has a version of its own, and what is not at that counts as stale or drifted.
+	leftOut, drifted := view.LeftOutNodes(), view.Drifted(h.Version)
 	for _, node := range view.Nodes {
-		if node.Kubelet != h.Version {
+		isDrifted := slices.ContainsFunc(drifted, func(other model.Node) bool { return other.Name == node.Name })
+		if isDrifted || node.Kubelet != h.Version && !leftOut[node.Name] && !h.rollsBack() {
 			missing = append(missing, fmt.Sprintf("node %s runs %s", node.Name, node.Kubelet))
 		} else if node.Tainted || node.ScaleDownHeld {
 			missing = append(missing, fmt.Sprintf("node %s is still marked", node.Name))
@@ -90,7 +93,8 @@ func wasAsShort(run *state.Run) func(model.GroupView) bool {
 	}
 }
 
-// IsComplete reports, without writing, whether the cluster is already all that a run would make it.
+// IsComplete reports, without writing, whether the cluster is already all that a run would make it. Like an upgrade, it
+// passes over a launch template that differs only by an image that has resolved anew.
 func (u *Upgrade) IsComplete(ctx context.Context, facts checks.Facts) (bool, error) {
 	h := hop{u, u.Hops[len(u.Hops)-1]}
 	view, err := facts.View()
@@ -103,6 +107,9 @@ func (u *Upgrade) IsComplete(ctx context.Context, facts checks.Facts) (bool, err
 	// No run would give a worker group the instances that it lacks.
 	isOfShortGroup := func(f model.Failure) bool {
 		return slices.ContainsFunc(view.Groups, func(g model.GroupView) bool { return g.Name == f.Name && g.Role == model.Worker && g.IsShort() })
+	}
+	if u.rollsBack() {
+		return true, nil
 	}
 	if failures, err := facts.Validation(); err != nil || len(model.Where(failures, isOfShortGroup)) < len(failures) {
 		return false, err

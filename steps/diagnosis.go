@@ -24,6 +24,10 @@ const (
 // whileDiagnosing looks for the cause of any trouble while a step rolls or waits. It shows each finding once,
 // cures what is safe to cure, and stops the step as soon as a cause is known that will not clear by itself.
 func (h hop) whileDiagnosing(run runFunc) runFunc {
+	// What is wrong with the new nodes is the reason for a rollback, and none to stop it.
+	if h.rollsBack() {
+		return run
+	}
 	return func(ctx context.Context, s *orchestrator.Session) error {
 		var pace pacer
 		var failure error

@@ -21,6 +21,7 @@ const (
 	idPauseAutoscalers   = "pause-autoscalers"
 	idUpdateNodes        = "update-nodes"
 	idApplyNodes         = "apply-nodes"
+	idReattachNodes      = "reattach-nodes"
 	idVerifyNodeConfig   = "verify-node-config"
 	idRollNodes          = "roll-nodes"
 	idResumeAutoscalers  = "resume-autoscalers"
@@ -54,6 +55,7 @@ type entry struct {
 // entries is the whole procedure.
 func (h hop) entries() []entry {
 	workers, early, mode := h.RollsWorkers, h.FreezesEarly(), h.publisher().Mode()
+	forward := !h.rollsBack()
 	const first, second = model.ControlPlanePhase, model.NodesPhase
 	updateFirst, applyFirst := mode.Titles(first)
 	updateSecond, applySecond := mode.Titles(second)
@@ -62,19 +64,30 @@ func (h hop) entries() []entry {
 		{true, idPreflight, "check what could go wrong", h.isPastChecking, h.preflight},
 		{true, idSnapshot, "save the cluster's spec", always, h.snapshot},
 		{early, idPauseAutoscalers, "pause the autoscalers", h.pauseHolds, h.pauseAutoscalers},
-		{true, idSetVersion, "set the spec's version to " + h.id(), h.versionIsSet, h.hookThen(model.BeforeControlPlane, h.setVersion)},
-		{true, idUpdateControlPlane, updateFirst, firstHolds, h.update(first)},
-		{applyFirst != "", idApplyControlPlane, applyFirst, firstHolds, h.apply(first)},
-		{true, idRollControlPlane, "replace the control plane, a group at a time", h.controlPlaneIsRolled, h.whileDiagnosing(h.rollControlPlane)},
-		{true, idSettleAddons, "wait for kops's addons", h.addonsAreSettled, h.thenHook(h.whileDiagnosing(h.settleAddons), model.AfterControlPlane)},
+		{forward, idSetVersion, h.byKind("set the spec's version to ", "confirm that the spec's version is ", "") + h.id(), h.versionIsSet, h.hookThen(model.BeforeControlPlane, h.setVersion)},
+		{forward, idUpdateControlPlane, updateFirst, firstHolds, h.update(first)},
+		{forward && applyFirst != "", idApplyControlPlane, applyFirst, firstHolds, h.apply(first)},
+		{forward, idRollControlPlane, h.byKind("replace the control plane, a group at a time", "replace what is outdated of the control plane", ""), h.controlPlaneIsRolled, h.whileDiagnosing(h.rollControlPlane)},
+		{forward, idSettleAddons, "wait for kops's addons", h.addonsAreSettled, h.thenHook(h.whileDiagnosing(h.settleAddons), model.AfterControlPlane)},
 		{workers && !early, idPauseAutoscalers, "pause the autoscalers", h.pauseHolds, h.pauseAutoscalers},
 		{workers, idUpdateNodes, updateSecond, secondHolds, h.hookThen(model.BeforeNodes, h.update(second))},
 		{workers && applySecond != "", idApplyNodes, applySecond, secondHolds, h.apply(second)},
-		{workers, idVerifyNodeConfig, "prove that new workers boot at " + h.id(), secondHolds, h.verifyNodeConfig},
-		{workers, idRollNodes, "replace the workers", h.workersAreRolled, h.thenHook(h.whileDiagnosing(h.rollNodes), model.AfterNodes)},
+		{!forward, idReattachNodes, "put detached old workers back into their groups", nothingToSwap, h.reattachNodes},
+		{workers, idVerifyNodeConfig, h.byKind("prove that new workers boot at "+h.id(), "prove that new workers can boot", "prove that new workers boot as before"), secondHolds, h.verifyNodeConfig},
+		{workers, idRollNodes, h.byKind("replace the workers", "replace the outdated workers", "replace the new workers"), h.workersAreRolled, h.thenHook(h.whileDiagnosing(h.rollNodes), model.AfterNodes)},
 		{workers, idResumeAutoscalers, "restore the autoscalers", nothingToUndo, h.resumeAutoscalers},
-		{workers, idValidate, "prove that the upgrade is complete", never, h.validate},
+		{workers, idValidate, "prove that the " + h.byKind("upgrade", "roll", "rollback") + " is complete", never, h.validate},
 	}
+}
+
+func (u *Upgrade) byKind(upgrade, roll, rollback string) string {
+	switch u.Kind {
+	case state.KindRoll:
+		return roll
+	case state.KindRollback:
+		return rollback
+	}
+	return upgrade
 }
 
 // Steps lists the steps of every hop, in order. It drives the run, the plan and the status alike.

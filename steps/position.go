@@ -11,7 +11,7 @@ import (
 func PlanExpected(run *state.Run) (model.Phase, model.Version, error) {
 	current, previous := currentHop(run)
 	phase, expected := model.ControlPlanePhase, previous
-	if run.Started(idUpdateNodes, current) {
+	if run.Started(idUpdateNodes, current) || run.Restore.Run != "" {
 		phase, expected = model.NodesPhase, current
 	} else if run.Started(idUpdateControlPlane, current) && !run.Aborting {
 		expected = current
@@ -31,6 +31,9 @@ func currentHop(run *state.Run) (current, previous string) {
 	return current, previous
 }
 
+// NoGroupsUntilAnUpdate is for a run that ends while AutoscalerHasNoGroups holds, with no update of all groups.
+const NoGroupsUntilAnUpdate = "SCALING IS PAUSED: kops's cluster-autoscaler has no node groups until the next update. Revert the spec, and run `kops-safe-upgrade roll`."
+
 // AutoscalerHasNoGroups reports whether a filtered update has left kops's own cluster-autoscaler with nothing to scale.
 func AutoscalerHasNoGroups(run *state.Run) bool {
 	filtered := false
@@ -39,6 +42,27 @@ func AutoscalerHasNoGroups(run *state.Run) bool {
 	}
 	kops, _ := model.ParseVersion(run.KopsVersion)
 	return filtered && run.ManagedAutoscaler && run.Options.Mode == state.Direct && model.FilterLeaks(kops) && !run.KeptNodeGroups
+}
+
+// StandingOf is Standing for a run that leaves the control plane's version as it is.
+func StandingOf(kind state.RunKind, records []state.Step) string {
+	if kind != state.KindRoll && kind != state.KindRollback {
+		return Standing(records)
+	}
+	sentence := "Nothing has been changed."
+	for _, step := range model.Where(records, func(step state.Step) bool { return !step.StartedAt.IsZero() }) {
+		switch {
+		case step.ID == idUpdateControlPlane:
+			sentence = "The control plane's part of the roll has begun; workers are as they were."
+		case step.ID == idUpdateNodes:
+			sentence = "The workers' configuration is changing; no worker has been replaced."
+		case step.ID == idRollNodes && step.State != state.StepDone:
+			sentence = "Workers are being replaced."
+		case step.ID == idRollNodes:
+			sentence = "The workers have been replaced."
+		}
+	}
+	return sentence
 }
 
 // Standing says in a sentence where a run's steps have left its cluster.

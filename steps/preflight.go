@@ -39,7 +39,7 @@ func (h hop) factsLeft(ctx context.Context, run *state.Run) checks.Facts {
 // isPastChecking holds once the hop's first node has gone: from then on, finishing is safer than stopping. It also holds
 // while an update is half published, which must be repaired first. It asks only AWS, since the API may be down.
 func (h hop) isPastChecking(ctx context.Context, run *state.Run) (bool, error) {
-	if run.Publishing || run.Started(idRollNodes, h.id()) {
+	if run.Publishing || run.Started(idRollNodes, h.id()) || h.rollsBack() && run.Started(idUpdateNodes, h.id()) {
 		return true, nil
 	}
 	if !run.Started(idUpdateControlPlane, h.id()) {
@@ -86,7 +86,8 @@ func (h hop) preflight(ctx context.Context, s *orchestrator.Session) error {
 // recordWaived keeps what the waived checks have found, unless the run itself may have caused that.
 func (h hop) recordWaived(s *orchestrator.Session, report checks.Report) error {
 	waived := model.Where(report, func(f checks.Finding) bool { return slices.Contains(h.Options.SkipChecks, f.ID) })
-	if len(waived) == 0 || s.Run().Started(idUpdateControlPlane, h.id()) {
+	// Once workers have been replaced, the checks run again only for groups that were left out.
+	if len(waived) == 0 || s.Run().Started(idUpdateControlPlane, h.id()) && !s.Run().Started(idRollNodes, h.id()) {
 		return nil
 	}
 	return s.Record(func(run *state.Run) {
@@ -110,7 +111,7 @@ func (h hop) reassess(ctx context.Context, s *orchestrator.Session) (checks.Repo
 		return nil, err
 	}
 	facts := h.factsLeft(ctx, s.Run())
-	facts.Cluster = cluster
+	facts.Cluster.Version, facts.Cluster.Spec = cluster.Version, cluster.Spec
 	// An outage is the runner's to retry; as a finding it would block the run.
 	if _, err := facts.View(); err != nil {
 		return nil, err

@@ -28,6 +28,10 @@ func (u *Upgrade) settleAddons(ctx context.Context, s *orchestrator.Session) err
 
 // laggingAddons leaves out what the user has waived, and a cluster-autoscaler that the run has stopped: kops records an addon only once it is healthy.
 func (u *Upgrade) laggingAddons(ctx context.Context, run *state.Run) (string, error) {
+	// An addon may be unhealthy on just the nodes that a rollback replaces.
+	if u.rollsBack() {
+		return "", nil
+	}
 	waived, wasChecked := run.Baseline.Waived[checks.AddonsApplied]
 	// The waiver was given too late for any check, so it is for whatever the run is stuck on.
 	if !wasChecked && slices.Contains(u.Options.SkipChecks, checks.AddonsApplied) {

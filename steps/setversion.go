@@ -33,6 +33,8 @@ func (h hop) setVersion(ctx context.Context, s *orchestrator.Session) error {
 	if cluster.Version != h.Version {
 		return fmt.Errorf("kops reported success, but the spec still says %s", cluster.Version)
 	}
-	s.Log().Info("If you keep the spec in git, commit this line, or the next `kops replace` undoes it: kubernetesVersion: " + h.id())
+	if h.Kind != state.KindRoll {
+		s.Log().Info("If you keep the spec in git, commit this line, or the next `kops replace` undoes it: kubernetesVersion: " + h.id())
+	}
 	return nil
 }

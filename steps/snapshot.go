@@ -1,8 +1,10 @@
 package steps
 
 import (
+	"cmp"
 	"context"
 
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/checks"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/publish"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
@@ -22,6 +24,13 @@ func (h hop) snapshot(ctx context.Context, s *orchestrator.Session) error {
 	if err != nil {
 		return err
 	}
+	save := h.saveBoots
+	if h.rollsBack() {
+		save = h.excuseOldFaults
+	}
+	if err := save(ctx, s); err != nil {
+		return err
+	}
 	addons, err := h.Kube.AppliedAddons(ctx)
 	if err != nil {
 		return err
@@ -39,5 +48,17 @@ func (h hop) snapshot(ctx context.Context, s *orchestrator.Session) error {
 		for _, addon := range addons {
 			run.AddonsBefore[addon.Name] = addon.Hash
 		}
+	})
+}
+
+// excuseOldFaults keeps a rollback from waiting at its end for what was broken at its start.
+func (h hop) excuseOldFaults(ctx context.Context, s *orchestrator.Session) error {
+	failures, errValidate := h.Kops.Validate(ctx)
+	pods, errPods := h.Roller.Kube.Snapshot().Pods(ctx, func(pod *model.Pod) bool { return pod.Critical && !pod.Ready })
+	if err := cmp.Or(errValidate, errPods); err != nil {
+		return err
+	}
+	return s.Record(func(run *state.Run) {
+		run.Baseline.Waived = map[string][]string{checks.ClusterValidates: append([]string{}, checks.FaultyObjects(failures, pods)...)}
 	})
 }

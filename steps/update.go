@@ -5,6 +5,7 @@ import (
 
 	tfjson "github.com/hashicorp/terraform-json"
 
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/publish"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
@@ -14,8 +15,9 @@ import (
 // publisher is for the hop's version. What does not depend on a version may use that of any hop, or of none.
 func (h hop) publisher() *publish.Publisher {
 	return &publish.Publisher{
-		Kops: h.Kops, Store: h.Store, Reader: h.reader(), Layout: h.Layout, Terraform: h.Terraform, Journal: h.Journal,
-		Cluster: h.Cluster, Version: h.Version, RollsWorkers: h.RollsWorkers, KopsVersion: h.KopsVersion, Options: h.Options, ExternalWait: h.ExternalWait,
+		Kops: h.Kops, Store: h.Store, Reader: h.reader(), Layout: h.Layout, Terraform: h.Terraform, Journal: h.Journal, Restorer: h.Restorer,
+		Kind: h.Kind, Cluster: h.Cluster, Version: h.Version, RollsWorkers: h.RollsWorkers, KopsVersion: h.KopsVersion, Options: h.Options, ExternalWait: h.ExternalWait,
+		Future:      func(ctx context.Context) (inspect.Config, error) { return h.Inspector.Kops.Render(ctx, h.Version) },
 		NodeClasses: func(ctx context.Context) ([]model.NodeClass, error) { return h.Kube.NodeClasses(ctx) },
 		Credentials: func(ctx context.Context) model.Credentials { return h.Inspector.Cloud.Credentials(ctx) },
 		AfterRender: func(ctx context.Context, s *orchestrator.Session, phase model.Phase) error {
@@ -45,8 +47,8 @@ func (h hop) phaseHolds(phase model.Phase, applyID string) holdsFunc {
 func (h hop) update(phase model.Phase) runFunc {
 	return func(ctx context.Context, s *orchestrator.Session) error {
 		// This is the line that keeps workers from running ahead of the API server, so no journal entry is trusted for it.
-		// An abort publishes the version that the API servers have already, and may be what lets one of them boot.
-		if phase == model.NodesPhase && !s.Run().Aborting {
+		// An abort or a rollback publishes no newer version, and may be what lets an API server boot.
+		if phase == model.NodesPhase && !s.Run().Aborting && !h.rollsBack() {
 			if err := h.awaitServers(ctx, s); err != nil {
 				return err
 			}

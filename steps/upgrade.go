@@ -19,6 +19,8 @@ import (
 type Upgrade struct {
 	Clients
 	Journal *state.Store
+	Kind    state.RunKind
+	// Cluster has the goal of each group, once SetGoals has been called.
 	Cluster model.Cluster
 	// KopsVersion is known even where there is no kops to run, as in check-plan.
 	KopsVersion model.Version
@@ -43,6 +45,8 @@ type hop struct {
 
 // id is the hop's name in the journal.
 func (h hop) id() string { return h.Version.String() }
+
+func (u *Upgrade) rollsBack() bool { return u.Kind == state.KindRollback }
 
 func (u *Upgrade) timeout() time.Duration { return u.Options.ValidationTimeout.Duration }
 

@@ -25,15 +25,24 @@ func (h hop) validate(ctx context.Context, s *orchestrator.Session) error {
 	if err := h.whileDiagnosing(h.awaitComplete)(ctx, s); err != nil {
 		return err
 	}
+	isLast := h.Hop == h.Hops[len(h.Hops)-1]
+	groupsLeft, err := h.groupsLeft(ctx)
+	if err != nil {
+		return err
+	}
+	// The last render must hold nothing back.
+	if isLast && len(groupsLeft) == 0 && !h.rollsBack() {
+		h.Cluster = h.withAllGroups()
+	}
 	changes, err := h.publisher().Mode().Remaining(ctx, s)
 	if err != nil {
 		return err
 	}
-	if left := changes.Of(model.Content, model.Forbidden); len(left) > 0 {
-		if err := s.Record(h.reopenSecondPhase); err != nil {
+	if left := model.Where(changes, h.isPartOfRun); len(left) > 0 {
+		if err := s.Record(func(run *state.Run) { reopen(run, h.id(), idUpdateNodes, idApplyNodes, idVerifyNodeConfig) }); err != nil {
 			return err
 		}
-		return fault.New(fault.Failed, "part of the upgrade is not published: %s", model.Brief(left.Strings())).WithFix("A resume publishes it.")
+		return fault.New(fault.Failed, "part of the upgrade is not published: %s", model.Brief(model.Changes(left).Strings())).WithFix("A resume publishes it.")
 	}
 	// An image that resolves anew, or a digest that a registry withheld, is no part of the upgrade.
 	if drift := changes.Of(model.Routine, model.Unrelated, model.Destructive); len(drift) > 0 {
@@ -41,7 +50,7 @@ func (h hop) validate(ctx context.Context, s *orchestrator.Session) error {
 			return err
 		}
 	}
-	if h.Hop != h.Hops[len(h.Hops)-1] {
+	if !isLast {
 		return nil
 	}
 	pruned, err := h.publisher().Prune(ctx, s, changes)
@@ -51,7 +60,15 @@ func (h hop) validate(ctx context.Context, s *orchestrator.Session) error {
 	if err != nil {
 		return err
 	}
+	if err := stopForGroupsLeft(s, groupsLeft); err != nil {
+		return err
+	}
 	return h.remark(ctx, s)
+}
+
+// isPartOfRun holds for a change that the run is not complete without. A new image is what a roll may be for.
+func (u *Upgrade) isPartOfRun(change model.Change) bool {
+	return change.Kind == model.Content || change.Kind == model.Forbidden || u.Kind == state.KindRoll && change.ChangesWhatBoots()
 }
 
 // awaitTerminationHooks waits for the old Nodes that a lifecycle hook keeps running. AWS lets a hook wait two hours for a heartbeat.
@@ -61,7 +78,7 @@ func (h hop) awaitTerminationHooks(ctx context.Context, s *orchestrator.Session)
 		var held []string
 		for _, group := range view.Groups {
 			for _, id := range group.Terminating {
-				if node, joined := view.NodeOf(model.Instance{ID: id}); joined && (node.Kubelet != h.Version || node.Tainted) {
+				if node, joined := view.NodeOf(model.Instance{ID: id}); joined && !group.Goal.LeftOut && (node.Kubelet != group.Goal.VersionIn(h.Version) || node.Tainted) {
 					held = append(held, fmt.Sprintf("%s of %s is still terminating", id, group.Name))
 				}
 			}
@@ -78,7 +95,10 @@ func (u *Upgrade) remark(ctx context.Context, s *orchestrator.Session) error {
 	if err := cmp.Or(errAutoscalers, errPools, errGroups); err != nil {
 		return err
 	}
-	var remarks []string
+	remarks, err := u.rollbackRemarks(ctx, s.Run())
+	if err != nil {
+		return err
+	}
 	for _, stopped := range model.StoppedAutoscalers(autoscalers, pools) {
 		remarks = append(remarks, stopped+". This run did not stop it.")
 	}
@@ -89,12 +109,4 @@ func (u *Upgrade) remark(ctx context.Context, s *orchestrator.Session) error {
 		return nil
 	}
 	return s.Record(func(run *state.Run) { run.Remarks = remarks })
-}
-
-func (h hop) reopenSecondPhase(run *state.Run) {
-	for _, id := range []string{idUpdateNodes, idApplyNodes, idVerifyNodeConfig} {
-		if step := run.Step(id, h.id()); step != nil {
-			step.State = state.StepPending
-		}
-	}
 }

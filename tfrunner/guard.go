@@ -23,6 +23,8 @@ type Guard struct {
 	Held []Held
 	// Version is the Kubernetes version that the plan must publish for every other group.
 	Version model.Version
+	// RollsBack is set if nothing is routine but putting back what is held.
+	RollsBack bool
 }
 
 // Judge sorts a plan's changes. None of them holds a value from the plan.
@@ -55,9 +57,21 @@ func (g Guard) Judge(plan *tfjson.Plan) model.Changes {
 		default:
 			change = g.judged(change, resource, fields, resource.ModuleAddress == anchor.ModuleAddress)
 		}
+		isRoutine := change.Kind == model.Routine || change.Kind == model.Content
+		if g.RollsBack && isRoutine && resource != anchor && !g.isPutBack(before) {
+			change.Kind, change.Reason = model.Unrelated, "not part of the rollback"
+		}
 		changes = append(changes, change)
 	}
 	return changes
+}
+
+// isPutBack holds for what is held, for the groups that launch it, and for the list of addons if one of those is held.
+func (g Guard) isPutBack(resource values) bool {
+	return slices.ContainsFunc(g.Held, func(held Held) bool {
+		return held.key != "" && resource.Key == g.Folder+"/"+held.key || held.template != "" && resource.Name == held.template ||
+			held.channel != "" && resource.Key == g.Folder+"/addons/bootstrap-channel.yaml"
+	})
 }
 
 // findCompletedSpec finds the one object that every cluster has. It shows whose state this is, and kops's module.
@@ -94,7 +108,7 @@ func (g Guard) breach(resource *tfjson.ResourceChange, fields map[string]verdict
 	if resource.Change.Actions.Delete() {
 		return ""
 	}
-	const lostHoldBack = "it would change what workers boot from before the control plane is upgraded"
+	const lostHoldBack = "it would change what workers boot from, which must be held back"
 	// What terraform leaves as its state has it, and what it sets to the bytes that are live, is no change.
 	differs := func(attribute, was, willBe, live string) bool {
 		return fields[attribute].Opaque || willBe != was && willBe != live
@@ -107,7 +121,9 @@ func (g Guard) breach(resource *tfjson.ResourceChange, fields map[string]verdict
 			}
 			return ""
 		case held.template != "" && resource.Type == "aws_launch_template" && slices.Contains([]string{before.Name, after.Name}, held.template):
-			if differs("user_data", before.UserData, after.UserData, base64.StdEncoding.EncodeToString(held.live)) || fields["image_id"].Changes() {
+			image := fields["image_id"]
+			if differs("user_data", before.UserData, after.UserData, base64.StdEncoding.EncodeToString(held.live)) ||
+				image.Changes() && (image.Opaque || !slices.Equal(image.After, []string{held.image})) {
 				return lostHoldBack
 			}
 			return ""

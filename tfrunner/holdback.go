@@ -11,29 +11,35 @@ import (
 
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclwrite"
+	"github.com/zclconf/go-cty/cty"
+	"k8s.io/utils/ptr"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 )
 
-// Held is one file that workers boot from, as it is in AWS today.
+// Held is one file that nodes boot from, as it is in AWS today, or as it was before a run that is being undone.
 type Held struct {
 	// file is its name in the data folder. It is the S3 object at key, or the user data of template.
 	file     string
 	key      string
 	template string
 	live     []byte
+	// restores is set if AWS has yet to get it, and image then for a launch template.
+	restores bool
+	image    string
 	// channel is set for an addon. It is the file that lists the hash of each addon.
 	channel  string
 	liveHash string
 }
 
-// HoldGroup holds a worker group's nodeupconfig, and the user data that carries its hash.
+// HoldGroup holds a group's nodeupconfig, and the user data that carries its hash. If its goal is an earlier pair, that is held.
 func HoldGroup(group model.GroupView) []Held {
-	config := Held{file: objectFile("nodeupconfig-" + group.Name), key: group.Key("nodeupconfig.yaml"), live: group.Config.Raw}
-	userData := Held{file: "aws_launch_template_" + group.ASG + "_user_data", template: group.ASG, live: group.Template.UserData}
+	boot, restores := ptr.Deref(group.Goal.Restore, group.Boot()), group.Goal.Restore != nil
+	config := Held{file: objectFile("nodeupconfig-" + group.Name), key: group.Key("nodeupconfig.yaml"), live: boot.Config, restores: restores}
+	userData := Held{file: "aws_launch_template_" + group.ASG + "_user_data", template: group.ASG, live: boot.UserData, restores: restores, image: boot.Image}
 	if group.Template.Revision == "" {
-		userData = Held{file: objectFile("nodeupscript-" + group.Name), key: group.Key("nodeupscript.sh"), live: group.Template.UserData}
+		userData = Held{file: objectFile("nodeupscript-" + group.Name), key: group.Key("nodeupscript.sh"), live: boot.UserData, restores: restores}
 	}
 	return []Held{config, userData}
 }
@@ -66,11 +72,12 @@ func (l Layout) HoldBack(held []Held) error {
 			return err
 		}
 	}
-	return l.ignoreChanges(held)
+	return l.holdTemplates(held)
 }
 
-// ignoreChanges has terraform leave the held groups' launch templates and Auto Scaling groups alone, their images included.
-func (l Layout) ignoreChanges(held []Held) error {
+// holdTemplates has terraform leave the held groups' launch templates and Auto Scaling groups alone, their images included.
+// A group that is restored gets its earlier image instead.
+func (l Layout) holdTemplates(held []Held) error {
 	templates := model.Where(held, func(h Held) bool { return h.template != "" })
 	if len(templates) == 0 {
 		return nil
@@ -85,31 +92,40 @@ func (l Layout) ignoreChanges(held []Held) error {
 		return unknownLayout(path)
 	}
 	for _, h := range templates {
-		if !ignoreAll(code, "aws_launch_template", h.template) {
+		switch template := resourceNamed(code, "aws_launch_template", h.template); {
+		case template == nil:
 			return unknownLayout(path)
+		case h.restores:
+			template.SetAttributeValue("image_id", cty.StringVal(h.image))
+		default:
+			ignoreAll(template)
+			// A group of Karpenter's has none.
+			if group := resourceNamed(code, "aws_autoscaling_group", h.template); group != nil {
+				ignoreAll(group)
+			}
 		}
-		// A group of Karpenter's has none.
-		ignoreAll(code, "aws_autoscaling_group", h.template)
 	}
 	return os.WriteFile(path, code.Bytes(), 0o644)
 }
 
-// ignoreAll finds a resource by its name in AWS, and reports whether it has.
-func ignoreAll(code *hclwrite.File, resourceType, name string) bool {
+// resourceNamed finds a resource by its name in AWS, or returns nil.
+func resourceNamed(code *hclwrite.File, resourceType, name string) *hclwrite.Body {
 	for _, block := range code.Body().Blocks() {
 		named := block.Body().GetAttribute("name")
-		if block.Type() != "resource" || !slices.Contains(block.Labels(), resourceType) || named == nil ||
-			string(bytes.TrimSpace(named.Expr().BuildTokens(nil).Bytes())) != strconv.Quote(name) {
-			continue
+		if block.Type() == "resource" && slices.Contains(block.Labels(), resourceType) && named != nil &&
+			string(bytes.TrimSpace(named.Expr().BuildTokens(nil).Bytes())) == strconv.Quote(name) {
+			return block.Body()
 		}
-		lifecycle := block.Body().FirstMatchingBlock("lifecycle", nil)
-		if lifecycle == nil {
-			lifecycle = block.Body().AppendNewBlock("lifecycle", nil)
-		}
-		lifecycle.Body().SetAttributeRaw("ignore_changes", hclwrite.TokensForIdentifier("all"))
-		return true
 	}
-	return false
+	return nil
+}
+
+func ignoreAll(resource *hclwrite.Body) {
+	lifecycle := resource.FirstMatchingBlock("lifecycle", nil)
+	if lifecycle == nil {
+		lifecycle = resource.AppendNewBlock("lifecycle", nil)
+	}
+	lifecycle.Body().SetAttributeRaw("ignore_changes", hclwrite.TokensForIdentifier("all"))
 }
 
 func (l Layout) rewrite(file string, change func(rendered []byte) (content []byte, understood bool)) error {

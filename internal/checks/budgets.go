@@ -75,11 +75,11 @@ func disruptionBudgets(facts Facts) (Finding, error) {
 	for _, node := range view.Nodes {
 		down[node.Name] = !node.Ready
 	}
-	index, coveredBy := indexPods(pods), map[*model.Pod]model.Ref{}
+	index, coveredBy, staying := indexPods(pods), map[*model.Pod]model.Ref{}, stayingNodes(facts)
 	var wrong problems
 	for _, budget := range budgets {
 		selected := index.selected(budget.Namespace, budget.Selector)
-		if !slices.ContainsFunc(selected, guarded) {
+		if !slices.ContainsFunc(selected, func(pod *model.Pod) bool { return guarded(pod) && !staying[pod.Node] }) {
 			continue
 		}
 		judgeBudget(&wrong, budget, selected, down)

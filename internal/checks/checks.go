@@ -47,6 +47,7 @@ type Finding struct {
 
 // Facts are what checks judge. Each function looks only once, and may be called from several goroutines.
 type Facts struct {
+	Kind        state.RunKind
 	Cluster     model.Cluster
 	Options     state.Options
 	Hops        []model.Hop
@@ -129,6 +130,9 @@ func ValidateWaivers(ids []string) error {
 // Run runs all checks side by side.
 func Run(facts Facts) Report {
 	selected := all
+	if facts.Kind == state.KindRollback {
+		selected = model.Where(all, func(c check) bool { return slices.Contains(ofRollback, c.id) })
+	}
 	if facts.Cluster.Cloud != "aws" {
 		// The others would ask AWS about a cluster that is not there.
 		selected = all[:1]

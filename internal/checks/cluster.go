@@ -81,7 +81,7 @@ func clusterValidates(facts Facts) (Finding, error) {
 	}
 	finding := found(Fail, "kops finds %s that an upgrade would not cure", model.Count(len(lasting), "fault")).about(model.Messages(lasting)).
 		withFix("Repair these first; `kops validate cluster --name %s` shows them.", facts.Cluster.Name)
-	finding.Faulty = faultyObjects(lasting, pods)
+	finding.Faulty = FaultyObjects(lasting, pods)
 	// It is an addition, and its own failure is not worth a word.
 	causes, _ := facts.Diagnosis()
 	for i, cause := range causes {
@@ -90,8 +90,8 @@ func clusterValidates(facts Facts) (Finding, error) {
 	return finding, nil
 }
 
-// faultyObjects names a pod by its owner too, since a drain gives it another name.
-func faultyObjects(failures []model.Failure, pods []model.Pod) (names []string) {
+// FaultyObjects names a pod by its owner too, since a drain gives it another name.
+func FaultyObjects(failures []model.Failure, pods []model.Pod) (names []string) {
 	for _, failure := range failures {
 		names = append(names, failure.Name)
 	}

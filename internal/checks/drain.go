@@ -10,7 +10,7 @@ import (
 
 func stuckPods(facts Facts) (Finding, error) {
 	const overdue = 10 * time.Minute
-	pods, err := facts.Pods()
+	pods, err := drainedPods(facts)
 	var stuck problems
 	for _, pod := range pods {
 		if !pod.Evictable() || pod.DeleteBy.IsZero() || time.Since(pod.DeleteBy) < overdue {
@@ -28,7 +28,7 @@ func stuckPods(facts Facts) (Finding, error) {
 }
 
 func barePods(facts Facts) (Finding, error) {
-	pods, err := facts.Pods()
+	pods, err := drainedPods(facts)
 	var bare problems
 	for _, pod := range pods {
 		if pod.Evictable() && pod.Controller == "" && pod.DeleteBy.IsZero() {
@@ -40,7 +40,7 @@ func barePods(facts Facts) (Finding, error) {
 
 // localData leaves out the scratch space of stateless pods, which nearly every cluster has.
 func localData(facts Facts) (Finding, error) {
-	pods, errPods := facts.Pods()
+	pods, errPods := drainedPods(facts)
 	volumes, errVolumes := facts.Volumes()
 	local := map[model.Ref]bool{}
 	for _, volume := range volumes {

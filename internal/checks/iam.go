@@ -68,16 +68,11 @@ func iamPermissions(facts Facts, hop model.Hop) (Finding, error) {
 		return found(Pass, "kops changes no role under workers that an older kops set up"), nil
 	}
 	role := future.WorkerRole
-	var now, next []statement
-	for _, name := range []string{role, "additional." + role} {
-		document, err := facts.RolePolicy(role, name)
-		if err == nil {
-			now, err = grantsIn(now, document)
-		}
-		if err != nil {
-			return Finding{}, err
-		}
+	now, err := roleGrants(facts, role)
+	if err != nil {
+		return Finding{}, err
 	}
+	var next []statement
 	for _, policy := range future.WorkerPolicies {
 		grants, err := grantsIn(nil, policy.Document)
 		if err != nil {
@@ -99,6 +94,20 @@ func iamPermissions(facts Facts, hop model.Hop) (Finding, error) {
 	return found(Fail, "kops %s takes %s from the role %s, and a worker launched before update-nodes needs that to boot", facts.KopsVersion, strings.Join(lost, ", "), role).
 		about([]string{role}).
 		withFix("%s It can go again after the upgrade.", run(facts.kopsEdit("", set("spec.additionalPolicies", "node="+additional)))), err
+}
+
+// roleGrants reads the two inline policies that kops gives a role.
+func roleGrants(facts Facts, role string) (grants []statement, err error) {
+	for _, name := range []string{role, "additional." + role} {
+		document, err := facts.RolePolicy(role, name)
+		if err == nil {
+			grants, err = grantsIn(grants, document)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return grants, nil
 }
 
 // hookActionsLost are in the full render, but not in what a direct update of the control plane publishes.
@@ -126,12 +135,13 @@ func nodeupOf(group model.GroupView) (version model.Version) {
 func heldWorkersNeed(facts Facts) ([]string, error) {
 	groups, errGroups := facts.Groups()
 	published, errPublished := facts.Published()
-	var needed []string
+	older := model.Where(groups, func(g model.GroupView) bool { return g.Role == model.Worker && nodeupOf(g) != facts.KopsVersion })
+	return bootActionsOf(older, published), cmp.Or(errGroups, errPublished)
+}
+
+func bootActionsOf(groups []model.GroupView, published inspect.Config) (needed []string) {
 	for _, group := range groups {
 		nodeup := nodeupOf(group)
-		if group.Role != model.Worker || nodeup == facts.KopsVersion {
-			continue
-		}
 		config := published.Groups[group.Name]
 		holds := map[bootCondition]bool{
 			always: true, withGossip: config.Gossip, withHook: config.CompletesHook,
@@ -144,7 +154,7 @@ func heldWorkersNeed(facts Facts) ([]string, error) {
 			}
 		}
 	}
-	return needed, cmp.Or(errGroups, errPublished)
+	return needed
 }
 
 // lostGrants returns the needed actions that lose a resource, and the statements that would give back just that.

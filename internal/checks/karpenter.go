@@ -12,7 +12,7 @@ import (
 // karpenterUpgradable makes sure that each of Karpenter's pools will get nodes of the new version.
 func karpenterUpgradable(facts Facts) (Finding, error) {
 	if facts.Options.Mode == state.Direct && facts.Options.PauseAutoscalers == state.PauseNever && facts.Cluster.HasGeneratedPools(facts.KopsVersion) &&
-		model.FilterLeaks(facts.KopsVersion) {
+		model.FilterLeaks(facts.KopsVersion) && facts.Kind != state.KindRollback {
 		return found(Fail, "this kops gives Karpenter's nodes a new kube-proxy before the control plane is done, so Karpenter must be paused").
 			withFix("Use --pause-autoscalers auto."), nil
 	}

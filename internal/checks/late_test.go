@@ -117,6 +117,9 @@ var stops = map[string]stop{
 	}, "whether AWS has capacity at that moment"},
 	"the other etcd members before terminating": {[]string{"etcd-members/one is down"}, later},
 	"the canaries":                   {[]string{"node-os/cgroup v1", "mirror-files/one is missing", "iam-permissions/one is lost"}, "whether a new node works"},
+	"all is done but for the groups": {nil, "the plan announces it: it is the user's turn"},
+	"what the nodes booted before":   {nil, "a rollback reads that before its plan"},
+	"an old instance to be back":     {[]string{"suspended-processes/in AWS"}, "how long AWS takes"},
 	"the interval":                   {nil, "it has no timeout"},
 	"Karpenter to replace its nodes": {[]string{"karpenter/a static pool at its limit"}, "whether Karpenter can launch and drain"},
 	// These set a node or a group aside.

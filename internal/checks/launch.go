@@ -61,7 +61,7 @@ func instanceLaunch(facts Facts) (Finding, error) {
 	}
 	var wrong problems
 	for _, l := range all {
-		if size := l.config.UserDataBytes; size > maxUserDataBytes {
+		if size := len(l.config.UserData); size > maxUserDataBytes {
 			wrong.add(Fail, "Shorten its additionalUserData, or if it is nearly small enough, run `"+facts.kopsEdit(l.Name, set("spec.compressUserData", "true"))+"`.",
 				"the user data of the group %s would have %d bytes, and EC2 takes %d", l.Name, size, maxUserDataBytes)
 		}

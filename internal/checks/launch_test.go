@@ -21,7 +21,7 @@ func (c *cluster) editGroup(name string, change func(*v1alpha2.InstanceGroupSpec
 
 func withUserData(size int) func(*cluster) {
 	return func(c *cluster) {
-		edit(c.future.Groups, "control-plane-a", func(g *inspect.GroupConfig) { g.UserDataBytes = size })
+		edit(c.future.Groups, "control-plane-a", func(g *inspect.GroupConfig) { g.UserData = make([]byte, size) })
 	}
 }
 

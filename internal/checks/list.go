@@ -67,9 +67,17 @@ var all = []check{
 	{id: "vcpu-quota", judge: vcpuQuota},
 	{id: "subnet-room", judge: subnetRoom},
 	{id: "iam-permissions", judgeHop: iamPermissions},
+	{id: "old-configuration", essential: true, judge: oldConfiguration},
 
 	{id: "mirror-files", judgeHop: mirrorFiles},
 	{id: "mirror-images", judgeHop: mirrorImages},
 
 	{id: "planned-changes", essential: true, judgeHop: plannedChanges},
+}
+
+// ofRollback leaves out what concerns a new version, and the cluster's health, which is the reason for many a rollback.
+var ofRollback = []string{
+	"cloud-provider", "version-path", "api-access", "karpenter", "karpenter-eviction", "mode", "groups-roll", AutoscalerManagers,
+	"disruption-budgets", "stuck-pods", "grace-periods", "webhooks", "workload-downtime", "running-jobs", "bare-pods", "local-data",
+	"aws-credentials", "aws-permissions", "suspended-processes", "subnet-room", "old-configuration", "planned-changes",
 }

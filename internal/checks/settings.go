@@ -9,6 +9,7 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/specdiff"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
 // running is one configuration that is in use: a group's, or with no group the cluster's own.
@@ -97,6 +98,9 @@ func (f Facts) SettingChanges() ([]inspect.SettingChange, error) {
 	}
 	var changes []inspect.SettingChange
 	for _, config := range configs {
+		if slices.ContainsFunc(f.Cluster.Groups, func(g model.Group) bool { return g.Name == config.group && g.Goal.Held }) {
+			continue
+		}
 		for _, difference := range specdiff.Diff(config.settings, config.in(future)) {
 			for _, change := range f.byCause(config, difference, spec) {
 				changes = mergeChange(changes, change, config.group)
@@ -183,6 +187,9 @@ func mergeChange(changes []inspect.SettingChange, change inspect.SettingChange, 
 
 // pendingChanges tells what the upgrade brings along from what it is for.
 func pendingChanges(facts Facts) (Finding, error) {
+	if facts.Kind == state.KindRoll {
+		return found(Pass, "what is pending is what a roll is for"), nil
+	}
 	changes, err := facts.SettingChanges()
 	if err != nil {
 		return Finding{}, err

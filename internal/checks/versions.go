@@ -1,6 +1,7 @@
 package checks
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -45,6 +46,18 @@ func versionPath(facts Facts) (Finding, error) {
 	case len(workers) > 0 && first.Minor-workers[0].Minor > model.MaxKubeletLag:
 		return found(Fail, "workers on %s would be more than %d minors behind %s", workers[0], model.MaxKubeletLag, first).
 			withFix("Bring them up first, with --to %s.", newestServer), nil
+	}
+
+	for _, group := range model.Where(view.Groups, func(g model.GroupView) bool { return g.Role == model.Worker }) {
+		kept := slices.MinFunc(append(view.KubeletsOf(group), cmp.Or(group.Config.Version, target)), model.Version.Compare)
+		if restore := group.Goal.Restore; restore != nil && (target.Minor-restore.Version.Minor > model.MaxKubeletLag || servers[0].Before(restore.Version)) {
+			return found(Fail, "the group %s would go back to %s, which may not run beside a control plane at %s", group.Name, restore.Version, target).
+				withFix("Leave it out with --skip-group %s.", group.Name), nil
+		}
+		if group.Goal.LeftOut && target.Minor-kept.Minor > model.MaxKubeletLag {
+			return found(Fail, "the group %s would be left on %s, more than %d minors behind %s", group.Name, kept, model.MaxKubeletLag, target).
+				withFix("Do not leave it out, or name an earlier version with --to."), nil
+		}
 	}
 
 	path := []string{servers[0].String()}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
 // replicaSet is the pods of one owner that a drain would evict.
@@ -19,9 +20,9 @@ type replicaSet struct {
 func evicted(facts Facts) (sets []replicaSet, err error) {
 	pods, errPods := facts.Pods()
 	view, errView := facts.View()
-	done := map[string]bool{}
+	done := stayingNodes(facts)
 	for _, node := range view.Nodes {
-		done[node.Name] = facts.Underway && node.Kubelet == facts.lastHop().Version
+		done[node.Name] = done[node.Name] || facts.Underway && facts.Kind != state.KindRoll && node.Kubelet == facts.lastHop().Version
 	}
 	byOwner, due := map[model.Owner][]*model.Pod{}, map[model.Owner]bool{}
 	for i := range pods {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"os"
 	"strings"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
@@ -11,13 +12,36 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/output"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/report"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/upgrade"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
 func runUpgrade(ctx context.Context, in *invocation) error {
 	if in.settings.request.Target == nil {
-		return fault.New(fault.Usage, "no version is named").WithFix("Pass --to, as in --to 1.31.9, or continue an upgrade with `%s resume`.", program)
+		return fault.New(fault.Usage, "no version is named").WithFix("Pass --to, as in --to 1.31.9. `%s roll` keeps the version, and `%[1]s resume` continues a run.", program)
 	}
 	return runSteps(ctx, in, in.settings.request)
+}
+
+func runRoll(ctx context.Context, in *invocation) error {
+	return runAtTodaysVersion(ctx, in, state.KindRoll)
+}
+
+func runRollback(ctx context.Context, in *invocation) error {
+	return runAtTodaysVersion(ctx, in, state.KindRollback)
+}
+
+func runAtTodaysVersion(ctx context.Context, in *invocation, kind state.RunKind) error {
+	request := in.settings.request
+	if request.Target != nil && in.isTyped("to") {
+		return fault.New(fault.Usage, "%s takes no --to, since it leaves the control plane's version alone", kind).WithFix("Leave out --to; or, to upgrade, leave out %s.", kind)
+	}
+	request.Kind, request.Target, request.Via, request.RollEveryMinor = kind, nil, nil, false
+	return runSteps(ctx, in, request)
+}
+
+// isTyped tells a flag on the command line from one in a variable or a file, which serve other commands too.
+func (in *invocation) isTyped(name string) bool {
+	return os.Getenv(flagSpec{name: name}.variable()) == "" && in.config.places[name] == ""
 }
 
 func runResume(ctx context.Context, in *invocation) error {
@@ -40,7 +64,7 @@ func runSteps(ctx context.Context, in *invocation, request upgrade.Request) erro
 		if in.jsonOutput && !in.settings.yes && in.isInteractive() {
 			_, _ = io.WriteString(in.streams.Err, in.redact(output.PlanText(plan, in.flags.Bool("verbose"))))
 		}
-		return in.confirm(ctx, fmt.Sprintf("Upgrade %s to %s?", plan.Cluster, plan.To))
+		return in.confirm(ctx, output.Purpose(plan)+"?")
 	}
 	outcome, err := c.service.Upgrade(ctx, request)
 	if outcome.Plan != nil && !shown {
@@ -98,7 +122,7 @@ func (in *invocation) openForPlan(ctx context.Context) (*connection, upgrade.Req
 		err = c.preview(ctx, manifests)
 	}
 	if err == nil && request.Target == nil {
-		request.Target = &model.Target{Version: c.service.Cluster.Version, HasPatch: true}
+		request.Kind, request.Target = state.KindRoll, &model.Target{Version: c.service.Cluster.Version, HasPatch: true}
 	}
 	return c, request, err
 }
@@ -143,7 +167,7 @@ func runAbort(ctx context.Context, in *invocation) error {
 	}
 	request := in.settings.request
 	request.Approve = func(plan upgrade.Plan) error {
-		return in.confirm(ctx, fmt.Sprintf("Abort the upgrade of %s to %s, and undo what can be undone?", plan.Cluster, plan.To))
+		return in.confirm(ctx, fmt.Sprintf("Abort the unfinished %s of %s, and undo what can be undone?", plan.Kind, plan.Cluster))
 	}
 	return in.keep(c.service.Abort(ctx, request))
 }

@@ -92,6 +92,8 @@ func (in *invocation) writeJSON(failure *output.Failure) {
 			*upgrade.Verdict
 			withError
 		}{in.verdict, withError{failure}}
+	case in.listing != nil:
+		document = in.listing
 	case in.report != nil:
 		document = in.report
 	case in.diagnosis != nil:

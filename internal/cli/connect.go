@@ -33,20 +33,27 @@ type connection struct {
 
 // open finds the cluster. It needs AWS credentials, and neither kops nor the Kubernetes API.
 func (in *invocation) open(ctx context.Context) (*connection, error) {
+	c, stateStore, err := in.openStore(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return c, c.openCluster(ctx, stateStore, in.settings.cluster)
+}
+
+func (in *invocation) openStore(ctx context.Context) (*connection, *cloud.Bucket, error) {
 	account, err := cloud.LoadAccount(ctx)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	stateStore, err := account.OpenBucket(ctx, in.settings.stateStore)
-	if err != nil {
-		return nil, err
-	}
-	c := &connection{invocation: in, account: account}
-	store, cluster, err := kopsclient.OpenStore(ctx, stateStore, in.settings.cluster, c.openBucket)
-	if err != nil {
-		return nil, err
-	}
+	return &connection{invocation: in, account: account}, stateStore, err
+}
 
+func (c *connection) openCluster(ctx context.Context, stateStore *cloud.Bucket, name string) error {
+	store, cluster, err := kopsclient.OpenStore(ctx, stateStore, name, c.openBucket)
+	if err != nil {
+		return err
+	}
 	c.store = store
 	c.service = upgrade.Service{
 		Cluster: cluster, Journal: state.NewStore(stateStore, cluster.Name), Connect: c.connect,
@@ -55,9 +62,9 @@ func (in *invocation) open(ctx context.Context) (*connection, error) {
 		},
 		Environment: kopsclient.RenderEnvironment,
 		Holder:      fmt.Sprintf("%s (pid %d)", tfrunner.LockOwner(), os.Getpid()),
-		Log:         in.log, Redact: in.redact,
+		Log:         c.log, Redact: c.redact,
 	}
-	return c, nil
+	return nil
 }
 
 func (c *connection) openBucket(ctx context.Context, url string) (kopsclient.Bucket, error) {
@@ -114,6 +121,7 @@ func (c *connection) connect(ctx context.Context, options state.Options) (steps.
 			return bundle.Findings, err
 		},
 	}
+	clients.Restorer = c.account.Restorer(cluster)
 	clients.Roller = steps.RollerClients{Cloud: c.account.Fleet(cluster), Kube: watched}
 	return clients, nil
 }

@@ -14,6 +14,9 @@ import (
 const (
 	cmdUpgrade    = ""
 	cmdPlan       = "plan"
+	cmdRoll       = "roll"
+	cmdRollback   = "rollback"
+	cmdList       = "list"
 	cmdResume     = "resume"
 	cmdStatus     = "status"
 	cmdDiagnose   = "diagnose"
@@ -43,13 +46,16 @@ type flagSpec struct {
 }
 
 var (
-	everywhere = []string{cmdUpgrade, cmdPlan, cmdResume, cmdStatus, cmdDiagnose, cmdReport, cmdAbort, cmdUnlock, cmdCheckPlan}
 	starting   = []string{cmdUpgrade, cmdPlan}
-	running    = []string{cmdUpgrade, cmdResume}
-	judging    = []string{cmdUpgrade, cmdPlan, cmdResume}
-	connecting = []string{cmdUpgrade, cmdPlan, cmdResume, cmdAbort}
-	reaching   = []string{cmdUpgrade, cmdPlan, cmdResume, cmdAbort, cmdDiagnose}
-	guarding   = []string{cmdUpgrade, cmdPlan, cmdResume, cmdAbort, cmdCheckPlan}
+	running    = []string{cmdUpgrade, cmdRoll, cmdRollback, cmdResume}
+	changing   = slices.Concat(running, []string{cmdAbort})
+	judging    = slices.Concat(running, []string{cmdPlan})
+	forward    = []string{cmdUpgrade, cmdPlan, cmdRoll, cmdResume}
+	connecting = slices.Concat(judging, []string{cmdAbort})
+	reaching   = slices.Concat(connecting, []string{cmdDiagnose})
+	guarding   = slices.Concat(connecting, []string{cmdCheckPlan})
+	ofACluster = slices.Concat(reaching, []string{cmdStatus, cmdReport, cmdUnlock, cmdCheckPlan})
+	everywhere = slices.Concat(ofACluster, []string{cmdList})
 )
 
 const (
@@ -62,7 +68,7 @@ const (
 
 var flagSpecs = []flagSpec{
 	{"config", text, clusterFlags, "take any flag that is not otherwise given from this YAML `FILE`", everywhere},
-	{"name", text, clusterFlags, "the cluster's `NAME`; default $KOPS_CLUSTER_NAME", everywhere},
+	{"name", text, clusterFlags, "the cluster's `NAME`; default $KOPS_CLUSTER_NAME", ofACluster},
 	{"state", text, clusterFlags, "the state store's `URL`; default $KOPS_STATE_STORE, then ~/.kops.yaml", everywhere},
 	{"kops", text, clusterFlags, "the kops binary's `PATH`; default kops", reaching},
 	{"api-server", text, clusterFlags, "reach the Kubernetes API at this `URL` (kops 1.32.1 or later)", reaching},
@@ -72,17 +78,20 @@ var flagSpecs = []flagSpec{
 	{"to", text, upgradeFlags, "the Kubernetes `VERSION` to reach, as 1.31.9, or as 1.31 for the patch that the channel recommends", starting},
 	{"via", list, upgradeFlags, "the `VERSIONS` to pass through, with commas between; default from the channel", starting},
 	{"roll-workers", text, upgradeFlags, "`WHEN` to replace workers on the way: as-needed (default) or every-minor", starting},
+	{"group", list, upgradeFlags, "replace only the worker group with this `NAME`; several take turns, in that order", judging},
+	{"skip-group", list, upgradeFlags, "leave out the worker group with this `NAME`", judging},
+	{"max-age", text, upgradeFlags, "also replace the nodes that are older than this `DURATION`, such as 720h", forward},
 	{"spec", list, upgradeFlags, "preview with the cluster and group manifests in this `FILE`, before they are in the state store", []string{cmdPlan}},
-	{"yes", toggle, upgradeFlags, "go ahead without asking", []string{cmdUpgrade, cmdResume, cmdAbort, cmdUnlock}},
+	{"yes", toggle, upgradeFlags, "go ahead without asking", slices.Concat(changing, []string{cmdUnlock})},
 	{"stop-after", text, upgradeFlags, "stop with exit 5 after this `STEP`, given as ID or ID@VERSION", running},
 	{"skip-check", list, upgradeFlags, "go on although the check with this `ID` fails", judging},
 	{"allow-change", list, upgradeFlags, "allow the change at this `ADDRESS`, although it is not routine", guarding},
-	{"accept-changes", toggle, upgradeFlags, "keep what others changed in the spec, launch templates or variables during the run", []string{cmdUpgrade, cmdResume, cmdAbort}},
+	{"accept-changes", toggle, upgradeFlags, "keep what others changed in the spec, launch templates or variables during the run", changing},
 	{"pause-autoscalers", text, upgradeFlags, "`WHEN` to stop autoscalers: auto (default), early or never", judging},
 	{"parallel", text, upgradeFlags, "replace this `NUMBER` or percentage of workers at once; auto (default) keeps to each group's own settings; 0 leaves it to kops", judging},
 	{"heal", toggle, upgradeFlags, "restart known stuck pods and replace instances that can never boot; on unless --heal=false", judging},
 	{"hook", list, upgradeFlags, "run a shell command at an event, given as `EVENT=COMMAND`; if it fails, the run stops", connecting},
-	{"prune", toggle, upgradeFlags, "at the end, delete what kops no longer wants, rules added by hand included (direct mode)", judging},
+	{"prune", toggle, upgradeFlags, "at the end, delete what kops no longer wants, rules added by hand included (direct mode)", forward},
 
 	{"terraform-dir", text, terraformFlags, "use terraform, run in `DIR`", guarding},
 	{"terraform-out", text, terraformFlags, "the `DIR` that kops renders into; default --terraform-dir", guarding},
@@ -92,7 +101,7 @@ var flagSpecs = []flagSpec{
 	{"terraform-var-file", list, terraformFlags, "pass this `FILE` as -var-file", connecting},
 	{"terraform-backend-config", list, terraformFlags, "pass this `SETTING`, a file or key=value, as -backend-config", connecting},
 	{"terraform-lock-timeout", text, terraformFlags, "wait this `DURATION` for terraform's state lock; default 5m", connecting},
-	{"wait", text, terraformFlags, "wait this `DURATION` for an external apply before stopping", []string{cmdUpgrade, cmdResume, cmdAbort}},
+	{"wait", text, terraformFlags, "wait this `DURATION` for an external apply before stopping", changing},
 
 	{"validation-timeout", text, timingFlags, "wait this `DURATION` for the cluster to be healthy; default 15m", running},
 	{"drain-timeout", text, timingFlags, "wait this `DURATION` for a node to drain; default 15m", running},

@@ -26,14 +26,28 @@ func commandSpecs() []commandSpec {
 			{"--to 1.31 --parallel 25% --yes", "to the recommended patch, a quarter of the workers at once"},
 			{"--to 1.31.9 --config prod.yaml", "with your team's settings"},
 		}},
-		{cmdPlan, "", "run the checks and show what an upgrade would do, writing nothing", runPlan, []example{
+		{cmdPlan, "", "run the checks and show what an upgrade or a roll would do, writing nothing", runPlan, []example{
+			{"plan", "what a roll would do, or what is left of an unfinished run"},
 			{"plan --to 1.31.9", "checks, changes, steps and a rough time"},
 			{"plan --to 1.31.9 --via 1.30.13", "from 1.29, naming the patch on the way"},
 			{"plan --spec cluster.yaml --format markdown", "for a pull request, with the manifests in it"},
 			{"plan --to 1.31.9 --output json", "for a program; exit 3 means that a check blocks"},
 		}},
-		{cmdResume, "", "continue the unfinished upgrade, with the options that it recorded", runResume, []example{
+		{cmdRoll, "", "publish what is pending at today's version, and replace the nodes that it affects", runRoll, []example{
+			{"roll", "a new image, a setting or a new kops"},
+			{"roll --max-age 720h", "and every node that is older than 30 days"},
+			{"roll --skip-group database", "leave one group for another night"},
+		}},
+		{cmdRollback, "", "take the workers back to what they booted before the last run", runRollback, []example{
+			{"rollback", "all workers, after asking"},
+			{"rollback --group gpu", "one group"},
+		}},
+		{cmdList, "", "show each cluster in the state store, with its versions and any unfinished run", runList, []example{
+			{"list --state s3://my-kops-state", "it needs only the store"},
+		}},
+		{cmdResume, "", "continue the unfinished run, with the options that it recorded", runResume, []example{
 			{"resume --yes", "from any machine"},
+			{"resume --group database", "a group that was left out"},
 			{"resume --drain-timeout 1h", "with more patience"},
 			{"resume --terraform-dir infra --wait 30m", "once your pipeline has applied"},
 		}},
@@ -51,7 +65,7 @@ func commandSpecs() []commandSpec {
 			{"report --format html > upgrade.html", "one page, with a timeline"},
 			{"report --run 20260314-090000-k3xw7q", "an earlier run; each report lists those before it"},
 		}},
-		{cmdAbort, "", "end the unfinished upgrade, and undo what can be undone", runAbort, []example{
+		{cmdAbort, "", "end the unfinished run, and undo what can be undone", runAbort, []example{
 			{"abort", "after asking"},
 			{"abort --terraform-dir infra --yes", "an upgrade through terraform"},
 		}},

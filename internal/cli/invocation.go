@@ -36,6 +36,7 @@ type invocation struct {
 	verdict   *upgrade.Verdict
 	report    *upgrade.Report
 	diagnosis *model.Diagnosis
+	listing   *upgrade.Listing
 }
 
 type action func(ctx context.Context, in *invocation) error

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	k8syaml "k8s.io/apimachinery/pkg/util/yaml"
@@ -71,7 +72,9 @@ func readDocuments(file string, stdin io.Reader) (documents []manifest, err erro
 	if err != nil {
 		return nil, err
 	}
-	for reader := k8syaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(text))); ; {
+	// YAML takes a lone CR for a line's end, and this reader would not see a separator after one.
+	lines := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text))
+	for reader := k8syaml.NewYAMLReader(bufio.NewReader(strings.NewReader(lines))); ; {
 		m := manifest{place: fmt.Sprintf("%s (document %d)", file, len(documents)+1)}
 		m.raw, err = reader.Read()
 		if errors.Is(err, io.EOF) {

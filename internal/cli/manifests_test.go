@@ -20,7 +20,7 @@ func TestManifestsAsPeopleSaveThem(t *testing.T) {
 	asUTF16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(clean)
 	require.NoError(t, err)
 	for name, text := range map[string]string{
-		"clean": clean, "CRLF": strings.ReplaceAll(clean, "\n", "\r\n"), "BOM": "\ufeff" + clean, "UTF-16": asUTF16, "no last newline": strings.TrimSpace(clean),
+		"clean": clean, "CRLF": strings.ReplaceAll(clean, "\n", "\r\n"), "CR": strings.ReplaceAll(clean, "\n", "\r"), "BOM": "\ufeff" + clean, "UTF-16": asUTF16, "no last newline": strings.TrimSpace(clean),
 		"markers and comments": "# prod\n---\n" + clusterManifest + "--- # workers\n\n---\n" + groupManifest + "---\n",
 		"with a key":           clean + "---\nkind: SSHCredential\nmetadata: {labels: {kops.k8s.io/cluster: c}}\n",
 	} {

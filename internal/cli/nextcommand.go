@@ -28,7 +28,10 @@ func (in *invocation) nextCommand(status upgrade.Status) string {
 			next += " --terraform-dir DIR"
 		}
 	}
-	next += in.overruled()
+	next += in.overruled(len(status.GroupsLeft) > 0)
+	for _, group := range status.GroupsLeft {
+		next += " --group " + model.ShellQuote(group)
+	}
 	if !status.Aborting {
 		next += in.nextStop(status)
 	}
@@ -64,9 +67,12 @@ func (in *invocation) nextStop(status upgrade.Status) string {
 }
 
 // overruled repeats each flag that beat the file or a variable, which would otherwise win over the journal next time.
-func (in *invocation) overruled() (flags string) {
+func (in *invocation) overruled(choosesGroups bool) (flags string) {
 	// These have rules of their own, except the consent to others' changes, which is given for one command only.
 	apart := []string{"config", "name", "state", "kops", "terraform", "terraform-dir", "yes", "stop-after", "hook", "terraform-backend-config", "accept-changes"}
+	if choosesGroups {
+		apart = append(apart, "group", "skip-group")
+	}
 	for _, f := range flagSpecs {
 		if !in.flags.IsSet(f.name) || f.category == outputFlags || slices.Contains(apart, f.name) || !slices.Contains(f.commands, cmdUpgrade) {
 			continue

@@ -71,7 +71,7 @@ func jsonDocuments() []string {
 		jsonFields("plan", reflect.TypeFor[upgrade.Plan]()), jsonFields("status", reflect.TypeFor[upgrade.Status]()),
 		jsonFields("check-plan", reflect.TypeFor[upgrade.Verdict]()), jsonFields("report", reflect.TypeFor[upgrade.Report]()),
 		jsonFields("diagnose", reflect.TypeFor[model.Diagnosis]()), jsonFields("bundle", reflect.TypeFor[diagnose.Bundle]()),
-		jsonFields("error", reflect.TypeFor[output.Failure]()))
+		jsonFields("list", reflect.TypeFor[upgrade.Listing]()), jsonFields("error", reflect.TypeFor[output.Failure]()))
 }
 
 func jsonFields(path string, shape reflect.Type) (lines []string) {

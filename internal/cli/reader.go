@@ -59,11 +59,14 @@ func (r *reader) choice(name string) string {
 }
 
 func (r *reader) duration(name string, least time.Duration) (duration time.Duration, given bool) {
-	const most = 30 * 24 * time.Hour
+	return r.durationUpTo(name, least, 30*24*time.Hour)
+}
+
+func (r *reader) durationUpTo(name string, least, most time.Duration) (duration time.Duration, given bool) {
 	value := r.text(name)
 	duration, err := time.ParseDuration(value)
 	if value != "" && (err != nil || duration < least || duration > most) {
-		r.fail(name, fault.New(fault.Usage, "--%s cannot be %.40q", name, value).WithFix("Give a duration with its unit, such as 90s or 15m, from %s to 720h.", least))
+		r.fail(name, fault.New(fault.Usage, "--%s cannot be %.40q", name, value).WithFix("Give a duration with its unit, such as 90s or 15m, from %s to %.0fh.", least, most.Hours()))
 	}
 	return duration, value != ""
 }

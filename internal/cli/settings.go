@@ -56,7 +56,9 @@ func (r *reader) settings() settings {
 		r.fail("kubeconfig", fault.New(fault.Usage, "only diagnose takes --kubeconfig").WithFix("Set KUBECONFIG and pass --use-kubeconfig."))
 	}
 	// kops's own variables may be left over from another cluster than the kubeconfig's.
-	if s.kubeconfig == "" || r.text("name") != "" {
+	if flags.Command.Name == cmdList {
+		s.stateStore = r.stateStore()
+	} else if s.kubeconfig == "" || r.text("name") != "" {
 		s.cluster, s.stateStore = r.clusterName(), r.stateStore()
 	}
 	s.format = r.choice("format")
@@ -110,6 +112,16 @@ func (r *reader) runOptions() {
 	} {
 		duration, given := r.duration(timing.name, timing.least)
 		r.override(given, func(o *state.Options) { timing.field(o).Duration = duration })
+	}
+
+	maxAge, hasMaxAge := r.durationUpTo("max-age", time.Second, 10*365*24*time.Hour)
+	r.override(hasMaxAge, func(o *state.Options) { o.MaxAge.Duration = maxAge })
+	// Either flag makes a new choice, in place of the recorded one.
+	groups, skippedGroups := r.list("group", ", "), r.list("skip-group", ", ")
+	r.override(len(groups)+len(skippedGroups) > 0, func(o *state.Options) { o.Groups, o.SkipGroups = groups, skippedGroups })
+	// An empty variable in a pipeline must not turn one group into all of them.
+	if r.flags.IsSet("group") && len(groups) == 0 {
+		r.fail("group", fault.New(fault.Usage, "--group names no group").WithFix("Name one, or leave the flag out to replace all workers."))
 	}
 
 	pause := r.choice("pause-autoscalers")

@@ -179,3 +179,23 @@ func (b *Bucket) List(ctx context.Context, folder string) ([]string, error) {
 	}
 	return keys, nil
 }
+
+// Folders returns the names of those directly under the Location.
+func (b *Bucket) Folders(ctx context.Context) (names []string, err error) {
+	const maxFolders = 10_000
+	prefix := strings.TrimPrefix(b.location.Prefix+"/", "/")
+	pages := s3.NewListObjectsV2Paginator(b.client, &s3.ListObjectsV2Input{Bucket: &b.location.Bucket, Prefix: &prefix, Delimiter: aws.String("/")})
+	for pages.HasMorePages() {
+		page, err := pages.NextPage(ctx)
+		if err != nil {
+			return nil, classify("listing "+b.URL(""), err)
+		}
+		for _, folder := range page.CommonPrefixes {
+			names = append(names, path.Base(aws.ToString(folder.Prefix)))
+		}
+		if len(names) > maxFolders {
+			return nil, fmt.Errorf("%s holds more than %d folders", b.URL(""), maxFolders)
+		}
+	}
+	return names, nil
+}

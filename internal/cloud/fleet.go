@@ -129,7 +129,7 @@ func (f *Fleet) scalingGroup(ctx context.Context, asg asgtypes.AutoScalingGroup,
 		return model.ScalingGroup{}, err
 	}
 	group := model.ScalingGroup{
-		Desired: int(aws.ToInt32(asg.DesiredCapacity)), Template: template, Pinned: isNumbered(spec),
+		Desired: int(aws.ToInt32(asg.DesiredCapacity)), MaxSize: int(aws.ToInt32(asg.MaxSize)), Template: template, Pinned: isNumbered(spec),
 		LoadBalancers: model.LoadBalancers{TargetGroups: asg.TargetGroupARNs, Classic: asg.LoadBalancerNames},
 		Subnets:       strings.FieldsFunc(aws.ToString(asg.VPCZoneIdentifier), func(r rune) bool { return r == ',' || r == ' ' }),
 	}

@@ -17,12 +17,16 @@ import (
 
 // Detach takes instances out of their group, which launches others. The tag goes first, or a crash would lose them.
 func (f *Fleet) Detach(ctx context.Context, group model.Group, ids []string) error {
+	return f.detach(ctx, group, ids, false)
+}
+
+func (f *Fleet) detach(ctx context.Context, group model.Group, ids []string, shrink bool) error {
 	const idsPerCall = 20
 	for batch := range slices.Chunk(ids, idsPerCall) {
 		_, err := f.ec2.CreateTags(ctx, &ec2.CreateTagsInput{Resources: batch, Tags: []ec2types.Tag{{Key: aws.String(detachedTag), Value: &group.ASG}}})
 		if err == nil {
 			_, err = f.asg.DetachInstances(ctx, &autoscaling.DetachInstancesInput{
-				AutoScalingGroupName: &group.ASG, InstanceIds: batch, ShouldDecrementDesiredCapacity: aws.Bool(false),
+				AutoScalingGroupName: &group.ASG, InstanceIds: batch, ShouldDecrementDesiredCapacity: &shrink,
 			})
 		}
 		if err != nil {

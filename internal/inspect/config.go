@@ -45,9 +45,9 @@ type Config struct {
 
 // GroupConfig is what one group's instances boot with.
 type GroupConfig struct {
-	// Only a render has the ID of the AMI, the instance type and the size of the user data.
+	// Only a render has the ID of the AMI, the instance type and the user data.
 	MachineImage, InstanceType string
-	UserDataBytes              int
+	UserData                   []byte
 	Settings                   specdiff.Settings
 	// Labels and Taints are those that its Nodes register with.
 	Labels labels.Set

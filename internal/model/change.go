@@ -102,3 +102,19 @@ func (c Change) ChangesTemplateOf(group Group) bool {
 	return c.Address == "LaunchTemplate/"+group.ASG ||
 		strings.HasSuffix(c.Address, "aws_launch_template."+strings.ReplaceAll(group.ASG, ".", "-"))
 }
+
+// IsOf reports whether the change is to a group's Auto Scaling group, its launch template, or a file that it boots from.
+func (c Change) IsOf(group Group) bool {
+	names := []string{
+		"AutoscalingGroup/" + group.ASG, "aws_autoscaling_group." + strings.ReplaceAll(group.ASG, ".", "-"),
+		"nodeupconfig-" + group.Name, "nodeupscript-" + group.Name,
+	}
+	return c.ChangesTemplateOf(group) || slices.ContainsFunc(names, func(name string) bool { return strings.HasSuffix(c.Address, name) })
+}
+
+// ChangesWhatBoots holds for a change to a launch template, or to a file that nodes boot from.
+func (c Change) ChangesWhatBoots() bool {
+	return slices.ContainsFunc([]string{"LaunchTemplate/", "aws_launch_template.", "nodeupconfig-", "nodeupscript-"}, func(part string) bool {
+		return strings.Contains(c.Address, part)
+	})
+}

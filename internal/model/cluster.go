@@ -32,6 +32,8 @@ type Group struct {
 	Etcd []string
 	// RollingUpdate has the cluster's settings where the group has none.
 	RollingUpdate RollingUpdate
+	// Goal is set by a run, and is no part of the spec.
+	Goal Goal
 }
 
 // NewGroup names the group's AWS resources as kops does.
@@ -147,7 +149,7 @@ const (
 // Scope is what a direct update covers.
 type Scope struct {
 	Phase Phase
-	// Only, if set, replaces the first phase's choice of groups. The workers among them get the kubelet PinnedTo.
+	// Only, if set, replaces the phase's choice of groups. In the first phase, the workers among them get the kubelet PinnedTo.
 	Only     []Group
 	PinnedTo Version
 }
@@ -160,7 +162,7 @@ type Hop struct {
 
 // Replaces reports whether the hop gives the group new instances.
 func (h Hop) Replaces(group Group) bool {
-	return group.Role.ServesAPI() || group.Role == Worker && h.RollsWorkers
+	return group.Role.ServesAPI() || group.Role == Worker && h.RollsWorkers && !group.Goal.LeftOut
 }
 
 // MaxKubeletLag is how many minor versions a kubelet may be behind the API server.

@@ -16,8 +16,8 @@ import (
 
 // ScalingGroup is an Auto Scaling group as AWS reports it.
 type ScalingGroup struct {
-	Desired  int
-	Template Template
+	Desired, MaxSize int
+	Template         Template
 	// Pinned is set when the group names a template version, as terraform does, and not $Latest.
 	Pinned bool
 	// Instances has the members, the warm pool and what kops detached, but nothing that is shutting down.

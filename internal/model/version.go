@@ -77,6 +77,12 @@ func (v Version) String() string {
 // MarshalText makes a version a string in JSON.
 func (v Version) MarshalText() ([]byte, error) { return []byte(v.String()), nil }
 
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (v *Version) UnmarshalText(text []byte) (err error) {
+	*v, err = ParseVersion(string(text))
+	return err
+}
+
 func (t Target) String() string {
 	if t.HasPatch {
 		return t.Version.String()

@@ -35,7 +35,13 @@ func (g GroupView) IsAheadOf(version Version) bool {
 
 // Unpublished says why an instance launched now would not become a node at version, or returns "".
 func (g GroupView) Unpublished(version Version) string {
-	switch {
+	switch restore := g.Goal.Restore; {
+	case g.Goal.Held:
+		return ""
+	case restore != nil && !g.Launches(*restore):
+		return fmt.Sprintf("%s does not launch its earlier configuration", g.Name)
+	case restore != nil:
+		return ""
 	case !g.Exists && !g.Karpenter:
 		return fmt.Sprintf("%s has no Auto Scaling group", g.Name)
 	case g.Role == Bastion:
@@ -104,14 +110,55 @@ func (v View) Outdated(group GroupView) []Instance {
 // Stale returns the instances that are outdated, or that an addon has marked for replacement.
 func (v View) Stale(group GroupView) []Instance {
 	return Where(group.Instances, func(instance Instance) bool {
-		return v.isOutdated(group, instance) || v.byInstance[instance.ID].NeedsUpdate
+		return v.isOutdated(group, instance) || v.byInstance[instance.ID].NeedsUpdate && !group.Goal.LeftOut && group.Goal.Restore == nil
 	})
 }
 
 func (v View) isOutdated(group GroupView, instance Instance) bool {
 	node, joined := v.NodeOf(instance)
-	return instance.State == Detached || instance.Revision != group.Template.Revision ||
-		joined && instance.State != Warmed && node.Kubelet != group.Config.Version
+	serves := joined && instance.State != Warmed
+	switch goal := group.Goal; {
+	case goal.LeftOut:
+		return false
+	case instance.State == Detached:
+		return true
+	// Going back adds a version to the template, and what was launched before the one that is undone stays.
+	case goal.Restore != nil:
+		return instance.Revision != group.Template.Revision && IsNewer(instance.Revision, goal.Restore.Revision) ||
+			serves && goal.Restore.Version.Before(node.Kubelet)
+	}
+	return instance.Revision != group.Template.Revision ||
+		serves && (node.Kubelet != group.Config.Version || instance.LaunchedAt.Before(group.Goal.LaunchedAfter))
+}
+
+// Replaced returns the instances that a run would replace, if the group's launch template is about to change or is not.
+func (v View) Replaced(group GroupView, templateChanges bool) []Instance {
+	switch restore := group.Goal.Restore; {
+	case group.Goal.LeftOut:
+		return nil
+	case restore != nil:
+		if !group.HasTemplateOf(*restore) {
+			group.Template.Revision = "yet to be added"
+		}
+		// An old one that is detached goes back into its group.
+		return Where(v.Stale(group), func(i Instance) bool { return i.State != Detached || i.LaunchedAt.After(restore.SavedAt) })
+	case templateChanges:
+		return group.Instances
+	}
+	return v.Stale(group)
+}
+
+// LeftOutNodes has the names of the Nodes that are in a group which the run leaves out.
+func (v View) LeftOutNodes() map[string]bool {
+	names := map[string]bool{}
+	for _, group := range Where(v.Groups, func(g GroupView) bool { return g.Goal.LeftOut }) {
+		for _, instance := range group.Instances {
+			if node, joined := v.NodeOf(instance); joined {
+				names[node.Name] = true
+			}
+		}
+	}
+	return names
 }
 
 // Stranded returns the instances that can never join, because they were launched for an earlier nodeupconfig.
@@ -131,7 +178,13 @@ func (g GroupView) Strands(instance Instance) bool {
 
 // Drifted returns the nodes of Karpenter's NodePools that do not run version. From 1.34 kops calls them all up to date.
 func (v View) Drifted(version Version) []Node {
-	return Where(v.Nodes, func(node Node) bool { return node.NodePool != "" && node.Kubelet != version })
+	var goal Goal
+	for _, group := range Where(v.Groups, func(g GroupView) bool { return g.Karpenter }) {
+		goal = group.Goal
+	}
+	return Where(v.Nodes, func(node Node) bool {
+		return node.NodePool != "" && !goal.LeftOut && node.Kubelet != goal.VersionIn(version)
+	})
 }
 
 // Kubelets returns, oldest first and each once, the versions on the groups' nodes that have one of the roles.

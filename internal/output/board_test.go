@@ -3,6 +3,7 @@ package output
 import (
 	"bytes"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -22,7 +23,7 @@ func rolling(now time.Time, groups int, activity string) upgrade.Status {
 		Activity: activity, ActivitySince: now.Add(-42 * time.Second),
 	}
 	stepState := state.StepDone
-	for _, id := range steps.IDs() {
+	for _, id := range slices.DeleteFunc(steps.IDs(), func(id string) bool { return id == "reattach-nodes" }) {
 		step := state.Step{ID: id, Hop: "1.31.9", State: stepState}
 		if id == "roll-nodes" {
 			step.State, stepState = state.StepRunning, state.StepPending

@@ -4,6 +4,7 @@ import (
 	"strings"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/upgrade"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/steps"
 )
@@ -47,5 +48,8 @@ func ClusterState(status upgrade.Status) string {
 	if status.Aborting {
 		return strings.Join(append([]string{"The abort is unfinished."}, status.Notices...), " ")
 	}
-	return strings.Join(append([]string{steps.Standing(status.Steps)}, status.Notices...), " ")
+	if len(status.GroupsLeft) > 0 {
+		return strings.Join(append([]string{"Every node is done, but those of " + model.Brief(status.GroupsLeft) + "."}, status.Notices...), " ")
+	}
+	return strings.Join(append([]string{steps.StandingOf(status.Kind, status.Steps)}, status.Notices...), " ")
 }

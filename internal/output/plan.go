@@ -44,14 +44,13 @@ func PlanText(plan upgrade.Plan, verbose bool) string {
 
 // Verdict is the first lines of a plan.
 func Verdict(plan upgrade.Plan) []string {
-	if plan.NothingToDo {
-		return []string{fmt.Sprintf("%s is at Kubernetes %s, and there is nothing to do.", plan.Cluster, plan.To)}
+	switch {
+	case plan.NothingToDo && plan.Kind == state.KindRollback:
+		return []string{"The workers of " + plan.Cluster + " are as they were before the last run, and there is nothing to do."}
+	case plan.NothingToDo:
+		return append([]string{fmt.Sprintf("%s is at Kubernetes %s, and there is nothing to do.", plan.Cluster, plan.To)}, plan.Notices...)
 	}
-	verb := "Upgrade"
-	if plan.Resumes {
-		verb = "Continue upgrading"
-	}
-	lines := []string{fmt.Sprintf("%s %s from %s to %s, in %s mode, with kops %s.", verb, plan.Cluster, plan.From, plan.To, plan.Mode, plan.KopsVersion)}
+	lines := []string{fmt.Sprintf("%s, in %s mode, with kops %s.", Purpose(plan), plan.Mode, plan.KopsVersion)}
 	if len(plan.SpecFiles) > 0 {
 		lines = append(lines, "This is a preview with "+strings.Join(plan.SpecFiles, ", ")+". An upgrade uses what is in the state store.")
 	}
@@ -71,6 +70,21 @@ func Verdict(plan upgrade.Plan) []string {
 		verdict += fmt.Sprintf(" Allow roughly %d minutes.", plan.EstimatedMinutes)
 	}
 	return slices.Insert(lines, 0, verdict)
+}
+
+// Purpose says what a run would do, as an order.
+func Purpose(plan upgrade.Plan) string {
+	verb, continuing, object := "Upgrade", "upgrading", fmt.Sprintf("%s from %s to %s", plan.Cluster, plan.From, plan.To)
+	switch plan.Kind {
+	case state.KindRoll:
+		verb, continuing, object = "Roll", "rolling", fmt.Sprintf("what is pending in %s, at %s", plan.Cluster, plan.To)
+	case state.KindRollback:
+		verb, continuing, object = "Roll back", "rolling back", "the workers of "+plan.Cluster
+	}
+	if plan.Resumes {
+		verb = "Continue " + continuing
+	}
+	return verb + " " + object
 }
 
 // limited keeps a list short, unless verbose.
@@ -117,7 +131,7 @@ func (p *page) groups(plan upgrade.Plan) {
 		} else if len(names) > 0 {
 			replaced += ": " + strings.Join(names, ", ")
 		}
-		rows = append(rows, []string{group.Name, string(group.Role), strconv.Itoa(group.Instances), VersionMove(plan, group), replaced})
+		rows = append(rows, []string{group.Name, string(group.Role), strconv.Itoa(group.Instances), VersionMove(group), replaced})
 		if group.Image != nil {
 			images = append(images, []string{group.Name, imageMove(*group.Image)})
 		}
@@ -131,14 +145,17 @@ func (p *page) groups(plan upgrade.Plan) {
 }
 
 // VersionMove says what a group's nodes run, and what they will.
-func VersionMove(plan upgrade.Plan, group upgrade.GroupPlan) string {
+func VersionMove(group upgrade.GroupPlan) string {
 	var versions []string
 	for _, version := range group.Versions {
 		versions = append(versions, version.String())
 	}
 	move := strings.Join(versions, ", ")
-	if move != "" && move != plan.To.String() {
-		move += " → " + plan.To.String()
+	switch {
+	case group.LeftOut:
+		return strings.TrimSpace(move + " (left out)")
+	case move != "" && move != group.To.String():
+		return move + " → " + group.To.String()
 	}
 	return move
 }
@@ -182,10 +199,10 @@ func (p *page) plannedSteps(plan upgrade.Plan, verbose bool) {
 		const width = 110
 		switch {
 		case verbose:
-			p.heading("Steps to " + hop.Version.String())
+			p.heading("Steps" + towards(plan.Kind, hop.Version.String()))
 			p.table(rows)
 		case len(left) > 0:
-			p.heading(map[bool]string{false: "Steps to ", true: "Steps left to "}[len(left) < len(rows)] + hop.Version.String())
+			p.heading(map[bool]string{false: "Steps", true: "Steps left"}[len(left) < len(rows)] + towards(plan.Kind, hop.Version.String()))
 			p.list(strings.Split(wordwrap.WrapString(strings.Join(left, ", "), width), "\n"))
 		}
 	}

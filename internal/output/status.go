@@ -2,6 +2,7 @@ package output
 
 import (
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/upgrade"
@@ -15,7 +16,7 @@ func StatusText(status upgrade.Status, next string) string {
 		p.line("%s has no recorded upgrade.", status.Cluster)
 		return p.String()
 	}
-	p.line("%s: the upgrade from %s to %s is %s.", status.Cluster, status.From, status.To, StateText(status))
+	p.line("%s: %s is %s.", status.Cluster, upgrade.Title(status.Kind, status.From, status.To), StateText(status))
 	if status.Holder != nil {
 		p.line("Held by %s, last heard from at %s.", status.Holder.Name, status.Holder.RenewedAt.Format(time.RFC3339))
 	}
@@ -31,7 +32,7 @@ func StatusText(status upgrade.Status, next string) string {
 			}
 			rows = append(rows, row)
 		}
-		p.heading("Steps to " + hop.Version)
+		p.heading("Steps" + towards(status.Kind, hop.Version))
 		p.table(rows)
 	}
 	if rolls := currentRolls(status); len(rolls) > 0 {
@@ -70,12 +71,31 @@ func StateText(status upgrade.Status) string {
 // ResultText sums up a run that has finished.
 func ResultText(status upgrade.Status) string {
 	var p page
-	switch status.State {
-	case string(state.Done):
-		p.line("%s was upgraded from Kubernetes %s to %s, in %s.", status.Cluster, status.From, status.To, status.EndedAt.Sub(status.StartedAt).Round(time.Second))
-	case string(state.Aborted):
+	took := status.EndedAt.Sub(status.StartedAt).Round(time.Second)
+	switch done, aborted := status.State == string(state.Done), status.State == string(state.Aborted); {
+	case status.Kind != state.KindRoll && status.Kind != state.KindRollback && done:
+		p.line("%s was upgraded from Kubernetes %s to %s, in %s.", status.Cluster, status.From, status.To, took)
+	case status.Kind != state.KindRoll && status.Kind != state.KindRollback && aborted:
 		p.line("The upgrade of %s to %s is aborted.", status.Cluster, status.To)
+	case done || aborted:
+		p.line("%s: %s is %s, after %s.", status.Cluster, upgrade.Title(status.Kind, status.From, status.To), status.State, took)
 	}
 	p.list(status.Notices)
 	return p.String()
+}
+
+// Heading names a run at the top of a page.
+func Heading(kind state.RunKind, from, to string) string {
+	if kind == state.KindRoll || kind == state.KindRollback {
+		return strings.TrimPrefix(upgrade.Title(kind, from, to), "the ")
+	}
+	return "Kubernetes " + from + " to " + to
+}
+
+// towards names a hop, if the run goes to a version at all.
+func towards(kind state.RunKind, version string) string {
+	if kind == state.KindRoll || kind == state.KindRollback {
+		return ""
+	}
+	return " to " + version
 }

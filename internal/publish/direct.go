@@ -21,14 +21,24 @@ func (direct) Apply(context.Context, *orchestrator.Session, model.Phase) error {
 func (direct) RevertPhase() model.Phase { return model.NodesPhase }
 
 func (p direct) Preview(ctx context.Context, _ func(string, error)) (model.Changes, error) {
-	return p.Kops.PreviewDryRun(ctx, p.Version)
+	if p.restores() {
+		return p.restoreChanges(ctx)
+	}
+	changes, err := p.Kops.PreviewDryRun(ctx, p.Version)
+	return p.withoutHeld(changes), err
 }
 
 func (p direct) Remaining(ctx context.Context, _ *orchestrator.Session) (model.Changes, error) {
-	return p.Kops.DryRun(ctx, model.Scope{Phase: model.NodesPhase})
+	if p.restores() {
+		return p.restoreChanges(ctx)
+	}
+	return p.Kops.DryRun(ctx, p.secondScope())
 }
 
 func (p direct) Update(ctx context.Context, s *orchestrator.Session, phase model.Phase) error {
+	if p.restores() {
+		return p.restore(ctx, s)
+	}
 	scope, err := p.scopeOf(ctx, phase)
 	if err != nil {
 		return err

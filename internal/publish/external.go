@@ -1,6 +1,7 @@
 package publish
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -9,6 +10,7 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
 // external renders, and leaves the apply to the user's pipeline.
@@ -20,7 +22,8 @@ func (p external) Titles(phase model.Phase) (update, apply string) {
 }
 
 func (p external) Update(ctx context.Context, s *orchestrator.Session, phase model.Phase) error {
-	if !s.Run().Aborting {
+	// A rollback must replace files of the earlier run, even if those were never applied.
+	if !s.Run().Aborting && !p.restores() {
 		// Once the pipeline has applied, the checkout is the user's again.
 		if missing, err := p.unapplied(ctx, phase); err != nil || missing == "" {
 			return err
@@ -33,11 +36,11 @@ func (p external) Preview(ctx context.Context, _ func(string, error)) (model.Cha
 	if err := p.checkRenderable(ctx); err != nil {
 		return nil, err
 	}
-	return p.unappliedFiles(ctx)
+	return p.unappliedChanges(ctx, model.NodesPhase)
 }
 
 func (p external) Remaining(ctx context.Context, _ *orchestrator.Session) (model.Changes, error) {
-	return p.unappliedFiles(ctx)
+	return p.unappliedChanges(ctx, model.NodesPhase)
 }
 
 // Apply returns once S3 and EC2 show the user's apply, or stops the run to wait for it.
@@ -68,8 +71,27 @@ func (p external) unapplied(ctx context.Context, phase model.Phase) (string, err
 		return missing, err
 	}
 	// An apply that failed halfway can have left out the addons.
-	changes, err := p.unappliedFiles(ctx)
+	changes, err := p.unappliedChanges(ctx, phase)
 	return model.Brief(changes.Strings()), err
+}
+
+// unappliedChanges looks at launch templates only in a roll. In an upgrade, the version shows whether they are applied.
+func (p external) unappliedChanges(ctx context.Context, phase model.Phase) (model.Changes, error) {
+	if p.restores() {
+		return p.restoreChanges(ctx)
+	}
+	changes, err := p.unappliedFiles(ctx)
+	if err != nil || p.Kind != state.KindRoll {
+		return changes, err
+	}
+	future, errFuture := p.Future(ctx)
+	groups, errGroups := p.Reader.Groups(ctx, slices.DeleteFunc(slices.Clone(p.groupsOf(phase)), isHeld))
+	for _, group := range groups {
+		if next := future.Groups[group.Name]; len(next.UserData) > 0 && !group.HasTemplateOf(model.Boot{UserData: next.UserData, Image: next.MachineImage}) {
+			changes = append(changes, model.Change{Address: "LaunchTemplate/" + group.ASG, Action: "update", Kind: model.Routine})
+		}
+	}
+	return changes, cmp.Or(errFuture, errGroups)
 }
 
 // unappliedFiles uses kops to compare the files in S3 with the spec, for when we cannot run terraform.

@@ -21,12 +21,15 @@ func (p *Publisher) generatesNodePools() bool {
 // PinsKarpenter reports whether the first update must include Karpenter's groups. Left out, their NodePools would
 // drop out of an addon that deletes what it no longer lists, and their nodes would go with them.
 func (p *Publisher) PinsKarpenter() bool {
-	return p.Options.Mode == state.Direct && p.generatesNodePools() && model.FilterLeaks(p.KopsVersion)
+	return p.Options.Mode == state.Direct && p.generatesNodePools() && model.FilterLeaks(p.KopsVersion) && p.Kind != state.KindRollback
 }
 
 func (p *Publisher) scopeOf(ctx context.Context, phase model.Phase) (model.Scope, error) {
 	scope := model.Scope{Phase: phase}
-	if phase == model.NodesPhase || !p.PinsKarpenter() {
+	if phase == model.NodesPhase {
+		return p.secondScope(), nil
+	}
+	if !p.PinsKarpenter() {
 		return scope, nil
 	}
 	if p.Options.PauseAutoscalers == state.PauseNever {
@@ -55,7 +58,7 @@ var nodePoolObject = regexp.MustCompile(`(?m)^kind: NodePool$`)
 
 // confirmPinned proves that kops kept the old kubelet and the NodePools.
 func (p *Publisher) confirmPinned(ctx context.Context, scope model.Scope) error {
-	if scope.Only == nil {
+	if scope.PinnedTo.IsZero() {
 		return nil
 	}
 	groups, err := p.Reader.Groups(ctx, p.Cluster.KarpenterGroups())

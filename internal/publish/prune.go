@@ -2,6 +2,7 @@ package publish
 
 import (
 	"context"
+	"slices"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
@@ -11,7 +12,8 @@ import (
 // It reports whether it has.
 func (p *Publisher) Prune(ctx context.Context, s *orchestrator.Session, changes model.Changes) (bool, error) {
 	deferred := changes.Of(model.Deferred)
-	if len(deferred) == 0 {
+	// A filtered update would list what the other groups need.
+	if len(deferred) == 0 || slices.ContainsFunc(p.Cluster.Groups, isHeld) {
 		return false, nil
 	}
 	if !p.Options.Prune {

@@ -64,7 +64,7 @@ func (p *Publisher) Unpublished(ctx context.Context, phase model.Phase) (string,
 		}
 	}
 	applied, err := p.Store.AppliedVersion(ctx)
-	if applied != p.Version {
+	if applied != p.Version && !p.restores() {
 		missing = append(missing, "the completed spec is for Kubernetes "+applied.String())
 	}
 	return model.Brief(missing), err

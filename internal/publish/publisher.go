@@ -5,6 +5,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/snapshot"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
@@ -53,10 +54,15 @@ type Publisher struct {
 	Terraform Terraform
 	Journal   *state.Store
 
+	Restorer Restorer
+
+	// Future is what kops would publish.
+	Future      func(context.Context) (inspect.Config, error)
 	NodeClasses func(context.Context) ([]model.NodeClass, error)
 	Credentials func(context.Context) model.Credentials
 	AfterRender func(context.Context, *orchestrator.Session, model.Phase) error
 
+	Kind    state.RunKind
 	Cluster model.Cluster
 	Version model.Version
 	// RollsWorkers is set if the second phase follows at this version.

@@ -2,6 +2,7 @@ package publish
 
 import (
 	"context"
+	"slices"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
@@ -37,19 +38,19 @@ func (p *Publisher) checkRenderable(ctx context.Context) error {
 	if err := p.Layout.CheckOut(p.Cluster.Name); err != nil {
 		return err
 	}
-	_, err := p.workersToHold(ctx)
+	_, err := p.heldIn(ctx, model.ControlPlanePhase)
 	return err
 }
 
+// heldIn has all workers in the first phase, and in the second the groups that are held or restored.
 func (p *Publisher) heldIn(ctx context.Context, phase model.Phase) ([]tfrunner.Held, error) {
-	if phase == model.NodesPhase {
+	groups := model.Where(p.Cluster.KubeletGroups(), func(g model.Group) bool {
+		return g.Goal.Held || g.Goal.Restore != nil || phase == model.ControlPlanePhase && g.Role == model.Worker
+	})
+	if len(groups) == 0 {
 		return nil, nil
 	}
-	return p.workersToHold(ctx)
-}
-
-func (p *Publisher) workersToHold(ctx context.Context) ([]tfrunner.Held, error) {
-	workers, err := p.Reader.Groups(ctx, p.Cluster.GroupsOf(model.Worker))
+	workers, err := p.Reader.Groups(ctx, groups)
 	if err != nil {
 		return nil, err
 	}
@@ -61,7 +62,10 @@ func (p *Publisher) workersToHold(ctx context.Context) ([]tfrunner.Held, error) 
 		}
 		held = append(held, tfrunner.HoldGroup(group)...)
 	}
-	if !p.generatesNodePools() {
+	if saved := p.savedAddon(); saved != nil {
+		return append(held, tfrunner.HoldAddon(p.Cluster.Name, saved.Addon, saved.Manifest)), nil
+	}
+	if !p.generatesNodePools() || !slices.ContainsFunc(groups, func(g model.Group) bool { return g.Karpenter }) {
 		return held, nil
 	}
 	// This addon carries the user data of Karpenter's groups, so it moves with the workers.

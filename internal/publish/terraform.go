@@ -2,21 +2,27 @@ package publish
 
 import (
 	"context"
+	"slices"
 
 	tfjson "github.com/hashicorp/terraform-json"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/tfrunner"
 )
 
 // terraform plans and applies what kops renders.
 type terraform struct{ *Publisher }
 
-func (terraform) Titles(phase model.Phase) (update, apply string) {
-	update = "render terraform in full"
-	if phase == model.ControlPlanePhase {
+func (p terraform) Titles(phase model.Phase) (update, apply string) {
+	switch update = "render terraform in full"; {
+	case phase == model.ControlPlanePhase:
 		update = "render terraform, with the workers held back"
+	case p.restores():
+		update = "render terraform, with the workers' earlier configuration"
+	case slices.ContainsFunc(p.Cluster.Groups, isHeld):
+		update = "render terraform, with the groups that are left out held back"
 	}
 	return update, "plan, inspect and apply " + whose(phase)
 }
@@ -85,12 +91,16 @@ func (p *Publisher) JudgePlan(ctx context.Context, plan *tfjson.Plan, phase mode
 
 func (p *Publisher) guard(layout tfrunner.Layout) (tfrunner.Guard, error) {
 	rendered, err := layout.Resources()
-	return tfrunner.Guard{Cluster: p.Cluster.Name, Folder: p.Cluster.Folder(), Rendered: rendered, Version: p.Version}, err
+	return tfrunner.Guard{Cluster: p.Cluster.Name, Folder: p.Cluster.Folder(), Rendered: rendered, Version: p.Version, RollsBack: p.Kind == state.KindRollback}, err
 }
 
-// Preview judges the plan of a full render, made in a stand-in for the user's directory.
+// Preview judges the plan of the second phase, made in a stand-in for the user's directory.
 func (p terraform) Preview(ctx context.Context, rendered func(string, error)) (model.Changes, error) {
 	if err := p.checkRenderable(ctx); err != nil {
+		return nil, err
+	}
+	held, err := p.heldIn(ctx, model.NodesPhase)
+	if err != nil {
 		return nil, err
 	}
 	var guard tfrunner.Guard
@@ -98,7 +108,11 @@ func (p terraform) Preview(ctx context.Context, rendered func(string, error)) (m
 		err = p.Kops.PreviewRender(ctx, p.Version, layout.Out)
 		rendered(layout.Out, err)
 		if err == nil {
+			err = layout.HoldBack(held)
+		}
+		if err == nil {
 			guard, err = p.guard(layout)
+			guard.Held = held
 		}
 		return err
 	})

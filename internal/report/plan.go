@@ -17,7 +17,7 @@ import (
 func PlanMarkdown(plan upgrade.Plan) string {
 	var page strings.Builder
 	paragraph := func(prefix, text string) { fmt.Fprintf(&page, "\n%s%s\n", prefix, inert(output.Plain(text))) }
-	fmt.Fprintf(&page, "# %s\n", inert(output.Plain(fmt.Sprintf("Plan for %s: Kubernetes %s to %s", plan.Cluster, plan.From, plan.To))))
+	fmt.Fprintf(&page, "# %s\n", inert(output.Plain("Plan for "+plan.Cluster+": "+output.Heading(plan.Kind, plan.From.String(), plan.To.String()))))
 	for _, line := range output.Verdict(plan) {
 		paragraph("", line)
 	}
@@ -90,7 +90,7 @@ func plannedGroups(plan upgrade.Plan) table {
 		if group.Image != nil {
 			image = group.Image.From + " → " + group.Image.To
 		}
-		t.add(group.Name, string(group.Role), strconv.Itoa(group.Instances), output.VersionMove(plan, group), strconv.Itoa(group.Replacements), image)
+		t.add(group.Name, string(group.Role), strconv.Itoa(group.Instances), output.VersionMove(group), strconv.Itoa(group.Replacements), image)
 	}
 	return t
 }

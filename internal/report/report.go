@@ -40,7 +40,7 @@ func (t *table) add(cells ...string) {
 func newDocument(r upgrade.Report) document {
 	clock := newClock(r)
 	return document{
-		Title: output.Plain(fmt.Sprintf("%s: Kubernetes %s to %s", r.Cluster, r.From, r.To)), State: r.State, Summary: summary(r),
+		Title: output.Plain(r.Cluster + ": " + output.Heading(r.Kind, r.From, r.To)), State: r.State, Summary: summary(r),
 		Sections: []table{steps(r, clock), waivers(r), findings(r, clock), cures(r, clock), groups(r), instances(r, clock), history(r, clock)},
 	}
 }
@@ -118,7 +118,9 @@ func summary(r upgrade.Report) (t table) {
 	for _, hop := range r.Hops {
 		path = append(path, hop.Version)
 	}
-	row("Path", strings.Join(path, " → "))
+	if r.From != r.To {
+		row("Path", strings.Join(path, " → "))
+	}
 	dated := clock{time.DateTime + " UTC"}
 	row("Started", dated.at(r.StartedAt))
 	row("Ended", dated.at(r.EndedAt))

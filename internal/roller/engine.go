@@ -28,6 +28,7 @@ type Engine struct {
 	Quorum *quorum.Gate
 	Run    Run
 
+	Kind    state.RunKind
 	Cluster model.Cluster
 	Version model.Version
 	Options state.Options
@@ -94,9 +95,18 @@ func (e *Engine) RollNodes(ctx context.Context, view model.View) error {
 		if !isStale(groups) {
 			return nil
 		}
+		// The nodes of a group that a roll does not change prove nothing for one that it does.
+		if e.Kind == state.KindRoll {
+			groups = model.Where(groups, func(group model.Group) bool { return isStale([]model.Group{group}) })
+		}
 		return e.rollGroups(ctx, groups, servers, workers, &left)
 	}
-	err := rollStale(model.Where(e.Cluster.GroupsOf(model.Worker), func(group model.Group) bool { return !group.Karpenter }))
+	var err error
+	for _, turn := range e.workerTurns() {
+		if err == nil {
+			err = rollStale(turn)
+		}
+	}
 	if err == nil && len(view.Drifted(e.Version)) > 0 {
 		err = e.paceKarpenter(ctx)
 	}
@@ -109,6 +119,18 @@ func (e *Engine) RollNodes(ctx context.Context, view model.View) error {
 		err = rollStale(e.Cluster.GroupsOf(model.Bastion))
 	}
 	return left.report(err)
+}
+
+// workerTurns has the Auto Scaling groups all in one turn, unless the user has named them in an order.
+func (e *Engine) workerTurns() (turns [][]model.Group) {
+	groups := model.Where(e.Cluster.GroupsOf(model.Worker), func(group model.Group) bool { return !group.Karpenter && !group.Goal.LeftOut })
+	if len(e.Options.Groups) == 0 {
+		return [][]model.Group{groups}
+	}
+	for _, name := range e.Options.Groups {
+		turns = append(turns, model.Where(groups, func(group model.Group) bool { return group.Name == name }))
+	}
+	return turns
 }
 
 func (e *Engine) rollGroups(ctx context.Context, groups []model.Group, servers, workers int, left *setAside) error {

@@ -14,7 +14,7 @@ import (
 // CanaryKind tells the canaries of the Auto Scaling groups from those of Karpenter's pools.
 type CanaryKind string
 
-// Each is proved once a hop.
+// Each is proved once a hop. Groups that take turns have a kind each.
 const (
 	GroupCanaries     CanaryKind = ""
 	KarpenterCanaries CanaryKind = "karpenter"
@@ -79,7 +79,11 @@ func (r *roll) canaryGate() *gate {
 		}
 		return found
 	}
-	g := r.soakGate(GroupCanaries, r.readyTimeout(), look, func() {
+	of := GroupCanaries
+	if len(r.Options.Groups) > 0 {
+		of = CanaryKind("group/" + r.groups[0].Name)
+	}
+	g := r.soakGate(of, r.readyTimeout(), look, func() {
 		for _, kind := range looked {
 			proven[kind[0].Template.Image] = true
 		}

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
 // criticalPodsGate is the part of kops's validation that concerns every group: the pods that the whole cluster depends on.
@@ -31,6 +32,9 @@ func (r *roll) holdsUpTheCluster(p *pod) bool {
 		return true
 	// What is pinned to a worker is that worker's concern: in a busy roll, one is always starting.
 	case r.workersAhead || p.Pinned():
+		return false
+	// A rollback is the cure for what does not work on the new workers.
+	case r.Kind == state.KindRollback:
 		return false
 	case p.Node == "":
 		return true

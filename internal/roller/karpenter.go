@@ -65,7 +65,7 @@ func (d drift) setBudgets(whenProven autoscalers.Drift) (found proof, outdated [
 	for _, name := range slices.Sorted(maps.Keys(d.index.nodes)) {
 		switch node := d.index.nodes[name]; {
 		case node.NodePool == "":
-		case node.Kubelet == d.Version:
+		case node.Kubelet == d.Cluster.KarpenterGoal().VersionIn(d.Version):
 			fresh[node.NodePool] = append(fresh[node.NodePool], node)
 		default:
 			old[node.NodePool], outdated = append(old[node.NodePool], node), append(outdated, node)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
 // prepare works out what is stale and how each group may be rolled, when the Nodes are first known.
@@ -62,7 +63,8 @@ func (r *roll) prepareGroup(ctx context.Context, g *group, view model.View) (err
 	}
 	// kops would choose which of several machines with etcd to drain, and we must terminate that very one.
 	// In a rescue its validation fails, so that it would roll nothing.
-	if r.byKops() && !r.workersAhead && (!g.MayHoldEtcd() || len(g.Instances) == 1) {
+	// In a rollback it would replace the old nodes too.
+	if r.byKops() && !r.workersAhead && r.Kind != state.KindRollback && (!g.MayHoldEtcd() || len(g.Instances) == 1) {
 		g.strategy = byKops
 	}
 	if g.Role == model.Worker && !g.Karpenter {

@@ -21,9 +21,11 @@ var endsMachines = map[string][]string{
 	"TerminateInstanceInAutoScalingGroup": {"internal/cloud/replace.go TerminateInGroup"},
 	// With --parallel 0, and never for a group with etcd.
 	"Roll": {"internal/roller/kops.go runKops"},
+	// A rollback changes a group's maximum size, and never to less than its desired capacity.
+	"UpdateAutoScalingGroup": {"internal/cloud/restore.go SetMaxSize"},
 
 	"DeleteInstance": nil, "StopInstances": nil, "SetDesiredCapacity": nil, "SetInstanceHealth": nil, "StartInstanceRefresh": nil,
-	"UpdateAutoScalingGroup": nil, "DeleteAutoScalingGroup": nil,
+	"DeleteAutoScalingGroup": nil,
 }
 
 func TestOnlyOneFunctionEndsMachines(t *testing.T) {

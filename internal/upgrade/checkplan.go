@@ -43,8 +43,11 @@ func (s Service) CheckPlan(ctx context.Context, plan *tfjson.Plan, connect func(
 	if err != nil {
 		return nil, err
 	}
-	upgrade := &steps.Upgrade{Clients: clients, Cluster: s.Cluster, Options: options}
+	upgrade := &steps.Upgrade{Clients: clients, Journal: s.Journal, Kind: run.Purpose(), Cluster: s.Cluster, Options: options}
 	if upgrade.KopsVersion, err = model.ParseVersion(run.KopsVersion); err != nil {
+		return nil, err
+	}
+	if err := upgrade.SetGoals(ctx, run); err != nil {
 		return nil, err
 	}
 	changes, err := upgrade.JudgePlan(ctx, plan, phase, version)

@@ -76,31 +76,38 @@ func TestEveryFaultAtEveryEffect(t *testing.T) {
 	for _, s := range scenarios {
 		t.Run(s.name, func(t *testing.T) {
 			t.Parallel()
-			var effects []sim.Effect
-			var clean sim.Summary
-			s.run(t, func(b *bench) {
-				b.finish(0)
-				effects, clean = b.world.Effects(), b.requireUpgraded(b.request.Target.String())
-			})
-			t.Logf("%d effects", len(effects))
-
-			for _, effect := range effects {
-				for _, injected := range []sim.Fault{sim.CrashBefore, sim.CrashAfter, sim.LostReply} {
-					s.run(t, func(b *bench) {
-						defer func() {
-							if b.Failed() {
-								b.Logf("with the fault: %s %s", injected, effect)
-							}
-						}()
-						b.requireRecovery(effect, injected, clean)
-					})
-				}
-			}
+			s.meetEveryFault(t, func(b *bench) sim.Summary { return b.requireUpgraded(b.request.Target.String()) })
 		})
 	}
 }
 
-func (b *bench) requireRecovery(effect sim.Effect, injected sim.Fault, clean sim.Summary) {
+// meetEveryFault takes the function that judges a run's end.
+func (s scenario) meetEveryFault(t *testing.T, end func(*bench) sim.Summary) {
+	var effects []sim.Effect
+	var clean sim.Summary
+	s.run(t, func(b *bench) {
+		prepared := len(b.world.Effects())
+		b.finish(0)
+		effects, clean = b.world.Effects()[prepared:], end(b)
+	})
+	t.Logf("%d effects", len(effects))
+
+	for _, effect := range effects {
+		for _, injected := range []sim.Fault{sim.CrashBefore, sim.CrashAfter, sim.LostReply} {
+			s.run(t, func(b *bench) {
+				defer func() {
+					if b.Failed() {
+						b.Logf("with the fault: %s %s", injected, effect)
+					}
+				}()
+				b.requireRecovery(effect, injected)
+				require.Equal(b, clean, end(b))
+			})
+		}
+	}
+}
+
+func (b *bench) requireRecovery(effect sim.Effect, injected sim.Fault) {
 	reached := false
 	b.onEffect(func(e sim.Effect) sim.Fault {
 		if e != effect {
@@ -116,8 +123,6 @@ func (b *bench) requireRecovery(effect sim.Effect, injected sim.Fault, clean sim
 	}
 	b.finish(failures)
 	require.True(b, reached, "the fault was never injected")
-	require.Equal(b, clean, b.requireUpgraded(b.request.Target.String()))
-	require.Empty(b, b.world.Breaches())
 }
 
 func TestRandomTrouble(t *testing.T) {

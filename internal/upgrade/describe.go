@@ -15,6 +15,12 @@ import (
 
 func (p *Plan) describe(ctx context.Context, upgrade *steps.Upgrade, facts checks.Facts, view model.View) {
 	p.describeGroups(ctx, upgrade, facts, view)
+	p.EstimatedMinutes = int(p.estimate(upgrade.Options.Parallel).Minutes())
+	p.describePause(upgrade, facts)
+	if p.Kind == state.KindRollback {
+		p.describeRollback(upgrade, facts)
+		return
+	}
 	// A preview that failed is already among the findings.
 	future, errFuture := facts.Future(p.Hops[len(p.Hops)-1])
 	if published, err := facts.Published(); err == nil && errFuture == nil {
@@ -22,9 +28,7 @@ func (p *Plan) describe(ctx context.Context, upgrade *steps.Upgrade, facts check
 	}
 	p.Settings, _ = facts.SettingChanges()
 	p.PointOfNoReturn, p.WayBack = wayBack(facts, view)
-	p.EstimatedMinutes = int(p.estimate(upgrade.Options.Parallel).Minutes())
-	p.describePause(upgrade, facts)
-	p.Notices = append(planNotices(upgrade, facts), p.parallelNotice(upgrade)...)
+	p.Notices = slices.Concat(groupNotices(upgrade), planNotices(upgrade, facts), p.parallelNotice(upgrade))
 }
 
 // wayBack follows what abort does.
@@ -33,9 +37,14 @@ func wayBack(facts checks.Facts, view model.View) (pointOfNoReturn, way string) 
 	if len(servers) == 0 {
 		return "", ""
 	}
+	const workersGoBack = "`kops-safe-upgrade rollback` takes the workers back"
+	if facts.Kind == state.KindRoll {
+		return "None for the workers. A control-plane node that has been replaced, and an addon, stay as they are.",
+			"`kops-safe-upgrade abort` puts back what new instances boot, and " + workersGoBack + ", also after the roll has finished."
+	}
 	if !servers[len(servers)-1].Before(next) {
 		return fmt.Sprintf("It has passed: a control-plane node runs %s, and Kubernetes cannot be downgraded.", next),
-			"There is none. `kops-safe-upgrade abort` ends the run and restores the autoscalers, and leaves each node as it is."
+			"`kops-safe-upgrade abort` ends the run, and leaves each node as it is. Once they have changed, " + workersGoBack + "."
 	}
 	pointOfNoReturn = fmt.Sprintf("When the first control-plane node boots %s, in roll-control-plane. Kubernetes cannot be downgraded.", next)
 	way = fmt.Sprintf("Until then, `kops-safe-upgrade abort` puts the spec and the published configuration back at %s.", servers[0])
@@ -43,7 +52,7 @@ func wayBack(facts checks.Facts, view model.View) (pointOfNoReturn, way string) 
 		pointOfNoReturn = fmt.Sprintf("When update-control-plane begins, since kops %s cannot publish %s again.", facts.KopsVersion, servers[0])
 		way = "Until then, `kops-safe-upgrade abort` puts the spec back."
 	}
-	return pointOfNoReturn, way + " After that, fix what is wrong and resume."
+	return pointOfNoReturn, way + " After that the control plane stays, and " + workersGoBack + "."
 }
 
 func (p *Plan) describeGroups(ctx context.Context, upgrade *steps.Upgrade, facts checks.Facts, view model.View) {
@@ -53,7 +62,14 @@ func (p *Plan) describeGroups(ctx context.Context, upgrade *steps.Upgrade, facts
 	for _, group := range view.Groups {
 		planned := GroupPlan{
 			Name: group.Name, Role: group.Role, Instances: len(group.Instances), Versions: view.KubeletsOf(group),
-			view: group,
+			LeftOut: group.Goal.LeftOut, view: group,
+		}
+		image := future.Groups[group.Name].MachineImage
+		if restore := group.Goal.Restore; restore != nil {
+			image = restore.Image
+		}
+		if !planned.LeftOut {
+			planned.To = group.Goal.VersionIn(last.Version)
 		}
 		if group.Role == model.Worker && group.Exists {
 			// If AWS will not tell, the estimate goes by the group's own settings.
@@ -61,7 +77,7 @@ func (p *Plan) describeGroups(ctx context.Context, upgrade *steps.Upgrade, facts
 			planned.hasHooks = len(hooks) > 0
 		}
 		planned.Replacements, planned.Replaced = p.replacements(facts.Hops, view, group)
-		if from, to := group.CurrentImage(), future.Groups[group.Name].MachineImage; from != "" && to != "" && from != to {
+		if from, to := group.CurrentImage(), image; from != "" && to != "" && from != to && !group.Goal.Held {
 			planned.Image = &ImageChange{From: from, To: to}
 		}
 		p.Groups = append(p.Groups, planned)
@@ -85,14 +101,11 @@ func (p *Plan) describePause(upgrade *steps.Upgrade, facts checks.Facts) {
 func (p *Plan) replacements(hops []model.Hop, view model.View, group model.GroupView) (count int, names []string) {
 	rolls := 0
 	for _, hop := range hops {
-		if hop.Version != group.Config.Version && hop.Replaces(group.Group) {
+		if hop.Version != group.Config.Version && hop.Replaces(group.Group) && group.Goal.Restore == nil {
 			rolls++
 		}
 	}
-	replaced := group.Instances
-	if rolls == 0 && !slices.ContainsFunc(p.Changes, func(c model.Change) bool { return c.ChangesTemplateOf(group.Group) }) {
-		replaced = view.Stale(group)
-	}
+	replaced := view.Replaced(group, rolls > 0 || slices.ContainsFunc(p.Changes, func(c model.Change) bool { return c.ChangesTemplateOf(group.Group) }))
 	for _, instance := range replaced {
 		node, _ := view.NodeOf(instance)
 		names = append(names, cmp.Or(node.Name, instance.ID))

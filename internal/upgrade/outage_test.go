@@ -147,7 +147,7 @@ func TestAcceptChangesDoesNotCoverWhatChangesDuringAnOutage(t *testing.T) {
 }
 
 func TestStopInsideAnUpdateIsUrgent(t *testing.T) {
-	writes := map[state.Mode]string{state.Direct: "write ManagedFile/nodeupconfig-control-plane-a", state.Terraform: "write aws_launch_template.control-plane-a"}
+	writes := map[state.Mode]string{state.Direct: "write ManagedFile/nodeupconfig-control-plane-a", state.Terraform: "write aws_launch_template.control-plane-a-masters-sim-k8s-local"}
 	inBothModes(t, sim.Options{}, func(b *bench) {
 		b.before(writes[b.mode], func() { b.world.Disconnect(time.Hour, everything...) })
 		service, request := b.on(b.world.NewProcess())

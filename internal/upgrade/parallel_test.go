@@ -66,7 +66,8 @@ func TestParallelEveryFaultAtEveryEffect(t *testing.T) {
 						b.Logf("with the fault: %s %s", injected, effect)
 					}
 				}()
-				b.requireRecovery(effect, injected, clean)
+				b.requireRecovery(effect, injected)
+				require.Equal(b, clean, b.requireUpgraded(b.request.Target.String()))
 			})
 		}
 	}

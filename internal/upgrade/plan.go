@@ -1,6 +1,7 @@
 package upgrade
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -17,6 +18,7 @@ import (
 // Plan is what a run would do. Its JSON form is a promise to other programs.
 type Plan struct {
 	Cluster     string        `json:"cluster"`
+	Kind        state.RunKind `json:"kind"`
 	From        model.Version `json:"from"`
 	To          model.Version `json:"to"`
 	Mode        state.Mode    `json:"mode"`
@@ -42,6 +44,10 @@ type Plan struct {
 	Steps            []PlannedStep `json:"steps"`
 	Notices          []string      `json:"notices,omitempty"`
 	EstimatedMinutes int           `json:"estimatedMinutes,omitempty"`
+
+	// startedAt and restore are for the run that follows.
+	startedAt time.Time
+	restore   state.Restore
 }
 
 // GroupPlan is what happens to one instance group.
@@ -50,6 +56,9 @@ type GroupPlan struct {
 	Role      model.Role      `json:"role"`
 	Instances int             `json:"instances"`
 	Versions  []model.Version `json:"versions,omitempty"`
+	// To is the version that its nodes will run, unless it is LeftOut.
+	To      model.Version `json:"to,omitzero"`
+	LeftOut bool          `json:"leftOut,omitempty"`
 	// Replacements counts an instance once for each hop that replaces it.
 	Replacements int `json:"replacements"`
 	// Replaced names those instances, by their Node if they have one.
@@ -90,18 +99,24 @@ func (s Service) Plan(ctx context.Context, request Request) (*Plan, error) {
 		return nil, err
 	}
 	request.planOnly = true
-	_, plan, err := s.prepare(ctx, s.unfinished(reading), request)
+	_, plan, err := s.prepare(ctx, s.ownRun(reading), request)
 	return plan, err
 }
 
-func (s Service) prepare(ctx context.Context, unfinished *state.Run, request Request) (*steps.Upgrade, *Plan, error) {
-	prepare := s.prepareNew
-	if unfinished != nil {
-		prepare = func(ctx context.Context, request Request) (*steps.Upgrade, *Plan, error) {
-			return s.prepareResume(ctx, unfinished, request)
-		}
+// continues reports whether a request is for the last run, and not for a new one.
+func (r Request) continues(last *state.Run) bool {
+	return last != nil && !last.Finished() && (r.Kind != state.KindRollback || last.Kind == state.KindRollback)
+}
+
+func (s Service) prepare(ctx context.Context, last *state.Run, request Request) (upgrade *steps.Upgrade, plan *Plan, err error) {
+	switch {
+	case request.continues(last):
+		upgrade, plan, err = s.prepareResume(ctx, last, request)
+	case request.Kind == state.KindRollback:
+		upgrade, plan, err = s.prepareRollback(ctx, last, request)
+	default:
+		upgrade, plan, err = s.prepareNew(ctx, request)
 	}
-	upgrade, plan, err := prepare(ctx, request)
 	if ctx.Err() != nil {
 		return nil, nil, ctx.Err()
 	}
@@ -117,7 +132,10 @@ func (s Service) prepare(ctx context.Context, unfinished *state.Run, request Req
 }
 
 func (s Service) prepareNew(ctx context.Context, request Request) (*steps.Upgrade, *Plan, error) {
-	if request.Target == nil || request.OnlyResume {
+	if request.planOnly && request.Target == nil {
+		request.Kind = state.KindRoll
+	}
+	if request.Target == nil && request.Kind != state.KindRoll || request.OnlyResume {
 		return nil, nil, fault.New(fault.Usage, "%s has no unfinished upgrade", s.Cluster.Name).WithFix("Name a version to start one, as in `kops-safe-upgrade plan --to 1.31.9`.")
 	}
 	options := DefaultOptions()
@@ -127,16 +145,28 @@ func (s Service) prepareNew(ctx context.Context, request Request) (*steps.Upgrad
 		return nil, nil, err
 	}
 
-	s.Log.Info("Checking " + s.Cluster.Name + " and previewing the upgrade. Nothing is written.")
-	facts := upgrade.Facts(ctx)
-	path := route{
-		from: s.Cluster.Version, target: *request.Target, via: request.Via, rollEveryMinor: request.RollEveryMinor,
-		recommended: func() ([]model.Version, error) { return s.Recommended(ctx) },
+	startedAt := time.Now().UTC()
+	if err := cmp.Or(upgrade.SetGoals(ctx, &state.Run{StartedAt: startedAt}), checkChoice(upgrade)); err != nil {
+		return nil, nil, err
 	}
+
+	s.Log.Info("Checking " + s.Cluster.Name + " and previewing the " + map[bool]string{true: "roll", false: "upgrade"}[request.Target == nil] + ". Nothing is written.")
+	facts := upgrade.Facts(ctx)
 	// If the cluster cannot be seen, the spec stands in for it, and the checks say what is wrong.
 	var view model.View
 	if s.Cluster.Cloud == "aws" {
 		view, _ = facts.View()
+	}
+	if request.Target == nil {
+		today, err := s.todaysVersion(view, "a roll")
+		if err != nil {
+			return nil, nil, err
+		}
+		request.Target = &model.Target{Version: today, HasPatch: true}
+	}
+	path := route{
+		from: s.Cluster.Version, target: *request.Target, via: request.Via, rollEveryMinor: request.RollEveryMinor,
+		recommended: func() ([]model.Version, error) { return s.Recommended(ctx) },
 	}
 	if servers := view.Kubelets(model.ControlPlane, model.APIServer); len(servers) > 0 {
 		path.from = servers[0]
@@ -146,40 +176,76 @@ func (s Service) prepareNew(ctx context.Context, request Request) (*steps.Upgrad
 		return nil, nil, err
 	}
 
+	upgrade.Kind = state.KindUpgrade
+	if path.from == upgrade.Hops[len(upgrade.Hops)-1].Version {
+		upgrade.Kind = state.KindRoll
+	}
+
 	// Someone has published the workers' new configuration too soon, so each scale-up would make matters worse.
 	if view.LaunchesWorkersAhead() && options.PauseAutoscalers == state.PauseAuto {
 		upgrade.Options.PauseAutoscalers = state.PauseEarly
 	}
 
-	plan := outline(upgrade, path.from, &state.Run{})
-	facts.Hops, facts.PlanOnly = upgrade.Hops, request.planOnly
+	plan, err := s.assess(ctx, upgrade, facts, path.from, request)
+	if plan != nil {
+		plan.startedAt = startedAt
+	}
+	return upgrade, plan, err
+}
+
+// todaysVersion is the one that the spec and the whole control plane have.
+func (s Service) todaysVersion(view model.View, purpose string) (model.Version, error) {
+	for _, version := range view.Kubelets(model.ControlPlane, model.APIServer) {
+		if version != s.Cluster.Version {
+			newer := slices.MaxFunc([]model.Version{version, s.Cluster.Version}, model.Version.Compare)
+			return version, fault.New(fault.Usage, "%s leaves the control plane's version alone, but the spec says %s and a control-plane node runs %s", purpose, s.Cluster.Version, version).
+				WithFix("Bring both to one version first, with --to %s.", newer)
+		}
+	}
+	return s.Cluster.Version, nil
+}
+
+// assess runs the checks for a new run, and describes it.
+func (s Service) assess(ctx context.Context, upgrade *steps.Upgrade, facts checks.Facts, from model.Version, request Request) (*Plan, error) {
+	plan := outline(upgrade, from, &state.Run{})
+	facts.Kind, facts.Hops, facts.PlanOnly = upgrade.Kind, upgrade.Hops, request.planOnly
+	var view model.View
+	if s.Cluster.Cloud == "aws" {
+		view, _ = facts.View()
+	}
 	facts.Estimate = func() time.Duration {
-		draft := outline(upgrade, path.from, &state.Run{})
+		draft := outline(upgrade, from, &state.Run{})
 		draft.describeGroups(ctx, upgrade, facts, view)
-		return draft.estimate(options.Parallel)
+		return draft.estimate(upgrade.Options.Parallel)
 	}
 	plan.Checks = upgrade.Assess(facts)
 	if len(view.Groups) == 0 {
-		return upgrade, plan, nil
+		return plan, nil
 	}
-	if plan.NothingToDo, err = upgrade.IsComplete(ctx, facts); plan.NothingToDo {
-		// No change will be made, so nothing stands in the way of one.
-		for i := range plan.Checks {
-			plan.Checks[i].Blocks = false
-		}
-		plan.Steps = []PlannedStep{}
-		return upgrade, plan, nil
-	}
+	complete, err := upgrade.IsComplete(ctx, facts)
 	if err != nil && plan.Checks.Err() == nil {
-		return nil, nil, err
+		return nil, err
 	}
-	plan.describe(ctx, upgrade, facts, view)
-	return upgrade, plan, nil
+	if complete && request.Kind == state.KindRoll {
+		changes, _ := facts.Changes(upgrade.Hops[0])
+		complete = !slices.ContainsFunc(changes, model.Change.ChangesWhatBoots) && len(changes.Of(model.Unrelated, model.Destructive)) == 0
+	}
+	plan.NothingToDo = complete && !request.mustRun
+	if !plan.NothingToDo {
+		plan.describe(ctx, upgrade, facts, view)
+		return plan, nil
+	}
+	// No change will be made, so nothing stands in the way of one.
+	for i := range plan.Checks {
+		plan.Checks[i].Blocks = false
+	}
+	plan.Steps, plan.Notices = []PlannedStep{}, groupNotices(upgrade)
+	return plan, nil
 }
 
 func outline(upgrade *steps.Upgrade, from model.Version, run *state.Run) *Plan {
 	plan := &Plan{
-		Cluster: upgrade.Cluster.Name, From: from, To: upgrade.Hops[len(upgrade.Hops)-1].Version, Hops: upgrade.Hops,
+		Cluster: upgrade.Cluster.Name, Kind: upgrade.Kind, From: from, To: upgrade.Hops[len(upgrade.Hops)-1].Version, Hops: upgrade.Hops,
 		Mode: upgrade.Options.Mode, KopsVersion: upgrade.Kops.Release(), Checks: checks.Report{},
 	}
 	for _, step := range upgrade.Steps() {

@@ -217,7 +217,7 @@ func TestOtherWritersStopTheRunBeforeItsNextChange(t *testing.T) {
 }
 
 func TestInterruptLetsAnUpdateFinish(t *testing.T) {
-	for mode, write := range map[state.Mode]string{state.Direct: "write ManagedFile/nodeupconfig-nodes-a", state.Terraform: "write aws_launch_template.nodes-a"} {
+	for mode, write := range map[state.Mode]string{state.Direct: "write ManagedFile/nodeupconfig-nodes-a", state.Terraform: "write aws_launch_template.nodes-a-sim-k8s-local"} {
 		simulate(t, mode, production, func(b *bench) {
 			ctx, interrupt := context.WithCancel(b.Context())
 			defer interrupt()

@@ -19,9 +19,18 @@ func (s Service) prepareResume(ctx context.Context, run *state.Run, request Requ
 		return nil, nil, fault.New(fault.Usage, "the upgrade to %s is being aborted", run.To).
 			WithFix("Finish that with `kops-safe-upgrade abort`; or, to go forward after all, add --accept-changes.")
 	}
+	if err := checkSameKind(run, request); err != nil {
+		return nil, nil, err
+	}
+	steps.ReopenAfterAbort(run)
 	upgrade, err := s.reopen(ctx, run, request)
 	if err != nil {
 		return nil, nil, err
+	}
+	if !isSameChoice(run.Options, upgrade.Options) {
+		if err := checkNewChoice(ctx, upgrade, run); err != nil {
+			return nil, nil, err
+		}
 	}
 	if err := checkSamePath(run, upgrade.Hops, request); err != nil {
 		return nil, nil, err
@@ -37,6 +46,7 @@ func (s Service) prepareResume(ctx context.Context, run *state.Run, request Requ
 		s.checkWhatIsLeft(ctx, upgrade, run, plan)
 		return upgrade, plan, err
 	}
+	plan.Notices = append(plan.Notices, groupNotices(upgrade)...)
 	credentials := checks.JudgeCredentials(upgrade.Inspector.Cloud.Credentials(ctx), func() time.Duration { return steps.TimeLeft(run) })
 	if credentials.Result != checks.Pass {
 		plan.Notices = append(plan.Notices, "Note that "+credentials.Message+". "+credentials.Fix)
@@ -89,13 +99,24 @@ func (s Service) reopen(ctx context.Context, run *state.Run, request Request) (*
 		}
 		upgrade.Hops = append(upgrade.Hops, model.Hop{Version: version, RollsWorkers: hop.RollsWorkers})
 	}
-	return upgrade, nil
+	upgrade.Kind = run.Purpose()
+	return upgrade, upgrade.SetGoals(ctx, run)
+}
+
+const wayForward = "Finish it with `kops-safe-upgrade resume`, or end it with `kops-safe-upgrade abort`; then start the other."
+
+// checkSameKind lets --to continue a roll, since that is how one may have been begun.
+func checkSameKind(run *state.Run, request Request) error {
+	isRollOfOther := request.Kind == state.KindRoll && run.Kind != state.KindRoll && !request.planOnly
+	if isRollOfOther || request.Target != nil && run.Kind == state.KindRollback {
+		return fault.New(fault.Usage, "%s is unfinished", Title(run.Purpose(), run.From, run.To)).WithFix(wayForward)
+	}
+	return nil
 }
 
 func checkSamePath(run *state.Run, hops []model.Hop, request Request) error {
-	const wayForward = "Finish it with `kops-safe-upgrade resume`, or end it with `kops-safe-upgrade abort`; then start the other."
 	if request.Target != nil && !request.Target.Admits(hops[len(hops)-1].Version) {
-		return fault.New(fault.Usage, "an upgrade to %s is unfinished, so one to %s cannot start", run.To, request.Target).WithFix(wayForward)
+		return fault.New(fault.Usage, "%s %s is unfinished, so one to %s cannot start", map[bool]string{false: "an upgrade to", true: "a roll at"}[run.Kind == state.KindRoll], run.To, request.Target).WithFix(wayForward)
 	}
 	for _, via := range request.Via {
 		if slices.ContainsFunc(hops, func(hop model.Hop) bool { return hop.Version.Minor == via.Minor && hop.Version != via }) {

@@ -27,12 +27,12 @@ func (s Service) Upgrade(ctx context.Context, request Request) (Outcome, error) 
 	if err != nil {
 		return Outcome{}, err
 	}
-	unfinished := s.unfinished(free)
-	if last := s.ownRun(free); request.OnlyResume && last != nil && last.State == state.Done && isTarget(last.To, request.Target) {
+	last := s.ownRun(free)
+	if request.OnlyResume && last != nil && last.State == state.Done && isTarget(last.To, request.Target) {
 		// A resume after a crash cannot know that the run had just finished.
 		return Outcome{Status: s.status(free)}, nil
 	}
-	upgrade, plan, err := s.prepare(ctx, unfinished, request)
+	upgrade, plan, err := s.prepare(ctx, last, request)
 	if err != nil || plan.NothingToDo {
 		return Outcome{Plan: plan}, err
 	}
@@ -43,9 +43,14 @@ func (s Service) Upgrade(ctx context.Context, request Request) (Outcome, error) 
 		return Outcome{Plan: plan}, err
 	}
 
-	run := unfinished
-	if run == nil {
+	run := last
+	if !request.continues(last) {
 		run = s.newRun(upgrade, plan)
+		if last != nil && !last.Finished() {
+			takeOver(run, last)
+		}
+	} else if !isSameChoice(run.Options, upgrade.Options) {
+		steps.ReopenForOtherGroups(run)
 	}
 	run.Environment, run.Aborting = s.Environment(run.ID), false
 	machine := newMachine(upgrade, request)
@@ -69,8 +74,9 @@ func isTarget(text string, target *model.Target) bool {
 }
 
 func (s Service) newRun(upgrade *steps.Upgrade, plan *Plan) *state.Run {
-	now := time.Now().UTC()
+	now := plan.startedAt
 	run := &state.Run{
+		Kind: plan.Kind, Restore: plan.restore,
 		ID:      now.Format("20060102-150405-") + strings.ToLower(rand.Text()[:6]),
 		Cluster: s.Cluster.Name, ClusterCreated: s.Cluster.Created, ManagedAutoscaler: s.Cluster.ManagedAutoscaler,
 		From: plan.From.String(), To: plan.To.String(), KopsVersion: plan.KopsVersion, StartedAt: now,
@@ -136,7 +142,7 @@ func (s Service) Abort(ctx context.Context, request Request) (Outcome, error) {
 			return Outcome{}, err
 		}
 	}
-	if err := request.Approve(Plan{Cluster: run.Cluster, To: upgrade.Hops[len(upgrade.Hops)-1].Version}); err != nil {
+	if err := request.Approve(Plan{Cluster: run.Cluster, Kind: run.Purpose(), To: upgrade.Hops[len(upgrade.Hops)-1].Version}); err != nil {
 		return Outcome{}, err
 	}
 

@@ -33,6 +33,8 @@ type Service struct {
 
 // Request is what the user asked for.
 type Request struct {
+	// Kind is set for a roll or a rollback, which need no Target.
+	Kind state.RunKind
 	// Target may be nil if there is an unfinished run, and OnlyResume forbids starting another.
 	Target     *model.Target
 	OnlyResume bool
@@ -50,6 +52,8 @@ type Request struct {
 
 	// planOnly is set when no run will follow.
 	planOnly bool
+	// mustRun is set when there is a run to end, whatever else there is to do.
+	mustRun bool
 }
 
 // Follow starts to show a run's progress, for which it may call status from any goroutine until stop has returned.

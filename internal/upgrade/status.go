@@ -12,7 +12,10 @@ import (
 type Status struct {
 	Cluster string `json:"cluster"`
 	// ID is what `report --run` takes.
-	ID string `json:"id,omitempty"`
+	ID   string        `json:"id,omitempty"`
+	Kind state.RunKind `json:"kind,omitempty"`
+	// GroupsLeft names the groups that the run has stopped for, since they were left out.
+	GroupsLeft []string `json:"groupsLeft,omitempty"`
 	// State is "none", or the run's state.
 	State     string        `json:"state"`
 	From      string        `json:"from"`
@@ -37,6 +40,17 @@ type Status struct {
 	SecondsLeft   int       `json:"secondsLeft,omitempty"`
 }
 
+// Title names a run in a sentence.
+func Title(kind state.RunKind, from, to string) string {
+	switch kind {
+	case state.KindRoll:
+		return "the roll at " + to
+	case state.KindRollback:
+		return "the rollback of the workers"
+	}
+	return "the upgrade from " + from + " to " + to
+}
+
 // Status reads only the journal, so it works with the API down and without kops.
 func (s Service) Status(ctx context.Context) (*Status, error) {
 	reading, err := s.read(ctx)
@@ -58,12 +72,16 @@ func (s Service) statusOf(run *state.Run, reading state.Reading) *Status {
 	status := &Status{
 		Cluster: s.Cluster.Name, ID: run.ID, Hooks: run.Options.Hooks, Rolls: run.Progress.Rolls, State: string(run.State), From: run.From, To: run.To, Mode: run.Options.Mode, Hops: run.Hops,
 		Steps: run.Steps, StartedAt: run.StartedAt, EndedAt: run.EndedAt, Holder: reading.Lease, Stop: run.Stop,
+		Kind: run.Purpose(), GroupsLeft: run.GroupsLeft,
 		Aborting:      run.Aborting && !run.Finished(),
 		ScalingPaused: steps.ScalingIsPaused(run) || !run.Finished() && steps.AutoscalerHasNoGroups(run),
 	}
 	if reading.Abandoned && !run.Finished() {
 		status.State, status.Holder = string(state.Failed), nil
 		status.Stop = state.NewStop("the process that ran it has stopped answering: "+reading.Lease.Name, "")
+	}
+	if run.State != state.Waiting {
+		status.GroupsLeft = nil
 	}
 	status.Notices = notices(run)
 	if status.State != string(state.Running) {

@@ -129,7 +129,7 @@ func TestExitCodeOfKopsIsNoProof(t *testing.T) {
 }
 
 func TestInstanceLaunchedBetweenTheTwoWritesIsReplaced(t *testing.T) {
-	for mode, write := range map[state.Mode]string{state.Direct: "write ManagedFile/nodeupconfig-nodes-a", state.Terraform: "write aws_launch_template.nodes-a"} {
+	for mode, write := range map[state.Mode]string{state.Direct: "write ManagedFile/nodeupconfig-nodes-a", state.Terraform: "write aws_launch_template.nodes-a-sim-k8s-local"} {
 		simulate(t, mode, small, func(b *bench) {
 			b.before(write, func() { b.world.ScaleUp(0) })
 			require.NoError(b, b.upgrade())

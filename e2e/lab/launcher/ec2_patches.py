@@ -4,6 +4,7 @@ from moto.ec2.models.launch_templates import LaunchTemplate
 from moto.ec2.models.security_groups import SecurityGroupRule
 from moto.ec2.models.subnets import Subnet
 from moto.ec2.responses.dhcp_options import DHCPOptions
+from moto.ec2.responses.launch_templates import LaunchTemplates
 from moto.ec2.responses.subnets import Subnets
 from moto.ec2.utils import parse_user_data
 
@@ -20,6 +21,18 @@ def create_version(original, template, data, description):
         spec for spec in data.get("TagSpecifications", []) if spec["ResourceType"] != "launch-template"
     ]
     return original(template, data, description)
+
+
+@wrap(LaunchTemplates)
+def create_launch_template_version(original, request):
+    """Fills in from the source version what the request leaves out."""
+    result = original(request)
+    if source := request._get_param("SourceVersion"):
+        template = request.ec2_backend.get_launch_template(request._get_param("LaunchTemplateId"))
+        created = template.latest_version()
+        given = {key: value for key, value in created.data.items() if value}
+        created.data.update(template.get_version(source).data | given)
+    return result
 
 
 @wrap(SecurityGroupRule)

@@ -136,10 +136,6 @@ func (c cloud) ScalingGroups(ctx context.Context, groups []model.Group) (map[str
 			} else {
 				scaling.Template.Created = g.written
 			}
-			scaling.Template.Image = machineImage
-			if w.options.MixedImages {
-				scaling.Template.Image = "ami-" + g.Name
-			}
 			if w.hasScript(g) {
 				scaling.Template = model.Template{}
 			}
@@ -150,7 +146,7 @@ func (c cloud) ScalingGroups(ctx context.Context, groups []model.Group) (map[str
 }
 
 func (w *World) scalingGroup(g *group) model.ScalingGroup {
-	scaling := model.ScalingGroup{Desired: g.desired, Pinned: w.options.Terraform, Subnets: []string{"subnet-sim"}}
+	scaling := model.ScalingGroup{Desired: g.desired, MaxSize: g.maxSize, Pinned: w.options.Terraform, Subnets: []string{"subnet-sim"}}
 	if g.Karpenter {
 		scaling.Desired = 0
 	}
@@ -162,6 +158,10 @@ func (w *World) scalingGroup(g *group) model.ScalingGroup {
 		described := model.Instance{ID: i.id, LaunchedAt: i.launched, State: model.Detached}
 		if launchedFrom := g.template(i.template); !i.detached {
 			described.State, described.Revision, described.ConfigHash = model.InService, launchedFrom.Revision, launchedFrom.ConfigHash
+		}
+		// AWS does not say what launched an instance that was attached.
+		if i.attached {
+			described.Revision, described.ConfigHash = "", ""
 		}
 		scaling.Instances = append(scaling.Instances, described)
 	}

@@ -71,7 +71,20 @@ func (i inspector) Published(ctx context.Context) (inspect.Config, error) {
 }
 
 func (i inspector) Render(ctx context.Context, version model.Version) (inspect.Config, error) {
-	return i.config(ctx, func(w *World, a *addon) string { return w.addonHash(a.name, version, model.NodesPhase) })
+	config, err := i.config(ctx, func(w *World, a *addon) string { return w.addonHash(a.name, version, model.NodesPhase) })
+	if err != nil {
+		return config, err
+	}
+	i.world.Do(func() {
+		for _, g := range i.world.groups {
+			boot := inspect.GroupConfig{MachineImage: g.image, UserData: userData(g, nodeConfig(g, version, version))}
+			if i.world.hasScript(g) {
+				boot.MachineImage = ""
+			}
+			config.Groups[g.Name] = boot
+		}
+	})
+	return config, nil
 }
 
 func (i inspector) ReadRender(ctx context.Context, version model.Version, _ string) (inspect.Config, error) {
@@ -154,8 +167,13 @@ func (i inspector) LaunchAttempts(ctx context.Context, of model.Group) ([]model.
 	})
 }
 
-func (i inspector) MachineImage(ctx context.Context, _ string) (*inspect.MachineImage, error) {
-	return constant(ctx, i, &inspect.MachineImage{Name: "ubuntu-noble-24.04", Architecture: "amd64"})
+func (i inspector) MachineImage(ctx context.Context, id string) (*inspect.MachineImage, error) {
+	return look(ctx, i.Process, func(w *World) (*inspect.MachineImage, error) {
+		if id == w.Knobs.GoneImage {
+			return nil, nil
+		}
+		return &inspect.MachineImage{Name: "ubuntu-noble-24.04", Architecture: "amd64"}, nil
+	})
 }
 
 func (i inspector) FreeAddresses(ctx context.Context, _ []string) (map[string]int, error) {

@@ -55,8 +55,12 @@ func (w *World) tasks(version model.Version, scope model.Scope) []task {
 	}
 	for _, g := range w.groups {
 		config := nodeConfig(g, version, version)
+		isListed := slices.ContainsFunc(scope.Only, func(listed model.Group) bool { return listed.Name == g.Name })
+		if scope.Only != nil && !isListed {
+			continue
+		}
 		if scope.Phase == model.ControlPlanePhase && g.Role == model.Worker {
-			if !slices.ContainsFunc(scope.Only, func(listed model.Group) bool { return listed.Name == g.Name }) {
+			if !isListed {
 				continue
 			}
 			// kops's guard pins the kubelet, and not kube-proxy.
@@ -68,8 +72,8 @@ func (w *World) tasks(version model.Version, scope model.Scope) []task {
 		if !bytes.Equal(config.Raw, g.config.Raw) {
 			add("ManagedFile/nodeupconfig-"+g.Name, model.Content, func(*World) { g.config = config })
 		}
-		if data := userData(g, config); !bytes.Equal(data, g.templates[g.launches]) {
-			add("LaunchTemplate/"+g.ASG, model.Routine, func(*World) { g.addTemplate(data) })
+		if data := userData(g, config); !bytes.Equal(data, g.templates[g.launches]) || g.image != g.images[g.launches] {
+			add("LaunchTemplate/"+g.ASG, model.Routine, func(*World) { g.addTemplate(data, g.image) })
 		}
 	}
 	for _, a := range w.addons {

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -107,7 +108,9 @@ func (w *World) apiIsUp() bool {
 
 // ScaleUp adds a worker to the nth worker group, as something that we cannot pause would.
 func (w *World) ScaleUp(n int) {
-	w.group(fmt.Sprintf("nodes-%c", 'a'+n)).desired++
+	g := w.group(fmt.Sprintf("nodes-%c", 'a'+n))
+	g.desired++
+	g.maxSize = max(g.maxSize, g.desired)
 	w.refill()
 }
 
@@ -128,13 +131,33 @@ func (w *World) Outage(duration time.Duration) { w.outageUntil = time.Now().Add(
 // EditSpec changes a field of the spec other than the version.
 func (w *World) EditSpec(note string) { w.specNote = note }
 
+// EditGroup changes a group's spec. Where a value is empty, that stays.
+func (w *World) EditGroup(name, image, setting string) {
+	g := w.group(name)
+	g.image, g.setting = cmp.Or(image, g.image), cmp.Or(setting, g.setting)
+}
+
+// DeleteGroup removes a group from the spec and from AWS.
+func (w *World) DeleteGroup(name string) {
+	for _, i := range w.live(w.group(name)) {
+		i.terminated = true
+	}
+	w.groups = slices.DeleteFunc(w.groups, func(g *group) bool { return g.Name == name })
+}
+
+// ImageOf returns the image that a Node was launched from.
+func (w *World) ImageOf(node model.Node) string {
+	i := w.instance(node.InstanceID)
+	return i.group.images[i.template]
+}
+
 // SetSpecVersion changes the spec's version, as `kops replace` would.
 func (w *World) SetSpecVersion(version model.Version) { w.specVersion = version }
 
 // TouchTemplate gives a group a new template version with the same user data.
 func (w *World) TouchTemplate(name string) {
 	g := w.group(name)
-	g.addTemplate(g.templates[g.launches])
+	g.addTemplate(g.templates[g.launches], g.images[g.launches])
 }
 
 // SetAutoscalerReplicas scales the autoscaler, as a user or a GitOps controller would.

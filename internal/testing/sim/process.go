@@ -74,7 +74,7 @@ func (p *Process) Journal() *state.Store { return state.NewStore(bucket{p}, Clus
 
 // Clients are its ways to the cluster. In the terraform modes, dir is its checkout.
 func (p *Process) Clients(mode state.Mode, dir string) steps.Clients {
-	clients := steps.Clients{Kops: kops{p}, Store: store{p}, Cloud: cloud{p}, Kube: kube{p}, Doctor: doctor{p}, Inspector: p.inspector(), Roller: p.rollerClients()}
+	clients := steps.Clients{Kops: kops{p}, Store: store{p}, Cloud: cloud{p}, Kube: kube{p}, Doctor: doctor{p}, Inspector: p.inspector(), Roller: p.rollerClients(), Restorer: restorer{p}}
 	if mode != state.Direct {
 		clients.Layout = tfrunner.Layout{Dir: dir, Out: dir}
 	}

@@ -3,6 +3,7 @@ package sim
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
@@ -96,6 +97,9 @@ type Summary struct {
 type GroupSummary struct {
 	Config   model.Version
 	Bootable bool
+	// Image and Setting are what it launches.
+	Image, Setting string
+	MaxSize        int
 	// Nodes describes each instance, without its name, in sorted order.
 	Nodes []string
 	// Replaced has the version of each node that was terminated.
@@ -126,6 +130,8 @@ func (w *World) Summary() (summary Summary) {
 
 func (w *World) summarise(g *group) GroupSummary {
 	summary := GroupSummary{Config: g.config.Version, Bootable: g.Role == model.Bastion || g.template(g.launches).ConfigHash == g.config.Hash()}
+	summary.Image, summary.MaxSize = g.images[g.launches], g.maxSize
+	summary.Setting, _, _ = strings.Cut(strings.TrimPrefix(string(g.config.Raw), "Group: "+g.Name), "\n")
 	for _, i := range w.instances {
 		switch {
 		case i.group != g:

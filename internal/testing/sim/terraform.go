@@ -24,14 +24,21 @@ type resource struct {
 	live     []byte
 	rendered func(model.Version) []byte
 	apply    func(content []byte) func(*World)
+	// of is set for a launch template, which also has an image.
+	of *group
+}
+
+func versionIn(content []byte) model.Version {
+	_, text, _ := strings.Cut(string(content), "KubernetesVersion: ")
+	version, _ := model.ParseVersion(text)
+	return version
+}
+
+func (g *group) publishConfig(content []byte) {
+	g.config = model.NodeConfig{Raw: content, Version: versionIn(content), KubeProxy: versionIn(content)}
 }
 
 func (w *World) resources() []resource {
-	versionIn := func(content []byte) model.Version {
-		_, text, _ := strings.Cut(string(content), "KubernetesVersion: ")
-		version, _ := model.ParseVersion(text)
-		return version
-	}
 	spec := func(version model.Version) []byte { return fmt.Appendf(nil, "KubernetesVersion: %s\n", version) }
 	resources := []resource{{
 		kind: "aws_s3_object", name: "cluster-completed-spec", file: "aws_s3_object_cluster-completed.spec_content",
@@ -43,19 +50,15 @@ func (w *World) resources() []resource {
 			continue
 		}
 		resources = append(resources, resource{
-			kind: "aws_launch_template", name: g.Name, file: "aws_launch_template_" + g.ASG + "_user_data", identity: g.ASG,
+			kind: "aws_launch_template", name: strings.ReplaceAll(g.ASG, ".", "-"), file: "aws_launch_template_" + g.ASG + "_user_data", identity: g.ASG,
 			live: g.templates[g.launches], rendered: func(v model.Version) []byte { return userData(g, nodeConfig(g, v, v)) },
-			apply: func(content []byte) func(*World) {
-				return func(*World) { g.addTemplate(content) }
-			},
+			of: g,
 		}, resource{
 			kind: "aws_s3_object", name: "nodeupconfig-" + g.Name, file: "aws_s3_object_nodeupconfig-" + g.Name + "_content",
 			identity: fmt.Sprintf("%s/igconfig/%s/%s/nodeupconfig.yaml", ClusterName, g.Role, g.Name),
 			live:     g.config.Raw, rendered: func(v model.Version) []byte { return nodeConfig(g, v, v).Raw },
 			apply: func(content []byte) func(*World) {
-				return func(*World) {
-					g.config = model.NodeConfig{Raw: content, Version: versionIn(content), KubeProxy: versionIn(content)}
-				}
+				return func(*World) { g.publishConfig(content) }
 			},
 		})
 		if script := &resources[len(resources)-2]; w.hasScript(g) {
@@ -95,7 +98,11 @@ func (w *World) render(version model.Version, dir string) error {
 	errs := []error{os.MkdirAll(filepath.Join(dir, "data"), 0o700)}
 	code := fmt.Appendf(nil, "locals {\n  cluster_name = %q\n}\n", ClusterName)
 	for _, r := range w.resources() {
-		code = fmt.Appendf(code, "resource %q %q {\n  name = %q\n}\n", r.kind, r.name, r.identity)
+		image := ""
+		if r.of != nil {
+			image = fmt.Sprintf("  image_id = %q\n", r.of.image)
+		}
+		code = fmt.Appendf(code, "resource %q %q {\n  name = %q\n%s}\n", r.kind, r.name, r.identity, image)
 		errs = append(errs, os.WriteFile(filepath.Join(dir, "data", r.file), r.rendered(version), 0o600))
 	}
 	return errors.Join(append(errs, os.WriteFile(filepath.Join(dir, "kubernetes.tf"), code, 0o600))...)
@@ -120,24 +127,40 @@ func (k kops) PreviewRender(ctx context.Context, version model.Version, dir stri
 func (w *World) plan(dir string) (*tfjson.Plan, []task, error) {
 	plan := &tfjson.Plan{}
 	var tasks []task
+	code, err := os.ReadFile(filepath.Join(dir, "kubernetes.tf"))
+	if err != nil {
+		return nil, nil, err
+	}
 	for _, r := range w.resources() {
 		content, err := os.ReadFile(filepath.Join(dir, "data", r.file))
 		if err != nil {
 			return nil, nil, err
 		}
-		values := func(content []byte) map[string]any {
+		liveImage, image := "", ""
+		if r.of != nil {
+			_, block, _ := strings.Cut(string(code), fmt.Sprintf("%q %q {", r.kind, r.name))
+			block, _, _ = strings.Cut(block, "\n}")
+			_, image, _ = strings.Cut(block, `image_id = "`)
+			image, _, _ = strings.Cut(image, `"`)
+			liveImage = r.of.images[r.of.launches]
+			if strings.Contains(block, "ignore_changes") || r.kind == "aws_s3_object" {
+				image = liveImage
+			}
+			r.apply = func(content []byte) func(*World) { return func(*World) { r.of.addTemplate(content, image) } }
+		}
+		values := func(content []byte, image string) map[string]any {
 			if r.kind == "aws_s3_object" {
 				return map[string]any{"key": r.identity, "content": string(content)}
 			}
-			return map[string]any{"name": r.identity, "user_data": base64.StdEncoding.EncodeToString(content)}
+			return map[string]any{"name": r.identity, "image_id": image, "user_data": base64.StdEncoding.EncodeToString(content)}
 		}
 		address, action := r.kind+"."+r.name, tfjson.ActionNoop
-		if string(content) != string(r.live) {
+		if string(content) != string(r.live) || image != liveImage {
 			action, tasks = tfjson.ActionUpdate, append(tasks, task{model.Change{Address: address}, r.apply(content)})
 		}
 		plan.ResourceChanges = append(plan.ResourceChanges, &tfjson.ResourceChange{
 			Address: address, Mode: tfjson.ManagedResourceMode, Type: r.kind, Name: r.name,
-			Change: &tfjson.Change{Actions: tfjson.Actions{action}, Before: values(r.live), After: values(content)},
+			Change: &tfjson.Change{Actions: tfjson.Actions{action}, Before: values(r.live, liveImage), After: values(content, image)},
 		})
 	}
 	return plan, tasks, nil

@@ -106,6 +106,8 @@ type Knobs struct {
 	Incurable bool
 	// BrokenDaemonSet reports the nodes on which a DaemonSet fails.
 	BrokenDaemonSet func(model.Node) bool
+	// GoneImage is an AMI that has been deregistered.
+	GoneImage string
 	// MoreSpec has lines that are added to the spec.
 	MoreSpec string
 	// KeyState is that of the key for EBS, and SelfHealing what Argo CD's applications say.
@@ -119,9 +121,12 @@ type Knobs struct {
 
 type group struct {
 	model.Group
-	desired int
-	// templates has the user data of each version, and launches the index of the one in use.
+	desired, maxSize int
+	// image and setting are the spec's.
+	image, setting string
+	// templates has the user data of each version, images its image, and launches the index of the one in use.
 	templates [][]byte
+	images    []string
 	launches  int
 	config    model.NodeConfig
 	// written is when the last version was added.
@@ -129,17 +134,18 @@ type group struct {
 	noCapacity bool
 }
 
-func (g *group) addTemplate(userData []byte) {
+func (g *group) addTemplate(userData []byte, image string) {
+	g.images = append(g.images, image)
 	g.templates, g.launches, g.written = append(g.templates, userData), len(g.templates), time.Now()
 }
 
 type instance struct {
-	id         string
-	group      *group
-	template   int
-	launched   time.Time
-	detached   bool
-	terminated bool
+	id                 string
+	group              *group
+	template           int
+	launched           time.Time
+	detached, attached bool
+	terminated         bool
 	// version is zero until it has read a nodeupconfig that it accepts, at configured.
 	version    model.Version
 	configured time.Time
@@ -210,7 +216,10 @@ func New(options Options) *World {
 }
 
 func (w *World) addGroup(name string, role model.Role, size int) {
-	g := &group{Group: model.NewGroup(ClusterName, name, role), desired: size}
+	g := &group{Group: model.NewGroup(ClusterName, name, role), desired: size, maxSize: size, image: machineImage}
+	if w.options.MixedImages {
+		g.image = "ami-" + name
+	}
 	if role == model.ControlPlane {
 		g.Etcd = []string{"main", "events"}
 	}
@@ -218,7 +227,7 @@ func (w *World) addGroup(name string, role model.Role, size int) {
 	if role == model.Worker && !w.options.WorkersAt.IsZero() {
 		g.config = nodeConfig(g, w.options.WorkersAt, w.options.WorkersAt)
 	}
-	g.templates = [][]byte{userData(g, g.config)}
+	g.templates, g.images = [][]byte{userData(g, g.config)}, []string{g.image}
 	w.groups = append(w.groups, g)
 }
 
@@ -226,7 +235,7 @@ func nodeConfig(g *group, kubelet, proxy model.Version) model.NodeConfig {
 	if g.Role == model.Bastion {
 		return model.NodeConfig{}
 	}
-	raw := fmt.Appendf(nil, "Group: %s\nKubeProxy: %s\nKubernetesVersion: %s\n", g.Name, proxy, kubelet)
+	raw := fmt.Appendf(nil, "Group: %s%s\nKubeProxy: %s\nKubernetesVersion: %s\n", g.Name, g.setting, proxy, kubelet)
 	return model.NodeConfig{Raw: raw, Version: kubelet, KubeProxy: proxy}
 }
 
@@ -238,7 +247,9 @@ func userData(g *group, config model.NodeConfig) []byte {
 }
 
 func (g *group) template(index int) model.Template {
-	return model.NewTemplate(fmt.Sprintf("lt-%s:%d", g.Name, index+1), g.templates[index])
+	template := model.NewTemplate(fmt.Sprintf("lt-%s:%d", g.Name, index+1), g.templates[index])
+	template.Image = g.images[index]
+	return template
 }
 
 func (w *World) addonNames() []string {

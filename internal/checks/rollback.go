@@ -1,0 +1,115 @@
+package checks
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/specdiff"
+)
+
+// oldConfiguration asks whether what a rollback puts back can still boot. version-path has judged its skew.
+func oldConfiguration(facts Facts) (Finding, error) {
+	if len(facts.Cluster.Restored()) == 0 {
+		return found(Pass, "no earlier configuration is put back"), nil
+	}
+	groups, errGroups := facts.Groups()
+	published, errPublished := facts.Published()
+	if err := cmp.Or(errGroups, errPublished); err != nil {
+		return Finding{}, err
+	}
+	var wrong problems
+	var ofOlderKops []model.GroupView
+	for _, group := range model.Where(groups, func(g model.GroupView) bool { return g.Goal.Restore != nil }) {
+		boot, leaveOut := group.Goal.Restore, "Leave it out with --skip-group "+group.Name+"."
+		if boot.Image != "" {
+			image, err := facts.MachineImage(boot.Image)
+			if err != nil {
+				return Finding{}, err
+			}
+			if image == nil {
+				wrong.add(Fail, leaveOut, "the image %s, which the group %s had, no longer exists", boot.Image, group.Name)
+			}
+		}
+		settings, err := inspect.NodeSettings(boot.Config)
+		if err != nil {
+			return Finding{}, err
+		}
+		for _, path := range inspect.SortedKeys(settings) {
+			if trusted.MatchString(path) && losesAValue(path, settings[path], published.Groups[group.Name].Settings) {
+				wrong.add(Fail, leaveOut, "the cluster would not know the old nodes of %s, since %s has changed", group.Name, path)
+			}
+		}
+		old := group
+		old.Template.UserData = boot.UserData
+		if nodeupOf(old) != nodeupOf(group) {
+			ofOlderKops = append(ofOlderKops, old)
+		}
+	}
+	for _, group := range model.Where(groups, func(g model.GroupView) bool { return g.Role == model.Worker && g.Goal.LeftOut && g.IsHalfDone() }) {
+		wrong.add(Fail, "Roll it back too, or resume the run first.", "the group %s is left out, and the last run has stopped halfway through it", group.Name)
+	}
+	if len(ofOlderKops) > 0 {
+		if err := judgeOldRole(&wrong, facts, bootActionsOf(ofOlderKops, published)); err != nil {
+			return Finding{}, err
+		}
+	}
+	return wrong.or("the earlier configuration can still boot"), nil
+}
+
+// judgeOldRole looks in the workers' inline policies for what an older nodeup calls.
+func judgeOldRole(wrong *problems, facts Facts, needed []string) error {
+	future, err := facts.future(facts.lastHop())
+	if err != nil || future.WorkerRole == "" {
+		return err
+	}
+	grants, err := roleGrants(facts, future.WorkerRole)
+	lacking := model.Where(needed, func(action string) bool {
+		return !slices.ContainsFunc(grants, func(grant statement) bool { return anyMatches(grant.Action, action) })
+	})
+	if err == nil && len(lacking) > 0 {
+		wrong.add(Fail, "Allow that in spec.additionalPolicies, and publish it. If another policy allows it, add --skip-check old-configuration.",
+			"the role %s lacks %s, which the old nodeup needs to boot", future.WorkerRole, strings.Join(lacking, ", "))
+	}
+	return err
+}
+
+// SpecToRevert says, for each group that is put back, what the spec would have to give for it to stay so.
+func (f Facts) SpecToRevert() (lines []string, err error) {
+	future, errFuture := f.Future(f.lastHop())
+	spec, errSpec := f.Spec()
+	if err := cmp.Or(errFuture, errSpec); err != nil {
+		return nil, err
+	}
+	var behind []string
+	for _, group := range f.Cluster.Restored() {
+		boot, next := group.Goal.Restore, future.Groups[group.Name]
+		settings, err := inspect.NodeSettings(boot.Config)
+		if err != nil {
+			return nil, err
+		}
+		var edits []string
+		if boot.Image != next.MachineImage {
+			edits = append(edits, "image: "+next.MachineImage+" → "+boot.Image)
+		}
+		for _, d := range specdiff.Diff(next.Settings, settings) {
+			if d.Path != "kubernetesVersion" && isWritten(spec, group.Name, d.Path) {
+				edits = append(edits, inspect.NewSettingChange(d.Path, d.Before, d.After, "").String())
+			}
+		}
+		if len(edits) > 0 {
+			lines = append(lines, fmt.Sprintf("To keep %s as it was, revert in the spec: %s.", group.Name, strings.Join(edits, "; ")))
+		}
+		if boot.Version != f.lastHop().Version {
+			behind = append(behind, group.Name)
+		}
+	}
+	if len(behind) > 0 {
+		lines = append(lines, fmt.Sprintf("kubernetesVersion must stay at %s, for the control plane. To keep %s behind, leave them out of later runs with --skip-group.",
+			f.lastHop().Version, model.Brief(behind)))
+	}
+	return lines, nil
+}

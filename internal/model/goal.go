@@ -1,0 +1,77 @@
+package model
+
+import (
+	"bytes"
+	"slices"
+	"time"
+)
+
+// Goal is what a run wants of a group. The zero value is that all its instances run what the spec gives at the hop's version.
+type Goal struct {
+	// LeftOut keeps its instances, and Held what it launches.
+	LeftOut, Held bool
+	// LaunchedAfter, if set, has instances replaced for their age.
+	LaunchedAfter time.Time
+	// Restore, if set, is published in place of what the spec gives.
+	Restore *Boot
+}
+
+// Boot is what a group launched at one time. Its JSON form is kept beside the journal.
+type Boot struct {
+	SavedAt  time.Time `json:"savedAt"`
+	Version  Version   `json:"version"`
+	Config   []byte    `json:"nodeupconfig"`
+	UserData []byte    `json:"userData"`
+	// Image and Revision are empty for a group with no launch template.
+	Image    string `json:"image,omitempty"`
+	Revision string `json:"revision,omitempty"`
+	// Addon carried the user data of Karpenter's groups, if kops generates their classes.
+	Addon *PublishedAddon `json:"addon,omitempty"`
+}
+
+// PublishedAddon is an addon with its manifest.
+type PublishedAddon struct {
+	Addon
+	Manifest []byte
+}
+
+// Boot is what the group launches now.
+func (g GroupView) Boot() Boot {
+	return Boot{Version: g.Config.Version, Config: g.Config.Raw, UserData: g.Template.UserData, Image: g.Template.Image, Revision: g.Template.Revision}
+}
+
+// Launches reports whether a new instance would boot just so.
+func (g GroupView) Launches(boot Boot) bool {
+	return bytes.Equal(g.Config.Raw, boot.Config) && g.HasTemplateOf(boot)
+}
+
+// HasTemplateOf is Launches for the launch template alone.
+func (g GroupView) HasTemplateOf(boot Boot) bool {
+	return bytes.Equal(g.Template.UserData, boot.UserData) && g.Template.Image == boot.Image
+}
+
+// IsHalfDone reports whether the group's update, or its roll, has stopped where it must not be left.
+func (g GroupView) IsHalfDone() bool {
+	return g.Config.Raw != nil && !g.Bootable() || slices.ContainsFunc(g.Instances, func(i Instance) bool { return i.State == Detached })
+}
+
+// VersionIn is the kubelet that the group's new nodes are to run in a hop to version.
+func (g Goal) VersionIn(version Version) Version {
+	if g.Restore != nil {
+		return g.Restore.Version
+	}
+	return version
+}
+
+// Restored returns the groups whose goal is an earlier configuration.
+func (c Cluster) Restored() []Group {
+	return Where(c.Groups, func(g Group) bool { return g.Goal.Restore != nil })
+}
+
+// KarpenterGoal is that of all Karpenter's groups, which are never chosen apart.
+func (c Cluster) KarpenterGoal() (goal Goal) {
+	for _, group := range c.KarpenterGroups() {
+		goal = group.Goal
+	}
+	return goal
+}

@@ -1,0 +1,122 @@
+package publish
+
+import (
+	"bytes"
+	"context"
+	"time"
+
+	"k8s.io/utils/ptr"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
+)
+
+// Restorer puts back bytes that kops once published. It is the only way in which we publish without kops.
+type Restorer interface {
+	PutFile(ctx context.Context, key string, body []byte) error
+	AddTemplateVersion(ctx context.Context, group model.GroupView, boot model.Boot) error
+	SetAddonHash(ctx context.Context, from, to string) error
+}
+
+// restores holds in a rollback even if its groups have been deleted since.
+func (p *Publisher) restores() bool {
+	return p.Kind == state.KindRollback || len(p.Cluster.Restored()) > 0
+}
+
+// Boots reads what each group launches now, by name. It leaves out one that cannot boot.
+func (p *Publisher) Boots(ctx context.Context) (map[string]model.Boot, error) {
+	groups, err := p.Reader.Groups(ctx, p.Cluster.KubeletGroups())
+	if err != nil {
+		return nil, err
+	}
+	boots := map[string]model.Boot{}
+	for _, group := range model.Where(groups, model.GroupView.Bootable) {
+		boot := group.Boot()
+		boot.SavedAt = time.Now().UTC()
+		if group.Karpenter && p.generatesNodePools() {
+			addon, manifest, err := p.karpenterAddon(ctx)
+			if err != nil {
+				return nil, err
+			}
+			boot.Addon = &model.PublishedAddon{Addon: addon, Manifest: manifest}
+		}
+		boots[group.Name] = boot
+	}
+	return boots, nil
+}
+
+// write is one of a direct restore.
+type write struct {
+	address string
+	do      func(context.Context) error
+}
+
+// restoreWrites lists those that are still to be made.
+func (p *Publisher) restoreWrites(ctx context.Context) (writes []write, err error) {
+	groups, err := p.Reader.Groups(ctx, p.Cluster.Restored())
+	if err != nil {
+		return nil, err
+	}
+	put := func(address, key string, body []byte) {
+		writes = append(writes, write{"ManagedFile/" + address, func(ctx context.Context) error { return p.Restorer.PutFile(ctx, key, body) }})
+	}
+	for _, group := range groups {
+		boot := *group.Goal.Restore
+		if !bytes.Equal(group.Config.Raw, boot.Config) {
+			put("nodeupconfig-"+group.Name, group.Key("nodeupconfig.yaml"), boot.Config)
+		}
+		switch {
+		case group.HasTemplateOf(boot):
+		case group.Template.Revision == "":
+			put("nodeupscript-"+group.Name, group.Key("nodeupscript.sh"), boot.UserData)
+		default:
+			writes = append(writes, write{"LaunchTemplate/" + group.ASG, func(ctx context.Context) error { return p.Restorer.AddTemplateVersion(ctx, group, boot) }})
+		}
+	}
+	saved := p.savedAddon()
+	if saved == nil {
+		return writes, nil
+	}
+	live, manifest, err := p.karpenterAddon(ctx)
+	if !bytes.Equal(manifest, saved.Manifest) {
+		put("addons-"+saved.Name, saved.Key(), saved.Manifest)
+	}
+	if live.Hash != saved.Hash {
+		writes = append(writes, write{"ManagedFile/addons-bootstrap", func(ctx context.Context) error { return p.Restorer.SetAddonHash(ctx, live.Hash, saved.Hash) }})
+	}
+	return writes, err
+}
+
+// savedAddon is Karpenter's, if that is being restored.
+func (p *Publisher) savedAddon() *model.PublishedAddon {
+	return ptr.Deref(p.Cluster.KarpenterGoal().Restore, model.Boot{}).Addon
+}
+
+func (p *Publisher) restoreChanges(ctx context.Context) (changes model.Changes, err error) {
+	writes, err := p.restoreWrites(ctx)
+	for _, w := range writes {
+		changes = append(changes, model.Change{Address: w.address, Action: "update", Kind: model.Content})
+	}
+	return changes, err
+}
+
+func (p direct) restore(ctx context.Context, s *orchestrator.Session) error {
+	writes, err := p.restoreWrites(ctx)
+	if err != nil {
+		return err
+	}
+	err = p.publish(ctx, s, "Putting the earlier configuration back", func(ctx context.Context) error {
+		for _, w := range writes {
+			s.Log().Info("  " + w.address)
+			if err := w.do(ctx); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return p.Confirm(ctx, s, model.NodesPhase)
+}

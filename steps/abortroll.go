@@ -1,0 +1,87 @@
+package steps
+
+import (
+	"context"
+	"slices"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
+)
+
+// restoreBoots is the abort of a roll. kops cannot render the old configuration, since the edits are in the spec.
+func (h hop) restoreBoots(ctx context.Context, s *orchestrator.Session, view model.View) ([]string, error) {
+	restore, remarks, err := h.chooseRestore(ctx, s.Run(), view)
+	if err != nil {
+		return nil, err
+	}
+	if AutoscalerHasNoGroups(s.Run()) {
+		remarks = append(remarks, NoGroupsUntilAnUpdate)
+	}
+	if restore.Run == "" {
+		// An apply now would publish what the roll had only rendered.
+		if h.Options.Mode != state.Direct {
+			remarks = append(remarks, "Discard any changes to kubernetes.tf and data/, or commits of them, that have not been applied.")
+		}
+		return append(remarks, "No group's configuration was put back."), nil
+	}
+	if err := s.Record(func(run *state.Run) { run.Restore = restore }); err != nil {
+		return nil, err
+	}
+	if err := h.SetGoals(ctx, s.Run()); err != nil {
+		return nil, err
+	}
+	for _, run := range []runFunc{h.update(model.NodesPhase), h.apply(model.NodesPhase), h.publisher().AwaitNodeClasses, h.replaceStranded} {
+		if err := h.whileFrozen(run)(ctx, s); err != nil {
+			return nil, err
+		}
+	}
+	remarks = append(remarks, "New instances boot as they did before the roll. Addons and IAM policies are not put back.")
+	if ChangedWorkers(s.Run()) {
+		remarks = append(remarks, "Workers that the roll has launched are still running. `kops-safe-upgrade rollback` replaces them.")
+	}
+	forward, err := h.rollbackRemarks(ctx, s.Run())
+	return append(remarks, forward...), err
+}
+
+// chooseRestore picks the groups that the roll has changed, and that can go back. It is zero if there are none.
+func (h hop) chooseRestore(ctx context.Context, run *state.Run, view model.View) (restore state.Restore, remarks []string, err error) {
+	// An earlier try has chosen.
+	if run.Restore.Run != "" {
+		return run.Restore, nil, nil
+	}
+	saved, err := ReadSaved(ctx, h.Journal, run.ID)
+	if err != nil {
+		return restore, nil, err
+	}
+	hasNewServer := slices.ContainsFunc(view.Groups, func(g model.GroupView) bool {
+		return g.Role.ServesAPI() && slices.ContainsFunc(g.Instances, func(i model.Instance) bool { return model.IsNewer(i.Revision, saved.Groups[g.Name].Revision) })
+	})
+	for _, group := range view.Groups {
+		boot, isSaved := saved.Groups[group.Name]
+		if !isSaved || group.Launches(boot) {
+			continue
+		}
+		image := &inspect.MachineImage{}
+		if boot.Image != "" {
+			if image, err = h.Inspector.Cloud.MachineImage(ctx, boot.Image); err != nil {
+				return restore, nil, err
+			}
+		}
+		keeps := group.Name + " keeps its new configuration, since "
+		switch {
+		// Half of it would be worse than either.
+		case !group.Bootable():
+		case image == nil:
+			remarks = append(remarks, keeps+"its old image "+boot.Image+" no longer exists.")
+			continue
+		// A newer kops has changed etcd's manifests and the addons too.
+		case group.Role.ServesAPI() && hasNewServer, (group.Role.ServesAPI() || boot.Addon != nil) && saved.Kops != h.KopsVersion:
+			remarks = append(remarks, keeps+"nodes or addons already depend on that.")
+			continue
+		}
+		restore.Run, restore.Groups = run.ID, append(restore.Groups, group.Name)
+	}
+	return restore, remarks, nil
+}

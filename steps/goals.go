@@ -1,0 +1,127 @@
+package steps
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
+)
+
+// SetGoals says what a run wants of each group. It must come before the steps are listed.
+func (u *Upgrade) SetGoals(ctx context.Context, run *state.Run) error {
+	var saved Saved
+	if run.Restore.Run != "" {
+		var err error
+		if saved, err = ReadSaved(ctx, u.Journal, run.Restore.Run); err != nil {
+			return err
+		}
+	}
+	canHold := u.anyPublisher().CanHoldGroups()
+	u.Cluster.Groups = slices.Clone(u.Cluster.Groups)
+	for i, group := range u.Cluster.Groups {
+		var goal model.Goal
+		// A bastion is no node, and Karpenter has expireAfter.
+		if u.Options.MaxAge.Duration > 0 && group.Role != model.Bastion && !group.Karpenter {
+			goal.LaunchedAfter = run.StartedAt.Add(-u.Options.MaxAge.Duration)
+		}
+		switch boot, isSaved := saved.Groups[group.Name]; {
+		case isSaved && slices.Contains(run.Restore.Groups, group.Name):
+			goal.Restore = &boot
+		case run.Restore.Run != "":
+			goal.LeftOut, goal.Held = true, true
+		case group.Role == model.Worker && !IsChosen(u.Options, group):
+			goal.LeftOut, goal.Held = true, canHold
+		}
+		u.Cluster.Groups[i].Goal = goal
+	}
+	return nil
+}
+
+// IsChosen reports whether --group and --skip-group leave a worker group in.
+func IsChosen(options state.Options, group model.Group) bool {
+	return (len(options.Groups) == 0 || slices.Contains(options.Groups, group.Name)) && !slices.Contains(options.SkipGroups, group.Name)
+}
+
+// ReopenForOtherGroups has a run check again, and go through its second phase again, with canaries of its own.
+func ReopenForOtherGroups(run *state.Run) {
+	current, _ := currentHop(run)
+	if !run.Started(idUpdateNodes, current) {
+		return
+	}
+	reopen(run, current, idUpdateNodes, idApplyNodes, idVerifyNodeConfig, idRollNodes)
+	// Half an update must be repaired first.
+	if !run.Publishing {
+		reopen(run, current, idPreflight)
+	}
+	run.CanariesPassed, run.Baseline.Step, run.GroupsLeft = nil, "", nil
+}
+
+// ReopenAfterAbort has a run publish again what its abort may have put back.
+func ReopenAfterAbort(run *state.Run) {
+	if run.Kind == state.KindRoll && run.Restore.Run != "" {
+		run.Restore = state.Restore{}
+		reopen(run, run.To, idUpdateControlPlane, idApplyControlPlane, idUpdateNodes, idApplyNodes, idVerifyNodeConfig)
+	}
+}
+
+func reopen(run *state.Run, hop string, ids ...string) {
+	for _, id := range ids {
+		if step := run.Step(id, hop); step != nil {
+			step.State = state.StepPending
+		}
+	}
+}
+
+// withAllGroups returns the cluster with no group left out.
+func (u *Upgrade) withAllGroups() model.Cluster {
+	cluster := u.Cluster
+	cluster.Groups = slices.Clone(cluster.Groups)
+	for i := range cluster.Groups {
+		cluster.Groups[i].Goal.LeftOut, cluster.Groups[i].Goal.Held = false, false
+	}
+	return cluster
+}
+
+// groupsLeft names those that were left out, and are not what the spec gives.
+func (h hop) groupsLeft(ctx context.Context) (names []string, err error) {
+	publisher := h.publisher()
+	publisher.Cluster = h.withAllGroups()
+	leftOut := model.Where(publisher.Cluster.GroupsOf(model.Worker), func(g model.Group) bool { return !IsChosen(h.Options, g) })
+	if len(leftOut) == 0 || h.rollsBack() {
+		return nil, nil
+	}
+	view, errView := h.reader().View(ctx, leftOut)
+	publisher.Kind = state.KindRoll
+	changes, errPreview := publisher.Mode().Preview(ctx, func(string, error) {})
+	for _, group := range view.Groups {
+		isPending := slices.ContainsFunc(changes, func(c model.Change) bool {
+			return c.IsOf(group.Group) && (c.ChangesWhatBoots() || c.Kind != model.Routine)
+		})
+		if isPending || group.Unpublished(h.Version) != "" || len(view.Stale(group)) > 0 || group.Karpenter && len(view.Drifted(h.Version)) > 0 {
+			names = append(names, group.Name)
+		}
+	}
+	return names, cmp.Or(errView, errPreview)
+}
+
+// HalfDone names the groups that are left out, although a roll or an update of theirs has begun.
+func (u *Upgrade) HalfDone(ctx context.Context) (names []string, err error) {
+	groups, err := u.reader().Groups(ctx, model.Where(u.Cluster.GroupsOf(model.Worker), func(g model.Group) bool { return g.Goal.LeftOut }))
+	for _, group := range model.Where(groups, model.GroupView.IsHalfDone) {
+		names = append(names, group.Name)
+	}
+	return names, err
+}
+
+// stopForGroupsLeft ends a process, and not the run, which has nothing paused or marked by now.
+func stopForGroupsLeft(s *orchestrator.Session, names []string) error {
+	if err := s.Record(func(run *state.Run) { run.GroupsLeft = names }); err != nil || len(names) == 0 {
+		return err
+	}
+	return fault.New(fault.Waiting, "all is done but for the groups that were left out: %s", model.Brief(names)).
+		WithFix("The cluster is safe to leave. Resume with --group when you want them replaced.")
+}
