@@ -85,5 +85,11 @@ func needsOf(groups []model.GroupView, options state.Options) (needs []inspect.N
 			needs = append(needs, inspect.Need{Action: action, Group: group.Group, Instance: group.Instances[0].ID})
 		}
 	}
+	putsBack := func(g model.GroupView) bool {
+		return g.Goal.Restore != nil && slices.ContainsFunc(g.Instances, func(i model.Instance) bool { return i.State == model.Detached })
+	}
+	if i := slices.IndexFunc(groups, putsBack); i >= 0 {
+		needs = append(needs, inspect.Need{Action: inspect.AttachInstances, Group: groups[i].Group})
+	}
 	return needs
 }

@@ -3,6 +3,7 @@ package checks
 import (
 	"bytes"
 
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 )
 
@@ -29,6 +30,12 @@ func toAnOlderNodeup(policy string) func(*cluster) {
 	})
 }
 
+func mayNotAttach(state model.InstanceState) func(*cluster) {
+	return goingBack(func(c *cluster, _ *model.Boot) {
+		c.denied, c.workers().Instances[0].State = inspect.AttachInstances, state
+	})
+}
+
 func withBudgetOnWorkers(leftOut bool) func(*cluster) {
 	return withGoal(func(c *cluster) model.Goal {
 		c.addBudget("web", minAvailable("2"))
@@ -47,6 +54,8 @@ var rollbackScenarios = []scenario{
 		c.addGroup("batch", model.Worker, 1)
 		c.groups[4].Goal.LeftOut, c.groups[4].Instances[0].State = true, model.Detached
 	}, "batch is left out", ""},
+	{"aws-permissions", "an old worker cannot be put back", Fail, mayNotAttach(model.Detached), "autoscaling:AttachInstances for nodes", "permissions.md"},
+	{"aws-permissions", "no old worker is to be put back", Pass, mayNotAttach(model.InService), "", ""},
 	{"version-path", "a rollback too far", Fail, goingBack(func(_ *cluster, boot *model.Boot) { boot.Version = v("1.27.9") }), "back to 1.27.9", ""},
 	{"disruption-budgets", "in a group that is chosen", Fail, withBudgetOnWorkers(false), "can never allow", ""},
 	{"disruption-budgets", "in a group that is left out", Pass, withBudgetOnWorkers(true), "", ""},

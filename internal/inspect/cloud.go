@@ -30,6 +30,7 @@ const (
 	CreateLaunchTemplateVersion Action = "ec2:CreateLaunchTemplateVersion"
 	ModifyLaunchTemplate        Action = "ec2:ModifyLaunchTemplate"
 	DetachInstances             Action = "autoscaling:DetachInstances"
+	AttachInstances             Action = "autoscaling:AttachInstances"
 	TerminateInGroup            Action = "autoscaling:TerminateInstanceInAutoScalingGroup"
 	UpdateGroup                 Action = "autoscaling:UpdateAutoScalingGroup"
 	DeregisterTargets           Action = "elasticloadbalancing:DeregisterTargets"
