@@ -80,16 +80,19 @@ func (w *firstWave) Instances(ctx context.Context, groups []model.Group) (map[st
 	return w.ScalingGroups(ctx, groups)
 }
 
-func (w *firstWave) Detach(context.Context, model.Group, []string) error {
-	w.once.Do(func() { close(w.begun) })
-	return nil
+func (*firstWave) Detach(context.Context, model.Group, []string) error { return nil }
+
+func (w *firstWave) Emit(event roller.Event) {
+	w.counter.Count(&w.progress, event)
+	if event.Kind == roller.Began {
+		w.once.Do(func() { close(w.begun) })
+	}
 }
 
 func (*firstWave) Change(ctx context.Context, _ string, _ time.Duration, do func(context.Context) error) error {
 	return do(ctx)
 }
 
-func (w *firstWave) Emit(event roller.Event)             { w.counter.Count(&w.progress, event) }
 func (*firstWave) Log() *zap.Logger                      { return zap.NewNop() }
 func (*firstWave) Doing(string)                          {}
 func (*firstWave) CheckWriters(context.Context) error    { return nil }
