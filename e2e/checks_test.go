@@ -153,7 +153,9 @@ func TestChecksBlockAndTheirFixesClear(t *testing.T) {
 		putObject(t, l, lab.ClusterName+"/backups/etcd/"+etcd+"/"+time.Now().Add(-age).UTC().Format(time.RFC3339)+"-000001/etcd.backup.gz", "backup")
 	}
 	plan = sre.run(0, "plan", "--to", "1.34.3", "--via", "1.33.9", "--output=json").json()
-	requireHealthy(t, plan, "pending-changes", "etcd-version")
+	requireHealthy(t, plan, "pending-changes", "etcd-version", "workload-downtime")
+	message, _ = plan.says("workload-downtime")
+	require.Contains(t, message, "default/ledger will have no ready replica for a while: it has only one")
 	message, _ = plan.says("etcd-backup")
 	require.Regexp(t, `^the last backup of etcd events is from \S+$`, message)
 }
