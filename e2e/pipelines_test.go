@@ -195,6 +195,7 @@ func TestPlanGuardAndFailedApply(t *testing.T) {
 		blocked := sre.run(3, upgrade...)
 		require.Contains(t, blocked.stdout.String(), "delete aws_autoscaling_group.spare-lab-k8s-local")
 		require.Contains(t, blocked.stdout.String(), "create terraform_data.gate (not part of the upgrade)")
+		require.Contains(t, blocked.stdout.String(), "(an upgrade does not change cache_control)")
 		direct := sre.with("KOPS_SAFE_UPGRADE_TERRAFORM_DIR=").run(3, upgrade...).says("a direct update would fork its state")
 		runs = append(runs, blocked, direct)
 	})
@@ -202,7 +203,7 @@ func TestPlanGuardAndFailedApply(t *testing.T) {
 	require.NoError(t, err)
 
 	writeFile(t, l.TerraformDir, "fail", "")
-	failed := sre.run(1, append(upgrade, "--allow-change", "terraform_data.gate")...).says("terraform apply failed")
+	failed := sre.run(1, append(upgrade, "--allow-change=terraform_data.gate", "--allow-change=aws_s3_object.nodeupconfig-control-plane-us-east-1a")...).says("terraform apply failed")
 	require.Contains(t, string(readObject(t, l, lab.ClusterName+"/cluster-completed.spec")), "kubernetesVersion: 1.33.9", "half is applied")
 	require.Contains(t, string(readObject(t, l, lab.ClusterName+"/igconfig/control-plane/control-plane-us-east-1a/nodeupconfig.yaml")), "KubernetesVersion: 1.32.8")
 	log, err := os.ReadFile(regexp.MustCompile(`Log: +(\S+)`).FindStringSubmatch(failed.stderr.String())[1])
