@@ -27,8 +27,9 @@ build:
 install:
 	go install $(STAMP) .
 
+# The crash tests make much garbage and keep little.
 test:
-	go test -timeout 30m ./...
+	GOGC=400 go test -timeout 30m ./...
 
 lint:
 	@unformatted=$$("$$(go env GOROOT)"/bin/gofmt -l .); test -z "$$unformatted" || { echo "gofmt would change: $$unformatted"; exit 1; }

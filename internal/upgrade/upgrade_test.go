@@ -101,7 +101,8 @@ func TestLaggingAddonIsNamedAndNoWorkerIsTouched(t *testing.T) {
 	inBothModes(t, small, func(b *bench) {
 		b.world.Do(func() { b.world.Knobs.FrozenAddons = true })
 		b.requireStop(fault.Failed, b.upgrade(), "kops-controller")
-		require.Equal(b, sim.GroupSummary{Config: version("1.30.8"), Bootable: true, Nodes: []string{"1.30.8"}}, b.world.Summary().Groups["nodes-a"])
+		untouched := sim.GroupSummary{Config: version("1.30.8"), Bootable: true, Image: "ami-sim", MaxSize: 1, Nodes: []string{"1.30.8"}}
+		require.Equal(b, untouched, b.world.Summary().Groups["nodes-a"])
 	})
 }
 
