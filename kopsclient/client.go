@@ -32,6 +32,8 @@ type Config struct {
 	// APIServer and UseKubeconfig are passed on as --api-server and --use-kubeconfig.
 	APIServer     string
 	UseKubeconfig bool
+	// Context, if set, is how the user reaches the API, in place of those two.
+	Context *Context
 	// Scratch is a private directory.
 	Scratch string
 	// Log receives what kops writes to standard error, at debug level.
@@ -66,13 +68,17 @@ func New(ctx context.Context, config Config) (*Client, error) {
 	if err != nil {
 		return nil, fault.New(fault.Usage, "%s does not report a kops version: %w", binary, err).WithFix("Name the real kops with --kops PATH.")
 	}
+	if config.Context != nil {
+		client.useContext(*config.Context)
+		return client, nil
+	}
 	for _, flag := range []struct {
 		name  string
 		given bool
 		since model.Version
 	}{
-		{"--api-server", config.APIServer != "", model.Version{Major: 1, Minor: 32, Patch: 1}},
-		{"--use-kubeconfig", config.UseKubeconfig, model.Version{Major: 1, Minor: 34}},
+		{"--api-server", config.APIServer != "", apiServerSince},
+		{"--use-kubeconfig", config.UseKubeconfig, useKubeconfigSince},
 	} {
 		if flag.given && client.version.Before(flag.since) {
 			return nil, fault.New(fault.Usage, "kops %s has no %s", client.release, flag.name).WithFix("Use kops %s or later.", flag.since)

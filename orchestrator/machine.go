@@ -39,6 +39,8 @@ type Machine struct {
 	RetryFor time.Duration
 	// Before, if set, runs once, ahead of the first step or of an abort.
 	Before func(ctx context.Context, session *Session) error
+	// BeforeStep, if set, is called for each step that is about to run. With an error, the step does not begin.
+	BeforeStep func(ctx context.Context, session *Session, step Step) error
 	// BeforeStop makes the cluster safe to leave when the run stops short, if the lease is still ours.
 	BeforeStop func(ctx context.Context, session *Session) error
 }
@@ -102,7 +104,7 @@ func (m Machine) walk(ctx context.Context, session *Session, earlier *state.Run)
 		session := session.in(step, m.RetryFor)
 		session.Doing(step.Title)
 		heading := fmt.Sprintf("[%d/%d] %s: %s", i+1, len(m.Steps), step.ID, step.Title)
-		if err := session.retry(ctx, m.RetryFor, func() error { return advance(ctx, session, step, heading) }); err != nil {
+		if err := session.retry(ctx, m.RetryFor, func() error { return m.advance(ctx, session, step, heading) }); err != nil {
 			return fmt.Errorf("%s: %w", step.ID, err)
 		}
 		// Running a job again must not carry it through the approval that it stopped for.
@@ -115,7 +117,7 @@ func (m Machine) walk(ctx context.Context, session *Session, earlier *state.Run)
 }
 
 // advance skips a step only if the journal and the world agree that it is done.
-func advance(ctx context.Context, session *Session, step Step, heading string) error {
+func (m Machine) advance(ctx context.Context, session *Session, step Step, heading string) error {
 	if run := session.Run(); run.Completed(step.ID, step.Hop) {
 		holds, err := step.Holds(ctx, run)
 		if err != nil {
@@ -128,6 +130,11 @@ func advance(ctx context.Context, session *Session, step Step, heading string) e
 	}
 	if err := ctx.Err(); err != nil {
 		return err
+	}
+	if m.BeforeStep != nil {
+		if err := m.BeforeStep(ctx, session, step); err != nil {
+			return err
+		}
 	}
 	session.log.Info(heading)
 	if err := mark(session, step, state.StepRunning); err != nil {

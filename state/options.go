@@ -46,9 +46,14 @@ type Options struct {
 	Parallel string `json:"parallel,omitempty"`
 	NoHeal   bool   `json:"noHeal,omitempty"`
 	// Hooks names the events that have a hook. The commands are never recorded.
-	Hooks         []string `json:"hooks,omitempty"`
+	Hooks []string `json:"hooks,omitempty"`
+	// GateCommands only counts them. A resume must be given as many, and each of GateQueries.
+	GateCommands  int      `json:"gateCommands,omitempty"`
+	GateQueries   []string `json:"gateQueries,omitempty"`
 	APIServer     string   `json:"apiServer,omitempty"`
 	UseKubeconfig bool     `json:"useKubeconfig,omitempty"`
+	// Context names the kubeconfig context that reaches the cluster.
+	Context string `json:"context,omitempty"`
 
 	ValidationTimeout    Duration `json:"validationTimeout"`
 	DrainTimeout         Duration `json:"drainTimeout"`
@@ -56,6 +61,8 @@ type Options struct {
 	NodeInterval         Duration `json:"nodeInterval"`
 	JobTimeout           Duration `json:"jobTimeout,omitzero"`
 	Soak                 Duration `json:"soak,omitzero"`
+	Bake                 Duration `json:"bake,omitzero"`
+	GateTimeout          Duration `json:"gateTimeout,omitzero"`
 }
 
 // TerraformOptions describe the terraform layout. Paths are relative to the terraform directory.

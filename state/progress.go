@@ -1,11 +1,12 @@
 package state
 
 import (
+	"maps"
 	"slices"
 	"time"
 )
 
-// Progress is what a run was last seen doing. It is for people: no decision rests on it.
+// Progress is what a run was last seen doing. Its last seconds may be lost, so nothing that keeps a promise rests on it.
 type Progress struct {
 	Activity      string    `json:"activity,omitempty"`
 	ActivitySince time.Time `json:"activitySince,omitzero"`
@@ -14,6 +15,21 @@ type Progress struct {
 	Replacements []Replacement `json:"replacements,omitempty"`
 	// Paces has an entry for each step that replaces instances, over all hops.
 	Paces []Pace `json:"paces,omitempty"`
+	// ServerTimes and WorkerTimes say what fits before a deadline.
+	ServerTimes Times `json:"serverTimes,omitzero"`
+	WorkerTimes Times `json:"workerTimes,omitzero"`
+	// Baked is how long each first wave has been watched with the gates open, by hop and kind.
+	Baked map[string]Duration `json:"baked,omitempty"`
+}
+
+// Times has how long the latest new instances took to boot, and the latest old ones to drain.
+type Times struct {
+	Boots  []Duration `json:"boots,omitempty"`
+	Drains []Duration `json:"drains,omitempty"`
+}
+
+func (t Times) clone() Times {
+	return Times{Boots: slices.Clone(t.Boots), Drains: slices.Clone(t.Drains)}
 }
 
 // Roll counts the instances of one group that one step replaces.
@@ -65,5 +81,6 @@ func (p *Progress) SetActivity(activity string) {
 
 func (p Progress) clone() Progress {
 	p.Rolls, p.Replacements, p.Paces = slices.Clone(p.Rolls), slices.Clone(p.Replacements), slices.Clone(p.Paces)
+	p.ServerTimes, p.WorkerTimes, p.Baked = p.ServerTimes.clone(), p.WorkerTimes.clone(), maps.Clone(p.Baked)
 	return p
 }

@@ -72,3 +72,10 @@ type EtcdBackup struct {
 	// Name is empty if there was none, or if the store could not be read.
 	Name string `json:"name,omitempty"`
 }
+
+// Instance names a machine for a hook. Node is empty if it has none.
+type Instance struct {
+	ID    string `json:"id"`
+	Node  string `json:"node,omitempty"`
+	Group string `json:"group"`
+}

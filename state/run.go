@@ -61,6 +61,8 @@ type Run struct {
 	EndedAt        time.Time `json:"endedAt,omitzero"`
 	// Stop says why the last process stopped short.
 	Stop *Stop `json:"stop,omitempty"`
+	// Paused is set if that stop was a pause.
+	Paused *Pause `json:"paused,omitempty"`
 	// Aborting is set from the moment that an abort begins.
 	Aborting bool `json:"aborting,omitempty"`
 	// Remarks say what the operator must know of how the run, or its abort, left the cluster.
@@ -95,6 +97,8 @@ type Run struct {
 	// CanariesPassed names the hops whose canaries have been proved, with "/karpenter" added for those of NodePools.
 	CanariesPassed []string `json:"canariesPassed,omitempty"`
 	Cures          []Cure   `json:"cures,omitempty"`
+	// Retiring has the instances whose drain has begun, until their after-terminate hook has succeeded.
+	Retiring []Instance `json:"retiring,omitempty"`
 
 	Progress Progress  `json:"progress,omitzero"`
 	Findings []Finding `json:"findings,omitempty"`
@@ -183,7 +187,7 @@ func (r *Run) clone() *Run {
 	c.Progress, c.Findings, c.Earlier = r.Progress.clone(), slices.Clone(r.Findings), slices.Clone(r.Earlier)
 	c.Expected.Templates, c.EtcdBackups = maps.Clone(r.Expected.Templates), slices.Clone(r.EtcdBackups)
 	c.Baseline.Instances, c.Baseline.ReadyReplicas = maps.Clone(r.Baseline.Instances), maps.Clone(r.Baseline.ReadyReplicas)
-	c.Restore.Groups, c.GroupsLeft = slices.Clone(r.Restore.Groups), slices.Clone(r.GroupsLeft)
+	c.Restore.Groups, c.GroupsLeft, c.Retiring = slices.Clone(r.Restore.Groups), slices.Clone(r.GroupsLeft), slices.Clone(r.Retiring)
 	return &c
 }
 

@@ -84,6 +84,7 @@ type Clients struct {
 	Kube   Kube
 	Doctor Doctor
 	Hooks  map[model.HookEvent][]Hook
+	Gates  []model.Gate
 	// Inspector looks up what only the checks need.
 	Inspector checks.Inspector
 	// Roller is for the engine that replaces nodes.

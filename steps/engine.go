@@ -22,7 +22,7 @@ func (h hop) engine(s *orchestrator.Session, step string) *roller.Engine {
 	})
 	run := engineRun{Session: s, hop: h, step: step, progress: progress.NewCounter(h.id(), step)}
 	return &roller.Engine{
-		Cloud: h.Roller.Cloud, Kube: h.Roller.Kube, Kops: h.Kops, Reader: h.reader(), Quorum: h.quorum, Run: run,
+		Cloud: h.Roller.Cloud, Kube: h.Roller.Kube, Kops: h.Kops, Reader: h.reader(), Quorum: h.quorum, Run: run, Operator: h.operator(s),
 		Kind: h.Kind, Cluster: h.Cluster, Version: h.Version, Options: h.Options, Waived: s.Run().Baseline.Waived[checks.ClusterValidates],
 	}
 }

@@ -39,6 +39,7 @@ func (u *Upgrade) Facts(ctx context.Context) checks.Facts {
 	}
 	facts.WantedAddons = sync.OnceValues(func() ([]model.Addon, error) { return u.Store.Addons(ctx) })
 	facts.AppliedAddons = sync.OnceValues(func() ([]model.Addon, error) { return u.Kube.AppliedAddons(ctx) })
+	facts.Gates = func() model.GateAnswers { return model.AskGates(ctx, u.Gates) }
 	facts.Inspected = u.Inspector.Look(ctx)
 
 	previewOf := checks.OncePer(func(stop model.Hop) (preview, error) { return hop{u, stop}.preview(ctx) })

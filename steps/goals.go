@@ -58,6 +58,7 @@ func ReopenForOtherGroups(run *state.Run) {
 		reopen(run, current, idPreflight)
 	}
 	run.CanariesPassed, run.Baseline.Step, run.GroupsLeft = nil, "", nil
+	delete(run.Progress.Baked, run.To)
 }
 
 // ReopenAfterAbort has a run publish again what its abort may have put back.

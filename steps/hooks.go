@@ -1,12 +1,15 @@
 package steps
 
 import (
+	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
 const hookTimeout = 6 * time.Hour
@@ -18,11 +21,15 @@ type Hook func(context.Context, model.HookContext) error
 func (h hop) runHook(ctx context.Context, s *orchestrator.Session, event model.HookContext) error {
 	run := s.Run()
 	event.From, event.To, event.Hop = run.From, run.To, h.id()
+	name := string(event.Event) + " hook"
+	if event.Instance != "" {
+		name += " for " + cmp.Or(event.Node, event.Instance)
+	}
 	for _, hook := range h.Hooks[event.Event] {
 		// The command itself stays out of the journal, since it may hold a secret.
-		err := s.Change(ctx, "Running the "+string(event.Event)+" hook", hookTimeout, func(ctx context.Context) error { return hook(ctx, event) })
+		err := s.Change(ctx, "Running the "+name, hookTimeout, func(ctx context.Context) error { return hook(ctx, event) })
 		if err != nil {
-			return fault.New(fault.Failed, "the %s hook failed: %w", event.Event, err).WithFix("Its output is above. A resume runs it again.")
+			return fault.New(fault.Failed, "the %s failed: %w", name, err).WithFix("Its output is above. A resume runs it again.")
 		}
 	}
 	return nil
@@ -44,4 +51,57 @@ func (h hop) thenHook(run runFunc, event model.HookEvent) runFunc {
 		}
 		return h.runHook(ctx, s, model.HookContext{Event: event})
 	}
+}
+
+func (h hop) runNodeHook(ctx context.Context, s *orchestrator.Session, event model.HookEvent, instance state.Instance) error {
+	return h.runHook(ctx, s, model.HookContext{Event: event, Node: instance.Node, Instance: instance.ID, Group: instance.Group})
+}
+
+func hasID(id string) func(state.Instance) bool {
+	return func(instance state.Instance) bool { return instance.ID == id }
+}
+
+// beforeDrain records the instance first, so that no crash can lose its after-terminate hook.
+func (h hop) beforeDrain(ctx context.Context, s *orchestrator.Session, instance state.Instance) error {
+	if len(h.Hooks[model.AfterTerminate]) > 0 && !slices.ContainsFunc(s.Run().Retiring, hasID(instance.ID)) {
+		if err := s.Record(func(run *state.Run) { run.Retiring = append(run.Retiring, instance) }); err != nil {
+			return err
+		}
+	}
+	return h.runNodeHook(ctx, s, model.BeforeDrain, instance)
+}
+
+func (h hop) afterTerminate(ctx context.Context, s *orchestrator.Session, id string) error {
+	retiring := s.Run().Retiring
+	i := slices.IndexFunc(retiring, hasID(id))
+	if i < 0 {
+		return nil
+	}
+	if err := h.runNodeHook(ctx, s, model.AfterTerminate, retiring[i]); err != nil {
+		return err
+	}
+	return s.Record(func(run *state.Run) { run.Retiring = slices.DeleteFunc(run.Retiring, hasID(id)) })
+}
+
+// catchUpHooks runs after-terminate for the instances that an earlier process ended.
+func (h hop) catchUpHooks(ctx context.Context, s *orchestrator.Session) error {
+	retiring := s.Run().Retiring
+	if len(retiring) == 0 {
+		return nil
+	}
+	groups, err := h.reader().Groups(ctx, h.Cluster.Groups)
+	if err != nil {
+		return err
+	}
+	for _, group := range groups {
+		for _, instance := range group.Instances {
+			retiring = slices.DeleteFunc(retiring, hasID(instance.ID))
+		}
+	}
+	for _, instance := range retiring {
+		if err := h.afterTerminate(ctx, s, instance.ID); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -99,6 +99,7 @@ func (u *Upgrade) Steps() []orchestrator.Step {
 			if frozen {
 				e.run = h.whileFrozen(e.run)
 			}
+			e.run = h.pausable(e.run)
 			frozen = e.id == idPauseAutoscalers || frozen && e.id != idVerifyNodeConfig
 			if i+1 < len(u.Hops) {
 				e.holds = untilStarted(idSnapshot, u.Hops[i+1].Version.String(), e.holds)

@@ -86,3 +86,16 @@ func Standing(records []state.Step) string {
 	}
 	return sentence
 }
+
+// PhaseOf names the part of a run that a step belongs to, or returns "" for one that may come in either.
+func PhaseOf(stepID string) string {
+	switch stepID {
+	case idSetVersion, idUpdateControlPlane, idApplyControlPlane, idRollControlPlane, idSettleAddons:
+		return "control-plane"
+	case idUpdateNodes, idApplyNodes, idReattachNodes, idVerifyNodeConfig, idRollNodes:
+		return "nodes"
+	case idValidate:
+		return "validation"
+	}
+	return ""
+}

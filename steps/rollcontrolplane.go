@@ -18,6 +18,9 @@ func (h hop) controlPlaneIsRolled(ctx context.Context, run *state.Run) (bool, er
 
 // rollControlPlane leaves a node that an addon marks meanwhile to roll-nodes, by when the addons have settled.
 func (h hop) rollControlPlane(ctx context.Context, s *orchestrator.Session) error {
+	if err := h.catchUpHooks(ctx, s); err != nil {
+		return err
+	}
 	if err := h.engine(s, idRollControlPlane).RollControlPlane(ctx, model.View.Outdated); err != nil {
 		return err
 	}

@@ -37,6 +37,9 @@ func (h hop) rollNodes(ctx context.Context, s *orchestrator.Session) error {
 }
 
 func (h hop) rollUntilFresh(ctx context.Context, s *orchestrator.Session) error {
+	if err := h.catchUpHooks(ctx, s); err != nil {
+		return err
+	}
 	engine := h.engine(s, idRollNodes)
 	for pass := 0; ; pass++ {
 		if err := h.settleAddons(ctx, s); err != nil {

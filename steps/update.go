@@ -62,7 +62,12 @@ func (h hop) update(phase model.Phase) runFunc {
 
 func (h hop) apply(phase model.Phase) runFunc {
 	return func(ctx context.Context, s *orchestrator.Session) error {
-		return h.publisher().Mode().Apply(ctx, s, phase)
+		apply := func(ctx context.Context) error { return h.publisher().Mode().Apply(ctx, s, phase) }
+		if h.Options.Mode != state.External || s.Run().Aborting {
+			return apply(ctx)
+		}
+		// There it only waits for the user's pipeline, which is no reason to put off a pause.
+		return s.Alongside(ctx, func(ctx context.Context) error { return h.pauseIfAsked(ctx, s.Run(), "", 0) }, apply)
 	}
 }
 

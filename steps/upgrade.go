@@ -28,6 +28,12 @@ type Upgrade struct {
 	Hops        []model.Hop
 	// ExternalWait is how long to wait for the user's pipeline to apply, before stopping to wait.
 	ExternalWait time.Duration
+	// Until is this process's deadline, if it has one.
+	Until time.Time
+	// PauseRequest, if set, returns nil until someone has asked this process to pause.
+	PauseRequest func(context.Context) *state.Pause
+	// GateShut, if set, is told when a gate has begun to hold the run.
+	GateShut func(reason string)
 
 	autoscalers autoscalers.Memory
 	quorumOnce  sync.Once

@@ -16,6 +16,9 @@ func (h hop) validate(ctx context.Context, s *orchestrator.Session) error {
 	if err := h.publisher().CheckUnchanged(ctx, s); err != nil {
 		return err
 	}
+	if err := h.catchUpHooks(ctx, s); err != nil {
+		return err
+	}
 	if err := h.clearRollMarks(ctx, s); err != nil {
 		return err
 	}

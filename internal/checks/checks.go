@@ -75,6 +75,8 @@ type Facts struct {
 	EtcdMembers func() (quorum.Report, error)
 	// WantedAddons are those in the state store, and AppliedAddons those in the cluster.
 	WantedAddons, AppliedAddons func() ([]model.Addon, error)
+	// Gates asks each of the user's gates once.
+	Gates func() model.GateAnswers
 
 	Inspected
 }

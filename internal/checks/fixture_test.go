@@ -22,6 +22,7 @@ import (
 type cluster struct {
 	model.Cluster
 	options        state.Options
+	gateAnswers    model.GateAnswers
 	hops           []model.Hop
 	kops, lastKops model.Version
 
@@ -239,6 +240,7 @@ func (c *cluster) facts() Facts {
 	return Facts{
 		Underway: c.underway, Freezes: true, FreshView: answer(model.NewView(later, c.nodes), c.apiErr),
 		Cluster: c.Cluster, Options: c.options, Hops: c.hops, KopsVersion: c.kops, LastKopsVersion: answer(c.lastKops, nil),
+		Gates:  func() model.GateAnswers { return c.gateAnswers },
 		Groups: answer(c.groups, c.awsErr), View: answer(model.NewView(c.groups, c.nodes), c.apiErr),
 		Validation: answer(c.failures, c.apiErr), Autoscalers: answer(c.autoscalers, c.apiErr),
 		Pools: answer(c.pools, c.apiErr), NodeClasses: answer(c.classes, c.apiErr),

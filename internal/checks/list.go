@@ -49,6 +49,7 @@ var all = []check{
 	{id: "running-jobs", judge: runningJobs},
 	{id: "bare-pods", judge: barePods},
 	{id: "local-data", judge: localData},
+	{id: "gates", awaited: true, judge: gates},
 
 	{id: "etcd-members", essential: true, awaited: true, judge: etcdMembers},
 	{id: "etcd-volumes", judge: etcdVolumes},
@@ -78,6 +79,6 @@ var all = []check{
 // ofRollback leaves out what concerns a new version, and the cluster's health, which is the reason for many a rollback.
 var ofRollback = []string{
 	"cloud-provider", "version-path", "api-access", "karpenter", "karpenter-eviction", "mode", "groups-roll", AutoscalerManagers,
-	"disruption-budgets", "stuck-pods", "grace-periods", "webhooks", "workload-downtime", "running-jobs", "bare-pods", "local-data",
+	"disruption-budgets", "stuck-pods", "grace-periods", "webhooks", "workload-downtime", "running-jobs", "bare-pods", "local-data", "gates",
 	"aws-credentials", "aws-permissions", "suspended-processes", "subnet-room", "old-configuration", "planned-changes",
 }

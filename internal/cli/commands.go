@@ -51,6 +51,7 @@ func runResume(ctx context.Context, in *invocation) error {
 }
 
 func runSteps(ctx context.Context, in *invocation, request upgrade.Request) error {
+	request.Notify = in.startNotices()
 	c, err := in.open(ctx)
 	if err != nil {
 		return err
@@ -139,6 +140,17 @@ func runStatus(ctx context.Context, in *invocation) error {
 	}
 	if err == nil {
 		in.show(output.StatusText(*in.status, in.nextCommand(*in.status)))
+	}
+	return err
+}
+
+func runPause(ctx context.Context, in *invocation) error {
+	c, err := in.open(ctx)
+	if err != nil {
+		return err
+	}
+	if in.status, err = c.service.Pause(ctx); err == nil {
+		in.show(output.PauseText(*in.status))
 	}
 	return err
 }

@@ -30,6 +30,7 @@ func (in *invocation) conclude(err error) int {
 	if err != nil {
 		failure = in.describe(err)
 	}
+	in.endNotices(failure)
 	if in.logFile != nil {
 		if failure != nil {
 			_, _ = io.WriteString(in.logFile, failure.Text())

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"path/filepath"
 	"time"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/checks"
@@ -111,7 +112,9 @@ func (c *connection) connect(ctx context.Context, options state.Options) (steps.
 	cluster := c.service.Cluster
 	api := c.kubeClient(kops, options)
 	watched := api.Watch(ctx)
-	clients.Kops, clients.Kube, clients.Doctor, clients.Hooks = kops, api, c.doctor(watched.Snapshot(), api), c.hooks()
+	sh := &shell{connection: c, kops: kops, options: options}
+	clients.Kops, clients.Kube, clients.Doctor = kops, api, c.doctor(watched.Snapshot(), api)
+	clients.Hooks, clients.Gates = sh.hooks(), sh.gates(api)
 	clients.Inspector = checks.Inspector{
 		Kops: kops.Inspector(cluster, c.openBucket), Kube: api.Inspector(),
 		Cloud: c.account.Inspector(cluster), Launch: c.account.Inspector(cluster), Mirrors: inspect.Mirrors{Client: http.DefaultClient},
@@ -127,17 +130,40 @@ func (c *connection) connect(ctx context.Context, options state.Options) (steps.
 }
 
 func (c *connection) kops(ctx context.Context, options state.Options) (*kopsclient.Client, error) {
-	return kopsclient.New(ctx, kopsclient.Config{
+	config := kopsclient.Config{
 		Binary: c.settings.kops, Cluster: c.service.Cluster.Name, StateStore: c.settings.stateStore.String(), Store: c.store,
 		APIServer: options.APIServer, UseKubeconfig: options.UseKubeconfig, Scratch: c.scratch, Log: c.log,
-	})
+	}
+	if options.Context != "" {
+		kubeconfig, err := kube.UserKubeconfig(options.Context, options.APIServer)
+		if err != nil {
+			return nil, err
+		}
+		config.Context = &kopsclient.Context{Kubeconfig: filepath.Join(c.scratch, "kubeconfig")}
+		// At an address with a public certificate, the load balancer ends TLS, and kops's certificate would not get through.
+		if server, hasOwnCA := kubeconfig.Server(); hasOwnCA {
+			config.Context.Server = server
+		}
+		if err := kubeconfig.Save(config.Context.Kubeconfig, config.Cluster); err != nil {
+			return nil, err
+		}
+	}
+	return kopsclient.New(ctx, config)
 }
 
-// kubeClient needs kops only without --use-kubeconfig. The kubeconfig that kops makes trusts no CA but this cluster's.
+// contextOf names the user's kubeconfig context that reaches the cluster, or returns "" if kops signs a certificate for that.
+func (c *connection) contextOf(options state.Options) string {
+	if options.Context == "" && options.UseKubeconfig {
+		return c.service.Cluster.Name
+	}
+	return options.Context
+}
+
+// kubeClient needs kops only if there is no context. The kubeconfig that kops makes trusts no CA but this cluster's.
 func (c *connection) kubeClient(kops *kopsclient.Client, options state.Options) *kube.Client {
 	cluster := c.service.Cluster
-	if options.UseKubeconfig {
-		return kube.NewVerified(cluster.Name, kube.FromUserKubeconfig(cluster.Name, options.APIServer), c.account.Fleet(cluster).VerifyNodes)
+	if name := c.contextOf(options); name != "" {
+		return kube.NewVerified(cluster.Name, kube.FromUserKubeconfig(name, options.APIServer), c.account.Fleet(cluster).VerifyNodes)
 	}
 	return kube.New(cluster.Name, kube.FromKubeconfigBytes(func(ctx context.Context) ([]byte, error) { return kops.AdminKubeconfig(ctx, adminLifetime) }))
 }

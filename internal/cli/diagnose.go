@@ -78,8 +78,10 @@ func (c *connection) diagnosisClient(ctx context.Context) (*kube.Client, error) 
 		options = reading.Run.Options
 	}
 	c.settings.request.Override(&options)
-	if options.UseKubeconfig {
-		return c.kubeClient(nil, options), nil
+	if name := c.contextOf(options); name != "" {
+		// Without this, a context that only the run's machine has would look like an API that is down.
+		_, err := kube.FromUserKubeconfig(name, options.APIServer)(ctx)
+		return c.kubeClient(nil, options), err
 	}
 	kops, err := c.kops(ctx, options)
 	if err != nil {

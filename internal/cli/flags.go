@@ -18,6 +18,7 @@ const (
 	cmdRollback   = "rollback"
 	cmdList       = "list"
 	cmdResume     = "resume"
+	cmdPause      = "pause"
 	cmdStatus     = "status"
 	cmdDiagnose   = "diagnose"
 	cmdReport     = "report"
@@ -50,20 +51,22 @@ var (
 	running    = []string{cmdUpgrade, cmdRoll, cmdRollback, cmdResume}
 	changing   = slices.Concat(running, []string{cmdAbort})
 	judging    = slices.Concat(running, []string{cmdPlan})
+	planning   = slices.Concat(running, []string{cmdPlan})
 	forward    = []string{cmdUpgrade, cmdPlan, cmdRoll, cmdResume}
 	connecting = slices.Concat(judging, []string{cmdAbort})
 	reaching   = slices.Concat(connecting, []string{cmdDiagnose})
 	guarding   = slices.Concat(connecting, []string{cmdCheckPlan})
-	ofACluster = slices.Concat(reaching, []string{cmdStatus, cmdReport, cmdUnlock, cmdCheckPlan})
+	ofACluster = slices.Concat(reaching, []string{cmdPause, cmdStatus, cmdReport, cmdUnlock, cmdCheckPlan})
 	everywhere = slices.Concat(ofACluster, []string{cmdList})
 )
 
 const (
-	clusterFlags   = "Cluster"
-	upgradeFlags   = "Upgrade"
-	terraformFlags = "Terraform"
-	timingFlags    = "Timing"
-	outputFlags    = "Output"
+	clusterFlags    = "Cluster"
+	upgradeFlags    = "Upgrade"
+	terraformFlags  = "Terraform"
+	timingFlags     = "Timing"
+	unattendedFlags = "Unattended"
+	outputFlags     = "Output"
 )
 
 var flagSpecs = []flagSpec{
@@ -73,6 +76,7 @@ var flagSpecs = []flagSpec{
 	{"kops", text, clusterFlags, "the kops binary's `PATH`; default kops", reaching},
 	{"api-server", text, clusterFlags, "reach the Kubernetes API at this `URL` (kops 1.32.1 or later)", reaching},
 	{"use-kubeconfig", toggle, clusterFlags, "reach the API through the kubeconfig context of the cluster's name (kops 1.34 or later)", reaching},
+	{"context", text, clusterFlags, "reach the API through the kubeconfig context with this `NAME`", reaching},
 	{"kubeconfig", text, clusterFlags, "examine the current context of this `FILE`; AWS is then asked only if --name is given", []string{cmdDiagnose}},
 
 	{"to", text, upgradeFlags, "the Kubernetes `VERSION` to reach, as 1.31.9, or as 1.31 for the patch that the channel recommends", starting},
@@ -109,6 +113,15 @@ var flagSpecs = []flagSpec{
 	{"soak", text, timingFlags, "the canaries must stay healthy for this `DURATION` before a worker is drained", running},
 	{"control-plane-interval", text, timingFlags, "pause this `DURATION` after terminating a control-plane node; default 0s, or 15s with --parallel 0", running},
 	{"node-interval", text, timingFlags, "pause this `DURATION` after terminating any other instance; default 0s, or 15s with --parallel 0", running},
+
+	{"until", text, unattendedFlags, "begin nothing that would end after this `TIME`: 2h, 04:00, '04:00 UTC', or RFC 3339; then pause", planning},
+	{"gate", list, unattendedFlags, "this shell `COMMAND` must succeed before each drain", planning},
+	{"gate-query", list, unattendedFlags, "this `PROMQL` must return no series before each drain", planning},
+	{"prometheus", text, unattendedFlags, "ask the Prometheus at this `ADDRESS`: a URL, or NAMESPACE/SERVICE:PORT", planning},
+	{"gate-timeout", text, unattendedFlags, "pause when a gate has been shut for this `DURATION`; default 30m", running},
+	{"drop-gates", toggle, unattendedFlags, "go on without the gates that the run has recorded, unless they are given again", planning},
+	{"bake", text, unattendedFlags, "after the first node of each kind, hold for this `DURATION` with the gates open", planning},
+	{"notify", text, unattendedFlags, "post notices to this webhook's `URL`", running},
 
 	{"output", text, outputFlags, "the result's `FORMAT`, on standard output: text (default) or json", everywhere},
 	{"log-format", text, outputFlags, "progress's `FORMAT`, on standard error: text (default) or json", everywhere},

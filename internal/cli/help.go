@@ -24,6 +24,7 @@ func commandSpecs() []commandSpec {
 			{"--to 1.31.9", "upgrade, after asking"},
 			{"--to 1.31.9 --terraform-dir infra", "the same, through terraform"},
 			{"--to 1.31 --parallel 25% --yes", "to the recommended patch, a quarter of the workers at once"},
+			{"--to 1.31.9 --until 04:00 --yes", "as much as fits tonight; the same command goes on tomorrow"},
 			{"--to 1.31.9 --config prod.yaml", "with your team's settings"},
 		}},
 		{cmdPlan, "", "run the checks and show what an upgrade or a roll would do, writing nothing", runPlan, []example{
@@ -50,6 +51,9 @@ func commandSpecs() []commandSpec {
 			{"resume --group database", "a group that was left out"},
 			{"resume --drain-timeout 1h", "with more patience"},
 			{"resume --terraform-dir infra --wait 30m", "once your pipeline has applied"},
+		}},
+		{cmdPause, "", "ask the live run to finish the nodes that it is draining, and stop; it needs only the state store", runPause, []example{
+			{"pause", "from any machine; resume goes on"},
 		}},
 		{cmdStatus, "", "show how far the last upgrade has come; it needs neither kops nor the Kubernetes API", runStatus, []example{
 			{"status", "once"},

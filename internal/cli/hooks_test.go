@@ -9,5 +9,5 @@ import (
 )
 
 func TestHookThatLeavesAProcessBehindSucceeds(t *testing.T) {
-	require.NoError(t, (&invocation{}).runHook(t.Context(), "sleep 60 &", model.HookContext{}))
+	require.NoError(t, newShell(t).runHook(t.Context(), "sleep 60 &", model.HookContext{}))
 }

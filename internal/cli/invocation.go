@@ -11,6 +11,7 @@ import (
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/notify"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/output"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/upgrade"
 )
@@ -29,6 +30,8 @@ type invocation struct {
 	display             *output.Display
 	log                 *zap.Logger
 	logFile             *os.File
+	// notices is nil unless the command runs steps, with --notify.
+	notices *notify.Poster
 
 	// The result is at most one of these.
 	plan      *upgrade.Plan
@@ -54,7 +57,7 @@ func (in *invocation) start(command commandSpec) cli.ActionFunc {
 		if in.settings = r.settings(); r.err != nil {
 			return r.err
 		}
-		in.settings.request.Follow = in.follow
+		in.settings.request.Follow, in.redact = in.follow, hiding(in.redact, in.settings.secrets())
 		if in.logFile, err = os.CreateTemp("", program+"-*.log"); err != nil {
 			return err
 		}
@@ -64,6 +67,9 @@ func (in *invocation) start(command commandSpec) cli.ActionFunc {
 		})
 		for _, warning := range in.config.warnings {
 			in.log.Warn(warning)
+		}
+		if until := in.settings.request.Until; !until.IsZero() {
+			in.log.Info(describeUntil(until))
 		}
 		unhook := context.AfterFunc(flags.Context, func() {
 			in.log.Warn("Stopping at the next safe point. A second signal exits at once.")

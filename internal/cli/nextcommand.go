@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"slices"
@@ -41,6 +42,9 @@ func (in *invocation) nextCommand(status upgrade.Status) string {
 			next += " --hook " + model.ShellQuote(event+"=COMMAND")
 		}
 	}
+	if !status.Aborting {
+		next += in.nextGates(status)
+	}
 	if in.config.places["terraform-backend-config"] != "" {
 		return next
 	}
@@ -49,6 +53,25 @@ func (in *invocation) nextCommand(status upgrade.Status) string {
 		next += " --terraform-backend-config " + model.ShellQuote(key+"=VALUE")
 	}
 	return next
+}
+
+// nextGates leaves out what the file gives. It repeats no --until, which was for one window.
+func (in *invocation) nextGates(status upgrade.Status) (flags string) {
+	if in.config.places["gate"] == "" {
+		flags += strings.Repeat(" --gate COMMAND", status.GateCommands)
+	}
+	if in.config.places["gate-query"] == "" {
+		for _, query := range status.GateQueries {
+			flags += " --gate-query " + model.ShellQuote(query)
+		}
+	}
+	if len(status.GateQueries) > 0 && in.config.places["prometheus"] == "" {
+		flags += " --prometheus " + model.ShellQuote(cmp.Or(in.redact(in.flags.String("prometheus")), "ADDRESS"))
+	}
+	if in.settings.notify != "" && in.isTyped("notify") {
+		flags += " --notify URL"
+	}
+	return flags
 }
 
 // nextStop keeps an approval gate that is still ahead, and lifts one that a file or a variable would set again.
@@ -69,7 +92,10 @@ func (in *invocation) nextStop(status upgrade.Status) string {
 // overruled repeats each flag that beat the file or a variable, which would otherwise win over the journal next time.
 func (in *invocation) overruled(choosesGroups bool) (flags string) {
 	// These have rules of their own, except the consent to others' changes, which is given for one command only.
-	apart := []string{"config", "name", "state", "kops", "terraform", "terraform-dir", "yes", "stop-after", "hook", "terraform-backend-config", "accept-changes"}
+	apart := []string{
+		"config", "name", "state", "kops", "terraform", "terraform-dir", "yes", "stop-after", "hook", "terraform-backend-config", "accept-changes",
+		"until", "gate", "gate-query", "prometheus", "drop-gates", "notify",
+	}
 	if choosesGroups {
 		apart = append(apart, "group", "skip-group")
 	}

@@ -50,6 +50,15 @@ func (r *reader) list(name, separators string) []string {
 	return items
 }
 
+// scripts reads a flag whose values may have several lines. Its variable holds one value a line.
+func (r *reader) scripts(name string) []string {
+	given := r.flags.StringSlice(name)
+	if variable := os.Getenv(flagSpec{name: name}.variable()); len(given) == 1 && given[0] == strings.TrimSpace(variable) {
+		return r.list(name, "")
+	}
+	return given
+}
+
 func (r *reader) choice(name string) string {
 	value := r.text(name)
 	if value != "" && !slices.Contains(choices[name], value) {

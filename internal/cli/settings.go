@@ -29,7 +29,10 @@ type settings struct {
 	specFiles []string
 	terraform terraformSettings
 	hooks     map[model.HookEvent][]string
-	request   upgrade.Request
+	gates     gateSettings
+	// notify is a secret.
+	notify  string
+	request upgrade.Request
 	// kubeconfig and bundle are for diagnose. With a kubeconfig, cluster and stateStore may be empty.
 	kubeconfig, bundle string
 }
@@ -48,12 +51,13 @@ func (r *reader) settings() settings {
 	}
 	s.request.ExternalWait, _ = r.duration("wait", 0)
 	r.runOptions()
-	s.terraform, s.hooks = r.terraform(), r.hooks()
+	s.terraform, s.hooks, s.gates, s.notify = r.terraform(), r.hooks(), r.gates(), r.notifyURL()
+	s.request.Until, s.request.DropGates = r.until(), flags.Bool("drop-gates")
 	if flags.Command.Name == cmdDiagnose {
 		s.kubeconfig, s.bundle = r.diagnosisFiles()
 	} else if r.text("kubeconfig") != "" && os.Getenv(flagSpec{name: "kubeconfig"}.variable()) == "" {
 		// Ignoring it could mislead the user about which cluster is meant.
-		r.fail("kubeconfig", fault.New(fault.Usage, "only diagnose takes --kubeconfig").WithFix("Set KUBECONFIG and pass --use-kubeconfig."))
+		r.fail("kubeconfig", fault.New(fault.Usage, "only diagnose takes --kubeconfig").WithFix("Set KUBECONFIG and pass --context NAME."))
 	}
 	// kops's own variables may be left over from another cluster than the kubeconfig's.
 	if flags.Command.Name == cmdList {
@@ -108,6 +112,8 @@ func (r *reader) runOptions() {
 		{"control-plane-interval", 0, func(o *state.Options) *state.Duration { return &o.ControlPlaneInterval }},
 		{"job-timeout", 0, func(o *state.Options) *state.Duration { return &o.JobTimeout }},
 		{"soak", 0, func(o *state.Options) *state.Duration { return &o.Soak }},
+		{"bake", 0, func(o *state.Options) *state.Duration { return &o.Bake }},
+		{"gate-timeout", time.Second, func(o *state.Options) *state.Duration { return &o.GateTimeout }},
 		{"node-interval", 0, func(o *state.Options) *state.Duration { return &o.NodeInterval }},
 	} {
 		duration, given := r.duration(timing.name, timing.least)
@@ -129,6 +135,7 @@ func (r *reader) runOptions() {
 	r.override(r.flags.IsSet("heal"), func(o *state.Options) { o.NoHeal = !r.flags.Bool("heal") })
 	r.override(r.flags.IsSet("prune"), func(o *state.Options) { o.Prune = r.flags.Bool("prune") })
 	r.override(r.flags.IsSet("use-kubeconfig"), func(o *state.Options) { o.UseKubeconfig = r.flags.Bool("use-kubeconfig") })
+	r.override(r.flags.IsSet("context"), func(o *state.Options) { o.Context = r.text("context") })
 
 	// An empty value drops a recorded address, which may have been a tunnel on another machine.
 	server := r.text("api-server")

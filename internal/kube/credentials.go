@@ -27,14 +27,14 @@ func FromKubeconfigBytes(mint func(ctx context.Context) ([]byte, error)) Credent
 // FromUserKubeconfig uses the named context of the user's kubeconfig, which it only reads.
 func FromUserKubeconfig(contextName, server string) Credentials {
 	return func(context.Context) (*rest.Config, error) {
-		rules := clientcmd.NewDefaultClientConfigLoadingRules()
-		rules.MigrationRules = nil
-		overrides := &clientcmd.ConfigOverrides{CurrentContext: contextName}
-		overrides.ClusterInfo.Server = server
-		config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, overrides).ClientConfig()
+		kubeconfig, err := UserKubeconfig(contextName, server)
 		if err != nil {
-			return nil, fault.New(fault.Usage, "the kubeconfig has no usable context %s: %w", contextName, err).
-				WithFix("Run `kops export kubeconfig`, or leave --use-kubeconfig out.")
+			return nil, err
+		}
+		config, err := clientcmd.NewNonInteractiveClientConfig(*kubeconfig.config, "", &clientcmd.ConfigOverrides{}, nil).ClientConfig()
+		if err != nil {
+			return nil, fault.New(fault.Usage, "the kubeconfig's context %.80q is not usable: %w", contextName, err).
+				WithFix("See what `kubectl --context %s version` says of it.", model.ShellQuote(contextName))
 		}
 		return config, nil
 	}

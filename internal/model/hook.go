@@ -11,10 +11,13 @@ const (
 	BeforeNodes        HookEvent = "before-nodes"
 	AfterCanary        HookEvent = "after-canary"
 	AfterNodes         HookEvent = "after-nodes"
+	// These two come for each node.
+	BeforeDrain    HookEvent = "before-drain"
+	AfterTerminate HookEvent = "after-terminate"
 )
 
 // HookEvents lists them all.
-var HookEvents = []HookEvent{BeforeControlPlane, AfterRender, AfterControlPlane, BeforeNodes, AfterCanary, AfterNodes}
+var HookEvents = []HookEvent{BeforeControlPlane, AfterRender, AfterControlPlane, BeforeNodes, AfterCanary, AfterNodes, BeforeDrain, AfterTerminate}
 
 // HookContext is what a hook is told.
 type HookContext struct {
@@ -24,4 +27,6 @@ type HookContext struct {
 	Phase        Phase
 	TerraformOut string
 	Canaries     []string
+	// Node, Instance and Group are set for the hooks of one node.
+	Node, Instance, Group string
 }

@@ -54,6 +54,9 @@ func Verdict(plan upgrade.Plan) []string {
 	if len(plan.SpecFiles) > 0 {
 		lines = append(lines, "This is a preview with "+strings.Join(plan.SpecFiles, ", ")+". An upgrade uses what is in the state store.")
 	}
+	if plan.Window != nil {
+		lines = append(lines, plan.Window.String())
+	}
 	attention := plan.Checks.Attention()
 	blocking := len(model.Where(attention, func(f checks.Finding) bool { return f.Blocks }))
 	switch {

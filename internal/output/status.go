@@ -20,6 +20,12 @@ func StatusText(status upgrade.Status, next string) string {
 	if status.Holder != nil {
 		p.line("Held by %s, last heard from at %s.", status.Holder.Name, status.Holder.RenewedAt.Format(time.RFC3339))
 	}
+	if pause := status.PauseRequested; pause != nil {
+		p.line("%s asked for a pause at %s. The run finishes the nodes that it is draining first.", pause.By, pause.At.Format(time.RFC3339))
+	}
+	if pause := status.Paused; pause != nil && pause.By != "" {
+		p.line("Paused by %s, who asked at %s.", pause.By, pause.At.Format(time.RFC3339))
+	}
 	for _, hop := range status.Hops {
 		var rows [][]string
 		for _, step := range status.Steps {
@@ -62,6 +68,8 @@ func StateText(status upgrade.Status) string {
 	switch {
 	case status.Aborting:
 		return "being aborted (" + status.State + ")"
+	case status.Paused != nil:
+		return "paused"
 	case status.State == string(state.Failed):
 		return "unfinished (failed)"
 	}
@@ -98,4 +106,17 @@ func towards(kind state.RunKind, version string) string {
 		return ""
 	}
 	return " to " + version
+}
+
+// PauseText says what a request for a pause will do.
+func PauseText(status upgrade.Status) string {
+	var p page
+	if status.PauseRequested == nil {
+		p.line("No run holds %s. One that is still checking will pause before it changes anything; one that starts later is not affected.", status.Cluster)
+		return p.String()
+	}
+	p.line("Asked %s to pause. It finishes the nodes that it is draining, starts no other, and exits 5.", status.Holder.Name)
+	p.line("Follow it with `kops-safe-upgrade status --watch`, and go on with `kops-safe-upgrade resume`.")
+	p.list(status.Notices)
+	return p.String()
 }

@@ -28,6 +28,8 @@ func (c *Counter) Count(progress *state.Progress, event roller.Event) {
 		c.recount(progress, event)
 	case roller.Began:
 		c.begin(progress, event)
+	case roller.Booted, roller.Drained:
+		addTime(progress, event)
 	case roller.Replaced:
 		c.begin(progress, event).EndedAt = time.Now().UTC()
 		roll := c.roll(progress, event.Group)
@@ -75,28 +77,35 @@ func (c *Counter) roll(progress *state.Progress, group string) *state.Roll {
 	return &progress.Rolls[c.find(progress, group)]
 }
 
-// timePerStep is a rough allowance, and no measurement.
-const timePerStep = 30 * time.Second
+// StepAllowance is a rough time for a step, apart from its nodes. It is no measurement.
+const StepAllowance = 30 * time.Second
 
 // TimeLeft estimates how long a run has yet to go.
 func TimeLeft(run *state.Run) time.Duration {
 	unfinished := model.Where(run.Steps, func(step state.Step) bool { return step.State != state.StepDone })
-	left := time.Duration(len(unfinished)) * timePerStep
+	left := time.Duration(len(unfinished)) * StepAllowance
 	for _, pace := range run.Progress.Paces {
-		if !slices.ContainsFunc(unfinished, func(step state.Step) bool { return step.ID == pace.Step }) {
-			continue
-		}
-		total, replaced := 0, 0
-		for _, roll := range run.Progress.Rolls {
-			if roll.Step == pace.Step {
-				total, replaced = total+roll.Total, replaced+roll.Replaced
-			}
-		}
-		each := pace.Allowance.Duration
-		if pace.Measured > 0 {
-			each = pace.Spent.Duration / time.Duration(pace.Measured)
-		}
-		left += time.Duration(max(total, pace.Planned)-replaced) * each
+		instances, each := Remaining(run, pace.Step)
+		left += time.Duration(instances) * each
 	}
 	return left
+}
+
+// Remaining counts the instances that a step has yet to replace, over all hops, and gives the time that each adds.
+func Remaining(run *state.Run, stepID string) (instances int, each time.Duration) {
+	i := slices.IndexFunc(run.Progress.Paces, func(pace state.Pace) bool { return pace.Step == stepID })
+	if i < 0 || !slices.ContainsFunc(run.Steps, func(step state.Step) bool { return step.ID == stepID && step.State != state.StepDone }) {
+		return 0, 0
+	}
+	pace, total, replaced := run.Progress.Paces[i], 0, 0
+	for _, roll := range run.Progress.Rolls {
+		if roll.Step == stepID {
+			total, replaced = total+roll.Total, replaced+roll.Replaced
+		}
+	}
+	each = pace.Allowance.Duration
+	if pace.Measured > 0 {
+		each = pace.Spent.Duration / time.Duration(pace.Measured)
+	}
+	return max(total, pace.Planned) - replaced, each
 }

@@ -68,7 +68,7 @@ func (d *decision) candidates(g *group) []*instance {
 	var begun, down, members, detached []*instance
 	c, membersLeft := d.capacity(g), false
 	for _, m := range g.stale {
-		if m.State == model.Warmed || m.drain != nil {
+		if m.State == model.Warmed || m.drain != nil || d.onlyDetached && (g.InPlace || !m.isDetached()) {
 			continue
 		}
 		membersLeft = membersLeft || !m.isDetached()
@@ -140,10 +140,12 @@ func (d *decision) beginDrain(m *instance) {
 	m.wasDown = node == nil || !node.Ready
 	c.remove(m)
 	d.drains++
-	m.drain = newDrain()
+	m.drain = newDrain(d.firstStage())
 	m.drain.resumed = node != nil && node.Draining
 	g.draining, g.active = append(g.draining, m), true
-	d.noteBegun(m)
+	if m.drain.stage == cordoning {
+		d.noteBegun(m)
+	}
 	d.advance(m)
 }
 

@@ -54,8 +54,8 @@ func (r *roll) decideWithoutAPI() (a actions) {
 	return a
 }
 
-func (d *decision) begin() {
-	// Every stale node is tainted before any is drained, or pods would move to nodes that are yet to go.
+// prepareGroups taints every stale node before any is drained, or pods would move to nodes that are yet to go.
+func (d *decision) prepareGroups() {
 	for _, g := range d.groups {
 		if g.strategy == byDrain && g.hasWork() {
 			d.leaveBlocked(g)
@@ -66,6 +66,10 @@ func (d *decision) begin() {
 			}
 		}
 	}
+}
+
+func (d *decision) begin() {
+	d.prepareGroups()
 	groups := d.groupsInTurn()
 	for _, g := range groups {
 		switch {

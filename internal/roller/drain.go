@@ -17,11 +17,14 @@ const (
 	retryAfter = 5 * time.Second
 )
 
-// stage is how far a drain has come. Up to evicting, the order is kops's.
+// stage is how far a drain has come. From cordoning to evicting, the order is kops's.
 type stage int
 
 const (
-	cordoning stage = iota
+	// The first two are the user's, and leave the node untouched.
+	askingGates stage = iota
+	runningHook
+	cordoning
 	deregistering
 	evicting
 	// releasing waits for volumes to detach, and for the load balancers of Services.
@@ -38,10 +41,11 @@ type drain struct {
 	askAt time.Time
 	// waitsFor is what holds up a stage after evicting.
 	waitsFor string
+	hook     *task
 	evictions
 }
 
-func newDrain() *drain { return &drain{began: time.Now(), since: time.Now()} }
+func newDrain(first stage) *drain { return &drain{stage: first, began: time.Now(), since: time.Now()} }
 
 func (d *drain) enter(next stage) {
 	d.stage, d.since, d.askAt, d.waitsFor = next, time.Now(), time.Time{}, ""
@@ -51,6 +55,8 @@ func (d *drain) enter(next stage) {
 func (d *decision) advance(m *instance) {
 	node := d.nodeOf(m)
 	switch {
+	case m.drain.stage < cordoning:
+		return
 	// It may have joined after its drain began.
 	case node != nil && !m.cordoned:
 		m.drain.stage = cordoning

@@ -24,9 +24,10 @@ type Engine struct {
 	Kube  Kube
 	Kops  Kops
 	// Reader reads live.
-	Reader snapshot.Reader
-	Quorum *quorum.Gate
-	Run    Run
+	Reader   snapshot.Reader
+	Quorum   *quorum.Gate
+	Run      Run
+	Operator Operator
 
 	Kind    state.RunKind
 	Cluster model.Cluster
@@ -47,7 +48,11 @@ func (e *Engine) RollControlPlane(ctx context.Context, selects model.Selector) e
 		return err
 	}
 	r.ofServers, r.endsWithOpenGates = true, true
-	r.gates = []*gate{r.otherWritersGate(), r.intervalGate(e.Options.ControlPlaneInterval.Duration), r.controlPlaneGate(), r.criticalPodsGate()}
+	// A pause comes after the control plane's health, so that it is left whole.
+	r.gates = []*gate{
+		r.otherWritersGate(), r.intervalGate(e.Options.ControlPlaneInterval.Duration), r.controlPlaneGate(), r.pauseGate(),
+		r.criticalPodsGate(), r.afterHooksGate(), r.userGate(), r.bakeGate(controlPlaneKind),
+	}
 	return r.run(ctx)
 }
 
@@ -143,9 +148,12 @@ func (e *Engine) rollGroups(ctx context.Context, groups []model.Group, servers, 
 		return err
 	}
 	r.left = left
-	r.gates = []*gate{r.otherWritersGate(), r.intervalGate(e.Options.NodeInterval.Duration), r.serversGate(servers), r.criticalPodsGate()}
+	r.gates = []*gate{
+		r.pauseGate(), r.otherWritersGate(), r.intervalGate(e.Options.NodeInterval.Duration), r.serversGate(servers),
+		r.criticalPodsGate(), r.afterHooksGate(), r.userGate(),
+	}
 	if groups[0].Role == model.Worker && !groups[0].Karpenter {
-		r.gates = append(r.gates, r.canaryGate())
+		r.gates = append(r.gates, r.canaryGate(), r.bakeGate(r.canaryKind()))
 	}
 	return r.run(ctx)
 }

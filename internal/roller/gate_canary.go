@@ -18,6 +18,8 @@ type CanaryKind string
 const (
 	GroupCanaries     CanaryKind = ""
 	KarpenterCanaries CanaryKind = "karpenter"
+	// controlPlaneKind has a bake, and no canary.
+	controlPlaneKind CanaryKind = "control-plane"
 )
 
 // proof is what one look at the canaries has found. It is partial if a kind of node cannot be launched at all.
@@ -79,11 +81,7 @@ func (r *roll) canaryGate() *gate {
 		}
 		return found
 	}
-	of := GroupCanaries
-	if len(r.Options.Groups) > 0 {
-		of = CanaryKind("group/" + r.groups[0].Name)
-	}
-	g := r.soakGate(of, r.readyTimeout(), look, func() {
+	g := r.soakGate(r.canaryKind(), r.readyTimeout(), look, func() {
 		for _, kind := range looked {
 			proven[kind[0].Template.Image] = true
 		}
@@ -94,6 +92,13 @@ func (r *roll) canaryGate() *gate {
 		}
 	}
 	return g
+}
+
+func (r *roll) canaryKind() CanaryKind {
+	if len(r.Options.Groups) > 0 {
+		return CanaryKind("group/" + r.groups[0].Name)
+	}
+	return GroupCanaries
 }
 
 func (r *roll) groupsByImage() (kinds [][]*group) {
@@ -154,7 +159,7 @@ func (d *decision) launchCanary(kind []*group) {
 	}
 	// A group that may not surge loses a node for its canary, which is not done twice.
 	groups := model.Where(kind, func(g *group) bool { return g.canGiveCanary() && g.shortSince.IsZero() && (g.Surge > 0 || !hasNew) })
-	if len(groups) == 0 {
+	if len(groups) == 0 || d.onlyDetached {
 		return
 	}
 	g := slices.MinFunc(groups, func(a, b *group) int { return cmp.Compare(d.exposure(a), d.exposure(b)) })

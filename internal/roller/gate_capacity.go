@@ -64,6 +64,7 @@ func (r *roll) countInstance(c *capacity, m *instance) {
 			c.faults, c.arriving = append(c.faults, fault), c.arriving || !m.stale || r.mayYetJoin(m)
 			return
 		}
+		r.noteServing(m)
 		c.serving[m] = true
 		c.inZone[m.Zone]++
 	}

@@ -22,6 +22,8 @@ type gate struct {
 	meanwhile func(*decision)
 	// watchesAWS has every group read while the gate is shut.
 	watchesAWS bool
+	// byUser is set for a gate that holds Karpenter too, and whose time counts against no gate after it.
+	byUser bool
 
 	reason    string
 	shutSince time.Time
@@ -33,7 +35,7 @@ func (r *roll) askGates(ctx context.Context) error {
 		r.shut = nil
 		return nil
 	}
-	for _, g := range r.gates {
+	for i, g := range r.gates {
 		reason, err := g.ask(ctx)
 		switch {
 		case fault.IsTransient(err) || ctx.Err() != nil:
@@ -43,12 +45,24 @@ func (r *roll) askGates(ctx context.Context) error {
 			return nil
 		case reason != "":
 			r.waitAt(g, reason)
+			if g.byUser {
+				r.holdForUser(r.gates[i+1:])
+			}
 			return nil
 		}
 		g.shutSince = time.Time{}
 	}
 	r.shut = nil
 	return nil
+}
+
+func (r *roll) holdForUser(later []*gate) {
+	for _, g := range later {
+		g.shutSince = time.Time{}
+	}
+	if r.drift != nil {
+		r.drift.stop()
+	}
 }
 
 func (r *roll) mayBeginMore() bool {

@@ -46,6 +46,8 @@ type group struct {
 	stale, draining []*instance
 	// counted is its capacity, until that may have changed.
 	counted *capacity
+	// booting counts the instances whose boot is being timed.
+	booting int
 	// startSize and zoneSizes count its members when the roll began.
 	startSize int
 	zoneSizes map[string]int
@@ -76,6 +78,8 @@ type instance struct {
 	tainted, detached, cordoned, gone bool
 	begun                             bool
 	drain                             *drain
+	// launchSeenAt is set from when a new instance is first listed until it serves.
+	launchSeenAt time.Time
 	// wasDown is set if it carried no pods anyway when its drain began.
 	wasDown    bool
 	isSetAside bool
@@ -149,6 +153,10 @@ func (r *roll) update(g *group, scaling model.ScalingGroup) {
 		m := g.instance(read.ID)
 		if m.gone {
 			continue
+		}
+		if m.ID == "" && !r.readAt.IsZero() && read.IsMember() && r.index.byInstance[read.ID] == nil {
+			m.launchSeenAt = time.Now()
+			g.booting++
 		}
 		m.Instance, listed[m] = read, true
 		g.running, r.instances[m.ID] = append(g.running, m), m

@@ -22,6 +22,7 @@ func (e *Engine) paceKarpenter(ctx context.Context) error {
 		g.strategy = byKarpenter
 	}
 	d, timeout := drift{roll: r, proven: map[nodeKind]bool{}}, e.readyTimeout()+e.Options.DrainTimeout.Duration
+	r.drift = &d
 	canaries := r.soakGate(KarpenterCanaries, timeout, func() proof {
 		// Until the soak and the hook are over, no canary stays proven.
 		clear(d.proven)
@@ -45,7 +46,8 @@ func (e *Engine) paceKarpenter(ctx context.Context) error {
 	}
 	const fix = "`kubectl describe nodeclaims` says why; look for karpenter.sh/do-not-disrupt, a disruption budget, or a pool at its limits."
 	canaries.fix, rest.fix = fix, fix
-	r.gates, r.endsWithOpenGates = []*gate{r.otherWritersGate(), canaries, rest}, true
+	r.gates = []*gate{r.pauseGate(), r.otherWritersGate(), r.userGate(), canaries, r.bakeGate(KarpenterCanaries), rest}
+	r.endsWithOpenGates = true
 	return r.run(ctx)
 }
 
@@ -59,18 +61,38 @@ type drift struct {
 	proven map[nodeKind]bool
 }
 
-// setBudgets serves each pool that has outdated nodes, and returns those.
-func (d drift) setBudgets(whenProven autoscalers.Drift) (found proof, outdated []*model.Node) {
-	old, fresh := map[string][]*model.Node{}, map[string][]*model.Node{}
+// nodes lists those of the pools that have their new kubelet, or those that do not.
+func (d drift) nodes(fresh bool) (nodes []*model.Node) {
+	wanted := d.Cluster.KarpenterGoal().VersionIn(d.Version)
 	for _, name := range slices.Sorted(maps.Keys(d.index.nodes)) {
-		switch node := d.index.nodes[name]; {
-		case node.NodePool == "":
-		case node.Kubelet == d.Cluster.KarpenterGoal().VersionIn(d.Version):
-			fresh[node.NodePool] = append(fresh[node.NodePool], node)
-		default:
-			old[node.NodePool], outdated = append(old[node.NodePool], node), append(outdated, node)
+		if node := d.index.nodes[name]; node.NodePool != "" && (node.Kubelet == wanted) == fresh {
+			nodes = append(nodes, node)
 		}
 	}
+	return nodes
+}
+
+func (d drift) outdated() []*model.Node { return d.nodes(false) }
+
+// stop lets Karpenter begin no other node.
+func (d drift) stop() {
+	for pool := range byPool(d.outdated()) {
+		d.Run.AllowDrift(pool, autoscalers.NoNodes)
+	}
+}
+
+func byPool(nodes []*model.Node) map[string][]*model.Node {
+	pools := map[string][]*model.Node{}
+	for _, node := range nodes {
+		pools[node.NodePool] = append(pools[node.NodePool], node)
+	}
+	return pools
+}
+
+// setBudgets serves each pool that has outdated nodes, and returns those.
+func (d drift) setBudgets(whenProven autoscalers.Drift) (found proof, outdated []*model.Node) {
+	outdated = d.outdated()
+	old, fresh := byPool(outdated), byPool(d.nodes(true))
 	for _, pool := range slices.Sorted(maps.Keys(old)) {
 		canaries, faults := d.prove(fresh[pool], old[pool])
 		budget := whenProven

@@ -109,8 +109,7 @@ func (r *roll) collectKops() error {
 		r.readAgain(g)
 	case k.drained && len(g.stale) > 0:
 		m := g.stale[0]
-		m.cordoned, m.drain = true, newDrain()
-		m.drain.enter(evicting)
+		m.cordoned, m.drain = true, newDrain(evicting)
 		g.sort()
 	case len(g.stale) == 0:
 		g.active = false

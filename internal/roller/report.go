@@ -91,6 +91,10 @@ func (r *roll) waiting() string {
 
 func (r *roll) describeDrain(m *instance) string {
 	switch m.drain.stage {
+	case askingGates:
+		return "your gates are being asked about " + m.String()
+	case runningHook:
+		return "your before-drain hook is running for " + m.String()
 	case deregistering:
 		return m.String() + " is still leaving its load balancers"
 	case evicting:

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 	"time"
 
 	"go.uber.org/zap"
@@ -12,6 +13,7 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/snapshot"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
 // tick is the longest that a round waits for news, and so the precision of every deadline and retry.
@@ -44,6 +46,19 @@ type roll struct {
 	services serviceBalancers
 	left     *setAside
 	reporter
+	// drift is set where Karpenter replaces the nodes, and bake where the user has asked for one.
+	drift *drift
+	bake  *bake
+
+	// pause is set while nothing may begin, and onlyDetached while the deadline leaves time for no more than a drain.
+	pause         *Paused
+	onlyDetached  bool
+	kopsStoppedAt time.Time
+	userGates     userGates
+	// ended has the instances whose after-terminate hook has yet to start.
+	ended      []state.Instance
+	afterHooks []*task
+	tasks      sync.WaitGroup
 
 	readAt, strandedAt, terminatedAt time.Time
 	// newcomer is set when a Node of an instance that we do not know has appeared.
@@ -70,6 +85,9 @@ func (r *roll) run(ctx context.Context) error {
 	feed := r.Kube.Snapshot().Follow()
 	defer feed.Close()
 	defer r.stopKops()
+	defer r.tasks.Wait()
+	ctx, stopTasks := context.WithCancel(ctx)
+	defer stopTasks()
 
 	var trouble backoff
 	for wait := time.Duration(0); ; {
@@ -116,6 +134,7 @@ func (r *roll) round(ctx context.Context, feed *snapshot.Feed, wait time.Duratio
 	if err := r.replaceStranded(ctx); err != nil {
 		return false, err
 	}
+	r.attend(ctx)
 	if err := r.askGates(ctx); err != nil {
 		return false, err
 	}
@@ -198,7 +217,7 @@ func (r *roll) fail(err error) {
 
 func (r *roll) isDone() bool {
 	switch {
-	case r.kops != nil || slices.ContainsFunc(r.groups, (*group).isDraining):
+	case r.kops != nil || slices.ContainsFunc(r.groups, (*group).isDraining) || r.hasAfterHooks():
 		return false
 	case r.failure != nil:
 		return true

@@ -13,7 +13,7 @@ const lookahead = 32
 
 // surge detaches as many instances as may yet be in flight, so that their replacements boot while others drain.
 func (d *decision) surge(groups []*group) {
-	if d.inFlight >= d.maxInFlight {
+	if d.inFlight >= d.maxInFlight || d.onlyDetached {
 		return
 	}
 	var claims claimQueue

@@ -5,18 +5,19 @@ import (
 	"time"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/progress"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/steps"
 )
 
-// Rough allowances. They are not measurements, and give way to the run's own pace once it has one.
-const (
-	timePerServer   = 8 * time.Minute
-	timePerInstance = 4 * time.Minute
-	// kopsPauses is what kops sleeps for each node by default, which timePerInstance includes.
-	kopsPauses = 30 * time.Second
+var (
+	timePerServer   = progress.ServerAllowance.Boot + progress.ServerAllowance.Drain
+	timePerInstance = progress.WorkerAllowance.Boot + progress.WorkerAllowance.Drain
 )
+
+// kopsPauses is what kops sleeps for each node by default, which timePerInstance includes.
+const kopsPauses = 30 * time.Second
 
 // atOnce is how many of a group's instances can be replaced together. It passes over settings that cannot be read, since
 // the checks and the roll report those.
@@ -27,7 +28,7 @@ func (g GroupPlan) atOnce(parallel model.Parallel) int {
 
 // plannedPaces takes --parallel as the user gave it, or "".
 func plannedPaces(groups []GroupPlan, parallel string) []state.Pace {
-	const timePerRound = timePerInstance - kopsPauses
+	timePerRound := timePerInstance - kopsPauses
 	inFlight, err := model.ParseParallel(parallel)
 	byKops := err != nil
 	var servers, others, workers, inParallel, longestGroup int
@@ -62,10 +63,13 @@ func plannedPaces(groups []GroupPlan, parallel string) []state.Pace {
 func roundsFor(instances, atOnce int) int { return (instances + atOnce - 1) / atOnce }
 
 // estimate is how long the plan's run should take.
-func (p *Plan) estimate(parallel string) time.Duration {
+func (p *Plan) estimate(parallel string) time.Duration { return steps.TimeLeft(p.draftRun(parallel)) }
+
+// draftRun has what an estimate needs.
+func (p *Plan) draftRun(parallel string) *state.Run {
 	run := &state.Run{Progress: state.Progress{Paces: plannedPaces(p.Groups, parallel)}}
 	for _, step := range p.Steps {
 		run.Steps = append(run.Steps, state.Step{ID: step.ID})
 	}
-	return steps.TimeLeft(run)
+	return run
 }

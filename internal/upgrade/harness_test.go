@@ -48,6 +48,7 @@ type bench struct {
 	options     func(*state.Options)
 	byKops      bool
 	hooks       map[model.HookEvent][]steps.Hook
+	gates       []model.Gate
 	environment map[string]string
 	// checkout is the terraform directory of the last command.
 	checkout string
@@ -96,7 +97,7 @@ func (b *bench) on(process *sim.Process) (upgrade.Service, upgrade.Request) {
 		Journal: process.Journal(), Holder: process.Name(), Recommended: process.Recommended,
 		Connect: func(_ context.Context, options state.Options) (steps.Clients, error) {
 			clients := process.Clients(options.Mode, checkout)
-			clients.Hooks = b.hooks
+			clients.Hooks, clients.Gates = b.hooks, b.gates
 			return clients, nil
 		},
 		Environment: func(string) map[string]string { return b.environment },

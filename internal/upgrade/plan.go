@@ -44,6 +44,7 @@ type Plan struct {
 	Steps            []PlannedStep `json:"steps"`
 	Notices          []string      `json:"notices,omitempty"`
 	EstimatedMinutes int           `json:"estimatedMinutes,omitempty"`
+	Window           *Window       `json:"window,omitempty"`
 
 	// startedAt and restore are for the run that follows.
 	startedAt time.Time
@@ -128,6 +129,8 @@ func (s Service) prepare(ctx context.Context, last *state.Run, request Request) 
 		return nil, nil, fault.New(fault.Usage, "this run has no step %.60q to stop after", request.StopAfter).
 			WithFix("`kops-safe-upgrade plan` lists the steps; name one as ID or ID@VERSION.")
 	}
+	plan.describeWindow(upgrade, last)
+	plan.Notices = append(plan.Notices, gateNotices(upgrade, plan)...)
 	return upgrade, plan, plan.Checks.Err()
 }
 

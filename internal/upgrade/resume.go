@@ -147,14 +147,3 @@ func changedVariables(recorded, current map[string]string) []string {
 	}
 	return changed
 }
-
-// checkHooksGiven keeps a resume from silently going without a hook, since no command is ever run on the journal's word.
-func checkHooksGiven(upgrade *steps.Upgrade, events []string) error {
-	for _, event := range events {
-		if len(upgrade.Hooks[model.HookEvent(event)]) == 0 {
-			return fault.New(fault.Usage, "the upgrade was begun with a %.40s hook, whose command is not recorded", event).
-				WithFix("Give it again with --hook %.40s=COMMAND, or go without it with --hook %.40s=true.", event, event)
-		}
-	}
-	return nil
-}

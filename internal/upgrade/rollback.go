@@ -25,7 +25,7 @@ func (s Service) prepareRollback(ctx context.Context, last *state.Run, request R
 	// The way to the cluster is the last run's. What that was told to do is not.
 	options := DefaultOptions()
 	options.Mode, options.Terraform = last.Options.Mode, last.Options.Terraform
-	options.APIServer, options.UseKubeconfig = last.Options.APIServer, last.Options.UseKubeconfig
+	options.APIServer, options.UseKubeconfig, options.Context = last.Options.APIServer, last.Options.UseKubeconfig, last.Options.Context
 	request.Override(&options)
 	upgrade, err := s.newUpgrade(ctx, options, request, last.Expected)
 	if err != nil {
@@ -106,6 +106,7 @@ func (s Service) groupsToRestore(ctx context.Context, upgrade *steps.Upgrade, so
 func takeOver(rollback, unfinished *state.Run) {
 	rollback.Undo, rollback.TerraformCalls, rollback.Publishing = unfinished.Undo, unfinished.TerraformCalls, unfinished.Publishing
 	unfinished.State, unfinished.EndedAt, unfinished.Stop, unfinished.Undo = state.Aborted, rollback.StartedAt, nil, nil
+	unfinished.Paused = nil
 	unfinished.Remarks = []string{"The rollback " + rollback.ID + " took its place."}
 }
 

@@ -23,6 +23,7 @@ type Outcome struct {
 
 // Upgrade starts a run, or continues the unfinished one.
 func (s Service) Upgrade(ctx context.Context, request Request) (Outcome, error) {
+	pauses := s.watchForPause(ctx)
 	free, err := s.awaitFree(ctx)
 	if err != nil {
 		return Outcome{}, err
@@ -36,7 +37,7 @@ func (s Service) Upgrade(ctx context.Context, request Request) (Outcome, error) 
 	if err != nil || plan.NothingToDo {
 		return Outcome{Plan: plan}, err
 	}
-	if err := checkHooksGiven(upgrade, upgrade.Options.Hooks); err != nil {
+	if err := checkAllGiven(upgrade); err != nil {
 		return Outcome{}, err
 	}
 	if err := request.Approve(*plan); err != nil {
@@ -56,7 +57,20 @@ func (s Service) Upgrade(ctx context.Context, request Request) (Outcome, error) 
 	machine := newMachine(upgrade, request)
 	machine.Steps, machine.StopAfter = upgrade.Steps(), request.StopAfter
 	run.Options, run.Steps = upgrade.Options, orchestrator.Records(machine.Steps, run)
-	return s.hold(ctx, free, run, request.Follow, machine.Run)
+
+	notices := &notifier{Service: s, run: run, send: request.Notify}
+	upgrade.PauseRequest, upgrade.GateShut = pauses.request, notices.gateShut
+	machine.BeforeStep = func(ctx context.Context, session *orchestrator.Session, step orchestrator.Step) error {
+		if err := upgrade.BeforeStep(ctx, session, step); err != nil {
+			return err
+		}
+		notices.stepBegins(step)
+		return nil
+	}
+	return s.hold(ctx, free, run, request.Follow, func(ctx context.Context, session *orchestrator.Session) error {
+		notices.started(plan.Resumes)
+		return machine.Run(ctx, session)
+	})
 }
 
 func newMachine(upgrade *steps.Upgrade, request Request) orchestrator.Machine {
@@ -97,7 +111,7 @@ func (s Service) hold(ctx context.Context, free state.Reading, run *state.Run, f
 		turn = "Started by "
 	}
 	run.AddEvent(state.Event{Time: time.Now().UTC(), Kind: state.EventStart, Message: turn + s.Holder})
-	run.State, run.Stop = state.Running, nil
+	run.State, run.Stop, run.Paused = state.Running, nil, nil
 	run.Progress.SetActivity("")
 	lease, err := s.Journal.Acquire(ctx, free, s.Holder, run)
 	if err != nil {
@@ -138,7 +152,7 @@ func (s Service) Abort(ctx context.Context, request Request) (Outcome, error) {
 	}
 	// Of the hooks, an abort runs only the one after a render.
 	if slices.Contains(upgrade.Options.Hooks, string(model.AfterRender)) {
-		if err := checkHooksGiven(upgrade, []string{string(model.AfterRender)}); err != nil {
+		if err := refuseLacking(hooksLacking(upgrade, []string{string(model.AfterRender)})); err != nil {
 			return Outcome{}, err
 		}
 	}

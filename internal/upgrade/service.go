@@ -11,6 +11,7 @@ import (
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/notify"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/steps"
 )
@@ -46,6 +47,12 @@ type Request struct {
 	StopAfter     string
 	AcceptChanges bool
 	ExternalWait  time.Duration
+	// Until is a deadline, if it is set. Like Notify, it holds for this process alone.
+	Until time.Time
+	// Notify, if set, must not block.
+	Notify func(notify.Notice)
+	// DropGates forgets the gates that the run has recorded.
+	DropGates bool
 	// Approve is shown the plan before anything is written. An error from it ends the command.
 	Approve func(Plan) error
 	Follow  Follow
@@ -136,7 +143,15 @@ func (s Service) newUpgrade(ctx context.Context, options state.Options, request 
 		return nil, err
 	}
 	clients.Cloud = newMonotonicCloud(clients.Cloud, expected.Templates)
+	if request.DropGates {
+		options.GateCommands, options.GateQueries = 0, nil
+	}
+	recordGates(&options, clients.Gates)
+	if err := checkEngineRolls(options); err != nil {
+		return nil, err
+	}
 	return &steps.Upgrade{
-		Clients: clients, Journal: s.Journal, Cluster: s.Cluster, KopsVersion: clients.Kops.Version(), Options: options, ExternalWait: request.ExternalWait,
+		Clients: clients, Journal: s.Journal, Cluster: s.Cluster, KopsVersion: clients.Kops.Version(), Options: options,
+		ExternalWait: request.ExternalWait, Until: request.Until,
 	}, nil
 }

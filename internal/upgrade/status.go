@@ -28,12 +28,18 @@ type Status struct {
 	Holder    *state.Holder `json:"holder,omitempty"`
 	Stop      *state.Stop   `json:"stop,omitempty"`
 	Aborting  bool          `json:"aborting,omitempty"`
+	// Paused says why the run is paused. PauseRequested is set while a live run has yet to obey a request.
+	Paused         *state.Pause `json:"paused,omitempty"`
+	PauseRequested *state.Pause `json:"pauseRequested,omitempty"`
 	// ScalingPaused is set while an autoscaler is stopped, or has no node groups.
 	ScalingPaused bool     `json:"scalingPaused"`
 	Notices       []string `json:"notices,omitempty"`
 	// Hooks names the events whose commands a resume must be given again.
-	Hooks []string     `json:"hooks,omitempty"`
-	Rolls []state.Roll `json:"rolls,omitempty"`
+	Hooks []string `json:"hooks,omitempty"`
+	// GateCommands and GateQueries are the gates that it must be given again.
+	GateCommands int          `json:"gateCommands,omitempty"`
+	GateQueries  []string     `json:"gateQueries,omitempty"`
+	Rolls        []state.Roll `json:"rolls,omitempty"`
 	// Activity and SecondsLeft, which is an estimate, are set while the run is running.
 	Activity      string    `json:"activity,omitempty"`
 	ActivitySince time.Time `json:"activitySince,omitzero"`
@@ -57,7 +63,9 @@ func (s Service) Status(ctx context.Context) (*Status, error) {
 	if err != nil {
 		return nil, err
 	}
-	return s.status(reading), nil
+	status := s.status(reading)
+	status.PauseRequested = s.pendingPause(ctx, reading)
+	return status, nil
 }
 
 func (s Service) status(reading state.Reading) *Status {
@@ -72,7 +80,7 @@ func (s Service) statusOf(run *state.Run, reading state.Reading) *Status {
 	status := &Status{
 		Cluster: s.Cluster.Name, ID: run.ID, Hooks: run.Options.Hooks, Rolls: run.Progress.Rolls, State: string(run.State), From: run.From, To: run.To, Mode: run.Options.Mode, Hops: run.Hops,
 		Steps: run.Steps, StartedAt: run.StartedAt, EndedAt: run.EndedAt, Holder: reading.Lease, Stop: run.Stop,
-		Kind: run.Purpose(), GroupsLeft: run.GroupsLeft,
+		Kind: run.Purpose(), GroupsLeft: run.GroupsLeft, Paused: run.Paused, GateCommands: run.Options.GateCommands, GateQueries: run.Options.GateQueries,
 		Aborting:      run.Aborting && !run.Finished(),
 		ScalingPaused: steps.ScalingIsPaused(run) || !run.Finished() && steps.AutoscalerHasNoGroups(run),
 	}
@@ -81,7 +89,7 @@ func (s Service) statusOf(run *state.Run, reading state.Reading) *Status {
 		status.Stop = state.NewStop("the process that ran it has stopped answering: "+reading.Lease.Name, "")
 	}
 	if run.State != state.Waiting {
-		status.GroupsLeft = nil
+		status.GroupsLeft, status.Paused = nil, nil
 	}
 	status.Notices = notices(run)
 	if status.State != string(state.Running) {

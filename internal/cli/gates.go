@@ -1,0 +1,109 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"os/exec"
+	"strings"
+
+	"k8s.io/client-go/transport"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/kube"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/prometheus"
+)
+
+// prometheusTokenVariable has no flag, which would show in the list of processes.
+const prometheusTokenVariable = "KOPS_SAFE_UPGRADE_PROMETHEUS_TOKEN"
+
+type gateSettings struct {
+	commands, queries []string
+	prometheus        prometheus.Address
+	token             string
+}
+
+func (r *reader) gates() (g gateSettings) {
+	if !r.uses("gate") {
+		return g
+	}
+	g = gateSettings{commands: r.gateValues("gate"), queries: r.gateValues("gate-query"), token: strings.TrimSpace(os.Getenv(prometheusTokenVariable))}
+	address := r.text("prometheus")
+	const fix = "Write it as --prometheus https://HOST, or as --prometheus monitoring/prometheus:9090 for a Service."
+	if address == "" && len(g.queries) > 0 {
+		r.fail("gate-query", fault.New(fault.Usage, "--gate-query has no --prometheus to ask").WithFix(fix))
+	}
+	if address == "" {
+		return g
+	}
+	var err error
+	if g.prometheus, err = prometheus.ParseAddress(address); err != nil {
+		r.fail("prometheus", fault.New(fault.Usage, "--prometheus: %w", err).WithFix(fix))
+	}
+	return g
+}
+
+// gateValues refuses an empty one: a pipeline's variable that is not set must not become a gate that is always open.
+func (r *reader) gateValues(name string) (values []string) {
+	given := r.scripts(name)
+	for _, value := range given {
+		if value = strings.TrimSpace(value); value != "" {
+			values = append(values, value)
+		}
+	}
+	if len(values) < len(given) && !r.flags.Bool("drop-gates") {
+		r.fail(name, fault.New(fault.Usage, "--%s is empty", name).WithFix("Give it a value. To go without the gates of a file or a variable, add --drop-gates."))
+	}
+	return values
+}
+
+func (sh *shell) gates(api *kube.Client) (gates []model.Gate) {
+	for i, command := range sh.settings.gates.commands {
+		// The command itself is not shown, since it may hold a secret.
+		name := fmt.Sprintf("--gate number %d", i+1)
+		gates = append(gates, model.Gate{Name: name, Ask: func(ctx context.Context) (string, error) { return sh.askCommand(ctx, name, command) }})
+	}
+	for _, query := range sh.settings.gates.queries {
+		ask := func(ctx context.Context) (string, error) { return sh.settings.gates.askPrometheus(ctx, api, query) }
+		gates = append(gates, model.Gate{Name: fmt.Sprintf("--gate-query %.80s", model.ShellQuote(query)), Query: query, Ask: ask})
+	}
+	return gates
+}
+
+// askCommand takes the last line that a failed command has printed as its reason.
+func (sh *shell) askCommand(ctx context.Context, name, command string) (shut string, err error) {
+	var lastLine string
+	err = sh.run(ctx, command, []string{"UPGRADE_EVENT=gate"}, func(line string) {
+		sh.log.Debug(name + ": " + line)
+		lastLine = cmp.Or(strings.TrimSpace(sh.redact(line)), lastLine)
+	})
+	exit, hasExited := errors.AsType[*exec.ExitError](err)
+	if !hasExited || ctx.Err() != nil {
+		return "", err
+	}
+	reason := cmp.Or(lastLine, exit.Error())
+	// The shell's codes for a command that cannot be run, or is not found.
+	if code := exit.ExitCode(); code == 126 || code == 127 {
+		return "", errors.New(reason)
+	}
+	return reason, nil
+}
+
+func (g gateSettings) askPrometheus(ctx context.Context, api *kube.Client, query string) (shut string, err error) {
+	if g.prometheus.URL != "" {
+		client := http.DefaultTransport
+		if g.token != "" {
+			client = transport.NewBearerAuthRoundTripper(g.token, client)
+		}
+		return prometheus.Series(ctx, g.prometheus.URL, client, query)
+	}
+	err = api.Proxy(ctx, g.prometheus.ProxyPath, func(url string, client http.RoundTripper) (err error) {
+		shut, err = prometheus.Series(ctx, url, client, query)
+		return err
+	})
+	return shut, err
+}

@@ -1,0 +1,78 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/child"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/kube"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/kopsclient"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
+)
+
+// A hook may run for six hours, so a certificate is handed out only while it has more than that left.
+const hookCertificateLifetime, hookCertificateReuse = 7 * time.Hour, 50 * time.Minute
+
+// shell runs the user's hooks and gates.
+type shell struct {
+	*connection
+	kops    *kopsclient.Client
+	options state.Options
+
+	mu       sync.Mutex
+	minted   []byte
+	mintedAt time.Time
+}
+
+// run gives each command a kubeconfig of its own, which it may change, and which is gone when it ends.
+func (sh *shell) run(ctx context.Context, command string, variables []string, onLine func(string)) error {
+	dir, err := os.MkdirTemp(sh.scratch, "command-")
+	if err != nil {
+		return err
+	}
+	defer func() { _ = os.RemoveAll(dir) }()
+	file := filepath.Join(dir, "kubeconfig")
+	kubeconfig, err := sh.kubeconfig(ctx)
+	if err == nil {
+		err = kubeconfig.Save(file, sh.service.Cluster.Name)
+	}
+	if err != nil {
+		return fmt.Errorf("making its kubeconfig: %w", err)
+	}
+	_, err = child.Run(ctx, child.Command{
+		// Standard output is kept for our own result.
+		Path: "/bin/sh", Args: []string{"-c", "exec >&2\n" + command}, OnStderr: onLine,
+		Env: slices.Concat(os.Environ(), variables, []string{
+			"KOPS_CLUSTER_NAME=" + sh.settings.cluster, "KOPS_STATE_STORE=" + sh.settings.stateStore.String(), "KUBECONFIG=" + file,
+		}),
+	})
+	// It succeeded, and left something in the background that has now been killed.
+	if errors.Is(err, exec.ErrWaitDelay) {
+		return nil
+	}
+	return err
+}
+
+// kubeconfig reaches the cluster in the way that we do.
+func (sh *shell) kubeconfig(ctx context.Context) (kube.Kubeconfig, error) {
+	if name := sh.contextOf(sh.options); name != "" {
+		return kube.UserKubeconfig(name, sh.options.APIServer)
+	}
+	sh.mu.Lock()
+	defer sh.mu.Unlock()
+	if time.Since(sh.mintedAt) > hookCertificateReuse {
+		minted, err := sh.kops.AdminKubeconfig(ctx, hookCertificateLifetime)
+		if err != nil {
+			return kube.Kubeconfig{}, err
+		}
+		sh.minted, sh.mintedAt = minted, time.Now()
+	}
+	return kube.WithUserContexts(sh.minted)
+}

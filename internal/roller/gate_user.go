@@ -1,0 +1,77 @@
+package roller
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
+)
+
+const (
+	// askGatesEvery applies between drains. Each drain also has a question of its own.
+	askGatesEvery = 10 * time.Second
+	// DefaultGateTimeout is how long a shut gate is waited for.
+	DefaultGateTimeout = 30 * time.Minute
+)
+
+// userGates is what --gate and --gate-query have said.
+type userGates struct {
+	question *task
+	askedAt  time.Time
+	reply    string
+	// shut is the latest answer, to the question that was put at answeredFor.
+	shut                    string
+	answeredFor, answeredAt time.Time
+	shutSince               time.Time
+}
+
+func (r *roll) askUserGates(ctx context.Context) {
+	u := &r.userGates
+	if u.question != nil {
+		return
+	}
+	u.askedAt = time.Now()
+	u.question = r.startTask(ctx, func(ctx context.Context) error {
+		u.reply = r.Operator.Gates(ctx)
+		return nil
+	})
+}
+
+func (r *roll) collectGateAnswer() {
+	u := &r.userGates
+	if u.question == nil || !u.question.isDone() {
+		return
+	}
+	wasShut := u.shut != ""
+	u.question, u.shut, u.answeredFor, u.answeredAt = nil, u.reply, u.askedAt, time.Now()
+	switch {
+	case u.shut != "" && !wasShut:
+		u.shutSince = time.Now()
+		r.restartBake()
+		r.Operator.GateShut(u.shut)
+	case u.shut == "" && wasShut:
+		r.log.Info("Your gates are open again.")
+	}
+}
+
+// userGate holds the roll while one of the user's gates is shut, and pauses it if that lasts.
+func (r *roll) userGate() *gate {
+	u, timeout := &r.userGates, cmp.Or(r.Options.GateTimeout.Duration, DefaultGateTimeout)
+	return &gate{what: "your gates", byUser: true, ask: func(ctx context.Context) (string, error) {
+		if r.Operator.Gates == nil || !r.hasMoreToBegin() {
+			return "", nil
+		}
+		if time.Since(u.answeredAt) >= askGatesEvery {
+			r.askUserGates(ctx)
+		}
+		switch {
+		case u.answeredAt.IsZero():
+			return "they are being asked", nil
+		case u.shut != "" && u.question == nil && time.Since(u.shutSince) >= timeout:
+			r.setPause(state.Pause{Cause: state.PausedByGate}, fmt.Sprintf("a gate has been shut for --gate-timeout %s: %s", timeout, u.shut))
+		}
+		return u.shut, nil
+	}}
+}

@@ -1,0 +1,86 @@
+package roller
+
+import (
+	"context"
+	"time"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
+)
+
+// Operator is the user's say in a roll. A function that is nil has not been asked for.
+type Operator struct {
+	// PauseRequest returns nil until someone has asked for a pause.
+	PauseRequest func(context.Context) *state.Pause
+	// Deadline returns the zero time while there is none. Pace must be set with it.
+	Deadline func() time.Time
+	Pace     func(ofServers bool) Pace
+
+	// Gates says why the user's gates are shut, or returns "". GateShut is told when they have begun to hold the roll.
+	Gates    func(context.Context) string
+	GateShut func(reason string)
+
+	BeforeDrain, AfterTerminate func(context.Context, state.Instance) error
+
+	// Bakes must be set if the options have a bake.
+	Bakes Bakes
+}
+
+// Pace is how long a new instance takes to boot, and an old one to drain.
+type Pace struct{ Boot, Drain time.Duration }
+
+// Bakes remembers the first waves of a hop, over all processes.
+type Bakes interface {
+	HasReplaced(group string) bool
+	Baked(kind CanaryKind) time.Duration
+	SetBaked(kind CanaryKind, watched time.Duration)
+}
+
+// Paused is the error of a roll that has finished what it had begun, and begun nothing more.
+type Paused struct {
+	state.Pause
+	Reason string
+}
+
+func (p *Paused) Error() string { return p.Reason }
+
+// task is a call into the user's code, which the rounds do not wait for.
+type task struct {
+	done chan struct{}
+	err  error
+}
+
+func (r *roll) startTask(ctx context.Context, call func(context.Context) error) *task {
+	t := &task{done: make(chan struct{})}
+	r.tasks.Go(func() {
+		defer close(t.done)
+		t.err = call(ctx)
+	})
+	return t
+}
+
+func (t *task) isDone() bool {
+	select {
+	case <-t.done:
+		return true
+	default:
+		return false
+	}
+}
+
+// attend does the user's part of a round. It comes before the gates.
+func (r *roll) attend(ctx context.Context) {
+	r.collectGateAnswer()
+	r.runAfterTerminate(ctx)
+	for _, g := range r.groups {
+		// Counting notices the end of a boot, which the pace must have before the deadline is judged.
+		if g.booting > 0 {
+			r.capacity(g)
+		}
+	}
+	r.updatePause(ctx)
+	for _, g := range r.groups {
+		for _, m := range g.draining {
+			r.clearForDrain(ctx, m)
+		}
+	}
+}

@@ -1,0 +1,68 @@
+package steps
+
+import (
+	"context"
+	"path"
+	"slices"
+	"time"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/progress"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
+)
+
+// operator gives the engine only what the user has asked for, so that the rest costs a roll nothing.
+func (h hop) operator(s *orchestrator.Session) roller.Operator {
+	operator := roller.Operator{PauseRequest: h.PauseRequest, Bakes: bakes{s, h.id()}}
+	if !h.Until.IsZero() {
+		operator.Deadline = func() time.Time { return h.deadline(s.Run()) }
+		operator.Pace = func(ofServers bool) roller.Pace { return progress.PaceOf(s.Run().Progress, ofServers) }
+	}
+	if len(h.Gates) > 0 {
+		operator.Gates = func(ctx context.Context) string {
+			answers := model.AskGates(ctx, h.Gates)
+			return model.Brief(slices.Concat(answers.Shut, answers.Unreachable))
+		}
+		operator.GateShut = func(reason string) {
+			// A failure ends the lease, which the roll then meets.
+			_ = s.Note("No drain begins while " + reason)
+			if h.GateShut != nil {
+				h.GateShut(reason)
+			}
+		}
+	}
+	if len(h.Hooks[model.BeforeDrain])+len(h.Hooks[model.AfterTerminate]) > 0 {
+		operator.BeforeDrain = func(ctx context.Context, instance state.Instance) error { return h.beforeDrain(ctx, s, instance) }
+	}
+	if len(h.Hooks[model.AfterTerminate]) > 0 {
+		operator.AfterTerminate = func(ctx context.Context, instance state.Instance) error { return h.afterTerminate(ctx, s, instance.ID) }
+	}
+	return operator
+}
+
+// bakes keeps the first waves of one hop in the run's progress.
+type bakes struct {
+	session *orchestrator.Session
+	hop     string
+}
+
+func (b bakes) HasReplaced(group string) bool {
+	return slices.ContainsFunc(b.session.Run().Progress.Rolls, func(roll state.Roll) bool {
+		return roll.Hop == b.hop && roll.Group == group && roll.Replaced > 0
+	})
+}
+
+func (b bakes) Baked(kind roller.CanaryKind) time.Duration {
+	return b.session.Run().Progress.Baked[path.Join(b.hop, string(kind))].Duration
+}
+
+func (b bakes) SetBaked(kind roller.CanaryKind, watched time.Duration) {
+	b.session.Observe(func(progress *state.Progress) {
+		if progress.Baked == nil {
+			progress.Baked = map[string]state.Duration{}
+		}
+		progress.Baked[path.Join(b.hop, string(kind))] = state.Duration{Duration: watched}
+	})
+}

@@ -1,0 +1,129 @@
+package steps
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/progress"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
+)
+
+// pausePoints are the steps that a run may pause before. From each, it goes on at least to the next, or to a roll,
+// in which the engine pauses between nodes.
+var pausePoints = []string{idPreflight, idPauseAutoscalers, idSetVersion, idUpdateNodes}
+
+// BeforeStep pauses the run between two steps, if someone has asked for that or the deadline is too near.
+func (u *Upgrade) BeforeStep(ctx context.Context, s *orchestrator.Session, step orchestrator.Step) error {
+	run := s.Run()
+	// What an earlier process left half done must be finished first.
+	isHalfDone := run.Publishing || run.Swap != state.Swap{} || run.Started(idUpdateNodes, step.Hop) && !run.Completed(idVerifyNodeConfig, step.Hop)
+	// Once the control plane is done, the second update gives cluster-autoscaler its node groups back, and touches no node.
+	lacksGroups := AutoscalerHasNoGroups(run) && run.Completed(idRollControlPlane, step.Hop)
+	if isHalfDone || lacksGroups || !slices.Contains(pausePoints, step.ID) {
+		return nil
+	}
+	work, takes := u.workFrom(run, step)
+	return u.pausable(func(ctx context.Context, _ *orchestrator.Session) error { return u.pauseIfAsked(ctx, run, work, takes) })(ctx, s)
+}
+
+// workFrom says what a run commits itself to at a pause point. To publish is of no use without time for a node.
+func (u *Upgrade) workFrom(run *state.Run, step orchestrator.Step) (work string, takes time.Duration) {
+	const publishing = 3 * progress.StepAllowance
+	pace := progress.PaceOf(run.Progress, true)
+	servers, _ := progress.Remaining(run, idRollControlPlane)
+	switch {
+	case step.ID == idPreflight:
+		return "", 0
+	case servers == 0 || u.rollsBack() || run.Started(idRollControlPlane, step.Hop):
+		return "publishing the configuration", publishing
+	case u.LosesNodeGroups():
+		return "replacing the whole control plane, during which cluster-autoscaler cannot scale up,", 2*publishing + time.Duration(servers)*(pace.Boot+pace.Drain)
+	}
+	return "publishing the configuration and replacing a control-plane node", publishing + pace.Boot + pace.Drain
+}
+
+// LosesNodeGroups reports whether kops's cluster-autoscaler has no node groups from the first update until the second.
+func (u *Upgrade) LosesNodeGroups() bool {
+	return u.Cluster.ManagedAutoscaler && u.Options.Mode == state.Direct && model.FilterLeaks(u.KopsVersion)
+}
+
+// deadline does not apply while a pause would leave the cluster unable to scale up until the next window.
+func (u *Upgrade) deadline(run *state.Run) time.Time {
+	if AutoscalerHasNoGroups(run) {
+		return time.Time{}
+	}
+	return u.Until
+}
+
+func (u *Upgrade) pauseIfAsked(ctx context.Context, run *state.Run, work string, takes time.Duration) error {
+	if u.PauseRequest != nil {
+		if request := u.PauseRequest(ctx); request != nil {
+			return roller.RequestedPause(*request)
+		}
+	}
+	if late := roller.DeadlinePause(u.deadline(run), work, takes); late != nil {
+		return late
+	}
+	return nil
+}
+
+// pausable turns a pause within a step into a stop with exit 5, once the cluster is fit to be left for days.
+// BeforeStop then lets it scale up.
+func (u *Upgrade) pausable(run runFunc) runFunc {
+	return func(ctx context.Context, s *orchestrator.Session) error {
+		err := run(ctx, s)
+		paused, isPause := errors.AsType[*roller.Paused](err)
+		if !isPause {
+			return err
+		}
+		fix, errTidy := u.tidyForPause(ctx, s)
+		if errTidy != nil {
+			return errTidy
+		}
+		if err := s.Record(func(run *state.Run) { run.Paused = &paused.Pause }); err != nil {
+			return err
+		}
+		return fault.New(fault.Waiting, "paused, since %w", err).WithFix("%s", fix)
+	}
+}
+
+// tidyForPause leaves the taints, which only steer new pods to new nodes, and Karpenter's budgets, without which it would drift on.
+func (u *Upgrade) tidyForPause(ctx context.Context, s *orchestrator.Session) (advice string, err error) {
+	advice = "Resume when you are ready."
+	hasRolled := slices.ContainsFunc(s.Run().Steps, func(step state.Step) bool {
+		return (step.ID == idRollControlPlane || step.ID == idRollNodes) && !step.StartedAt.IsZero() && step.State != state.StepDone
+	})
+	if !hasRolled {
+		return advice, nil
+	}
+	// Karpenter may launch again only once kops's addon has given its classes the new user data.
+	if publisher := u.anyPublisher(); publisher.PinsKarpenter() && ScalingIsPaused(s.Run()) {
+		if err := publisher.AwaitNodeClasses(ctx, s); err != nil {
+			return "", err
+		}
+	}
+	view, err := u.reader().View(ctx, u.Cluster.KubeletGroups())
+	if err != nil {
+		return "", err
+	}
+	// The cordon of a node that was set aside, or that an earlier process left half drained.
+	if err := u.clearMarksOf(ctx, s, view, func(node model.Node) bool { return node.Draining }); err != nil {
+		return "", err
+	}
+	var detached []string
+	for _, group := range view.Groups {
+		for _, instance := range model.Where(group.Instances, func(i model.Instance) bool { return i.State == model.Detached }) {
+			detached = append(detached, instance.ID+" of "+group.Name)
+		}
+	}
+	if len(detached) > 0 {
+		advice += " Until then, these old instances are detached, and keep running beside their replacements: " + model.Brief(detached) + "."
+	}
+	return advice, u.control(s).ReleaseScaleDown(ctx)
+}
