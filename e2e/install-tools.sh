@@ -9,7 +9,7 @@ cache=${LAB_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/kops-safe-upgrade}
 base=(moto-5.1.22 etcd-3.4.16 kubectl-1.32.3)
 terraform=(terraform-1.15.5 terraform-provider-aws-5.100.0)
 demo=("${base[@]}" "${terraform[@]}" kubernetes-1.32.3 kubernetes-1.33.4 kops-1.37.0)
-lab=("${demo[@]}" opentofu-1.11.5 awscli-2.36.47 kubernetes-1.29.4 kubernetes-1.30.3 kubernetes-1.31.4 kubernetes-1.34.3)
+lab=("${demo[@]}" opentofu-1.11.5 awscli-2.36.47 prometheus-2.34.0 kubernetes-1.29.4 kubernetes-1.30.3 kubernetes-1.31.4 kubernetes-1.34.3)
 # Not every module proxy has these. The scenarios that need one are skipped without it.
 older=(kops-1.32.0 kops-1.36.2)
 lint=(golangci-lint-2.15.0 actionlint-1.7.12 goreleaser-2.11.2)
