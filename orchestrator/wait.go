@@ -6,6 +6,8 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
+
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 )
 
@@ -13,7 +15,7 @@ const (
 	pollEvery = 5 * time.Second
 	// upkeepEvery is out of step with the polls, so that which of the two comes first is not left to chance.
 	upkeepEvery = pollEvery + 3*time.Millisecond
-	maxBackoff  = 30 * time.Second
+	maxTries    = 100
 )
 
 // Condition says what is still missing, or returns "" when nothing is.
@@ -65,7 +67,8 @@ func (e *TimeoutError) Error() string {
 // retry repeats attempt, with backoff, until it has failed in ways that may pass for the whole of window.
 func (s *Session) retry(ctx context.Context, window time.Duration, attempt func() error) error {
 	var failingSince time.Time
-	for pause, tries := time.Second, 1; ; pause, tries = min(2*pause, maxBackoff), tries+1 {
+	delays := wait.Backoff{Duration: time.Second, Factor: 2, Cap: 30 * time.Second, Steps: maxTries}
+	for tries := 1; ; tries++ {
 		began := time.Now()
 		err := attempt()
 		if !fault.IsTransient(err) || ctx.Err() != nil {
@@ -75,12 +78,12 @@ func (s *Session) retry(ctx context.Context, window time.Duration, attempt func(
 		if failingSince.IsZero() || time.Since(began) > window {
 			failingSince = time.Now()
 		}
-		const maxTries = 100
 		if time.Since(failingSince) > window || tries == maxTries {
 			return fault.Permanent(fmt.Errorf("still failing after %d tries: %w", tries, err))
 		}
-		s.log.Warn(fmt.Sprintf("Trying again in %s: %v", pause, err))
-		if err := sleep(ctx, pause); err != nil {
+		delay := delays.Step()
+		s.log.Warn(fmt.Sprintf("Trying again in %s: %v", delay, err))
+		if err := sleep(ctx, delay); err != nil {
 			return err
 		}
 	}

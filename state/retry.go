@@ -3,7 +3,10 @@ package state
 import (
 	"context"
 	"errors"
+	"math"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
 )
 
 // requestTimeout keeps one hung request from using up the whole time that we have to renew.
@@ -14,14 +17,15 @@ var errTryAgain = errors.New("the write did not land")
 // retry repeats attempt while it fails in a way that may pass, for no longer than a holder may go without renewing.
 func retry(ctx context.Context, attempt func(context.Context) error) error {
 	deadline := time.Now().Add(renewDeadline)
-	for pause := 200 * time.Millisecond; ; pause = min(2*pause, 3*time.Second) {
+	delays := wait.Backoff{Duration: 200 * time.Millisecond, Factor: 2, Cap: 3 * time.Second, Steps: math.MaxInt}
+	for {
 		limited, cancel := context.WithTimeout(ctx, requestTimeout)
 		err := attempt(limited)
 		cancel()
 		if err == nil || !mayPass(err) || time.Now().After(deadline) {
 			return err
 		}
-		if sleep(ctx, pause) != nil {
+		if sleep(ctx, delays.Step()) != nil {
 			return err
 		}
 	}

@@ -5,12 +5,14 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"math"
 	"slices"
 	"sync"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
@@ -24,6 +26,8 @@ const (
 	// catchUpTime is the length of the first watch after a break. Its end shows that all that was missed has come.
 	catchUpTime = time.Second
 )
+
+var reconnectDelays = wait.Backoff{Duration: 100 * time.Millisecond, Factor: 2, Cap: 3 * time.Second, Steps: math.MaxInt}
 
 // Watched is a Client that also keeps a snapshot.
 type Watched struct {
@@ -111,22 +115,25 @@ func follow[List listObject, Object metav1.Object, Key comparable, Item any](ctx
 ) {
 	f := &follower[List, Object, Key, Item]{watches: w, resource: r, key: key, part: part}
 	f.setBehind(snapshot.ErrCatchingUp)
-	go func() {
-		const firstPause, maxPause = 100 * time.Millisecond, 3 * time.Second
-		for pause := time.Duration(0); ctx.Err() == nil; time.Sleep(pause) {
-			err := w.client.do(ctx, "watching "+r.name, func(api *connection) error { return f.listAndWatch(ctx, api) })
-			if err == nil {
-				pause = 0
-				continue
-			}
-			// One break is how every API server ends. Only a second in a row is worth telling.
-			if pause == 0 && fault.IsTransient(err) {
-				err = snapshot.ErrCatchingUp
-			}
-			f.setBehind(err)
-			f.interrupted, pause = true, min(max(firstPause, 2*pause), maxPause)
+	go f.run(ctx)
+}
+
+func (f *follower[List, Object, Key, Item]) run(ctx context.Context) {
+	delays := reconnectDelays
+	for ctx.Err() == nil {
+		err := f.watches.client.do(ctx, "watching "+f.name, func(api *connection) error { return f.listAndWatch(ctx, api) })
+		if err == nil {
+			delays = reconnectDelays
+			continue
 		}
-	}()
+		// One break is how every API server ends. Only a second in a row is worth telling.
+		if isFirst := delays == reconnectDelays; isFirst && fault.IsTransient(err) {
+			err = snapshot.ErrCatchingUp
+		}
+		f.setBehind(err)
+		f.interrupted = true
+		time.Sleep(delays.Step())
+	}
 }
 
 func (f *follower[List, Object, Key, Item]) setBehind(reason error) {

@@ -4,13 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 )
-
-// A watch reconnects by itself, so asking whether it has costs nothing. Other calls are worth sparing.
-const maxBackoff, maxBackoffForAPI = 30 * time.Second, tick
 
 // apiDown is the error of a snapshot that is out of date.
 type apiDown struct{ error }
@@ -20,29 +20,29 @@ func (e apiDown) Unwrap() error { return e.error }
 // backoff spaces out the rounds while AWS throttles us or an API is down.
 type backoff struct {
 	since, loggedAt time.Time
-	last            time.Duration
+	delays          wait.Backoff
 }
 
 func (b *backoff) pause(ctx context.Context, run Run, window time.Duration, cause error) error {
 	if b.since.IsZero() {
 		b.since = time.Now()
+		b.delays = wait.Backoff{Duration: time.Second, Factor: 2, Cap: 30 * time.Second, Steps: math.MaxInt}
 	}
 	if time.Since(b.since) > window {
 		return fault.Permanent(fmt.Errorf("still failing after %s: %w", window, cause))
 	}
-	b.last = min(max(time.Second, 2*b.last), maxBackoff)
-	_, down := errors.AsType[apiDown](cause)
-	if down {
-		b.last = maxBackoffForAPI
+	if _, down := errors.AsType[apiDown](cause); !down {
+		delay := b.delays.Step()
+		run.Log().Warn(fmt.Sprintf("Trying again in %s: %v", delay, cause))
+		return sleep(ctx, delay)
 	}
-	if !down {
-		run.Log().Warn(fmt.Sprintf("Trying again in %s: %v", b.last, cause))
-	} else if time.Since(b.loggedAt) >= time.Minute {
+	if time.Since(b.loggedAt) >= time.Minute {
 		b.loggedAt = time.Now()
 		run.Doing("Waiting for the Kubernetes API")
 		run.Log().Info("Waiting for the Kubernetes API: " + cause.Error())
 	}
-	return sleep(ctx, b.last)
+	// A watch reconnects by itself, and asking whether it has costs no request.
+	return sleep(ctx, tick)
 }
 
 func sleep(ctx context.Context, duration time.Duration) error {
