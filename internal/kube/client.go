@@ -10,6 +10,7 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
@@ -36,7 +37,8 @@ type Client struct {
 
 type connection struct {
 	kubernetes.Interface
-	config *rest.Config
+	dynamic dynamic.Interface
+	config  *rest.Config
 }
 
 // New returns a client for the named cluster.
@@ -69,7 +71,11 @@ func (c *Client) connect(ctx context.Context) (*connection, error) {
 	if err != nil {
 		return nil, err
 	}
-	api := &connection{Interface: clientset, config: config}
+	dynamicClient, err := dynamic.NewForConfig(config)
+	if err != nil {
+		return nil, err
+	}
+	api := &connection{Interface: clientset, dynamic: dynamicClient, config: config}
 	if c.verify != nil {
 		nodes, err := (&Client{credentials: c.credentials, current: api}).Nodes(ctx)
 		if err == nil {
@@ -91,7 +97,7 @@ func (c *Client) forget(stale *connection) {
 	}
 }
 
-// do runs requests, a second time with new credentials if the first were refused, and marks errors that may pass.
+// do runs requests, a second time with new credentials if the first were refused, and marks the errors that are worth a retry.
 func (c *Client) do(ctx context.Context, doing string, requests func(*connection) error) error {
 	for renewed := false; ; renewed = true {
 		api, err := c.connect(ctx)
@@ -111,7 +117,7 @@ func (c *Client) do(ctx context.Context, doing string, requests func(*connection
 			return ctx.Err()
 		case apierrors.IsUnauthorized(err) && !renewed:
 			c.forget(api)
-		case mayPass(err) || apierrors.IsForbidden(err) && wasAllowed:
+		case isRetryable(err) || apierrors.IsForbidden(err) && wasAllowed:
 			return fault.Transient(fmt.Errorf("%s: %w", doing, err))
 		default:
 			return fmt.Errorf("%s: %w", doing, err)
@@ -119,8 +125,8 @@ func (c *Client) do(ctx context.Context, doing string, requests func(*connection
 	}
 }
 
-// mayPass holds for what happens while an API server is replaced: no answer at all, or one of a few refusals.
-func mayPass(err error) bool {
+// isRetryable holds for what happens while an API server is replaced: no answer at all, or one of a few refusals.
+func isRetryable(err error) bool {
 	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
 		return false
 	}

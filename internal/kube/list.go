@@ -4,9 +4,12 @@ import (
 	"context"
 	"errors"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
@@ -42,6 +45,22 @@ func gather[List metav1.ListInterface, Item any](ctx context.Context, c *Client,
 		return eachPage(ctx, options, list(api), func(page List) { items = describe(items, page) })
 	})
 	return items, err
+}
+
+// listDynamic lists a custom resource in all namespaces, and reports whether the API serves it at all.
+func (c *Client) listDynamic(ctx context.Context, resource schema.GroupVersionResource) (objects []unstructured.Unstructured, served bool, err error) {
+	name := resource.GroupResource().String() + "/" + resource.Version
+	objects, err = gather(ctx, c, name, metav1.ListOptions{},
+		func(api *connection) pageLister[*unstructured.UnstructuredList] {
+			return api.dynamic.Resource(resource).List
+		},
+		func(all []unstructured.Unstructured, page *unstructured.UnstructuredList) []unstructured.Unstructured {
+			return append(all, page.Items...)
+		})
+	if apierrors.IsNotFound(err) {
+		return nil, false, nil
+	}
+	return objects, true, err
 }
 
 type listObject interface {
