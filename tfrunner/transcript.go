@@ -1,7 +1,6 @@
 package tfrunner
 
 import (
-	"cmp"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -13,13 +12,14 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/child"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/redact"
 )
 
 // transcript reads terraform's JSON messages. It keeps addresses and diagnostics, and drops all that holds a value.
 type transcript struct {
 	child.LineWriter
 	log    *zap.Logger
-	hide   *strings.Replacer
+	hide   func(string) string
 	errors []string
 }
 
@@ -30,8 +30,8 @@ func newTranscript(config Config) *transcript {
 }
 
 // hideInputs covers the values that the user gave terraform, which a diagnostic may quote.
-func hideInputs(backendConfig []string) *strings.Replacer {
-	const shortestSecret = 6
+func hideInputs(backendConfig []string) func(string) string {
+	const minLength = 6
 	var values []string
 	for _, setting := range os.Environ() {
 		if name, value, _ := strings.Cut(setting, "="); strings.HasPrefix(name, "TF_VAR_") {
@@ -42,15 +42,7 @@ func hideInputs(backendConfig []string) *strings.Replacer {
 		_, value, _ := strings.Cut(setting, "=")
 		values = append(values, value)
 	}
-	// The longest goes first, in case one value begins with another.
-	slices.SortFunc(values, func(a, b string) int { return cmp.Compare(len(b), len(a)) })
-	var pairs []string
-	for _, value := range values {
-		if len(value) >= shortestSecret {
-			pairs = append(pairs, value, "[hidden]")
-		}
-	}
-	return strings.NewReplacer(pairs...)
+	return redact.New(minLength, values...)
 }
 
 func (t *transcript) read(line string) {
@@ -95,7 +87,7 @@ func (t *transcript) failure(command, stderr string) error {
 			return fault.New(fault.Blocked, "this workspace runs terraform remotely, where every plan, a preview too, is a run that anyone could apply").
 				WithFix("Use --terraform-apply external, and let the workspace apply what is committed.")
 		}
-		reports[i] = strings.Join(strings.Fields(t.hide.Replace(report)), " ")
+		reports[i] = strings.Join(strings.Fields(t.hide(report)), " ")
 	}
 	text := model.Brief(reports)
 	doing := "terraform " + command + " failed"

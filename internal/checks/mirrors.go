@@ -2,7 +2,6 @@ package checks
 
 import (
 	"cmp"
-	"net/url"
 	"slices"
 	"strings"
 
@@ -12,6 +11,7 @@ import (
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/redact"
 )
 
 // mirror is a file repository or an image registry that the spec names.
@@ -84,14 +84,14 @@ func (m mirror) judge(facts Facts, hop model.Hop) (Finding, error) {
 	}
 	seen := slices.Contains(slices.Concat(controls, answers), inspect.Present)
 	if !seen && (len(inUse) > 0 || slices.Contains(answers, inspect.Refused)) {
-		return found(Unknown, "%s shows this machine no %s at all", withoutSecrets(m.prefix), m.noun).
+		return found(Unknown, "%s shows this machine no %s at all", redact.URL(m.prefix), m.noun).
 			withFix("Run from where the nodes' mirror can be read, or check it against `kops get assets` by hand."), nil
 	}
 	fix := "Copy them there: on a copy of the spec that has version " + hop.Version.String() + ", run `kops get assets --copy`."
 	var missing problems
 	for i, name := range wanted {
 		if answers[i] != inspect.Present {
-			missing.add(Fail, fix, "the mirror lacks the %s %s", m.noun, withoutSecrets(name))
+			missing.add(Fail, fix, "the mirror lacks the %s %s", m.noun, redact.URL(name))
 		}
 	}
 	return missing.or(""), nil
@@ -108,16 +108,4 @@ func (m mirror) askAll(names []string) ([]inspect.Presence, error) {
 		})
 	}
 	return answers, asking.Wait()
-}
-
-func withoutSecrets(location string) string {
-	if !strings.Contains(location, "://") {
-		return location
-	}
-	parsed, err := url.Parse(location)
-	if err != nil {
-		return "an address that is no URL"
-	}
-	parsed.User, parsed.RawQuery = nil, ""
-	return parsed.String()
 }

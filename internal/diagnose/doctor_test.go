@@ -134,6 +134,20 @@ func TestAnUnknownFailureShowsItsLogAndNoSecret(t *testing.T) {
 	require.NotContains(t, string(encoded), "-secret")
 }
 
+func TestAPasswordOnACommandLineStaysOutOfTheBundle(t *testing.T) {
+	w := newWorld()
+	failing := crashing(1)
+	failing.Message = "mysql -pfirst-word exited with 1"
+	w.fail(model.Pod{Failing: failing}, time.Minute, "+ mysqladmin ping -u root -psecond-word")
+
+	bundle, err := w.doctor().Survey(t.Context())
+	require.NoError(t, err)
+	encoded, err := json.Marshal(bundle)
+	require.NoError(t, err)
+	require.NotContains(t, string(encoded), "-word")
+	require.Contains(t, string(encoded), "mysql -p[hidden] exited with 1")
+}
+
 func TestOnlyAControllersPodIsRestarted(t *testing.T) {
 	w := newWorld()
 	// An agent that has lost a peer does not account for it.

@@ -2,34 +2,16 @@
 package output
 
 import (
-	"regexp"
 	"strings"
 	"unicode"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/redact"
 )
 
-// secretVariables hold credentials that a child may echo.
-var secretVariables = []string{"AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_SECURITY_TOKEN", "S3_SECRET_ACCESS_KEY"}
-
-var (
-	urlCredentials = regexp.MustCompile(`(\w://)[^/\s@:]+:[^/\s@]+@`)
-	privateKey     = regexp.MustCompile(`(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(-----END [A-Z ]*PRIVATE KEY-----|$)`)
-)
-
-// NewRedactor returns a function that takes credentials out of a text.
+// NewRedactor returns a function that takes credentials out of a text, also those of ours that a child may echo.
 func NewRedactor(getenv func(string) string) func(string) string {
-	// Hiding a very short value, as a mock's is, would hide ordinary words too.
-	const shortestSecret = 8
-	var pairs []string
-	for _, name := range secretVariables {
-		if value := getenv(name); len(value) >= shortestSecret {
-			pairs = append(pairs, value, "[hidden]")
-		}
-	}
-	secrets := strings.NewReplacer(pairs...)
-	return func(text string) string {
-		text = urlCredentials.ReplaceAllString(secrets.Replace(text), "${1}[hidden]@")
-		return privateKey.ReplaceAllString(text, "[hidden]")
-	}
+	const minLength = 8
+	return redact.New(minLength, getenv("AWS_SECRET_ACCESS_KEY"), getenv("AWS_SESSION_TOKEN"), getenv("AWS_SECURITY_TOKEN"), getenv("S3_SECRET_ACCESS_KEY"))
 }
 
 // Plain makes a text one line that a terminal will only show: no escape sequences, and no reordering marks.
