@@ -16,6 +16,7 @@ import (
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/tffile"
 )
 
 // Held is one file that nodes boot from, as it is in AWS today, or as it was before a run that is being undone.
@@ -82,8 +83,8 @@ func (l Layout) holdTemplates(held []Held) error {
 	if len(templates) == 0 {
 		return nil
 	}
-	path := filepath.Join(l.Out, "kubernetes.tf")
-	rendered, err := l.rendered()
+	path := filepath.Join(l.Out, tffile.Name)
+	rendered, err := tffile.Source(l.Out)
 	if err != nil {
 		return err
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/child"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/tffile"
 )
 
 // Preview plans what render writes, in a stand-in for the user's folders, and without the state lock.
@@ -88,7 +89,7 @@ func (s standIn) build(dir string) error {
 // place copies what kops or terraform may write to, and links the rest.
 func (s standIn) place(dir, name string) error {
 	path := filepath.Join(dir, name)
-	written := dir == s.real.Out && (name == "kubernetes.tf" || name == "data") ||
+	written := dir == s.real.Out && (name == tffile.Name || name == "data") ||
 		dir == s.real.Dir && (strings.HasPrefix(name, ".terraform") || strings.HasPrefix(name, "terraform.tfstate"))
 	if written {
 		return s.copyTree(path)
