@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"io"
 	"os"
+	"slices"
 
 	tfjson "github.com/hashicorp/terraform-json"
 	"golang.org/x/text/encoding/unicode"
@@ -31,6 +32,9 @@ func readPlan(name string, stdin io.Reader) (*tfjson.Plan, error) {
 	var plan tfjson.Plan
 	if json.Unmarshal(raw, &plan) != nil || plan.PlannedValues == nil {
 		return nil, fault.New(fault.Usage, "%s is not a whole terraform plan in JSON", name).WithFix(howToMake)
+	}
+	if i := slices.Index(plan.ResourceChanges, nil); i >= 0 {
+		return nil, fault.New(fault.Usage, "%s is not a plan as terraform writes it: entry %d of resource_changes is null", name, i+1).WithFix(howToMake)
 	}
 	return &plan, nil
 }
