@@ -4,13 +4,14 @@
 set -euo pipefail
 
 cache=${LAB_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/kops-safe-upgrade}
+kops_url=${LAB_KOPS_URL-https://artifacts.k8s.io/binaries/kops}
 
 # e2e/lab/tools.go looks for the same prefixes.
 base=(moto-5.1.22 etcd-3.4.16 kubectl-1.32.3)
 terraform=(terraform-1.15.5 terraform-provider-aws-5.100.0)
 demo=("${base[@]}" "${terraform[@]}" kubernetes-1.32.3 kubernetes-1.33.4 kops-1.37.0)
 lab=("${demo[@]}" opentofu-1.11.5 awscli-2.36.47 prometheus-2.34.0 kubernetes-1.29.4 kubernetes-1.30.3 kubernetes-1.31.4 kubernetes-1.34.3)
-# Not every module proxy has these. The scenarios that need one are skipped without it.
+# Where these must be compiled, not every module proxy has them. The scenarios that need one are skipped without it.
 older=(kops-1.32.0 kops-1.36.2)
 lint=(golangci-lint-2.15.0 actionlint-1.7.12 goreleaser-2.11.2)
 all="${lab[*]} ${older[*]} ${lint[*]}"
@@ -29,6 +30,8 @@ usage: ${0##*/} [lab | demo | older | lint | TOOL]...
   TOOL   one of: $all
 
 Tools go to $cache; set LAB_CACHE to change that.
+kops is downloaded from LAB_KOPS_URL, by default its project's site, and compiled if that fails.
+Set LAB_KOPS_URL to a mirror of that site, or to nothing to compile without trying.
 USAGE
 }
 
@@ -67,7 +70,7 @@ go_install() {
 	} >&2
 }
 
-# build_trimmed_kops PREFIX VERSION builds kops and channels, its addon applier, from a copy of their module.
+# build_trimmed_kops PREFIX VERSION PACKAGE... builds from a copy of kops's module.
 # Spotinst and "toolbox instance-selector" are left out, and Linode's client is a later one: the lab uses none of
 # them, and not every module proxy has the libraries that kops names for them.
 build_trimmed_kops() (
@@ -79,9 +82,73 @@ build_trimmed_kops() (
 	cp -R "$here/testdata/trimmed-kops/." .
 	go mod edit -droprequire github.com/spotinst/spotinst-sdk-go -droprequire github.com/aws/amazon-ec2-instance-selector/v3 \
 		-droprequire github.com/evertras/bubble-table -require github.com/linode/linodego/v2@v2.11.0
-	go_install "$1" -mod=mod ./cmd/kops ./channels/cmd/channels
+	go_install "$1" -mod=mod "${@:3}"
 	cd / && rm -rf "$source"
 )
+
+# macOS has only shasum.
+sha256() {
+	if command -v sha256sum >/dev/null; then sha256sum; else shasum -a 256; fi
+}
+
+# fetch PATH FILE downloads one file of a kops release, and fails if it cannot. A wrong sum ends the script.
+fetch() {
+	local url=${kops_url%/}/$1 want got
+	local curl=(curl --fail --silent --show-error --location --proto-redir '=https' --connect-timeout 10 --speed-limit 1000 --speed-time 30)
+	[[ -n $kops_url ]] &&
+		"${curl[@]}" --max-filesize 1024 --output "$2.sha256" "$url.sha256" &&
+		"${curl[@]}" --max-filesize 1073741824 --output "$2" "$url" || return
+	# A proxy that blocks the site may answer with a page of its own.
+	want=$(grep -Eo -m 1 '^[0-9a-f]{64}' "$2.sha256") || return
+	got=$(sha256 <"$2")
+	[[ ${got%% *} == "$want" ]] && return
+	rm -f "$2"
+	die "$1 has the SHA-256 sum ${got%% *}, but its release says $want. It was not installed." \
+		"Try again, or set LAB_KOPS_URL to nothing to compile kops."
+}
+
+# fetch_channels VERSION FILE. Releases have it for Linux only, and from 1.36 only inside its image.
+fetch_channels() {
+	local minor=${1#*.} image=$2-image layer member
+	[[ $os == linux ]] || return
+	if ((${minor%%.*} < 36)); then
+		fetch "$1/linux/$arch/channels" "$2"
+		return
+	fi
+	fetch "$1/images/kops-channels-$arch.tar.gz" "$image.tar.gz" && mkdir "$image" && tar -xzf "$image.tar.gz" -C "$image" || return
+	for layer in "$image"/*.tar.gz; do
+		if member=$(tar -tzf "$layer" 2>/dev/null | grep -E '^/?ko-app/channels$'); then
+			tar -xzOf "$layer" "$member" >"$2" 2>/dev/null
+			return
+		fi
+	done
+	return 1
+}
+
+# install_kops PREFIX VERSION installs kops and channels, its addon applier. It compiles whichever cannot be downloaded.
+install_kops() {
+	local downloads=$1/downloads os arch missing=()
+	os=$(go env GOHOSTOS) arch=$(go env GOHOSTARCH)
+	rm -rf "$1" && mkdir -p "$downloads" "$1/bin"
+	if fetch "$2/$os/$arch/kops" "$downloads/kops"; then
+		install "$downloads/kops" "$1/bin"
+	else
+		missing+=(k8s.io/kops/cmd/kops)
+	fi
+	if fetch_channels "$2" "$downloads/channels"; then
+		install "$downloads/channels" "$1/bin"
+	else
+		missing+=(k8s.io/kops/channels/cmd/channels)
+	fi
+	rm -rf "$downloads"
+	((${#missing[@]})) || return 0
+	echo "    not downloaded: ${missing[*]##*/}" >&2
+	if [[ " ${older[*]} " == *" kops-$2 "* ]]; then
+		go_install "$1" "${missing[@]/%/@v$2}"
+	else
+		build_trimmed_kops "$1" "$2" "${missing[@]}"
+	fi
+}
 
 # install_tool NAME-VERSION
 install_tool() {
@@ -90,13 +157,7 @@ install_tool() {
 	[[ -e $prefix/.installed ]] && return
 	echo "==> Installing $name $version" >&2
 	case $name in
-	kops)
-		if [[ " ${older[*]} " == *" $1 "* ]]; then
-			go_install "$prefix" "k8s.io/kops/"{cmd/kops,channels/cmd/channels}"@v$version"
-		else
-			build_trimmed_kops "$prefix" "$version"
-		fi
-		;;
+	kops) install_kops "$prefix" "$version" ;;
 	# It must be built by a Go as new as ours.
 	golangci-lint) go_install "$prefix" "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$version" ;;
 	moto) conda_create "$prefix" "moto=$version" python=3.12 flask flask-cors ;;
