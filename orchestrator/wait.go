@@ -21,7 +21,7 @@ const (
 // Condition says what is still missing, or returns "" when nothing is.
 type Condition func(ctx context.Context) (missing string, err error)
 
-// Wait polls until the condition holds. Errors that may pass count as "not yet", and their time is counted apart.
+// Wait polls until the condition holds. Transient errors count as "not yet", and their time is counted apart.
 func (s *Session) Wait(ctx context.Context, what string, timeout time.Duration, condition Condition) error {
 	var shown string
 	over := func() {}
@@ -64,7 +64,7 @@ func (e *TimeoutError) Error() string {
 	return fmt.Sprintf("gave up after waiting %s for %s: %s", e.Timeout, e.What, e.Missing)
 }
 
-// retry repeats attempt, with backoff, until it has failed in ways that may pass for the whole of window.
+// retry repeats attempt, with backoff, until it has failed with transient errors for the whole of window.
 func (s *Session) retry(ctx context.Context, window time.Duration, attempt func() error) error {
 	var failingSince time.Time
 	delays := wait.Backoff{Duration: time.Second, Factor: 2, Cap: 30 * time.Second, Steps: maxTries}
@@ -89,8 +89,8 @@ func (s *Session) retry(ctx context.Context, window time.Duration, attempt func(
 	}
 }
 
-// Alongside runs work, and meanwhile calls upkeep at every poll. An error of upkeep's that may pass is logged.
-// If it does not pass, or is of another kind, work is cancelled.
+// Alongside runs work, and meanwhile calls upkeep at every poll. A transient error of upkeep is logged.
+// If it lasts, or is of another kind, work is cancelled.
 func (s *Session) Alongside(ctx context.Context, upkeep, work func(context.Context) error) error {
 	ctx, cancel := context.WithCancel(ctx)
 	var upkeepErr error

@@ -41,7 +41,7 @@ const (
 	FindingDiagnosis FindingKind = "diagnosis"
 )
 
-// Finding is something amiss that the run knew of.
+// Finding is a problem that the run knew of.
 type Finding struct {
 	Time    time.Time   `json:"time"`
 	Kind    FindingKind `json:"kind"`
@@ -90,7 +90,7 @@ func (r *Run) AddFinding(finding Finding) {
 	r.Findings = append(r.Findings, finding)
 }
 
-// follow lists previous and its own predecessors, so that they can be found without leave to list the bucket.
+// follow lists previous and its own predecessors, so that they can be found without permission to list the bucket.
 func (r *Run) follow(previous *Run) {
 	r.Earlier = append(slices.Clone(previous.Earlier), previous.ID)
 	r.Earlier = r.Earlier[max(0, len(r.Earlier)-maxEarlierRuns):]

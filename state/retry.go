@@ -14,7 +14,7 @@ const requestTimeout = 8 * time.Second
 
 var errTryAgain = errors.New("the write did not land")
 
-// retry repeats attempt while it fails in a way that may pass, for no longer than a holder may go without renewing.
+// retry repeats attempt while it fails with a transient error, for no longer than a holder may go without renewing.
 func retry(ctx context.Context, attempt func(context.Context) error) error {
 	deadline := time.Now().Add(renewDeadline)
 	delays := wait.Backoff{Duration: 200 * time.Millisecond, Factor: 2, Cap: 3 * time.Second, Steps: math.MaxInt}

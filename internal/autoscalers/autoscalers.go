@@ -60,19 +60,19 @@ func (c Control) correct(ctx context.Context, corrections []correction) error {
 		if err := c.Memory.checkNotReverted(fix, max(minCorrections, correctionsPerServer*c.Servers+1)); err != nil && !c.Insists {
 			return err
 		}
-		if err := c.remember(fix.undo); err != nil {
+		if err := c.recordUndo(fix.undo); err != nil {
 			return err
 		}
 		if err := c.Session.Change(ctx, fix.what, changeTimeout, fix.apply); err != nil {
 			return err
 		}
-		c.Memory.made(fix)
+		c.Memory.recordCorrection(fix)
 	}
 	return nil
 }
 
-// freezeCorrections lists what is not frozen, and says which autoscaler's pods are still running.
-func freezeCorrections(ctx context.Context, kube Kube) (corrections []correction, stopping string, err error) {
+// pauseCorrections lists what is not paused, and says which autoscaler's pods are still running.
+func pauseCorrections(ctx context.Context, kube Kube) (corrections []correction, stopping string, err error) {
 	deployments, err := clusterAutoscalers(ctx, kube)
 	if err != nil {
 		return nil, "", err
@@ -104,7 +104,7 @@ func clusterAutoscalers(ctx context.Context, kube Kube) ([]model.Autoscaler, err
 
 // IsFrozen reports whether no autoscaler can add or remove a node.
 func IsFrozen(ctx context.Context, kube Kube) (bool, error) {
-	corrections, stopping, err := freezeCorrections(ctx, kube)
+	corrections, stopping, err := pauseCorrections(ctx, kube)
 	return len(corrections) == 0 && stopping == "", err
 }
 
@@ -115,7 +115,7 @@ func (c Control) Freeze(ctx context.Context) error {
 		return err
 	}
 	return c.Session.Wait(ctx, "the autoscalers to stop", c.Timeout, func(ctx context.Context) (string, error) {
-		corrections, stopping, err := freezeCorrections(ctx, c.Kube)
+		corrections, stopping, err := pauseCorrections(ctx, c.Kube)
 		if err != nil || len(corrections) == 0 {
 			return stopping, err
 		}
@@ -125,7 +125,7 @@ func (c Control) Freeze(ctx context.Context) error {
 
 // KeepFrozen pauses again whatever something has started, and fails when that keeps happening.
 func (c Control) KeepFrozen(ctx context.Context) error {
-	corrections, _, err := freezeCorrections(ctx, c.Kube)
+	corrections, _, err := pauseCorrections(ctx, c.Kube)
 	if err != nil {
 		return err
 	}

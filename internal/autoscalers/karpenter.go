@@ -36,8 +36,8 @@ func noDisruption(pool model.Pool) []setting {
 	return settings
 }
 
-// budget is one of a NodePool's disruption budgets. Its fields are in alphabetical order.
-type budget struct {
+// nodePoolBudget is one of a NodePool's disruption budgets. Its fields are in alphabetical order.
+type nodePoolBudget struct {
 	Nodes    string   `json:"nodes"`
 	Reasons  []string `json:"reasons,omitempty"`
 	Schedule string   `json:"schedule,omitempty"`
@@ -47,12 +47,12 @@ type budget struct {
 // own still apply, except those that could stall the upgrade: a budget of zero, or one on a schedule.
 func driftOnly(nodes, originalBudgets string) []setting {
 	const drifted = "Drifted"
-	budgets := []budget{{Nodes: "0", Reasons: []string{"Empty", "Underutilized"}}, {Nodes: nodes, Reasons: []string{drifted}}}
-	var original []budget
+	budgets := []nodePoolBudget{{Nodes: "0", Reasons: []string{"Empty", "Underutilized"}}, {Nodes: nodes, Reasons: []string{drifted}}}
+	var original []nodePoolBudget
 	_ = json.Unmarshal([]byte(originalBudgets), &original) // There may have been none.
 	for _, own := range original {
 		if own.Schedule == "" && strings.Trim(own.Nodes, "0%") != "" && (own.Reasons == nil || slices.Contains(own.Reasons, drifted)) {
-			budgets = append(budgets, budget{Nodes: own.Nodes, Reasons: []string{drifted}})
+			budgets = append(budgets, nodePoolBudget{Nodes: own.Nodes, Reasons: []string{drifted}})
 		}
 	}
 	encoded, _ := json.Marshal(budgets)
@@ -89,11 +89,11 @@ func (c Control) StopDrift(ctx context.Context) error {
 		return nil
 	}
 	c.Memory.forgetCorrections()
-	return c.holdPools(ctx)
+	return c.limitDisruption(ctx)
 }
 
-// holdPools stops consolidation everywhere, and drift wherever it has not been allowed.
-func (c Control) holdPools(ctx context.Context) error {
+// limitDisruption stops consolidation everywhere, and drift wherever it has not been allowed.
+func (c Control) limitDisruption(ctx context.Context) error {
 	pools, err := c.Kube.Pools(ctx)
 	if err != nil {
 		return err
@@ -112,7 +112,7 @@ func (c Control) holdPools(ctx context.Context) error {
 
 func (c Control) originalBudgets(pool model.Pool) string {
 	records := c.Session.Run().Undo
-	if i := slices.IndexFunc(records, covers(state.Undo{Kind: state.UndoPoolDisruption, PoolKind: string(pool.Kind), Name: pool.Name, Field: budgetsField})); i >= 0 {
+	if i := slices.IndexFunc(records, sameTarget(state.Undo{Kind: state.UndoPoolDisruption, PoolKind: string(pool.Kind), Name: pool.Name, Field: budgetsField})); i >= 0 {
 		return records[i].Original
 	}
 	return ""

@@ -53,7 +53,7 @@ func (m *Memory) driftBudget(pool string) Drift {
 	return cmp.Or(m.drift[pool], NoNodes)
 }
 
-func (m *Memory) made(fix correction) {
+func (m *Memory) recordCorrection(fix correction) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.corrected == nil {

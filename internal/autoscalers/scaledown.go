@@ -17,7 +17,8 @@ type nodeLister = func(context.Context) ([]model.Node, error)
 // HoldScaleDown keeps autoscalers from removing workers, so that they do not drain beside us or take away
 // a replacement. Call it again to cover new nodes, but never from two goroutines at once.
 func (c Control) HoldScaleDown(ctx context.Context) error {
-	if err := c.holdPools(ctx); err != nil || c.Memory.noClusterAutoscaler {
+	err := c.limitDisruption(ctx)
+	if err != nil || c.Memory.noClusterAutoscaler {
 		return err
 	}
 	if !slices.Contains(c.Session.Run().Undo, scaleDownHold) {
@@ -26,7 +27,7 @@ func (c Control) HoldScaleDown(ctx context.Context) error {
 			c.Memory.noClusterAutoscaler = err == nil
 			return err
 		}
-		if err := c.remember(scaleDownHold); err != nil {
+		if err := c.recordUndo(scaleDownHold); err != nil {
 			return err
 		}
 	}

@@ -31,10 +31,10 @@ func (c Control) undo(ctx context.Context, selects func(state.Undo) bool) error 
 		if !selects(undo) {
 			continue
 		}
-		if err := c.reverse(ctx, undo); err != nil {
+		if err := c.applyUndo(ctx, undo); err != nil {
 			return err
 		}
-		if err := c.Session.Record(func(run *state.Run) { run.Undo = slices.DeleteFunc(run.Undo, covers(undo)) }); err != nil {
+		if err := c.Session.Record(func(run *state.Run) { run.Undo = slices.DeleteFunc(run.Undo, sameTarget(undo)) }); err != nil {
 			return err
 		}
 	}
@@ -42,7 +42,7 @@ func (c Control) undo(ctx context.Context, selects func(state.Undo) bool) error 
 	return nil
 }
 
-func (c Control) reverse(ctx context.Context, undo state.Undo) error {
+func (c Control) applyUndo(ctx context.Context, undo state.Undo) error {
 	switch undo.Kind {
 	case state.UndoReplicas:
 		what := fmt.Sprintf("Scaling %s/%s back to %d", undo.Namespace, undo.Name, undo.Replicas)
@@ -60,16 +60,16 @@ func (c Control) reverse(ctx context.Context, undo state.Undo) error {
 	return fmt.Errorf("this release cannot undo a change of the kind %.40q", undo.Kind)
 }
 
-// remember keeps the first record of a field: a later one would describe our own change, or a revert of it.
-func (c Control) remember(undo state.Undo) error {
-	if slices.ContainsFunc(c.Session.Run().Undo, covers(undo)) {
+// recordUndo keeps the first record of a field: a later one would describe our own change, or a revert of it.
+func (c Control) recordUndo(undo state.Undo) error {
+	if slices.ContainsFunc(c.Session.Run().Undo, sameTarget(undo)) {
 		return nil
 	}
 	return c.Session.Record(func(run *state.Run) { run.Undo = append(run.Undo, undo) })
 }
 
-// covers matches the records that are about the same thing as undo.
-func covers(undo state.Undo) func(state.Undo) bool {
+// sameTarget matches the records that are about the same thing as undo.
+func sameTarget(undo state.Undo) func(state.Undo) bool {
 	return func(other state.Undo) bool {
 		return undo.Kind == other.Kind && undo.Namespace == other.Namespace && undo.Name == other.Name &&
 			undo.PoolKind == other.PoolKind && topField(undo.Field) == topField(other.Field)

@@ -46,7 +46,8 @@ func (index podIndex) selected(namespace string, selector labels.Selector) []*mo
 			lists, count = append(lists, list), count+len(list)
 		}
 		if count < len(candidates) {
-			if candidates = lists[0]; len(lists) > 1 {
+			candidates = lists[0]
+			if len(lists) > 1 {
 				candidates = slices.Concat(lists...)
 			}
 		}
@@ -60,13 +61,15 @@ func (index podIndex) selected(namespace string, selector labels.Selector) []*mo
 	return matching
 }
 
-// guarded reports whether evicting the pod asks its budget. The API server lets a pending or terminating pod go.
-func guarded(pod *model.Pod) bool { return pod.Evictable() && !pod.Pending && pod.DeleteBy.IsZero() }
+// isSubjectToPDB reports whether evicting the pod asks its budget. The API server lets a pending or terminating pod go.
+func isSubjectToPDB(pod *model.Pod) bool {
+	return pod.Evictable() && !pod.Pending && pod.DeleteBy.IsZero()
+}
 
 func disruptionBudgets(facts Facts) (Finding, error) {
-	budgets, errBudgets := facts.PDBs()
+	pdbs, errPDBs := facts.PDBs()
 	pods, errPods := facts.Pods()
-	if err := cmp.Or(errBudgets, errPods); err != nil {
+	if err := cmp.Or(errPDBs, errPods); err != nil {
 		return Finding{}, err
 	}
 	// The pods of a node that is down start elsewhere once it has been replaced, which it is first.
@@ -77,30 +80,30 @@ func disruptionBudgets(facts Facts) (Finding, error) {
 	}
 	index, coveredBy, staying := indexPods(pods), map[*model.Pod]model.Ref{}, stayingNodes(facts)
 	var wrong problems
-	for _, budget := range budgets {
-		selected := index.selected(budget.Namespace, budget.Selector)
-		if !slices.ContainsFunc(selected, func(pod *model.Pod) bool { return guarded(pod) && !staying[pod.Node] }) {
+	for _, pdb := range pdbs {
+		selected := index.selected(pdb.Namespace, pdb.Selector)
+		if !slices.ContainsFunc(selected, func(pod *model.Pod) bool { return isSubjectToPDB(pod) && !staying[pod.Node] }) {
 			continue
 		}
-		judgeBudget(&wrong, budget, selected, down)
+		checkPDB(&wrong, pdb, selected, down)
 		overlaps := map[model.Ref]bool{}
 		for _, pod := range selected {
 			if other, covered := coveredBy[pod]; !covered {
-				coveredBy[pod] = budget.Ref
-			} else if guarded(pod) && !overlaps[other] {
+				coveredBy[pod] = pdb.Ref
+			} else if isSubjectToPDB(pod) && !overlaps[other] {
 				overlaps[other] = true
-				wrong.add(Fail, "Narrow one of the selectors, or run `"+kubectl("delete poddisruptionbudget", budget.Ref)+"`.",
-					"the budgets %s and %s both cover the pod %s, which therefore cannot be evicted", other, budget.Ref, pod.Name)
+				wrong.add(Fail, "Narrow one of the selectors, or run `"+kubectl("delete poddisruptionbudget", pdb.Ref)+"`.",
+					"the budgets %s and %s both cover the pod %s, which therefore cannot be evicted", other, pdb.Ref, pod.Name)
 			}
 		}
 	}
-	return wrong.or("%s, and none forbids a drain", model.Count(len(budgets), "disruption budget")), nil
+	return wrong.or("%s, and none forbids a drain", model.Count(len(pdbs), "disruption budget")), nil
 }
 
-// judgeBudget follows the disruption controller's sums, for the best case in which every pod is ready.
-func judgeBudget(wrong *problems, budget model.PDB, pods []*model.Pod, down map[string]bool) {
+// checkPDB follows the disruption controller's sums, for the best case in which every pod is ready.
+func checkPDB(wrong *problems, pdb model.PDB, pods []*model.Pod, down map[string]bool) {
 	patch := func(spec string) string {
-		return run(kubectl("patch poddisruptionbudget", budget.Ref, "--type merge --patch", model.ShellQuote(`{"spec":{`+spec+`}}`)))
+		return run(kubectl("patch poddisruptionbudget", pdb.Ref, "--type merge --patch", model.ShellQuote(`{"spec":{`+spec+`}}`)))
 	}
 	// Only a whole number in minAvailable works for pods whose controller has no scale.
 	byCount := patch(fmt.Sprintf(`"maxUnavailable":null,"minAvailable":%d`, len(pods)-1))
@@ -109,17 +112,17 @@ func judgeBudget(wrong *problems, budget model.PDB, pods []*model.Pod, down map[
 		allowOne = byCount
 	}
 	never := func(fix, why string, args ...any) {
-		if budget.Managed {
+		if pdb.Managed {
 			wrong.add(Warn, "Make sure that its operator moves the pod, or lifts the budget, when a node is cordoned.",
-				"the budget %s, which an operator owns, allows no eviction: %s", budget.Ref, fmt.Sprintf(why, args...))
+				"the budget %s, which an operator owns, allows no eviction: %s", pdb.Ref, fmt.Sprintf(why, args...))
 			return
 		}
-		wrong.add(Fail, fix, "the budget %s can never allow an eviction: %s", budget.Ref, fmt.Sprintf(why, args...))
+		wrong.add(Fail, fix, "the budget %s can never allow an eviction: %s", pdb.Ref, fmt.Sprintf(why, args...))
 	}
 
 	expected := len(pods)
-	if countsPods := budget.MinAvailable != nil && budget.MinAvailable.Type == intstr.Int; !countsPods && budget.Observed {
-		expected = budget.Expected
+	if countsPods := pdb.MinAvailable != nil && pdb.MinAvailable.Type == intstr.Int; !countsPods && pdb.Observed {
+		expected = pdb.Expected
 	}
 	scaled := func(limit *intstr.IntOrString) int {
 		// The API server has validated it.
@@ -127,42 +130,42 @@ func judgeBudget(wrong *problems, budget model.PDB, pods []*model.Pod, down map[
 		return value
 	}
 	switch {
-	case budget.SyncFailure != "":
-		never(byCount, "its controller fails with %q", budget.SyncFailure)
-	case budget.MinAvailable == nil && budget.MaxUnavailable == nil:
+	case pdb.SyncFailure != "":
+		never(byCount, "its controller fails with %q", pdb.SyncFailure)
+	case pdb.MinAvailable == nil && pdb.MaxUnavailable == nil:
 		never(allowOne, "it sets neither minAvailable nor maxUnavailable")
 	case expected == 0:
 		never(byCount, "its pods have no controller that says how many there should be")
-	case budget.MaxUnavailable != nil && scaled(budget.MaxUnavailable) == 0:
-		never(allowOne, "maxUnavailable is %s", budget.MaxUnavailable)
-	case budget.MinAvailable != nil && scaled(budget.MinAvailable) >= expected:
-		never(allowOne, "minAvailable is %s, of %s", budget.MinAvailable, model.Count(expected, "pod"))
-	case budget.Observed && budget.Allowed == 0:
-		judgeSpentBudget(wrong, budget, pods, expected, down)
+	case pdb.MaxUnavailable != nil && scaled(pdb.MaxUnavailable) == 0:
+		never(allowOne, "maxUnavailable is %s", pdb.MaxUnavailable)
+	case pdb.MinAvailable != nil && scaled(pdb.MinAvailable) >= expected:
+		never(allowOne, "minAvailable is %s, of %s", pdb.MinAvailable, model.Count(expected, "pod"))
+	case pdb.Observed && pdb.Allowed == 0:
+		checkExhaustedPDB(wrong, pdb, pods, expected, down)
 	}
 }
 
-// judgeSpentBudget is for one that would allow an eviction if its pods were healthy.
-func judgeSpentBudget(wrong *problems, budget model.PDB, pods []*model.Pod, expected int, down map[string]bool) {
+// checkExhaustedPDB is for one that would allow an eviction if its pods were healthy.
+func checkExhaustedPDB(wrong *problems, pdb model.PDB, pods []*model.Pod, expected int, down map[string]bool) {
 	const longEnough = 10 * time.Minute
 	unready := model.Where(pods, func(pod *model.Pod) bool { return !pod.Ready })
-	lasts := !budget.Since.IsZero() && time.Since(budget.Since) > longEnough ||
+	lasts := !pdb.Since.IsZero() && time.Since(pdb.Since) > longEnough ||
 		slices.ContainsFunc(unready, func(pod *model.Pod) bool { return pod.Failing.Crashed && pod.Failing.Restarts > 1 })
 	result := Warn
-	if lasts && !budget.Managed && !slices.ContainsFunc(unready, func(pod *model.Pod) bool { return down[pod.Node] }) {
+	if lasts && !pdb.Managed && !slices.ContainsFunc(unready, func(pod *model.Pod) bool { return down[pod.Node] }) {
 		result = Fail
 	}
 	switch {
-	case len(unready) == len(pods) && budget.EvictsUnhealthy:
+	case len(unready) == len(pods) && pdb.EvictsUnhealthy:
 	case len(unready) == len(pods):
-		wrong.add(result, "Get its pods ready, or set its unhealthyPodEvictionPolicy: `"+budget.AllowUnhealthyEvictions()+"`.",
-			"no pod under the budget %s is ready, and it lets none of them be evicted", budget.Ref)
+		wrong.add(result, "Get its pods ready, or set its unhealthyPodEvictionPolicy: `"+pdb.AllowUnhealthyEvictions()+"`.",
+			"no pod under the budget %s is ready, and it lets none of them be evicted", pdb.Ref)
 	case len(unready) > 0:
 		wrong.add(result, "Get its pods ready first, or relax it: a drain waits for them.",
-			"the budget %s allows no eviction now: the pod %s is not ready", budget.Ref, unready[0].Name)
+			"the budget %s allows no eviction now: the pod %s is not ready", pdb.Ref, unready[0].Name)
 	case len(pods) < expected:
 		wrong.add(result, "Find out why pods are missing, or relax it: a drain waits for them.",
-			"the budget %s allows no eviction now: it has %d of %s", budget.Ref, len(pods), model.Count(expected, "pod"))
+			"the budget %s allows no eviction now: it has %d of %s", pdb.Ref, len(pods), model.Count(expected, "pod"))
 	}
 }
 

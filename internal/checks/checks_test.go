@@ -221,7 +221,7 @@ func kubeletWith(group string, gates map[string]string) inspect.Component {
 }
 
 func TestOneCauseIsSaidOnce(t *testing.T) {
-	for speaker, change := range map[string]func(*cluster){
+	for primary, change := range map[string]func(*cluster){
 		"render":     func(c *cluster) { c.renderErr = errors.New("the one cause") },
 		"api-access": func(c *cluster) { c.apiErr = errors.New("the one cause") },
 		"version-path": func(c *cluster) {
@@ -233,7 +233,7 @@ func TestOneCauseIsSaidOnce(t *testing.T) {
 		report := Run(c.facts())
 
 		require.Len(t, report.Attention(), 1, "%v", report.Attention())
-		require.Equal(t, speaker, report.Attention()[0].ID)
+		require.Equal(t, primary, report.Attention()[0].ID)
 		require.Greater(t, len(report.NotRunBecauseOf(report.Attention()[0])), 10)
 		require.Equal(t, 1, strings.Count(report.Err().Error(), "("))
 	}

@@ -64,12 +64,12 @@ func clusterValidates(facts Facts) (Finding, error) {
 	}
 	// What cannot be looked up excuses nothing.
 	pods, _ := facts.Pods()
-	excused, why := joiningObjects(view, pods), "workers are still joining or leaving, or cannot be launched"
-	lasting := model.Where(failures, func(f model.Failure) bool { return !excused[f.Name] })
+	ignored, why := joiningObjects(view, pods), "workers are still joining or leaving, or cannot be launched"
+	lasting := model.Where(failures, func(f model.Failure) bool { return !ignored[f.Name] })
 	// kops would not roll a group that has such a node.
 	if len(lasting) > 0 && facts.Options.Parallel != "" {
-		excused, why = view.DownAndDue(facts.lastHop().Version, pods), "some workers are not Ready, and are replaced first"
-		lasting = model.Where(lasting, func(f model.Failure) bool { return !excused[f.Name] })
+		ignored, why = view.DownAndDue(facts.lastHop().Version, pods), "some workers are not Ready, and are replaced first"
+		lasting = model.Where(lasting, func(f model.Failure) bool { return !ignored[f.Name] })
 	}
 	if len(lasting) == 0 {
 		return found(Warn, "%s", why).about(model.Messages(failures)), nil

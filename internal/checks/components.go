@@ -11,14 +11,14 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 )
 
-// starting is the programs that a hop would start, and the spec that they come from.
-type starting struct {
+// futureComponents are the programs that a hop would start, and the spec that they come from.
+type futureComponents struct {
 	facts      Facts
 	components []inspect.Component
 	spec       inspect.Spec
 }
 
-func startingIn(facts Facts, hop model.Hop) (starting, error) {
+func componentsAfter(facts Facts, hop model.Hop) (futureComponents, error) {
 	future, errFuture := facts.future(hop)
 	spec, errSpec := facts.Spec()
 	heldBack := map[string]bool{}
@@ -26,13 +26,13 @@ func startingIn(facts Facts, hop model.Hop) (starting, error) {
 		heldBack[group.Name] = !hop.Replaces(group)
 	}
 	components := model.Where(future.Components, func(c inspect.Component) bool { return !heldBack[c.Group] })
-	return starting{facts: facts, components: components, spec: spec}, cmp.Or(errFuture, errSpec)
+	return futureComponents{facts: facts, components: components, spec: spec}, cmp.Or(errFuture, errSpec)
 }
 
-// blame reports a fault of a rendered program at each place in the spec that gives it that fault.
-// edit returns the flags that cure one such place, or nil if the place is innocent.
-func (s starting) blame(wrong *problems, rendered inspect.Component, fault string, edit func(inspect.Component) []string) {
-	blamed := false
+// reportInSpec reports a fault of a rendered program at each place in the spec that gives it that fault.
+// edit returns the flags that fix one such place, or nil if that place does not cause it.
+func (s futureComponents) reportInSpec(wrong *problems, rendered inspect.Component, fault string, edit func(inspect.Component) []string) {
+	reported := false
 	for _, written := range s.spec.Components {
 		if written.Program != rendered.Program || written.Group != "" && written.Group != rendered.Group {
 			continue
@@ -43,16 +43,16 @@ func (s starting) blame(wrong *problems, rendered inspect.Component, fault strin
 				place += " of the group " + written.Group
 			}
 			wrong.add(Fail, run(s.facts.kopsEdit(written.Group, flags...)), "%s would not start: %s (%s)", rendered.Program, fault, place)
-			blamed = true
+			reported = true
 		}
 	}
-	if !blamed {
+	if !reported {
 		wrong.add(Fail, "Use a newer kops, with --kops PATH.", "%s would not start: %s (a default of kops %s)", rendered.Program, fault, s.facts.KopsVersion)
 	}
 }
 
 func admissionPlugins(facts Facts, hop model.Hop) (Finding, error) {
-	s, err := startingIn(facts, hop)
+	s, err := componentsAfter(facts, hop)
 	if err != nil {
 		return Finding{}, err
 	}
@@ -73,7 +73,7 @@ func admissionPlugins(facts Facts, hop model.Hop) (Finding, error) {
 		for _, list := range inspect.SortedKeys(component.Plugins) {
 			for _, plugin := range component.Plugins[list] {
 				if isGone(plugin) {
-					s.blame(&wrong, component, "the admission plugin "+plugin+" was removed in "+series(removedPlugins[plugin]), withoutGone)
+					s.reportInSpec(&wrong, component, "the admission plugin "+plugin+" was removed in "+series(removedPlugins[plugin]), withoutGone)
 				}
 			}
 		}
@@ -96,7 +96,7 @@ func gateFault(minor int, gate, value string) string {
 }
 
 func featureGates(facts Facts, hop model.Hop) (Finding, error) {
-	s, err := startingIn(facts, hop)
+	s, err := componentsAfter(facts, hop)
 	if err != nil {
 		return Finding{}, err
 	}
@@ -107,7 +107,7 @@ func featureGates(facts Facts, hop model.Hop) (Finding, error) {
 			if fault == "" {
 				continue
 			}
-			s.blame(&wrong, component, fault, func(written inspect.Component) []string {
+			s.reportInSpec(&wrong, component, fault, func(written inspect.Component) []string {
 				if written.Gates[gate] != component.Gates[gate] {
 					return nil
 				}
@@ -125,7 +125,7 @@ func featureGates(facts Facts, hop model.Hop) (Finding, error) {
 }
 
 func componentFlags(facts Facts, hop model.Hop) (Finding, error) {
-	s, err := startingIn(facts, hop)
+	s, err := componentsAfter(facts, hop)
 	if err != nil {
 		return Finding{}, err
 	}
@@ -135,7 +135,7 @@ func componentFlags(facts Facts, hop model.Hop) (Finding, error) {
 			if removed.program != component.Program || removed.in > hop.Version.Minor || !slices.Contains(component.Fields, removed.field) {
 				continue
 			}
-			s.blame(&wrong, component, "the flag --"+removed.flag+" was removed in "+series(removed.in), func(written inspect.Component) []string {
+			s.reportInSpec(&wrong, component, "the flag --"+removed.flag+" was removed in "+series(removed.in), func(written inspect.Component) []string {
 				if !slices.Contains(written.Fields, removed.field) {
 					return nil
 				}

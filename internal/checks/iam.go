@@ -57,7 +57,7 @@ func anyMatches(patterns []string, text string) bool {
 // gives the workers a nodeup that suits it.
 func iamPermissions(facts Facts, hop model.Hop) (Finding, error) {
 	future, errFuture := facts.future(hop)
-	needed, errNeeded := heldWorkersNeed(facts)
+	needed, errNeeded := bootActionsOfOldWorkers(facts)
 	spec, errSpec := facts.Spec()
 	if err := cmp.Or(errFuture, errNeeded, errSpec); err != nil {
 		return Finding{}, err
@@ -86,11 +86,11 @@ func iamPermissions(facts Facts, hop model.Hop) (Finding, error) {
 		}
 	}
 
-	lost, bridge := lostGrants(needed, now, next)
+	lost, additions := lostGrants(needed, now, next)
 	if len(lost) == 0 {
 		return found(Pass, "the role %s keeps what today's workers need to boot", role), nil
 	}
-	additional, err := withStatements(spec, bridge)
+	additional, err := withStatements(spec, additions)
 	return found(Fail, "kops %s takes %s from the role %s, and a worker launched before update-nodes needs that to boot", facts.KopsVersion, strings.Join(lost, ", "), role).
 		about([]string{role}).
 		withFix("%s It can go again after the upgrade.", run(facts.kopsEdit("", set("spec.additionalPolicies", "node="+additional)))), err
@@ -131,8 +131,8 @@ func nodeupOf(group model.GroupView) (version model.Version) {
 	return version
 }
 
-// heldWorkersNeed lists what workers call at boot, for the groups that are not yet on this kops's nodeup.
-func heldWorkersNeed(facts Facts) ([]string, error) {
+// bootActionsOfOldWorkers lists what workers call at boot, for the groups that are not yet on this kops's nodeup.
+func bootActionsOfOldWorkers(facts Facts) ([]string, error) {
 	groups, errGroups := facts.Groups()
 	published, errPublished := facts.Published()
 	older := model.Where(groups, func(g model.GroupView) bool { return g.Role == model.Worker && nodeupOf(g) != facts.KopsVersion })
@@ -158,7 +158,7 @@ func bootActionsOf(groups []model.GroupView, published inspect.Config) (needed [
 }
 
 // lostGrants returns the needed actions that lose a resource, and the statements that would give back just that.
-func lostGrants(needed []string, now, next []statement) (lost []string, bridge []statement) {
+func lostGrants(needed []string, now, next []statement) (lost []string, additions []statement) {
 	for _, action := range needed {
 		for _, grant := range now {
 			gone := model.Where(grant.Resource, func(resource string) bool {
@@ -168,11 +168,11 @@ func lostGrants(needed []string, now, next []statement) (lost []string, bridge [
 			})
 			if anyMatches(grant.Action, action) && len(gone) > 0 {
 				lost = append(lost, action)
-				bridge = append(bridge, statement{Effect: "Allow", Action: []string{action}, Resource: gone, Condition: grant.Condition})
+				additions = append(additions, statement{Effect: "Allow", Action: []string{action}, Resource: gone, Condition: grant.Condition})
 			}
 		}
 	}
-	return slices.Compact(lost), bridge
+	return slices.Compact(lost), additions
 }
 
 // withStatements adds to the workers' additionalPolicies, which kops can only set whole.

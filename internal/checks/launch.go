@@ -65,7 +65,7 @@ func instanceLaunch(facts Facts) (Finding, error) {
 			wrong.add(Fail, "Shorten its additionalUserData, or if it is nearly small enough, run `"+facts.kopsEdit(l.Name, set("spec.compressUserData", "true"))+"`.",
 				"the user data of the group %s would have %d bytes, and EC2 takes %d", l.Name, size, maxUserDataBytes)
 		}
-		judgeOfferings(&wrong, facts, l)
+		checkOfferings(&wrong, facts, l)
 		keys := []string{ptr.Deref(l.spec.RootVolumeEncryptionKey, "")}
 		if !ptr.Deref(l.spec.RootVolumeEncryption, true) {
 			keys = nil
@@ -74,13 +74,13 @@ func instanceLaunch(facts Facts) (Finding, error) {
 			keys = append(keys, ptr.Deref(volume.Key, ""))
 		}
 		for _, name := range keys {
-			judgeKey(&wrong, facts, name, "the volumes of the group "+l.Name)
+			checkKey(&wrong, facts, name, "the volumes of the group "+l.Name)
 		}
 	}
 	return wrong.or("AWS knows of nothing against launching the new instances"), nil
 }
 
-func judgeOfferings(wrong *problems, facts Facts, l launch) {
+func checkOfferings(wrong *problems, facts Facts, l launch) {
 	lacking := slices.Clone(l.zones)
 	for _, instanceType := range l.types {
 		offered, err := facts.OfferedZones(instanceType)
@@ -103,7 +103,7 @@ func judgeOfferings(wrong *problems, facts Facts, l launch) {
 	wrong.add(result, fix, "the group %s would launch %s, which EC2 does not offer in %s", l.Name, strings.Join(l.types, " or "), strings.Join(lacking, ", "))
 }
 
-func judgeKey(wrong *problems, facts Facts, name, of string) {
+func checkKey(wrong *problems, facts Facts, name, of string) {
 	key, err := facts.Key(name)
 	enable := facts.aws("kms enable-key", "--key-id", model.ShellQuote(key.ID))
 	fix := map[string]string{
@@ -144,7 +144,7 @@ func etcdVolumes(facts Facts) (Finding, error) {
 				wrong.add(Fail, run(facts.aws("ec2 create-tags", "--resources", model.ShellQuote(own[0].ID), "--tags", model.ShellQuote("Key=Name,Value="+name))),
 					"the volume %s of %s is not named %s, so kops would not know it for that member's", own[0].ID, who, name)
 			case own[0].Key != "":
-				judgeKey(&wrong, facts, own[0].Key, "the volume of "+who)
+				checkKey(&wrong, facts, own[0].Key, "the volume of "+who)
 			}
 		}
 	}

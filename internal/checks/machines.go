@@ -15,8 +15,8 @@ type futureMachine struct {
 	inspect.GroupConfig
 	// image is zero if the AMI is not known.
 	image inspect.MachineImage
-	// alike are the group's nodes that run that same AMI today, and so report what is in it.
-	alike []model.Node
+	// sameImageNodes are the group's nodes that run that same AMI today, and so report what is in it.
+	sameImageNodes []model.Node
 }
 
 func futureMachines(facts Facts, hop model.Hop) ([]futureMachine, error) {
@@ -43,7 +43,7 @@ func futureMachines(facts Facts, hop model.Hop) ([]futureMachine, error) {
 		for _, instance := range group.Instances {
 			node, joined := view.NodeOf(instance)
 			if joined && instance.Revision == group.Template.Revision && group.Template.Image == next.MachineImage {
-				next.alike = append(next.alike, node)
+				next.sameImageNodes = append(next.sameImageNodes, node)
 			}
 		}
 		launched = append(launched, next)
@@ -59,7 +59,7 @@ func nodeOS(facts Facts, hop model.Hop) (Finding, error) {
 	var wrong problems
 	for _, next := range launched {
 		for _, system := range oldSystems {
-			if !system.pattern.MatchString(next.image.Name) && !slices.ContainsFunc(next.alike, func(m model.Node) bool { return system.pattern.MatchString(m.Traits.Image) }) {
+			if !system.pattern.MatchString(next.image.Name) && !slices.ContainsFunc(next.sameImageNodes, func(m model.Node) bool { return system.pattern.MatchString(m.Traits.Image) }) {
 				continue
 			}
 			fix := "Choose a newer system with `" + facts.kopsEdit(next.group.Name, set("spec.image", "IMAGE")) + "`."
@@ -90,7 +90,7 @@ func containerRuntime(facts Facts, hop model.Hop) (Finding, error) {
 			}
 			continue
 		}
-		for _, machine := range next.alike {
+		for _, machine := range next.sameImageNodes {
 			name, release, _ := strings.Cut(machine.Runtime, "://")
 			version, _ := model.ParseVersion(release)
 			if name == "docker" || name == "containerd" && !version.IsZero() && version.Before(oldest) {
@@ -134,7 +134,7 @@ func machineImages(facts Facts) (Finding, error) {
 		}
 	}
 	if len(wrong) == 0 && errFuture != nil {
-		return Finding{}, noRender{errFuture}
+		return Finding{}, renderError{errFuture}
 	}
 	return wrong.or("every group's image exists, and none changes"), nil
 }

@@ -20,8 +20,8 @@ type futureNode struct {
 	certain, possible model.Node
 }
 
-// givenByTheCloud matches the labels that the kubelet, the cloud controller and the EBS driver set.
-var givenByTheCloud = regexp.MustCompile(`^((beta\.)?kubernetes\.io/(os|arch|instance-type)|topology\..*|failure-domain\..*|node\.kubernetes\.io/instance-type|node-role\.kubernetes\.io/spot-worker)$`)
+// cloudLabels matches the labels that the kubelet, the cloud controller and the EBS driver set.
+var cloudLabels = regexp.MustCompile(`^((beta\.)?kubernetes\.io/(os|arch|instance-type)|topology\..*|failure-domain\..*|node\.kubernetes\.io/instance-type|node-role\.kubernetes\.io/spot-worker)$`)
 
 func futureNodes(facts Facts) (nodes []futureNode, err error) {
 	machines, errMachines := futureMachines(facts, facts.lastHop())
@@ -59,7 +59,7 @@ func futureNodes(facts Facts) (nodes []futureNode, err error) {
 func (m futureMachine) replacing(old, setByKops labels.Set, mixed bool) futureNode {
 	certain, possible := labels.Set{}, labels.Set{}
 	for key, value := range old {
-		if givenByTheCloud.MatchString(key) {
+		if cloudLabels.MatchString(key) {
 			certain[key] = value
 		} else if key != corev1.LabelHostname && !setByKops.Has(key) {
 			possible[key] = value
@@ -86,7 +86,7 @@ func (m futureMachine) replacing(old, setByKops labels.Set, mixed bool) futureNo
 
 // podPlacement judges by labels and taints, and not by room.
 func podPlacement(facts Facts) (Finding, error) {
-	sets, errSets := evicted(facts)
+	sets, errSets := workloadsToEvict(facts)
 	nodes, errNodes := futureNodes(facts)
 	pools, errPools := facts.Pools()
 	view, errView := facts.View()

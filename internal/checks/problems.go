@@ -73,16 +73,16 @@ func (ps problems) orUpTo(newest int, version model.Version, format string, args
 	return ps.or(format, args...)
 }
 
-// noRender spares each check that needs a render from repeating kops's error, which the check "render" quotes.
-type noRender struct{ error }
+// renderError spares each check that needs a render from repeating kops's error, which the check "render" quotes.
+type renderError struct{ error }
 
-func (noRender) Error() string   { return "kops did not render the future configuration" }
-func (e noRender) Unwrap() error { return e.error }
+func (renderError) Error() string   { return "kops did not render the future configuration" }
+func (e renderError) Unwrap() error { return e.error }
 
 func (f Facts) future(hop model.Hop) (inspect.Config, error) {
 	config, err := f.Future(hop)
 	if err != nil {
-		return config, noRender{err}
+		return config, renderError{err}
 	}
 	return config, nil
 }

@@ -57,19 +57,19 @@ func (l launch) purchases() (ways []inspect.Purchase) {
 	return ways
 }
 
-// demand is what one more instance asks of a quota.
-type demand struct {
+// quotaUsage is what one more instance asks of a quota.
+type quotaUsage struct {
 	code               string
 	vcpus, used, limit int
 }
 
-func (d demand) fits() bool { return d.vcpus <= 0 || d.used+d.vcpus <= d.limit }
+func (d quotaUsage) fits() bool { return d.vcpus <= 0 || d.used+d.vcpus <= d.limit }
 
-func (d demand) raise(facts Facts, by int) string {
+func (d quotaUsage) raise(facts Facts, by int) string {
 	return facts.aws("service-quotas request-service-quota-increase", "--service-code ec2 --quota-code", d.code, "--desired-value", strconv.Itoa(d.used+by))
 }
 
-func demandOf(facts Facts, purchase inspect.Purchase) (d demand, err error) {
+func quotaUsageOf(facts Facts, purchase inspect.Purchase) (d quotaUsage, err error) {
 	d.code = quotaOf(purchase)
 	if d.code == "" {
 		return d, nil
@@ -93,10 +93,10 @@ func demandOf(facts Facts, purchase inspect.Purchase) (d demand, err error) {
 	return d, nil
 }
 
-// firstDemand is that of the group's first purchase that fits, or else of its last.
-func firstDemand(facts Facts, l launch, surging bool) (d demand, err error) {
+// firstQuotaUsage is that of the group's first purchase that fits, or else of its last.
+func firstQuotaUsage(facts Facts, l launch, surging bool) (d quotaUsage, err error) {
 	for _, purchase := range l.purchases() {
-		if d, err = demandOf(facts, purchase); err != nil {
+		if d, err = quotaUsageOf(facts, purchase); err != nil {
 			return d, err
 		}
 		// Without a surge, the old instance has given its share back.
@@ -122,10 +122,10 @@ func vcpuQuota(facts Facts) (Finding, error) {
 	// kops keeps to each group's own settings, as auto does.
 	parallel, _ := model.ParseParallel(facts.Options.Parallel)
 	var wrong problems
-	surges, workers := map[string][]demand{}, 0
+	surges, workers := map[string][]quotaUsage{}, 0
 	for _, l := range all {
 		limits, _ := roller.LimitsFor(l.GroupView, false, parallel)
-		d, err := firstDemand(facts, l, limits.Surge > 0)
+		d, err := firstQuotaUsage(facts, l, limits.Surge > 0)
 		if err != nil {
 			return Finding{}, err
 		}
@@ -134,11 +134,11 @@ func vcpuQuota(facts Facts) (Finding, error) {
 				"the group %s cannot launch a replacement: that takes %d more vCPUs of the quota %s, and %d of its %d are in use", l.Name, d.vcpus, d.code, d.used, d.limit)
 		} else if l.Role == model.Worker && d.code != "" {
 			workers += len(l.Members())
-			surges[d.code] = append(surges[d.code], slices.Repeat([]demand{d}, min(limits.Surge, len(l.Instances)))...)
+			surges[d.code] = append(surges[d.code], slices.Repeat([]quotaUsage{d}, min(limits.Surge, len(l.Instances)))...)
 		}
 	}
 	for _, code := range inspect.SortedKeys(surges) {
-		largest := slices.SortedFunc(slices.Values(surges[code]), func(a, b demand) int { return b.vcpus - a.vcpus })
+		largest := slices.SortedFunc(slices.Values(surges[code]), func(a, b quotaUsage) int { return b.vcpus - a.vcpus })
 		together := 0
 		for _, d := range largest[:min(len(largest), parallel.Of(workers))] {
 			together += d.vcpus

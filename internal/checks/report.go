@@ -35,7 +35,7 @@ func (r Report) Repeats(i int) bool {
 	return i > 0 && r[i-1].ID == r[i].ID && r[i-1].Result == r[i].Result && r[i-1].Message == r[i].Message && slices.Equal(r[i-1].Objects, r[i].Objects)
 }
 
-// Outage returns the error of a check that blocks only because of a fault that may pass, or nil.
+// Outage returns the error of a check that blocks only because of a transient error, or nil.
 func (r Report) Outage() error {
 	for _, finding := range r {
 		if finding.Blocks && finding.Result == Unknown && fault.IsTransient(finding.cause) {
@@ -64,14 +64,14 @@ func (r Report) withCausesShared() Report {
 		}
 		return 0
 	}
-	speaker := map[string]Finding{}
+	primary := map[string]Finding{}
 	for _, finding := range r {
-		if first, known := speaker[rootCause(finding.cause)]; finding.cause != nil && (!known || weight(finding) > weight(first)) {
-			speaker[rootCause(finding.cause)] = finding
+		if first, known := primary[rootCause(finding.cause)]; finding.cause != nil && (!known || weight(finding) > weight(first)) {
+			primary[rootCause(finding.cause)] = finding
 		}
 	}
 	for i, finding := range r {
-		if first := speaker[rootCause(finding.cause)]; finding.Result == Unknown && finding.cause != nil && first.ID != finding.ID {
+		if first := primary[rootCause(finding.cause)]; finding.Result == Unknown && finding.cause != nil && first.ID != finding.ID {
 			r[i].SameCauseAs = first.ID
 		}
 	}
@@ -97,9 +97,9 @@ func (r Report) Attention() (findings Report) {
 }
 
 // NotRunBecauseOf names the checks for which a finding speaks.
-func (r Report) NotRunBecauseOf(speaker Finding) (ids []string) {
+func (r Report) NotRunBecauseOf(primary Finding) (ids []string) {
 	for _, finding := range r {
-		if finding.SameCauseAs == speaker.ID && !slices.Contains(ids, finding.ID) {
+		if finding.SameCauseAs == primary.ID && !slices.Contains(ids, finding.ID) {
 			ids = append(ids, finding.ID)
 		}
 	}

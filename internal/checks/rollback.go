@@ -53,15 +53,15 @@ func oldConfiguration(facts Facts) (Finding, error) {
 		wrong.add(Fail, "Roll it back too, or resume the run first.", "the group %s is left out, and the last run has stopped halfway through it", group.Name)
 	}
 	if len(ofOlderKops) > 0 {
-		if err := judgeOldRole(&wrong, facts, bootActionsOf(ofOlderKops, published)); err != nil {
+		if err := checkOldRole(&wrong, facts, bootActionsOf(ofOlderKops, published)); err != nil {
 			return Finding{}, err
 		}
 	}
 	return wrong.or("the earlier configuration can still boot"), nil
 }
 
-// judgeOldRole looks in the workers' inline policies for what an older nodeup calls.
-func judgeOldRole(wrong *problems, facts Facts, needed []string) error {
+// checkOldRole looks in the workers' inline policies for what an older nodeup calls.
+func checkOldRole(wrong *problems, facts Facts, needed []string) error {
 	future, err := facts.future(facts.lastHop())
 	if err != nil || future.WorkerRole == "" {
 		return err

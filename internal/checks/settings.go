@@ -12,31 +12,31 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
-// running is one configuration that is in use: a group's, or with no group the cluster's own.
-type running struct {
+// activeConfig is one configuration that is in use: a group's, or with no group the cluster's own.
+type activeConfig struct {
 	group    string
 	settings specdiff.Settings
 	// kops is the release that made it, if that is known.
 	kops model.Version
 }
 
-func (r running) in(config inspect.Config) specdiff.Settings {
+func (r activeConfig) in(config inspect.Config) specdiff.Settings {
 	if r.group == "" {
 		return config.Settings
 	}
 	return config.Groups[r.group].Settings
 }
 
-// runningConfigs has what nodes have booted from, which is not what is published if nobody rolled them after an update.
+// activeConfigs has what nodes have booted from, which is not what is published if nobody rolled them after an update.
 // unread names the groups for which that is gone. What is published stands in for it.
-func runningConfigs(facts Facts) (configs []running, unread []string, err error) {
+func activeConfigs(facts Facts) (configs []activeConfig, unread []string, err error) {
 	view, errView := facts.View()
 	published, errPublished := facts.Published()
 	last, errLast := facts.LastKopsVersion()
 	if err := cmp.Or(errView, errPublished, errLast); err != nil {
 		return nil, nil, err
 	}
-	configs = []running{{settings: published.Settings, kops: last}}
+	configs = []activeConfig{{settings: published.Settings, kops: last}}
 	for _, group := range model.Where(view.Groups, func(g model.GroupView) bool { return g.Config.Raw != nil }) {
 		hashes := map[string]bool{}
 		for _, instance := range group.Instances {
@@ -44,12 +44,12 @@ func runningConfigs(facts Facts) (configs []running, unread []string, err error)
 				hashes[instance.ConfigHash] = true
 			}
 		}
-		current := running{group: group.Name, settings: published.Groups[group.Name].Settings, kops: cmp.Or(nodeupOf(group), last)}
+		current := activeConfig{group: group.Name, settings: published.Groups[group.Name].Settings, kops: cmp.Or(nodeupOf(group), last)}
 		isRun := len(hashes) == 0 || hashes[group.Config.Hash()]
 		delete(hashes, group.Config.Hash())
 		earlier := earlierSettings(facts, group.Group, hashes)
 		for _, settings := range earlier {
-			configs = append(configs, running{group: group.Name, settings: settings})
+			configs = append(configs, activeConfig{group: group.Name, settings: settings})
 		}
 		if len(earlier) < len(hashes) {
 			unread = append(unread, group.Name)
@@ -83,7 +83,7 @@ func earlierSettings(facts Facts, group model.Group, hashes map[string]bool) (fo
 
 // SettingChanges compares what runs with what the last hop would run. The least expected causes come first.
 func (f Facts) SettingChanges() ([]inspect.SettingChange, error) {
-	configs, _, errConfigs := runningConfigs(f)
+	configs, _, errConfigs := activeConfigs(f)
 	if errConfigs != nil {
 		return nil, errConfigs
 	}
@@ -119,7 +119,7 @@ func (f Facts) SettingChanges() ([]inspect.SettingChange, error) {
 }
 
 // renderAsIs is what this kops makes of today's spec, at the Kubernetes version that a configuration has already.
-func (f Facts) renderAsIs(config running) (settings specdiff.Settings, rendered bool) {
+func (f Facts) renderAsIs(config activeConfig) (settings specdiff.Settings, rendered bool) {
 	version, err := model.ParseVersion(config.settings["kubernetesVersion"].String())
 	if err != nil || !KopsAccepts(f.KopsVersion, version) {
 		return nil, false
@@ -134,7 +134,7 @@ func (f Facts) renderAsIs(config running) (settings specdiff.Settings, rendered 
 }
 
 // byCause has two changes for a setting that both an edit and the version change.
-func (f Facts) byCause(config running, d specdiff.Difference, spec inspect.Spec) []inspect.SettingChange {
+func (f Facts) byCause(config activeConfig, d specdiff.Difference, spec inspect.Spec) []inspect.SettingChange {
 	cause := inspect.ByKops
 	if config.kops == f.KopsVersion || isWritten(spec, config.group, d.Path) {
 		cause = inspect.ByEdit

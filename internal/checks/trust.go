@@ -24,7 +24,7 @@ var trusted = regexp.MustCompile(`^(` + strings.Join([]string{
 }, "|") + `)$`)
 
 func trustSettings(facts Facts) (Finding, error) {
-	configs, unread, errConfigs := runningConfigs(facts)
+	configs, unread, errConfigs := activeConfigs(facts)
 	future, errFuture := facts.future(facts.lastHop())
 	started, errStarted := startedWith(facts)
 	if err := cmp.Or(errConfigs, errFuture, errStarted); err != nil {
@@ -34,7 +34,7 @@ func trustSettings(facts Facts) (Finding, error) {
 	// A program's flags show what it runs better than a published file, which it may never have read.
 	for i, config := range configs {
 		configs[i].settings = maps.Clone(config.settings)
-		for _, program := range model.Where(started, func(program running) bool { return program.group == config.group }) {
+		for _, program := range model.Where(started, func(program activeConfig) bool { return program.group == config.group }) {
 			maps.DeleteFunc(configs[i].settings, func(path string, _ specdiff.Setting) bool { return len(program.settings[path].Values) > 0 })
 		}
 	}
@@ -54,7 +54,7 @@ func trustSettings(facts Facts) (Finding, error) {
 }
 
 // startedWith has the flags of the control plane's programs, which hold whatever has been published since.
-func startedWith(facts Facts) (configs []running, err error) {
+func startedWith(facts Facts) (configs []activeConfig, err error) {
 	view, errView := facts.View()
 	pods, errPods := facts.Pods()
 	groupOf := map[string]string{}
@@ -67,7 +67,7 @@ func startedWith(facts Facts) (configs []running, err error) {
 	}
 	for i := range pods {
 		if pod := &pods[i]; len(pod.TrustFlags) > 0 && groupOf[pod.Node] != "" {
-			config := running{group: groupOf[pod.Node], settings: specdiff.Settings{}}
+			config := activeConfig{group: groupOf[pod.Node], settings: specdiff.Settings{}}
 			for flag, values := range pod.TrustFlags {
 				setting := specdiff.Setting{Values: []string{strings.Join(values, ",")}}
 				if flag == "api-audiences" {

@@ -10,14 +10,14 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
-// replicaSet is the pods of one owner that a drain would evict.
-type replicaSet struct {
+// workload is the pods of one owner that a drain would evict.
+type workload struct {
 	owner model.Owner
 	pods  []*model.Pod
 }
 
-// evicted groups by owner the pods on the nodes that are still to be replaced. A pod with no controller is its own.
-func evicted(facts Facts) (sets []replicaSet, err error) {
+// workloadsToEvict groups by owner the pods on the nodes that are still to be replaced. A pod with no controller is its own.
+func workloadsToEvict(facts Facts) (sets []workload, err error) {
 	pods, errPods := facts.Pods()
 	view, errView := facts.View()
 	done := stayingNodes(facts)
@@ -33,16 +33,16 @@ func evicted(facts Facts) (sets []replicaSet, err error) {
 	}
 	for owner, pods := range byOwner {
 		if due[owner] {
-			sets = append(sets, replicaSet{owner, pods})
+			sets = append(sets, workload{owner, pods})
 		}
 	}
-	slices.SortFunc(sets, func(a, b replicaSet) int {
+	slices.SortFunc(sets, func(a, b workload) int {
 		return cmp.Or(cmp.Compare(a.owner.Namespace, b.owner.Namespace), cmp.Compare(a.owner.Name, b.owner.Name), cmp.Compare(a.owner.Kind, b.owner.Kind))
 	})
 	return sets, cmp.Or(errPods, errView)
 }
 
-func (s replicaSet) String() string {
+func (s workload) String() string {
 	if s.owner.Kind == "" {
 		return "pod " + s.owner.Ref.String()
 	}
@@ -51,10 +51,10 @@ func (s replicaSet) String() string {
 
 // workloadDowntime leaves out kops's own addons, whose single replicas are made to be restarted.
 func workloadDowntime(facts Facts) (Finding, error) {
-	sets, errSets := evicted(facts)
-	budgetOf, errBudgets := budgetsByPod(facts)
+	sets, errSets := workloadsToEvict(facts)
+	pdbOf, errPDBs := pdbsByPod(facts)
 	deployments, errDeployments := facts.Deployments()
-	if err := cmp.Or(errSets, errBudgets, errDeployments); err != nil {
+	if err := cmp.Or(errSets, errPDBs, errDeployments); err != nil {
 		return Finding{}, err
 	}
 	byKops := facts.Options.Parallel == ""
@@ -66,13 +66,13 @@ func workloadDowntime(facts Facts) (Finding, error) {
 		}
 		onOneNode := !slices.ContainsFunc(ready, func(pod *model.Pod) bool { return pod.Node != ready[0].Node })
 		why := ""
-		switch budget := budgetOf[ready[0]]; {
-		case budget != nil && budget.Observed && budget.Desired >= budget.Healthy:
+		switch pdb := pdbOf[ready[0]]; {
+		case pdb != nil && pdb.Observed && pdb.Desired >= pdb.Healthy:
 		case len(ready) == 1:
 			why = "it has only one"
-		case budget != nil:
-			if budget.Observed && budget.Desired == 0 {
-				why = "its budget " + budget.Name + " lets all go at once"
+		case pdb != nil:
+			if pdb.Observed && pdb.Desired == 0 {
+				why = "its budget " + pdb.Name + " lets all go at once"
 			}
 		case byKops && onOneNode:
 			why = "all are on one node, and kops evicts them together"
@@ -86,27 +86,27 @@ func workloadDowntime(facts Facts) (Finding, error) {
 	return down.or("every workload keeps a ready replica"), nil
 }
 
-func budgetsByPod(facts Facts) (map[*model.Pod]*model.PDB, error) {
-	budgets, errBudgets := facts.PDBs()
+func pdbsByPod(facts Facts) (map[*model.Pod]*model.PDB, error) {
+	pdbs, errPDBs := facts.PDBs()
 	pods, errPods := facts.Pods()
-	index, budgetOf := indexPods(pods), map[*model.Pod]*model.PDB{}
-	for i := range budgets {
-		for _, pod := range index.selected(budgets[i].Namespace, budgets[i].Selector) {
-			budgetOf[pod] = &budgets[i]
+	index, pdbOf := indexPods(pods), map[*model.Pod]*model.PDB{}
+	for i := range pdbs {
+		for _, pod := range index.selected(pdbs[i].Namespace, pdbs[i].Selector) {
+			pdbOf[pod] = &pdbs[i]
 		}
 	}
-	return budgetOf, cmp.Or(errBudgets, errPods)
+	return pdbOf, cmp.Or(errPDBs, errPods)
 }
 
 func runningJobs(facts Facts) (Finding, error) {
-	sets, err := evicted(facts)
+	sets, err := workloadsToEvict(facts)
 	when := fmt.Sprintf("if it runs on for more than %s after its node's turn has come", facts.Options.JobTimeout.Duration)
 	fix := "Let it end first, or allow more time with --job-timeout."
 	if facts.Options.Parallel == "" {
 		when, fix = "when kops drains its node", "Let it end first, or leave --parallel 0 out."
 	}
 	var cut problems
-	for _, set := range model.Where(sets, func(set replicaSet) bool { return set.owner.Kind == model.KindJob }) {
+	for _, set := range model.Where(sets, func(set workload) bool { return set.owner.Kind == model.KindJob }) {
 		cut.add(Warn, fix, "%s is cut short %s", set, when)
 	}
 	return cut.or("no Job is running"), err
@@ -114,7 +114,7 @@ func runningJobs(facts Facts) (Finding, error) {
 
 // gracePeriods only warns where the engine drains, since that adds a long grace period to its timeout.
 func gracePeriods(facts Facts) (Finding, error) {
-	sets, err := evicted(facts)
+	sets, err := workloadsToEvict(facts)
 	timeout := facts.Options.DrainTimeout.Duration
 	var slow problems
 	var longest time.Duration

@@ -21,7 +21,7 @@ var (
 	deniedCodes   = []string{"AccessDenied", "AccessDeniedException", "UnauthorizedOperation", "Forbidden"}
 )
 
-// classify names what was being done, marks what may pass, and says what to do about what will not.
+// classify names what was being done, marks what is worth a retry, and gives a fix for the rest.
 func classify(doing string, err error) error {
 	if err == nil {
 		return nil
@@ -36,7 +36,7 @@ func classify(doing string, err error) error {
 	case slices.Contains(deniedCodes, code):
 		// An answer to HEAD has no body, and so no words.
 		return cmp.Or(fault.IfDenied(doing, err.Error()), fault.IfDenied(doing, "AccessDenied"))
-	case mayPass(err):
+	case isRetryable(err):
 		return fault.Transient(fmt.Errorf("%s: %w", doing, err))
 	case errors.Is(err, errNoCredentials):
 		return fault.New(fault.Usage, "%s: %w", doing, err).WithFix("Log in again, for example with `aws sso login`.")
@@ -44,7 +44,7 @@ func classify(doing string, err error) error {
 	return fmt.Errorf("%s: %w", doing, err)
 }
 
-func mayPass(err error) bool {
+func isRetryable(err error) bool {
 	return errors.Is(err, context.DeadlineExceeded) || httpStatus(err) >= 500 || httpStatus(err) == 429 ||
 		retry.IsErrorRetryables(retry.DefaultRetryables).IsErrorRetryable(err) == aws.TrueTernary
 }

@@ -17,14 +17,15 @@ const tagsPerCall = 20
 // ServiceLoadBalancers finds those that the cluster's controllers have made for Services and Ingresses, and that send
 // traffic to instances.
 func (f *Fleet) ServiceLoadBalancers(ctx context.Context) (found model.LoadBalancers, err error) {
-	if found.TargetGroups, err = f.serviceTargetGroups(ctx); err == nil {
+	found.TargetGroups, err = f.serviceTargetGroups(ctx)
+	if err == nil {
 		found.Classic, err = f.serviceClassics(ctx)
 	}
 	return found, classify("finding the load balancers of Services", err)
 }
 
-// isOfAService knows the tags of the cloud controller manager, and of the AWS Load Balancer Controller.
-func (f *Fleet) isOfAService(tags map[string]string) bool {
+// belongsToService knows the tags of the cloud controller manager, and of the AWS Load Balancer Controller.
+func (f *Fleet) belongsToService(tags map[string]string) bool {
 	_, ofCluster := tags["kubernetes.io/cluster/"+f.cluster]
 	return ofCluster && tags["kubernetes.io/service-name"] != "" || tags["elbv2.k8s.aws/cluster"] == f.cluster
 }
@@ -52,7 +53,7 @@ func (f *Fleet) serviceTargetGroups(ctx context.Context) (ours []string, err err
 			for _, tag := range resource.Tags {
 				tags[aws.ToString(tag.Key)] = aws.ToString(tag.Value)
 			}
-			if f.isOfAService(tags) {
+			if f.belongsToService(tags) {
 				ours = append(ours, aws.ToString(resource.ResourceArn))
 			}
 		}
@@ -81,7 +82,7 @@ func (f *Fleet) serviceClassics(ctx context.Context) (ours []string, err error) 
 			for _, tag := range balancer.Tags {
 				tags[aws.ToString(tag.Key)] = aws.ToString(tag.Value)
 			}
-			if f.isOfAService(tags) {
+			if f.belongsToService(tags) {
 				ours = append(ours, aws.ToString(balancer.LoadBalancerName))
 			}
 		}

@@ -47,14 +47,14 @@ func (e *exam) bundle() Bundle {
 		Nodes: e.nodes, Pods: model.Where(e.pods, func(pod model.Pod) bool { return !pod.Ready }), Excerpts: e.excerpts,
 	}
 	for _, group := range e.groups {
-		standing := GroupStanding{
+		status := GroupStanding{
 			Name: group.Name, Desired: group.Desired,
 			ConfigVersion: group.Config.Version.String(), ConfigHash: group.Config.Hash(), TemplateHash: group.Template.ConfigHash,
 		}
 		for _, i := range group.Instances {
-			standing.Instances = append(standing.Instances, InstanceStanding{i.ID, i.LaunchedAt, i.ConfigHash, i.IsMember()})
+			status.Instances = append(status.Instances, InstanceStanding{i.ID, i.LaunchedAt, i.ConfigHash, i.IsMember()})
 		}
-		bundle.Groups = append(bundle.Groups, standing)
+		bundle.Groups = append(bundle.Groups, status)
 	}
 	return bundle
 }

@@ -20,8 +20,8 @@ func clean(text string) string {
 func cleanLines(text string) []string {
 	var lines []string
 	for line := range strings.Lines(redact.Quoted(text)) {
-		if line = shorten(line); line != "" {
-			lines = append(lines, line)
+		if short := shorten(line); short != "" {
+			lines = append(lines, short)
 		}
 	}
 	return lines

@@ -13,11 +13,11 @@ import (
 )
 
 const (
-	webhookPatience = 45 * time.Second
+	webhookThreshold = 45 * time.Second
 	// A controller that cannot create a pod tries again at least this often.
 	longestBackoff = 17 * time.Minute
 	// kops applies addons each minute, and records one only when its pods are healthy.
-	addonPatience = 10 * time.Minute
+	addonThreshold = 10 * time.Minute
 )
 
 // findServiceRange compares each API server's flag with the Service that pods use. It needs no pod to have failed yet.
@@ -28,7 +28,8 @@ func (e *exam) findServiceRange(ctx context.Context) {
 	}
 	text, err := e.kube.APIServiceAddress(ctx)
 	address, _ := netip.ParseAddr(text)
-	if e.noteFailure(err) || !address.IsValid() {
+	e.noteReadError(err)
+	if err != nil || !address.IsValid() {
 		return
 	}
 	// The Service has the range's first address, but only an old API server still knows the range's size.
@@ -61,7 +62,7 @@ func (e *exam) findServiceRange(ctx context.Context) {
 // findUnreadyNodes names the nodes for which no failing pod accounts.
 func (e *exam) findUnreadyNodes() {
 	unready := model.Where(e.nodes, func(node model.Node) bool {
-		return !node.Ready && e.explained[node.Name].key == "" && e.lasted(node.Since, stallPatience)
+		return !node.Ready && e.explained[node.Name].key == "" && e.lasted(node.Since, stallThreshold)
 	})
 	if len(unready) == 0 {
 		return
@@ -83,17 +84,18 @@ func (e *exam) findDeadWebhooks(ctx context.Context) {
 	defer cancel()
 	hooks, err := e.kube.Webhooks(ctx)
 	hooks = model.Where(hooks, func(hook inspect.Webhook) bool { return len(hook.Backends) == 0 })
-	// Events come second, since the API server must scan them all.
-	if e.noteFailure(err) || len(hooks) == 0 {
+	e.noteReadError(err)
+	if err != nil || len(hooks) == 0 {
 		return
 	}
+	// Events come second, since the API server must scan them all.
 	events, err := e.kube.CreationFailures(ctx)
-	e.noteFailure(err)
+	e.noteReadError(err)
 	for _, hook := range hooks {
 		var evidence []string
 		for _, event := range events {
 			if strings.Contains(event.Message, `failed calling webhook "`+hook.Name+`"`) &&
-				e.lasted(event.First, webhookPatience) && !e.lasted(event.Last, longestBackoff) {
+				e.lasted(event.First, webhookThreshold) && !e.lasted(event.Last, longestBackoff) {
 				evidence = append(evidence, "event of "+event.Object+": "+clean(event.Message))
 			}
 		}
@@ -116,12 +118,14 @@ func (e *exam) findLaggingAddons(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
 	wanted, err := e.kops.Store.Addons(ctx)
-	if e.noteFailure(err) {
+	e.noteReadError(err)
+	if err != nil {
 		return
 	}
 	applied, err := e.kube.AppliedAddons(ctx)
 	lagging := model.Where(wanted, func(addon model.Addon) bool { return !slices.Contains(applied, addon) })
-	if e.noteFailure(err) || len(lagging) == 0 {
+	e.noteReadError(err)
+	if err != nil || len(lagging) == 0 {
 		return
 	}
 	age, err := e.kops.Store.AddonsAge(ctx)
@@ -130,7 +134,8 @@ func (e *exam) findLaggingAddons(ctx context.Context) {
 	for _, pod := range e.apiServers() {
 		since = latest(since, pod.Since)
 	}
-	if e.noteFailure(err) || !e.lasted(since, addonPatience) {
+	e.noteReadError(err)
+	if err != nil || !e.lasted(since, addonThreshold) {
 		return
 	}
 	for _, addon := range lagging {

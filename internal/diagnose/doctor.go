@@ -74,7 +74,7 @@ func New(objects Objects, kube Kubernetes, kops *Kops) *Doctor {
 // Examine looks once, and is meant to be called again and again during a roll: an API that is down is a finding
 // only once it has stayed down. The error is set only if nothing at all could be read.
 func (d *Doctor) Examine(ctx context.Context) ([]model.Finding, error) {
-	e, err := d.examine(ctx, apiPatience)
+	e, err := d.examine(ctx, apiThreshold)
 	return e.findings, err
 }
 
@@ -115,7 +115,7 @@ type nodeCause struct {
 
 type imageOn struct{ image, architecture string }
 
-func (d *Doctor) examine(ctx context.Context, apiPatience time.Duration) (*exam, error) {
+func (d *Doctor) examine(ctx context.Context, apiThreshold time.Duration) (*exam, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	e := &exam{Doctor: d, explained: map[string]nodeCause{}}
@@ -123,7 +123,7 @@ func (d *Doctor) examine(ctx context.Context, apiPatience time.Duration) (*exam,
 	awsErr := e.readGroups(ctx)
 	e.apiErr = e.readCluster(ctx)
 	e.now = time.Now()
-	e.noteFailure(awsErr)
+	e.noteReadError(awsErr)
 	e.trackAPI()
 
 	if e.apiErr == nil {
@@ -138,7 +138,7 @@ func (d *Doctor) examine(ctx context.Context, apiPatience time.Duration) (*exam,
 	}
 	e.findFailedLaunches(ctx)
 	e.findFailedBoots(ctx)
-	e.findOutage(apiPatience)
+	e.findOutage(apiThreshold)
 	if ctx.Err() != nil {
 		return &exam{Doctor: d}, ctx.Err()
 	}
@@ -160,8 +160,8 @@ func urgency(f model.Finding) int {
 }
 
 // lasted reports whether something that began at since has gone on for long enough.
-func (e *exam) lasted(since time.Time, patience time.Duration) bool {
-	return patience == 0 || e.now.Sub(since) >= patience
+func (e *exam) lasted(since time.Time, threshold time.Duration) bool {
+	return threshold == 0 || e.now.Sub(since) >= threshold
 }
 
 func (e *exam) age(since time.Time) time.Duration { return max(0, e.now.Sub(since)).Round(time.Second) }

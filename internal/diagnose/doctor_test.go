@@ -114,7 +114,7 @@ func TestReadsAreBounded(t *testing.T) {
 	}
 	finding := w.only(t, model.FindingImageCannotRun)
 	require.False(t, finding.Fatal, "an application's fault does not hold up a roll")
-	require.Equal(t, maxOtherSuspects, w.detailReads)
+	require.Equal(t, maxOtherFailures, w.detailReads)
 }
 
 func TestAnUnknownFailureShowsItsLogAndNoSecret(t *testing.T) {

@@ -11,66 +11,66 @@ import (
 )
 
 const (
-	drainPatience = 30 * time.Second
-	// drainCertainty leaves time for an operator that moves its pod, or lifts its budget, on seeing a cordon.
-	drainCertainty = time.Minute
+	drainThreshold = 30 * time.Second
+	// drainFatalThreshold leaves time for an operator that moves its pod, or lifts its budget, on seeing a cordon.
+	drainFatalThreshold = time.Minute
 )
 
 // findBlockedDrains looks at what is still on the cordoned nodes.
 func (e *exam) findBlockedDrains(ctx context.Context) {
 	left := model.Where(e.pods, func(pod model.Pod) bool {
 		cordoned := e.node[pod.Node].CordonedAt
-		return !cordoned.IsZero() && e.lasted(cordoned, drainPatience) && !pod.Pinned()
+		return !cordoned.IsZero() && e.lasted(cordoned, drainThreshold) && !pod.Pinned()
 	})
 	if len(left) == 0 {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
-	budgets, err := e.objects.PDBs(ctx)
-	e.noteFailure(err)
+	pdbs, err := e.objects.PDBs(ctx)
+	e.noteReadError(err)
 	for _, pod := range left {
-		covering := model.Where(budgets, func(b model.PDB) bool { return b.Observed && b.Covers(&pod) })
+		covering := model.Where(pdbs, func(b model.PDB) bool { return b.Observed && b.Covers(&pod) })
 		switch {
 		case !pod.DeleteBy.IsZero():
-			e.judgeTermination(pod)
+			e.diagnoseTermination(pod)
 		case pod.Pending:
 			// No budget protects it.
 		case len(covering) > 1:
 			e.addBlockedDrain(pod, covering, true, "it has more than one disruption budget, which the eviction API refuses",
 				"Change their selectors so that only one covers the pod")
 		case len(covering) == 1 && covering[0].Allowed == 0:
-			e.judgeBudget(pod, covering[0])
+			e.diagnosePDB(pod, covering[0])
 		}
 	}
 }
 
-func (e *exam) judgeBudget(pod model.Pod, budget model.PDB) {
-	budgets := []model.PDB{budget}
-	if pod.Ready && budget.NeverAllows() {
-		e.addBlockedDrain(pod, budgets, !budget.Managed, fmt.Sprintf("its disruption budget %s can never allow an eviction", budget),
+func (e *exam) diagnosePDB(pod model.Pod, pdb model.PDB) {
+	pdbs := []model.PDB{pdb}
+	if pod.Ready && pdb.NeverAllows() {
+		e.addBlockedDrain(pod, pdbs, !pdb.Managed, fmt.Sprintf("its disruption budget %s can never allow an eviction", pdb),
 			"Add a replica, or relax the budget")
 		return
 	}
 	// A budget that waits for the last evicted pod's replacement is how a drain should go.
 	failing := slices.IndexFunc(e.pods, func(other model.Pod) bool {
-		return !other.Ready && budget.Covers(&other) && reportsError(other) && e.lasted(other.Since, crashPatience)
+		return !other.Ready && pdb.Covers(&other) && reportsError(other) && e.lasted(other.Since, crashThreshold)
 	})
 	if failing >= 0 {
 		other := e.pods[failing]
-		e.addBlockedDrain(pod, budgets, false, fmt.Sprintf("its disruption budget %s waits for %s, whose %s", budget, other, other.Trouble()),
+		e.addBlockedDrain(pod, pdbs, false, fmt.Sprintf("its disruption budget %s waits for %s, whose %s", pdb, other, other.Trouble()),
 			"Mend that pod, or relax the budget")
-	} else if e.lasted(latest(budget.Since, e.node[pod.Node].CordonedAt), stallPatience) {
-		e.addBlockedDrain(pod, budgets, false, fmt.Sprintf("its disruption budget %s waits for other pods to be Ready", budget),
+	} else if e.lasted(latest(pdb.Since, e.node[pod.Node].CordonedAt), stallThreshold) {
+		e.addBlockedDrain(pod, pdbs, false, fmt.Sprintf("its disruption budget %s waits for other pods to be Ready", pdb),
 			"Find out why they are not, or relax the budget")
 	}
 }
 
-func (e *exam) addBlockedDrain(pod model.Pod, budgets []model.PDB, certain bool, why, fix string) {
-	node, first := e.node[pod.Node], budgets[0]
+func (e *exam) addBlockedDrain(pod model.Pod, pdbs []model.PDB, certain bool, why, fix string) {
+	node, first := e.node[pod.Node], pdbs[0]
 	evidence := []string{fmt.Sprintf("pod %s is on %s, which has been cordoned for %s", pod, node.Name, e.age(node.CordonedAt))}
 	if e.finding(string(model.FindingDrainBlocked)+":"+first.String()) == nil {
-		for _, b := range budgets {
+		for _, b := range pdbs {
 			evidence = append(evidence, fmt.Sprintf("PodDisruptionBudget %s needs %d healthy, has %d of %d, and allows %s",
 				b, b.Desired, b.Healthy, b.Expected, model.Count(b.Allowed, "disruption")))
 		}
@@ -80,18 +80,18 @@ func (e *exam) addBlockedDrain(pod model.Pod, budgets []model.PDB, certain bool,
 		Message: fmt.Sprintf("%s cannot be drained of %s: %s.", node.Name, pod, why),
 		Fix:     fmt.Sprintf("%s: `kubectl edit pdb -n %s %s`.", fix, model.ShellQuote(first.Namespace), model.ShellQuote(first.Name)),
 		// A node that someone cordoned for reasons of their own holds nothing up.
-		Fatal: certain && node.Draining && e.lasted(latest(node.CordonedAt, first.Since), drainCertainty),
+		Fatal: certain && node.Draining && e.lasted(latest(node.CordonedAt, first.Since), drainFatalThreshold),
 	})
 }
 
-func (e *exam) judgeTermination(pod model.Pod) {
-	why, patience := "its kubelet has not stopped it", stallPatience
+func (e *exam) diagnoseTermination(pod model.Pod) {
+	why, threshold := "its kubelet has not stopped it", stallThreshold
 	fix := "See whether the node's kubelet and its volumes are well"
 	if len(pod.Finalizers) > 0 {
-		why, patience = "nothing removes its finalizer "+strings.Join(pod.Finalizers, ", "), drainPatience
+		why, threshold = "nothing removes its finalizer "+strings.Join(pod.Finalizers, ", "), drainThreshold
 		fix = "Mend the controller that owns the finalizer, or remove it if that controller is gone"
 	}
-	if e.lasted(pod.DeleteBy, patience) {
+	if e.lasted(pod.DeleteBy, threshold) {
 		e.add(pod.Namespace+"/"+pod.Workload+":terminating", model.Finding{
 			ID: model.FindingDrainBlocked, Nodes: []string{pod.Node},
 			Message:  fmt.Sprintf("%s cannot be drained of %s: %s.", pod.Node, pod, why),

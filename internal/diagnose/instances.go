@@ -12,16 +12,16 @@ import (
 
 const (
 	// An update writes a launch template and its nodeupconfig apart. A mismatch is named after the first wait, and is fatal after the second.
-	hashPatience, hashCertainty = 40 * time.Second, 90 * time.Second
-	// consolePatience is how old an instance is before its console is read.
-	consolePatience = 30 * time.Second
-	// bootPatience is more than the slowest healthy boot.
-	bootPatience             = 10 * time.Minute
+	hashThreshold, hashFatalThreshold = 40 * time.Second, 90 * time.Second
+	// consoleThreshold is how old an instance is before its console is read.
+	consoleThreshold = 30 * time.Second
+	// bootThreshold is more than the slowest healthy boot.
+	bootThreshold            = 10 * time.Minute
 	maxConsoles              = 4
 	consoleLines, shownLines = 60, 6
 	// A group that is short tries to launch more often than this.
-	launchMemory = time.Hour
-	hashMismatch = "nodeup config hash mismatch"
+	maxLaunchAttemptAge = time.Hour
+	hashMismatch        = "nodeup config hash mismatch"
 )
 
 func (e *exam) findFailedLaunches(ctx context.Context) {
@@ -33,14 +33,15 @@ func (e *exam) findFailedLaunches(ctx context.Context) {
 			continue
 		}
 		attempts, err := e.kops.Fleet.LaunchAttempts(ctx, group.Group)
-		if i := slices.IndexFunc(attempts, func(a model.LaunchAttempt) bool { return !a.Failed || e.lasted(a.At, launchMemory) }); i >= 0 {
+		if i := slices.IndexFunc(attempts, func(a model.LaunchAttempt) bool { return !a.Failed || e.lasted(a.At, maxLaunchAttemptAge) }); i >= 0 {
 			attempts = attempts[:i]
 		}
-		if e.noteFailure(err) || len(attempts) == 0 {
+		e.noteReadError(err)
+		if err != nil || len(attempts) == 0 {
 			continue
 		}
 		message, since := clean(attempts[0].Message), attempts[len(attempts)-1].At
-		if m, known := recognise(inLaunch, []string{message}, model.Pod{}); known && e.lasted(since, m.patience) {
+		if m, known := matchSignature(inLaunch, []string{message}, model.Pod{}); known && e.lasted(since, m.threshold) {
 			subject, finding := m.finding("{group}", group.Name)
 			finding.Shared.Group, finding.Evidence = group.Name, []string{
 				fmt.Sprintf("%s has %d of %d instances, and its launches have failed for %s", group.Name, serving, group.Desired, e.age(since)),
@@ -57,8 +58,8 @@ type boot struct {
 	console []string
 }
 
-// refusal returns nodeup's complaint about the hash, if that is the last that it said.
-func (b boot) refusal() []string {
+// hashError returns nodeup's error about the hash, if that is the last that it said.
+func (b boot) hashError() []string {
 	said := last(model.Where(b.console, func(line string) bool { return strings.Contains(line, "nodeup") }), 1)
 	return labelled("console of "+b.ID, model.Where(said, func(line string) bool { return strings.Contains(line, hashMismatch) }))
 }
@@ -66,7 +67,7 @@ func (b boot) refusal() []string {
 func (e *exam) findFailedBoots(ctx context.Context) {
 	consoles := maxConsoles
 	for _, group := range e.groups {
-		waiting := model.Where(e.unjoined(group), func(i model.Instance) bool { return e.lasted(i.LaunchedAt, consolePatience) })
+		waiting := model.Where(e.unjoined(group), func(i model.Instance) bool { return e.lasted(i.LaunchedAt, consoleThreshold) })
 		if e.apiErr != nil && !group.Role.ServesAPI() {
 			waiting = nil // No worker joins without the API.
 		}
@@ -83,11 +84,11 @@ func (e *exam) findFailedBoots(ctx context.Context) {
 			boots = append(boots, b)
 		}
 		if !group.Bootable() && group.Template.ConfigHash != "" {
-			e.judgeMismatch(ctx, group, boots)
+			e.diagnoseHashMismatch(ctx, group, boots)
 			continue
 		}
 		for _, b := range boots {
-			e.judgeBoot(group, b)
+			e.diagnoseBoot(group, b)
 		}
 	}
 }
@@ -96,7 +97,7 @@ func (e *exam) stillAlive(ctx context.Context, group model.Group, instances []mo
 	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
 	alive, err := model.StillAlive(ctx, e.kops.Fleet, group, instances)
-	e.noteFailure(err)
+	e.noteReadError(err)
 	return alive
 }
 
@@ -104,14 +105,14 @@ func (e *exam) readConsole(ctx context.Context, id string) []string {
 	ctx, cancel := context.WithTimeout(ctx, detailTimeout)
 	defer cancel()
 	text, err := e.kops.Fleet.ConsoleOutput(ctx, id)
-	e.noteFailure(err)
+	e.noteReadError(err)
 	lines := last(cleanLines(text), consoleLines)
 	e.keepExcerpt("console of "+id, lines)
 	return lines
 }
 
-// judgeMismatch is for a group none of whose new instances can boot, so that replacing one would cure nothing.
-func (e *exam) judgeMismatch(ctx context.Context, group model.GroupView, boots []boot) {
+// diagnoseHashMismatch is for a group none of whose new instances can boot, so that replacing one would cure nothing.
+func (e *exam) diagnoseHashMismatch(ctx context.Context, group model.GroupView, boots []boot) {
 	ctx, cancel := context.WithTimeout(ctx, detailTimeout)
 	defer cancel()
 	since, err := e.kops.Fleet.TemplateWrittenAt(ctx, group.Template)
@@ -121,7 +122,8 @@ func (e *exam) judgeMismatch(ctx context.Context, group model.GroupView, boots [
 		age, err = e.kops.Store.NodeConfigAge(ctx, group.Group)
 		since, published = latest(since, e.now.Add(-age)), "the nodeupconfig has "+group.Config.Hash()
 	}
-	if e.noteFailure(err) || !e.lasted(since, hashPatience) {
+	e.noteReadError(err)
+	if err != nil || !e.lasted(since, hashThreshold) {
 		return
 	}
 	finding := model.Finding{
@@ -132,9 +134,9 @@ func (e *exam) judgeMismatch(ctx context.Context, group model.GroupView, boots [
 			"In the middle of an upgrade, let `kops-safe-upgrade resume` do it.", e.kopsCommand("update cluster --yes")),
 	}
 	for _, b := range boots {
-		if refusal := b.refusal(); b.ConfigHash != group.Config.Hash() && (e.apiErr == nil || refusal != nil) {
-			finding.Nodes, finding.Fatal = append(finding.Nodes, b.ID), e.lasted(since, hashCertainty)
-			finding.Evidence = slices.Concat(finding.Evidence, []string{e.notJoined(b)}, refusal)
+		if hashError := b.hashError(); b.ConfigHash != group.Config.Hash() && (e.apiErr == nil || hashError != nil) {
+			finding.Nodes, finding.Fatal = append(finding.Nodes, b.ID), e.lasted(since, hashFatalThreshold)
+			finding.Evidence = slices.Concat(finding.Evidence, []string{e.notJoined(b)}, hashError)
 		}
 	}
 	e.add(group.Name, finding)
@@ -144,27 +146,27 @@ func (e *exam) notJoined(b boot) string {
 	return fmt.Sprintf("%s was launched %s ago, and has not joined", b.ID, e.age(b.LaunchedAt))
 }
 
-func (e *exam) judgeBoot(group model.GroupView, b boot) {
+func (e *exam) diagnoseBoot(group model.GroupView, b boot) {
 	var subject string
 	var finding model.Finding
-	m, known := recognise(inConsole, last(b.console, recentLogLines), model.Pod{})
-	switch refusal := b.refusal(); {
-	// With the API down, an old instance that serves well looks the same from outside: only its console can condemn it.
-	case group.Bootable() && b.ConfigHash != "" && b.ConfigHash != group.Config.Hash() && (e.apiErr == nil || refusal != nil):
+	m, known := matchSignature(inConsole, last(b.console, recentLogLines), model.Pod{})
+	switch hashError := b.hashError(); {
+	// With the API down, an old instance that serves well looks the same from outside: only its console can show that it failed.
+	case group.Bootable() && b.ConfigHash != "" && b.ConfigHash != group.Config.Hash() && (e.apiErr == nil || hashError != nil):
 		subject, finding = b.ID, model.Finding{
 			ID:       model.FindingHashMismatch,
 			Message:  fmt.Sprintf("%s of %s can never boot: it was launched for a nodeupconfig that has since been replaced.", b.ID, group.Name),
-			Evidence: append(refusal, fmt.Sprintf("its user data asks for the hash %s, and the nodeupconfig has %s", b.ConfigHash, group.Config.Hash())),
+			Evidence: append(hashError, fmt.Sprintf("its user data asks for the hash %s, and the nodeupconfig has %s", b.ConfigHash, group.Config.Hash())),
 			Fix:      fmt.Sprintf("Terminate it, and its group launches one that can: `aws ec2 terminate-instances --instance-ids %s`.", model.ShellQuote(b.ID)),
 			Cure:     &model.Cure{ReplaceInstance: &model.InstanceToReplace{ID: b.ID, Group: group.Name}},
 		}
 		if group.MayHoldEtcd() {
 			finding.Fix = "If only its Node was deleted, it still runs etcd: restart its kubelet. Otherwise make sure that every other etcd member is healthy. " + finding.Fix
 		}
-	case known && e.lasted(b.LaunchedAt, m.patience):
+	case known && e.lasted(b.LaunchedAt, m.threshold):
 		subject, finding = m.finding("{group}", group.Name, "{instance}", b.ID)
 		finding.Evidence = labelled("console of "+b.ID, []string{m.line})
-	case e.apiErr == nil && e.lasted(latest(b.LaunchedAt, e.apiUpSince()), bootPatience):
+	case e.apiErr == nil && e.lasted(latest(b.LaunchedAt, e.apiUpSince()), bootThreshold):
 		subject, finding = group.Name, model.Finding{
 			ID: "instance-not-joined", Message: fmt.Sprintf("%s of %s runs, but has not joined the cluster.", b.ID, group.Name),
 			Evidence: labelled("console of "+b.ID, last(b.console, shownLines)),

@@ -13,8 +13,8 @@ type match struct {
 	line string
 }
 
-// recognise returns the first signature of a source that any of the lines shows. pod is for inPod alone.
-func recognise(from source, lines []string, pod model.Pod) (match, bool) {
+// matchSignature returns the first signature of a source that any of the lines shows. pod is for inPod alone.
+func matchSignature(from source, lines []string, pod model.Pod) (match, bool) {
 	for _, s := range signatures {
 		if s.source != from || s.when != nil && !s.when(pod) {
 			continue

@@ -45,8 +45,9 @@ func (e *exam) readGroups(ctx context.Context) error {
 	reads, ctx := errgroup.WithContext(ctx)
 	reads.SetLimit(8)
 	for i, view := range views {
+		configs[i] = e.configs[view.Name]
 		// A group in which nothing is booting needs no read of S3 at every look.
-		if configs[i] = e.configs[view.Name]; !view.Bootable() || time.Since(configs[i].read) > configLifetime || len(e.unjoined(view)) > 0 {
+		if !view.Bootable() || time.Since(configs[i].read) > configLifetime || len(e.unjoined(view)) > 0 {
 			reads.Go(func() (err error) {
 				configs[i].read = time.Now()
 				configs[i].NodeConfig, err = e.kops.Store.NodeConfig(ctx, view.Group)

@@ -8,8 +8,8 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 )
 
-// apiPatience outlasts a flap, and a DNS record that is catching up.
-const apiPatience = 2 * time.Minute
+// apiThreshold outlasts a flap, and a DNS record that is catching up.
+const apiThreshold = 2 * time.Minute
 
 func (e *exam) trackAPI() {
 	if e.apiErr == nil {
@@ -20,38 +20,38 @@ func (e *exam) trackAPI() {
 }
 
 // findOutage names an API that is down, unless AWS shows why or shows its server being replaced.
-func (e *exam) findOutage(patience time.Duration) {
+func (e *exam) findOutage(threshold time.Duration) {
 	if e.apiErr == nil {
 		return
 	}
-	complaint := clean(e.apiErr.Error())
-	m, _ := recognise(inAPIError, []string{complaint}, model.Pod{})
-	e.notes = append(e.notes, "Not seen: nodes and pods, since the Kubernetes API cannot be read: "+complaint)
-	evidence := []string{complaint}
+	apiError := clean(e.apiErr.Error())
+	m, _ := matchSignature(inAPIError, []string{apiError}, model.Pod{})
+	e.notes = append(e.notes, "Not seen: nodes and pods, since the Kubernetes API cannot be read: "+apiError)
+	evidence := []string{apiError}
 	explained, replacing := false, false
 	for _, group := range e.groups {
 		serving := model.Where(group.Instances, model.Instance.IsMember)
-		standing := fmt.Sprintf("%s has %d of %d instances, and boots Kubernetes %s", group.Name, len(serving), group.Desired, group.Config.Version)
+		status := fmt.Sprintf("%s has %d of %d instances, and boots Kubernetes %s", group.Name, len(serving), group.Desired, group.Config.Version)
 		var newest model.Instance
 		if len(serving) > 0 {
 			newest = slices.MaxFunc(serving, func(a, b model.Instance) int { return a.LaunchedAt.Compare(b.LaunchedAt) })
-			standing += fmt.Sprintf("; the newest, %s, was launched %s ago", newest.ID, e.age(newest.LaunchedAt))
+			status += fmt.Sprintf("; the newest, %s, was launched %s ago", newest.ID, e.age(newest.LaunchedAt))
 		}
-		e.notes = append(e.notes, standing)
+		e.notes = append(e.notes, status)
 		if group.Role != model.ControlPlane {
 			continue
 		}
-		evidence = append(evidence, standing)
+		evidence = append(evidence, status)
 		explained = explained || slices.ContainsFunc(e.findings, func(f model.Finding) bool { return f.Shared.Group == group.Name })
-		replacing = replacing || len(serving) < group.Desired || !e.lasted(newest.LaunchedAt, bootPatience)
+		replacing = replacing || len(serving) < group.Desired || !e.lasted(newest.LaunchedAt, bootThreshold)
 	}
-	if replacing && m.id != "api-credentials" && !e.lasted(e.apiDownSince, bootPatience) {
+	if replacing && m.id != "api-credentials" && !e.lasted(e.apiDownSince, bootThreshold) {
 		if !explained {
 			e.notes = append(e.notes, "A control-plane instance is being replaced, which may be why the API is down.")
 		}
 		return
 	}
-	if !explained && e.lasted(e.apiDownSince, patience) {
+	if !explained && e.lasted(e.apiDownSince, threshold) {
 		subject, finding := m.finding()
 		finding.Evidence = evidence
 		e.add(subject, finding)

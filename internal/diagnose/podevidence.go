@@ -25,7 +25,7 @@ type podText struct {
 // all has the most telling last.
 func (t podText) all() []string { return slices.Concat([]string{t.state}, t.events, t.log) }
 
-func (e *exam) readAbout(ctx context.Context, pod model.Pod) podText {
+func (e *exam) readPodText(ctx context.Context, pod model.Pod) podText {
 	ctx, cancel := context.WithTimeout(ctx, detailTimeout)
 	defer cancel()
 	c, text := pod.Failing, podText{state: pod.Trouble()}
@@ -34,7 +34,7 @@ func (e *exam) readAbout(ctx context.Context, pod model.Pod) podText {
 	}
 
 	events, err := e.kube.PodWarnings(ctx, pod)
-	e.noteFailure(err)
+	e.noteReadError(err)
 	for _, event := range last(events, 10) {
 		// An event from before the pod last changed is about some other trouble.
 		if !event.Last.Before(pod.Since.Add(-detailTimeout)) {
@@ -52,7 +52,7 @@ func (e *exam) readAbout(ctx context.Context, pod model.Pod) podText {
 		log, err = e.kube.ContainerLogTail(ctx, pod, true)
 	}
 	if err != nil {
-		e.noteFailure(fmt.Errorf("the log of %s: %w", pod, err))
+		e.noteReadError(fmt.Errorf("the log of %s: %w", pod, err))
 	}
 	text.log = cleanLines(log)
 	e.keepExcerpt("log of "+c.Name+" in "+pod.String(), text.log)
@@ -63,7 +63,7 @@ func (e *exam) readAbout(ctx context.Context, pod model.Pod) podText {
 }
 
 // evidence always has the line that a signature matched.
-func (e *exam) evidence(s suspect, text podText, matched string) []string {
+func (e *exam) evidence(s failingPods, text podText, matched string) []string {
 	pod, place := s[0], ""
 	if pod.Node != "" {
 		place = " on " + pod.Node
@@ -93,7 +93,7 @@ func (e *exam) evidence(s suspect, text podText, matched string) []string {
 	return evidence
 }
 
-func (e *exam) placeholders(s suspect) []string {
+func (e *exam) placeholders(s failingPods) []string {
 	pod, c := s[0], s[0].Failing
 	kubectl := func(verb string, more ...string) string {
 		words := append([]string{"-n", pod.Namespace, pod.Name}, more...)

@@ -13,20 +13,20 @@ import (
 
 const (
 	// At each look, logs and events are read for this many kinds of failure, and for this long.
-	maxCriticalSuspects, maxOtherSuspects = 8, 3
-	suspectsTimeout                       = 20 * time.Second
-	// startPatience is how long a pod that neither crashes nor reports an error is left alone.
-	startPatience = 20 * time.Second
+	maxCriticalFailures, maxOtherFailures = 8, 3
+	podReadsTimeout                       = 20 * time.Second
+	// startThreshold is how long a pod that neither crashes nor reports an error is left alone.
+	startThreshold = 20 * time.Second
 	// An unknown failure is named once it has outlasted what a healthy boot shows.
-	crashPatience, stallPatience = 45 * time.Second, 5 * time.Minute
-	// bootNoise is how long the pods of a new control-plane node may crash while its etcd member catches up.
-	bootNoise = 4 * time.Minute
+	crashThreshold, stallThreshold = 45 * time.Second, 5 * time.Minute
+	// controlPlaneStartTime is how long the pods of a new control-plane node may crash while its etcd member catches up.
+	controlPlaneStartTime = 4 * time.Minute
 )
 
-// A suspect is the pods of one workload that fail in one way, the longest-failing first.
-type suspect []model.Pod
+// failingPods are the pods of one workload that fail in one way, the longest-failing first.
+type failingPods []model.Pod
 
-func (s suspect) nodes() []string {
+func (s failingPods) nodes() []string {
 	var nodes []string
 	for _, pod := range s {
 		if pod.Node != "" {
@@ -64,18 +64,18 @@ func isNodeAgent(pod model.Pod) bool { return pod.Controller == "DaemonSet" && p
 // networkAgents are the DaemonSets without which no other pod on a node starts.
 var networkAgents = []string{"calico-node", "canal", "cilium", "aws-node", "kube-flannel-ds", "kube-flannel", "kube-router", "kindnet", "weave-net"}
 
-func (e *exam) suspects() []suspect {
+func (e *exam) groupFailingPods() []failingPods {
 	type kind struct {
 		namespace, workload, container, image string
 		rank                                  int
 	}
-	byKind := map[kind]suspect{}
+	byKind := map[kind]failingPods{}
 	for _, pod := range e.pods {
 		waitsForNode := pod.Node == "" && pod.Critical
 		if pod.Ready || !pod.DeleteBy.IsZero() || !waitsForNode && !e.isLive(pod.Node) {
 			continue
 		}
-		if reportsError(pod) || e.lasted(pod.Since, startPatience) {
+		if reportsError(pod) || e.lasted(pod.Since, startThreshold) {
 			k := kind{pod.Namespace, pod.Workload, pod.Failing.Name, pod.Failing.Image, rank(pod)}
 			byKind[k] = append(byKind[k], pod)
 		}
@@ -86,17 +86,17 @@ func (e *exam) suspects() []suspect {
 	for _, s := range byKind {
 		slices.SortFunc(s, order)
 	}
-	return slices.SortedFunc(maps.Values(byKind), func(a, b suspect) int { return order(a[0], b[0]) })
+	return slices.SortedFunc(maps.Values(byKind), func(a, b failingPods) int { return order(a[0], b[0]) })
 }
 
-// findFailingPods reads about one pod of each suspect, unless a cause found before accounts for it.
+// findFailingPods reads about one pod of each kind of failure, unless a cause found before accounts for it.
 func (e *exam) findFailingPods(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, suspectsTimeout)
+	ctx, cancel := context.WithTimeout(ctx, podReadsTimeout)
 	defer cancel()
-	allowance := map[bool]int{true: maxCriticalSuspects, false: maxOtherSuspects}
+	readsLeft := map[bool]int{true: maxCriticalFailures, false: maxOtherFailures}
 	effects, unread := map[string][]string{}, 0
-	for _, all := range e.suspects() {
-		var s suspect
+	for _, all := range e.groupFailingPods() {
+		var s failingPods
 		for _, pod := range all {
 			if cause, found := e.explained[pod.Node]; !found || cause.onlyStarts && !pod.Pending {
 				s = append(s, pod)
@@ -106,13 +106,13 @@ func (e *exam) findFailingPods(ctx context.Context) {
 		}
 		switch {
 		case len(s) == 0:
-		case !s[0].Critical && !isNodeAgent(s[0]) && !reportsError(s[0]) && !e.lasted(s[0].Since, stallPatience):
+		case !s[0].Critical && !isNodeAgent(s[0]) && !reportsError(s[0]) && !e.lasted(s[0].Since, stallThreshold):
 			// Applications take their time, and a roll is not waiting for this one.
-		case allowance[s[0].Critical] == 0:
+		case readsLeft[s[0].Critical] == 0:
 			unread += len(s)
 		default:
-			allowance[s[0].Critical]--
-			e.judge(ctx, s)
+			readsLeft[s[0].Critical]--
+			e.diagnosePods(ctx, s)
 		}
 	}
 	for key, pods := range effects {
@@ -125,12 +125,12 @@ func (e *exam) findFailingPods(ctx context.Context) {
 	}
 }
 
-func (e *exam) judge(ctx context.Context, s suspect) {
+func (e *exam) diagnosePods(ctx context.Context, s failingPods) {
 	pod := s[0]
-	seen := e.readAbout(ctx, pod)
+	seen := e.readPodText(ctx, pod)
 	since := pod.Since
-	m, known := recognise(inPod, seen.all(), pod)
-	if !known || m.restartCures || !m.fatal && pod.Failing.Crashed {
+	m, known := matchSignature(inPod, seen.all(), pod)
+	if !known || m.fixedByRestart || !m.fatal && pod.Failing.Crashed {
 		// A lost API makes controllers hang and crash, and they need time to recover when it is back.
 		since = latest(since, e.apiUpSince())
 	}
@@ -138,13 +138,13 @@ func (e *exam) judge(ctx context.Context, s suspect) {
 		m = e.unknownFailure(s)
 	}
 
-	// What is still within its patience explains its effects too, or they would be named in its place.
+	// What is still within its threshold explains its effects too, or they would be named in its place.
 	key := ""
-	if e.lasted(since, m.patience) && (pod.Critical || !m.restartCures) {
+	if e.lasted(since, m.threshold) && (pod.Critical || !m.fixedByRestart) {
 		subject, finding := m.finding(e.placeholders(s)...)
 		finding.Nodes, finding.Evidence = s.nodes(), e.evidence(s, seen, m.line)
 		finding.Fatal = finding.Fatal && pod.Critical
-		if m.restartCures && slices.Contains([]model.Kind{model.KindReplicaSet, model.KindDaemonSet, model.KindStatefulSet}, pod.Controller) {
+		if m.fixedByRestart && slices.Contains([]model.Kind{model.KindReplicaSet, model.KindDaemonSet, model.KindStatefulSet}, pod.Controller) {
 			finding.Cure = &model.Cure{RestartPod: &model.PodToRestart{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID}}
 		}
 		key = e.add(subject, finding)
@@ -159,10 +159,10 @@ func (e *exam) judge(ctx context.Context, s suspect) {
 }
 
 // unknownFailure stands in for a signature.
-func (e *exam) unknownFailure(s suspect) match {
+func (e *exam) unknownFailure(s failingPods) match {
 	pod := s[0]
 	m := match{signature: signature{
-		id: "pod-failing", subject: "{workload}", pattern: anything, patience: stallPatience,
+		id: "pod-failing", subject: "{workload}", pattern: anything, threshold: stallThreshold,
 		message: "{workload} fails {where}, for a reason that this tool does not know: {trouble}.",
 		fix:     "Start from its log and its events: {logs} and {describe}.",
 	}}
@@ -170,9 +170,9 @@ func (e *exam) unknownFailure(s suspect) match {
 	switch {
 	case pod.Node == "":
 		m.id, m.message, m.fix = "pod-unschedulable", "No node can take {workload}.", "Make room, or relax its constraints: {describe}."
-	case node.ServesAPI && !e.lasted(node.Created, bootNoise) && pod.HostNetwork:
+	case node.ServesAPI && !e.lasted(node.Created, controlPlaneStartTime) && pod.HostNetwork:
 	case reportsError(pod) && (!pod.Failing.Crashed || pod.Failing.Restarts >= 3):
-		m.patience = crashPatience
+		m.threshold = crashThreshold
 	}
 	return m
 }

@@ -11,7 +11,8 @@ const maxEvidence = 20
 // add records a finding about a subject, which may be "", and returns its key.
 // A second sign of the same cause adds its evidence and its nodes to the first.
 func (e *exam) add(subject string, finding model.Finding) string {
-	if finding.Key = string(finding.ID); subject != "" {
+	finding.Key = string(finding.ID)
+	if subject != "" {
 		finding.Key += ":" + subject
 	}
 	f := e.finding(finding.Key)
@@ -57,15 +58,14 @@ func (e *exam) sharedBy(nodes []string) model.NodeTraits {
 	return shared
 }
 
-// noteFailure records what could not be read, and reports whether there was an error. The diagnosis goes on without it.
-func (e *exam) noteFailure(err error) bool {
+// noteReadError records what could not be read, if err is not nil. The diagnosis goes on without it.
+func (e *exam) noteReadError(err error) {
 	if err == nil {
-		return false
+		return
 	}
 	if note := "Not seen: " + clean(err.Error()); !slices.Contains(e.notes, note) {
 		e.notes = append(e.notes, note)
 	}
-	return true
 }
 
 func (e *exam) keepExcerpt(source string, lines []string) {

@@ -10,14 +10,14 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 )
 
-// rolloutPatience is how long a Deployment gets to remove an old pod by itself, which it does at once if it may.
-const rolloutPatience = 30 * time.Second
+// rolloutThreshold is how long a Deployment gets to remove an old pod by itself, which it does at once if it may.
+const rolloutThreshold = 30 * time.Second
 
 // findBlockedRollouts finds a Deployment whose new pod waits for a host port that its own old pod holds, and that may
 // not remove the old pod first. kops's node termination handler does this at each change if there is one control-plane node.
 func (e *exam) findBlockedRollouts(ctx context.Context) {
 	waiting := model.Where(e.pods, func(pod model.Pod) bool {
-		return pod.Critical && pod.Controller == "ReplicaSet" && strings.Contains(pod.Unschedulable, "free ports") && e.lasted(pod.Since, rolloutPatience)
+		return pod.Critical && pod.Controller == "ReplicaSet" && strings.Contains(pod.Unschedulable, "free ports") && e.lasted(pod.Since, rolloutThreshold)
 	})
 	if len(waiting) == 0 {
 		return
@@ -30,7 +30,7 @@ func (e *exam) findBlockedRollouts(ctx context.Context) {
 	holders, err := e.objects.Pods(ctx, func(old *model.Pod) bool {
 		return old.Ready && old.DeleteBy.IsZero() && old.Controller == "ReplicaSet" && slices.ContainsFunc(waiting, blocks(*old))
 	})
-	e.noteFailure(err)
+	e.noteReadError(err)
 	for _, old := range holders {
 		i := slices.IndexFunc(waiting, blocks(old))
 		if i < 0 {

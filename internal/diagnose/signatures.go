@@ -31,8 +31,8 @@ type signature struct {
 	pattern *regexp.Regexp
 	// when narrows an inPod signature to some pods.
 	when func(model.Pod) bool
-	// patience is how long the symptom must last, since a healthy boot shows many of them for a while.
-	patience time.Duration
+	// threshold is how long the symptom must last, since a healthy boot shows many of them for a while.
+	threshold time.Duration
 	// message and fix may use the pattern's groups, as ${1}, and the placeholders of the source:
 	// {workload}, {container}, {image}, {registry} and {logs} for a pod; {instance} for a console; {group} for both AWS sources.
 	message, fix string
@@ -40,8 +40,8 @@ type signature struct {
 	subject string
 	// fatal causes cannot clear by themselves. For a pod, this counts only if kops's validation waits for it.
 	fatal bool
-	// restartCures means that a new pod will not have the fault.
-	restartCures bool
+	// fixedByRestart means that a new pod will not have the fault.
+	fixedByRestart bool
 }
 
 const (
@@ -60,7 +60,7 @@ func crashesRepeatedly(pod model.Pod) bool {
 var signatures = []signature{
 	{
 		// Any kubelet says this in its first seconds. Where the versions prove the cause, findSkew has named it already.
-		id: model.FindingWorkerTooNew, pattern: pattern(`services have not yet been read at least once`), patience: 40 * time.Second,
+		id: model.FindingWorkerTooNew, pattern: pattern(`services have not yet been read at least once`), threshold: 40 * time.Second,
 		message: "The kubelet cannot list Services, so it starts no pod. That happens when it is newer than the API server that it reaches.",
 		fix:     tooNewFix,
 	},
@@ -73,7 +73,7 @@ var signatures = []signature{
 			"then update the cluster and replace the control plane with `kops rolling-update cluster --cloudonly`.",
 	},
 	{
-		id: model.FindingControllerStuck, subject: "{uid}", patience: 30 * time.Second, restartCures: true,
+		id: model.FindingControllerStuck, subject: "{uid}", threshold: 30 * time.Second, fixedByRestart: true,
 		pattern: pattern(`Failed to (?:verify datastore|reach apiserver).*(?:context deadline exceeded|Client\.Timeout exceeded)|` +
 			`"https://[^"/]+:443/(?:apis?/|healthz)[^ ]*: (?:context deadline exceeded|net/http: request canceled \(Client\.Timeout exceeded)`),
 		when:    func(pod model.Pod) bool { return pod.Failing.Running && !pod.Failing.Init },
@@ -95,27 +95,27 @@ var signatures = []signature{
 		fix:     "{advice}Use a release of the image that works there, and replace no more nodes of this kind until then. Its log: {logs}.",
 	},
 	{
-		id: "image-missing", subject: "{image}", patience: 20 * time.Second, fatal: true,
+		id: "image-missing", subject: "{image}", threshold: 20 * time.Second, fatal: true,
 		pattern: pattern(`(?i)(?:failed to pull|ErrImagePull|ImagePullBackOff).*(?:: not found|manifest unknown|no match for platform|no matching manifest)|InvalidImageName`),
 		when:    cannotPull,
 		message: "The image {image} of {workload} does not exist {where}.",
 		fix:     "Correct its name or tag, or push it to {registry} for each architecture that you run.",
 	},
 	{
-		id: "image-pull-failed", subject: "{registry}", patience: 45 * time.Second, when: cannotPull,
+		id: "image-pull-failed", subject: "{registry}", threshold: 45 * time.Second, when: cannotPull,
 		pattern: pattern(`(?i)failed to pull|ErrImagePull|ImagePullBackOff`),
 		message: "Images cannot be pulled from {registry} {where}, such as {image}.",
 		fix:     "Check the nodes' route to {registry}, their credentials and its rate limit. Old nodes may only have had the image cached.",
 	},
 	{
-		id: "etcd-down", patience: 4 * time.Minute,
+		id: "etcd-down", threshold: 4 * time.Minute,
 		pattern: pattern(`(?:127\.0\.0\.1|localhost):(?:400[12]|2379)\b.*(?:connection refused|deadline exceeded)|\[-\]etcd failed|etcdserver: (?:no leader|request timed out)`),
 		when:    func(pod model.Pod) bool { return pod.Static && pod.Workload == model.KubeAPIServer },
 		message: "etcd has not come back: the API server {where} cannot reach its member.",
 		fix:     "Replace no other control-plane node. Read /var/log/etcd.log on that node, and check that the etcd volumes are attached to it.",
 	},
 	{
-		id: "etcd-down", patience: 45 * time.Second, pattern: pattern(`exits with code`),
+		id: "etcd-down", threshold: 45 * time.Second, pattern: pattern(`exits with code`),
 		when: func(pod model.Pod) bool {
 			return pod.Static && strings.HasPrefix(pod.Workload, "etcd") && crashesRepeatedly(pod)
 		},
@@ -123,51 +123,51 @@ var signatures = []signature{
 		fix:     "Replace no other control-plane node. Check that this etcd-manager has the etcd version that is running: {logs}.",
 	},
 	{
-		id: "kops-controller-down", patience: 45 * time.Second, pattern: pattern(`exits with code`),
+		id: "kops-controller-down", threshold: 45 * time.Second, pattern: pattern(`exits with code`),
 		when:    func(pod model.Pod) bool { return pod.Workload == "kops-controller" && crashesRepeatedly(pod) },
 		message: "kops-controller keeps crashing {where}. No new worker can join without it.",
 		fix:     "Replace no worker until it runs. Its log: {logs}.",
 	},
 
 	{
-		id: "boot-denied", source: inConsole, subject: "{group}", patience: 2 * time.Minute, fatal: true,
+		id: "boot-denied", source: inConsole, subject: "{group}", threshold: 2 * time.Minute, fatal: true,
 		pattern: pattern(`error running nodeup.*(?:AccessDenied|UnauthorizedOperation|not authorized to perform)`),
 		message: "{instance} of {group} cannot boot: AWS denies nodeup a permission.",
 		fix:     "Give the group's role the action in the evidence, through spec.additionalPolicies. nodeup keeps trying, and will then go on.",
 	},
 	{
-		id: "boot-download-failed", source: inConsole, subject: "{group}", patience: 2 * time.Minute,
+		id: "boot-download-failed", source: inConsole, subject: "{group}", threshold: 2 * time.Minute,
 		pattern: pattern(`All downloads failed|error running nodeup.*(?:error downloading|error doing HTTP fetch)`),
 		message: "{instance} of {group} cannot download nodeup or one of its files.",
 		fix:     "Check the subnet's route out, or that spec.assets.fileRepository has this version's files: `kops get assets --copy`.",
 	},
 
 	{
-		id: model.FindingNoCapacity, source: inLaunch, subject: "{group}", patience: 20 * time.Second,
+		id: model.FindingNoCapacity, source: inLaunch, subject: "{group}", threshold: 20 * time.Second,
 		pattern: pattern(`(?i)sufficient \S+ capacity|Insufficient\w*Capacity|no Spot capacity|capacity-not-available|UnfulfillableCapacity|SpotMaxPriceTooLow|Spot request price`),
 		message: "EC2 has no capacity for {group}.",
 		fix:     "Auto Scaling keeps trying. To go on sooner, give the group more instance types or zones, or on-demand instances: `kops edit instancegroup {group}`.",
 	},
 	{
-		id: "quota-reached", source: inLaunch, subject: "{group}", patience: 20 * time.Second,
+		id: "quota-reached", source: inLaunch, subject: "{group}", threshold: 20 * time.Second,
 		pattern: pattern(`(?i)(?:Vcpu|Instance|Volume)LimitExceeded|vCPU limit|Max ?spot ?instance ?count|your quota allows`),
 		message: "An EC2 quota keeps {group} from launching an instance.",
 		fix:     "Raise the quota, or replace fewer instances at a time.",
 	},
 	{
-		id: "subnet-full", source: inLaunch, subject: "{group}", patience: 20 * time.Second,
+		id: "subnet-full", source: inLaunch, subject: "{group}", threshold: 20 * time.Second,
 		pattern: pattern(`(?i)InsufficientFreeAddresses|not enough free addresses|insufficient free addresses`),
 		message: "A subnet of {group} has no free address.",
 		fix:     "Free addresses there, such as those of unattached network interfaces, or give the group another subnet.",
 	},
 	{
-		id: "machine-image-unusable", source: inLaunch, subject: "{group}", patience: 20 * time.Second, fatal: true,
+		id: "machine-image-unusable", source: inLaunch, subject: "{group}", threshold: 20 * time.Second, fatal: true,
 		pattern: pattern(`(?i)InvalidAMIID|image id .* does not exist|AMI \S+ is (?:not available|disabled)|Not authorized for images|does not match the architecture`),
 		message: "{group} cannot launch an instance: its machine image is gone, or does not fit its instance type.",
 		fix:     "Set spec.image with `kops edit instancegroup {group}`, then update the cluster.",
 	},
 	{
-		id: "launch-failed", source: inLaunch, subject: "{group}", patience: 45 * time.Second, pattern: pattern(`^`),
+		id: "launch-failed", source: inLaunch, subject: "{group}", threshold: 45 * time.Second, pattern: pattern(`^`),
 		message: "{group} cannot launch an instance.",
 		fix:     "Mend what the scaling activity names. Auto Scaling keeps trying.",
 	},

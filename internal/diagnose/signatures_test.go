@@ -86,10 +86,10 @@ func TestEverySignatureHasASample(t *testing.T) {
 			require.Contains(t, strings.Join(finding.Evidence, "\n"), s.text)
 
 			pod := w.pods[len(w.pods)-1]
-			m, _ := recognise(s.source, []string{pod.Trouble(), s.text}, pod)
+			m, _ := matchSignature(s.source, []string{pod.Trouble(), s.text}, pod)
 			messages = append(messages, m.message)
-			if m.patience > 0 {
-				require.Empty(t, showing(s, m.patience-5*time.Second).findings(t), "too soon")
+			if m.threshold > 0 {
+				require.Empty(t, showing(s, m.threshold-5*time.Second).findings(t), "too soon")
 			}
 		})
 	}

@@ -10,10 +10,10 @@ import (
 )
 
 const (
-	// skewPatience outlasts the moment in which any new kubelet has not yet read the Services.
-	skewPatience = 20 * time.Second
-	// abandoned is how long a control plane can be ahead of every worker before that is no longer an upgrade under way.
-	abandoned = 24 * time.Hour
+	// skewThreshold outlasts the moment in which any new kubelet has not yet read the Services.
+	skewThreshold = 20 * time.Second
+	// unfinishedUpgradeThreshold is how long a control plane can be ahead of every worker before that is no longer an upgrade under way.
+	unfinishedUpgradeThreshold = 24 * time.Hour
 )
 
 // oldestAPIServer goes by the API servers' images or, where their pods are not to be seen, by their nodes' kubelets.
@@ -65,14 +65,14 @@ func (e *exam) findTooNew(workers []model.Node, api model.Version, apiNode strin
 		if pod.Ready || !slices.Contains(finding.Nodes, pod.Node) {
 			continue
 		}
-		if m, known := recognise(inPod, []string{pod.Failing.Message}, pod); !known || m.id != model.FindingWorkerTooNew {
+		if m, known := matchSignature(inPod, []string{pod.Failing.Message}, pod); !known || m.id != model.FindingWorkerTooNew {
 			continue
 		}
 		if len(e.explained) == 0 {
 			e.add("", model.Finding{ID: finding.ID, Evidence: []string{fmt.Sprintf("pod %s on %s: %s: %s", pod, pod.Node, pod.Trouble(), pod.Failing.Message)}})
 		}
 		e.explained[pod.Node] = nodeCause{key: key}
-		if pod.Critical && e.lasted(pod.Since, skewPatience) {
+		if pod.Critical && e.lasted(pod.Since, skewThreshold) {
 			e.finding(key).Fatal = true
 		}
 	}
@@ -104,7 +104,7 @@ func (e *exam) findLeftBehind(workers []model.Node, api model.Version) {
 		case !managed:
 		case !slices.ContainsFunc(workers, func(n model.Node) bool { return !n.Created.After(rolled) }):
 			behind, evidence = workers, []string{"every worker joined after the control plane had been replaced, and none has its version"}
-		case e.lasted(rolled, abandoned):
+		case e.lasted(rolled, unfinishedUpgradeThreshold):
 			behind, evidence = workers, []string{fmt.Sprintf("the control plane was replaced %s ago, and no worker has its version", e.age(rolled))}
 		}
 	}

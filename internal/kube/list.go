@@ -30,7 +30,8 @@ func eachPage[List metav1.ListInterface](ctx context.Context, options metav1.Lis
 			return err
 		}
 		visit(page)
-		if options.Continue = page.GetContinue(); options.Continue == "" {
+		options.Continue = page.GetContinue()
+		if options.Continue == "" {
 			return nil
 		}
 	}

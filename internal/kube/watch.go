@@ -81,7 +81,8 @@ func (w *watches) Take(ctx context.Context) (delta snapshot.Delta, err error) {
 			err = w.behind[name]
 		}
 	}
-	if err = cmp.Or(ctx.Err(), err); err == nil {
+	err = cmp.Or(ctx.Err(), err)
+	if err == nil {
 		delta, w.pending = w.pending, snapshot.NewDelta()
 	}
 	return delta, err
@@ -204,7 +205,8 @@ func (f *follower[List, Object, Key, Item]) watch(ctx context.Context, api *conn
 		if !ok {
 			return apierrors.FromObject(event.Object)
 		}
-		if f.version = object.GetResourceVersion(); event.Type != watch.Bookmark {
+		f.version = object.GetResourceVersion()
+		if event.Type != watch.Bookmark {
 			f.apply(event.Type, object)
 		}
 	}

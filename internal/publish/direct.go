@@ -13,7 +13,9 @@ import (
 // direct lets kops change AWS.
 type direct struct{ *Publisher }
 
-func (direct) Titles(phase model.Phase) (update, apply string) { return "publish " + whose(phase), "" }
+func (direct) Titles(phase model.Phase) (update, apply string) {
+	return "publish " + configurationOf(phase), ""
+}
 
 func (direct) Apply(context.Context, *orchestrator.Session, model.Phase) error { return nil }
 
@@ -32,7 +34,7 @@ func (p direct) Remaining(ctx context.Context, _ *orchestrator.Session) (model.C
 	if p.restores() {
 		return p.restoreChanges(ctx)
 	}
-	return p.Kops.DryRun(ctx, p.secondScope())
+	return p.Kops.DryRun(ctx, p.workersScope())
 }
 
 func (p direct) Update(ctx context.Context, s *orchestrator.Session, phase model.Phase) error {
@@ -59,7 +61,7 @@ func (p direct) Update(ctx context.Context, s *orchestrator.Session, phase model
 	if err := p.CheckUnchanged(ctx, s); err != nil {
 		return err
 	}
-	err = p.publish(ctx, s, "Publishing "+whose(phase)+" with kops update", func(ctx context.Context) error {
+	err = p.publish(ctx, s, "Publishing "+configurationOf(phase)+" with kops update", func(ctx context.Context) error {
 		return p.Kops.Update(ctx, scope)
 	})
 	if err == nil {
@@ -82,7 +84,8 @@ func (p direct) skipIfOnlyWorkersChange(ctx context.Context, s *orchestrator.Ses
 		return strings.Contains(c.Address, "etcd") || slices.ContainsFunc(p.groupsOf(model.ControlPlanePhase), c.ChangesTemplateOf)
 	})
 	skip := missing == "" && !touchesServers && !s.Run().Publishing && p.RollsWorkers
-	if err := s.Record(func(run *state.Run) { run.KeptNodeGroups = skip }); err != nil || !skip {
+	err = s.Record(func(run *state.Run) { run.KeptNodeGroups = skip })
+	if err != nil || !skip {
 		return false, err
 	}
 	s.Log().Info("The control plane needs no update, so all changes go out with the workers'.")

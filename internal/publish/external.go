@@ -18,7 +18,7 @@ type external struct{ terraform }
 
 func (p external) Titles(phase model.Phase) (update, apply string) {
 	update, _ = p.terraform.Titles(phase)
-	return update, "wait for your pipeline to apply " + whose(phase)
+	return update, "wait for your pipeline to apply " + configurationOf(phase)
 }
 
 func (p external) Update(ctx context.Context, s *orchestrator.Session, phase model.Phase) error {
@@ -57,7 +57,7 @@ func (p external) Apply(ctx context.Context, s *orchestrator.Session, phase mode
 		return p.unapplied(ctx, phase)
 	})
 	if timeout, ok := errors.AsType[*orchestrator.TimeoutError](err); ok {
-		return fault.New(fault.Waiting, "%s for %s is rendered, and not applied yet: %s", whose(phase), p.Version.String(), timeout.Missing).WithFix(handOver)
+		return fault.New(fault.Waiting, "%s for %s is rendered, and not applied yet: %s", configurationOf(phase), p.Version.String(), timeout.Missing).WithFix(handOver)
 	}
 	if err != nil {
 		return err

@@ -15,7 +15,7 @@ func (p *Publisher) CanHoldGroups() bool {
 
 func isHeld(group model.Group) bool { return group.Goal.Held }
 
-func (p *Publisher) secondScope() model.Scope {
+func (p *Publisher) workersScope() model.Scope {
 	scope := model.Scope{Phase: model.NodesPhase}
 	if slices.ContainsFunc(p.Cluster.Groups, isHeld) {
 		scope.Only = slices.DeleteFunc(slices.Clone(p.Cluster.Groups), isHeld)

@@ -27,7 +27,7 @@ func (p *Publisher) PinsKarpenter() bool {
 func (p *Publisher) scopeOf(ctx context.Context, phase model.Phase) (model.Scope, error) {
 	scope := model.Scope{Phase: phase}
 	if phase == model.NodesPhase {
-		return p.secondScope(), nil
+		return p.workersScope(), nil
 	}
 	if !p.PinsKarpenter() {
 		return scope, nil

@@ -27,8 +27,8 @@ const (
 	Spec    Changing = "spec"
 )
 
-// shared is what other writers can change.
-type shared struct {
+// sharedState is what other writers can change.
+type sharedState struct {
 	cluster   model.Cluster
 	templates map[string]state.Template
 	// written has the time at which each template's version was created.
@@ -37,13 +37,13 @@ type shared struct {
 
 func specAttachment(spec []byte) string { return fmt.Sprintf("spec-%.8x.yaml", sha256.Sum256(spec)) }
 
-func (p *Publisher) readShared(ctx context.Context) (shared, error) {
+func (p *Publisher) readShared(ctx context.Context) (sharedState, error) {
 	cluster, err := p.Store.Cluster(ctx)
 	if err != nil {
-		return shared{}, err
+		return sharedState{}, err
 	}
 	scaling, err := p.Reader.Cloud.ScalingGroups(ctx, cluster.Groups)
-	live := shared{cluster: cluster, templates: map[string]state.Template{}, written: map[string]time.Time{}}
+	live := sharedState{cluster: cluster, templates: map[string]state.Template{}, written: map[string]time.Time{}}
 	for name, group := range scaling {
 		live.written[name] = group.Template.Created
 		live.templates[name] = state.Template{Revision: group.Template.Revision, ConfigHash: group.Template.ConfigHash}
@@ -57,24 +57,24 @@ func (p *Publisher) CheckUnchanged(ctx context.Context, s *orchestrator.Session)
 	return err
 }
 
-func (p *Publisher) readUnchanged(ctx context.Context, s *orchestrator.Session) (shared, error) {
+func (p *Publisher) readUnchanged(ctx context.Context, s *orchestrator.Session) (sharedState, error) {
 	live, err := p.readShared(ctx)
 	if err != nil {
-		return shared{}, err
+		return sharedState{}, err
 	}
-	differences, err := p.foreignChanges(ctx, s.Run(), live)
+	differences, err := p.changesByOthers(ctx, s.Run(), live)
 	if err != nil || len(differences) == 0 {
 		return live, err
 	}
 	for _, difference := range differences {
 		s.Log().Warn(difference)
 	}
-	return shared{}, fault.New(fault.Blocked, "someone else changed the cluster during the upgrade: %s", model.Brief(differences)).
+	return sharedState{}, fault.New(fault.Blocked, "someone else changed the cluster during the upgrade: %s", model.Brief(differences)).
 		WithFix("Stop whatever did this. Then undo the change or, to keep it, add --accept-changes.")
 }
 
 // specChanges compares the live spec with the one that the run last recorded.
-func (p *Publisher) specChanges(ctx context.Context, run *state.Run, live shared) ([]specdiff.Difference, error) {
+func (p *Publisher) specChanges(ctx context.Context, run *state.Run, live sharedState) ([]specdiff.Difference, error) {
 	// Until the first record is made, the spec must be the one that the checks saw.
 	spec := p.Cluster.Spec
 	switch recorded := run.Expected.Spec; recorded {
@@ -90,7 +90,7 @@ func (p *Publisher) specChanges(ctx context.Context, run *state.Run, live shared
 	return specdiff.Compare(spec, live.cluster.Spec)
 }
 
-func (p *Publisher) foreignChanges(ctx context.Context, run *state.Run, live shared) ([]string, error) {
+func (p *Publisher) changesByOthers(ctx context.Context, run *state.Run, live sharedState) ([]string, error) {
 	fields, err := p.specChanges(ctx, run, live)
 	if err != nil {
 		return nil, err
@@ -127,7 +127,7 @@ func madeByEdit(field specdiff.Difference, all []specdiff.Difference) bool {
 func isVersion(field specdiff.Difference) bool { return field.Path == "spec.kubernetesVersion" }
 
 // showEdit names what has come with the version, since nothing tells kops's defaults from an edit at the same moment.
-func (p *Publisher) showEdit(ctx context.Context, s *orchestrator.Session, live shared) error {
+func (p *Publisher) showEdit(ctx context.Context, s *orchestrator.Session, live sharedState) error {
 	fields, err := p.specChanges(ctx, s.Run(), live)
 	var others []string
 	for _, field := range slices.DeleteFunc(fields, isVersion) {
@@ -151,7 +151,7 @@ func (p *Publisher) Expect(ctx context.Context, s *orchestrator.Session, changin
 	return live.cluster, p.recordShared(ctx, s, live, string(changing))
 }
 
-func (p *Publisher) recordShared(ctx context.Context, s *orchestrator.Session, live shared, changing string) error {
+func (p *Publisher) recordShared(ctx context.Context, s *orchestrator.Session, live sharedState, changing string) error {
 	run, name := s.Run(), specAttachment(live.cluster.Spec)
 	if name != run.Expected.Spec {
 		if err := p.Journal.Attach(ctx, run.ID, name, live.cluster.Spec); err != nil {
@@ -170,7 +170,7 @@ func (p *Publisher) AcceptChanges(ctx context.Context, s *orchestrator.Session) 
 		return err
 	}
 	run := s.Run()
-	differences, err := p.foreignChanges(ctx, run, live)
+	differences, err := p.changesByOthers(ctx, run, live)
 	if err != nil || len(differences) == 0 {
 		return err
 	}

@@ -24,7 +24,7 @@ func (p *Publisher) publish(ctx context.Context, s *orchestrator.Session, what s
 
 // Confirm looks at S3 and EC2, since an exit code proves nothing.
 func (p *Publisher) Confirm(ctx context.Context, s *orchestrator.Session, phase model.Phase) error {
-	err := s.Wait(ctx, whose(phase), confirmTimeout, func(ctx context.Context) (string, error) { return p.Unpublished(ctx, phase) })
+	err := s.Wait(ctx, configurationOf(phase), confirmTimeout, func(ctx context.Context) (string, error) { return p.Unpublished(ctx, phase) })
 	if err != nil {
 		return err
 	}

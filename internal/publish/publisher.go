@@ -108,7 +108,7 @@ const (
 	confirmTimeout = time.Minute
 )
 
-func whose(phase model.Phase) string {
+func configurationOf(phase model.Phase) string {
 	if phase == model.ControlPlanePhase {
 		return "the control plane's configuration"
 	}

@@ -21,7 +21,7 @@ func (p *Publisher) render(ctx context.Context, s *orchestrator.Session, phase m
 		return err
 	}
 	// Stopping between the two halves would leave files that are not safe to apply.
-	err = s.ChangeWhole(ctx, "Rendering terraform for "+whose(phase), updateTimeout, func(ctx context.Context) error {
+	err = s.ChangeWhole(ctx, "Rendering terraform for "+configurationOf(phase), updateTimeout, func(ctx context.Context) error {
 		if err := p.Kops.Render(ctx, p.Layout.Out); err != nil {
 			return err
 		}

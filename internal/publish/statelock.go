@@ -13,9 +13,9 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/tfrunner"
 )
 
-// mayLock runs a terraform command that takes the state lock. The journal knows of it for as long as it runs,
+// withLockRecord runs a terraform command that takes the state lock. The journal knows of it for as long as it runs,
 // so that if we are killed the next process can tell that the lock left behind is ours.
-func (p *Publisher) mayLock(s *orchestrator.Session, operation string, command func() error) error {
+func (p *Publisher) withLockRecord(s *orchestrator.Session, operation string, command func() error) error {
 	call := state.TerraformCall{Who: tfrunner.LockOwner(), Operation: operation, StartedAt: time.Now().UTC()}
 	if err := s.Record(func(run *state.Run) { run.TerraformCalls = append(run.TerraformCalls, call) }); err != nil {
 		return err
@@ -48,10 +48,10 @@ func explainLock(err error) error {
 	return err
 }
 
-// planPastOwnLock plans, after releasing a lock that a dead process of this run left.
-func (p *Publisher) planPastOwnLock(ctx context.Context, s *orchestrator.Session) (plan *tfrunner.Plan, err error) {
+// unlockAndPlan plans, after releasing a lock that a dead process of this run left.
+func (p *Publisher) unlockAndPlan(ctx context.Context, s *orchestrator.Session) (plan *tfrunner.Plan, err error) {
 	attempt := func(waitForLock bool) error {
-		return p.mayLock(s, tfrunner.OperationPlan, func() (err error) {
+		return p.withLockRecord(s, tfrunner.OperationPlan, func() (err error) {
 			plan, err = p.Terraform.Plan(ctx, waitForLock)
 			return err
 		})
@@ -62,7 +62,7 @@ func (p *Publisher) planPastOwnLock(ctx context.Context, s *orchestrator.Session
 		if !locked {
 			return plan, err
 		}
-		if slices.ContainsFunc(unfinished, took(lock)) {
+		if slices.ContainsFunc(unfinished, matchesLock(lock)) {
 			err := s.Change(ctx, "Releasing terraform's state lock, which this run left behind", smallChangeTimeout, func(ctx context.Context) error {
 				return p.Terraform.ForceUnlock(ctx, lock.ID)
 			})
@@ -75,8 +75,8 @@ func (p *Publisher) planPastOwnLock(ctx context.Context, s *orchestrator.Session
 	return plan, err
 }
 
-// took matches a call with a lock by the same user on the same machine, for the same operation, made while it ran.
-func took(lock *tfrunner.LockError) func(state.TerraformCall) bool {
+// matchesLock matches a call with a lock by the same user on the same machine, for the same operation, made while it ran.
+func matchesLock(lock *tfrunner.LockError) func(state.TerraformCall) bool {
 	return func(call state.TerraformCall) bool {
 		return call.Who == lock.Who && call.Operation == lock.Operation &&
 			!lock.Created.Before(call.StartedAt) && !lock.Created.After(call.DeadBy)

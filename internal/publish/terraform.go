@@ -16,7 +16,8 @@ import (
 type terraform struct{ *Publisher }
 
 func (p terraform) Titles(phase model.Phase) (update, apply string) {
-	switch update = "render terraform in full"; {
+	update = "render terraform in full"
+	switch {
 	case phase == model.ControlPlanePhase:
 		update = "render terraform, with the workers held back"
 	case p.restores():
@@ -24,7 +25,7 @@ func (p terraform) Titles(phase model.Phase) (update, apply string) {
 	case slices.ContainsFunc(p.Cluster.Groups, isHeld):
 		update = "render terraform, with the groups that are left out held back"
 	}
-	return update, "plan, inspect and apply " + whose(phase)
+	return update, "plan, inspect and apply " + configurationOf(phase)
 }
 
 func (p terraform) Update(ctx context.Context, s *orchestrator.Session, phase model.Phase) error {
@@ -53,8 +54,8 @@ func (p terraform) Apply(ctx context.Context, s *orchestrator.Session, phase mod
 	if err := p.CheckUnchanged(ctx, s); err != nil {
 		return err
 	}
-	err = p.mayLock(s, tfrunner.OperationApply, func() error {
-		return p.publish(ctx, s, "Applying "+whose(phase)+" with terraform", func(ctx context.Context) error {
+	err = p.withLockRecord(s, tfrunner.OperationApply, func() error {
+		return p.publish(ctx, s, "Applying "+configurationOf(phase)+" with terraform", func(ctx context.Context) error {
 			return p.Terraform.Apply(ctx, plan)
 		})
 	})
@@ -69,7 +70,7 @@ func (p *Publisher) plan(ctx context.Context, s *orchestrator.Session, phase mod
 	const planning = "Planning with terraform"
 	s.Log().Info(planning)
 	s.Doing(planning)
-	plan, err := p.planPastOwnLock(ctx, s)
+	plan, err := p.unlockAndPlan(ctx, s)
 	if err != nil {
 		return nil, nil, err
 	}

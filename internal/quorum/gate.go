@@ -20,8 +20,8 @@ type Gate struct {
 	observe Observer
 	members []model.Group
 
-	// turn makes a look and the termination that it allows one act, and guards terminated.
-	turn       chan struct{}
+	// lock makes a look and the termination that it allows one act, and guards terminated.
+	lock       chan struct{}
 	terminated map[string]time.Time
 }
 
@@ -29,14 +29,14 @@ type Gate struct {
 func NewGate(cluster model.Cluster, kube Kube, observe Observer) *Gate {
 	return &Gate{
 		kube: kube, observe: observe, members: model.Where(cluster.Groups, func(g model.Group) bool { return len(g.Etcd) > 0 }),
-		turn: make(chan struct{}, 1), terminated: map[string]time.Time{},
+		lock: make(chan struct{}, 1), terminated: map[string]time.Time{},
 	}
 }
 
 // Inspect judges every member.
 func (g *Gate) Inspect(ctx context.Context) (Report, error) {
-	g.turn <- struct{}{}
-	defer func() { <-g.turn }()
+	g.lock <- struct{}{}
+	defer func() { <-g.lock }()
 	return g.inspect(ctx, "")
 }
 
@@ -45,8 +45,8 @@ func (g *Gate) Check(ctx context.Context, group model.Group) (blocked string, er
 	if !group.MayHoldEtcd() {
 		return "", nil
 	}
-	g.turn <- struct{}{}
-	defer func() { <-g.turn }()
+	g.lock <- struct{}{}
+	defer func() { <-g.lock }()
 	return g.check(ctx, group)
 }
 
@@ -55,8 +55,8 @@ func (g *Gate) Guard(ctx context.Context, group model.Group, id string, terminat
 	if !group.MayHoldEtcd() {
 		return "", terminate()
 	}
-	g.turn <- struct{}{}
-	defer func() { <-g.turn }()
+	g.lock <- struct{}{}
+	defer func() { <-g.lock }()
 	if blocked, err := g.check(ctx, group); err != nil || blocked != "" {
 		return blocked, err
 	}

@@ -59,7 +59,7 @@ func Inspect(ctx context.Context, kube Kube, view model.View, except string) (Re
 	for n, group := range groups {
 		if group.Name != except {
 			probes.Go(func() (err error) {
-				reports[n], err = i.group(ctx, group)
+				reports[n], err = i.checkGroup(ctx, group)
 				return err
 			})
 		}
@@ -84,18 +84,19 @@ func down(format string, args ...any) Report {
 	return Report{Down: []string{fmt.Sprintf(format, args...)}}
 }
 
-// group needs one healthy machine, since a member's volume is attached to only one.
-func (i inspection) group(ctx context.Context, group model.GroupView) (report Report, err error) {
+// checkGroup needs one healthy instance, since a member's volume is attached to only one.
+func (i inspection) checkGroup(ctx context.Context, group model.GroupView) (report Report, err error) {
 	report = down("%s has no instance, so its etcd members are down", group.Name)
 	for _, instance := range group.Instances {
-		if report, err = i.machine(ctx, group.Group, instance); err != nil || len(report.Faults()) == 0 {
+		report, err = i.checkInstance(ctx, group.Group, instance)
+		if err != nil || len(report.Faults()) == 0 {
 			break
 		}
 	}
 	return report, err
 }
 
-func (i inspection) machine(ctx context.Context, group model.Group, instance model.Instance) (Report, error) {
+func (i inspection) checkInstance(ctx context.Context, group model.Group, instance model.Instance) (Report, error) {
 	node, joined := i.view.NodeOf(instance)
 	if !joined {
 		return down("%s of %s has no Node", instance.ID, group.Name), nil

@@ -13,7 +13,7 @@ import (
 func (r Resource) hazard(unusual []string) (reason, fix string) {
 	is := func(types ...string) bool { return slices.Contains(types, r.Type) }
 	touches := func(roots ...string) bool {
-		return slices.ContainsFunc(unusual, func(path string) bool { return isAmong(path, roots...) })
+		return slices.ContainsFunc(unusual, func(path string) bool { return isUnder(path, roots...) })
 	}
 	isNew := r.Action == "create" || r.Action == "replace"
 	switch {

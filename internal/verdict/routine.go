@@ -11,8 +11,8 @@ type rule struct {
 	types, actions []string
 	// names, if set, matches the resources that the rule is about, and except those that it is not.
 	names, except *regexp.Regexp
-	// fields may take any value. growing may gain values, and lose none.
-	fields, growing []string
+	// fields may take any value. addOnly may gain values, and lose none.
+	fields, addOnly []string
 }
 
 // routine is all that goes out unasked. docs/plan.md has it in words.
@@ -28,13 +28,13 @@ var routine = []rule{
 	{
 		types: []string{"LaunchTemplate", "aws_launch_template"}, actions: []string{"update"},
 		fields:  []string{"UserData", "ImageID", "user_data", "image_id", "latest_version"},
-		growing: []string{"Tags", "tags", "tags_all", "tag_specifications"},
+		addOnly: []string{"Tags", "tags", "tags_all", "tag_specifications"},
 	},
 	{
 		// kops never reads a group's WarmPool back. A real change to one is a task of its own.
 		types: []string{"AutoscalingGroup", "aws_autoscaling_group"}, actions: []string{"update"},
 		fields:  []string{"WarmPool", "launch_template.version", "mixed_instances_policy.launch_template.launch_template_specification.version"},
-		growing: []string{"Tags", "Metrics", "tag", "enabled_metrics"},
+		addOnly: []string{"Tags", "Metrics", "tag", "enabled_metrics"},
 	},
 	{
 		// Additional policies are the user's.
@@ -60,5 +60,5 @@ func (rule rule) covers(r Resource) bool {
 }
 
 func (rule rule) allows(path string, field Field) bool {
-	return isAmong(path, rule.fields...) || isAmong(path, rule.growing...) && !field.Opaque && len(field.Lost()) == 0
+	return isUnder(path, rule.fields...) || isUnder(path, rule.addOnly...) && !field.Opaque && len(field.Lost()) == 0
 }

@@ -72,7 +72,7 @@ func (r Resource) unusualFields() (unusual []string, known bool) {
 	return unusual, len(rules) > 0 && len(r.Fields) > 0
 }
 
-// isAmong holds for a path that is one of roots, or lies inside one.
-func isAmong(path string, roots ...string) bool {
+// isUnder holds for a path that is one of roots, or lies inside one.
+func isUnder(path string, roots ...string) bool {
 	return slices.ContainsFunc(roots, func(root string) bool { return path == root || strings.HasPrefix(path, root+".") })
 }
