@@ -196,7 +196,7 @@ func TestPlanGuardAndFailedApply(t *testing.T) {
 		require.Contains(t, blocked.stdout.String(), "delete aws_autoscaling_group.spare-lab-k8s-local")
 		require.Contains(t, blocked.stdout.String(), "create terraform_data.gate (not part of the upgrade)")
 		require.Contains(t, blocked.stdout.String(), "(an upgrade does not change cache_control)")
-		direct := sre.with("KOPS_SAFE_UPGRADE_TERRAFORM_DIR=").run(3, upgrade...).says("a direct update would fork its state")
+		direct := sre.with("KOPS_SAFE_UPGRADE_TERRAFORM_DIR=").run(3, upgrade...).says("a direct update would make its state out of date")
 		runs = append(runs, blocked, direct)
 	})
 	_, err = l.AWS.S3.PutObject(t.Context(), &s3.PutObjectInput{Bucket: new(lab.Bucket), Key: &key, Body: bytes.NewReader(group)})

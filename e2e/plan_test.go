@@ -125,7 +125,7 @@ func TestPlanFindsWhatWouldStopARunLate(t *testing.T) {
 	object := lab.ClusterName + "/instancegroup/" + groupIn("a")
 	original := string(readObject(t, l, object))
 	putObject(t, l, object, original+"  additionalUserData:\n  - {name: extra.sh, type: text/x-shellscript, content: "+strings.Repeat("x", 16_000)+"}\n")
-	require.Contains(t, sre.blocked([]string{"instance-launch"}, toNextMinor...).message("instance-launch"), "EC2 takes 16384")
+	require.Contains(t, sre.blocked([]string{"instance-launch"}, toNextMinor...).message("instance-launch"), "EC2's limit is 16384")
 	putObject(t, l, object, original)
 
 	t.Log("no vCPU is left for the surge")
@@ -155,7 +155,7 @@ func TestPlanFindsWhatWouldStopARunLate(t *testing.T) {
 	apply(t, l, crashLoopUnderABudget)
 	kubectl(t, l, "wait", "pod", "--selector=app=broken", "--for=create")
 	kubectl(t, l, "wait", "pod", "--selector=app=broken", "--for=jsonpath={.status.containerStatuses[0].restartCount}=2", "--timeout=5m")
-	clears("disruption-budgets", "no pod under the budget default/broken is ready")
+	clears("disruption-budgets", "no pod under the PodDisruptionBudget default/broken is ready")
 
 	sre.run(0, "--to", "1.33.9", "--yes")
 	requireUpgraded(t, l, "1.33.9")

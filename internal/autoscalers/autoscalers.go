@@ -119,7 +119,7 @@ func (c Control) Freeze(ctx context.Context) error {
 		if err != nil || len(corrections) == 0 {
 			return stopping, err
 		}
-		return "making sure that the pause holds", c.correct(ctx, corrections)
+		return "checking that they stay paused", c.correct(ctx, corrections)
 	})
 }
 

@@ -17,7 +17,7 @@ func autoscalersRunning(facts Facts) (Finding, error) {
 	pools, errPools := facts.Pools()
 	var stopped problems
 	for _, text := range model.StoppedAutoscalers(autoscalers, pools) {
-		stopped.add(Warn, "The upgrade leaves it so. If an earlier run paused it, put it back first.", "%s", text)
+		stopped.add(Warn, "The upgrade does not start it. If an earlier run paused it, start it again first.", "%s", text)
 	}
 	return stopped.or("no autoscaler is stopped"), cmp.Or(errAutoscalers, errPools)
 }

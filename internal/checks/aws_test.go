@@ -187,10 +187,10 @@ var awsScenarios = []scenario{
 	{"mirror-files", "all that the nodes need", Pass, withFiles(inspect.Present, inspect.Present), "all 1 file", ""},
 	{"mirror-files", "one is missing", Fail, withFiles(inspect.Present, inspect.Absent), "https://files.example/v1.31.9/kubelet", "kops get assets --copy"},
 	{"mirror-files", "one is refused, as by S3", Fail, withFiles(inspect.Present, inspect.Refused), "lacks", ""},
-	{"mirror-files", "closed to us", Unknown, withFiles(inspect.Refused, inspect.Refused), "shows this machine no file", ""},
+	{"mirror-files", "closed to us", Unknown, withFiles(inspect.Refused, inspect.Refused), "cannot see any file", ""},
 	{"mirror-images", "all there", Pass, withImages(inspect.Present), "all 1 image", ""},
 	{"mirror-images", "one is missing", Fail, withImages(inspect.Absent), "registry.example/etcd:3.5", "kops get assets --copy"},
-	{"mirror-images", "no login", Unknown, withImages(inspect.Refused), "no image at all", ""},
+	{"mirror-images", "no login", Unknown, withImages(inspect.Refused), "cannot see any image", ""},
 }
 
 func TestAMirrorsPasswordReachesNoFinding(t *testing.T) {

@@ -93,11 +93,11 @@ func disruptionBudgets(facts Facts) (Finding, error) {
 			} else if isSubjectToPDB(pod) && !overlaps[other] {
 				overlaps[other] = true
 				wrong.add(Fail, "Narrow one of the selectors, or run `"+kubectl("delete poddisruptionbudget", pdb.Ref)+"`.",
-					"the budgets %s and %s both cover the pod %s, which therefore cannot be evicted", other, pdb.Ref, pod.Name)
+					"the PodDisruptionBudgets %s and %s both cover the pod %s, which therefore cannot be evicted", other, pdb.Ref, pod.Name)
 			}
 		}
 	}
-	return wrong.or("%s, and none forbids a drain", model.Count(len(pdbs), "disruption budget")), nil
+	return wrong.or("%s, and none blocks a drain", model.Count(len(pdbs), "PodDisruptionBudget")), nil
 }
 
 // checkPDB follows the disruption controller's sums, for the best case in which every pod is ready.
@@ -113,11 +113,11 @@ func checkPDB(wrong *problems, pdb model.PDB, pods []*model.Pod, down map[string
 	}
 	never := func(fix, why string, args ...any) {
 		if pdb.Managed {
-			wrong.add(Warn, "Make sure that its operator moves the pod, or lifts the budget, when a node is cordoned.",
-				"the budget %s, which an operator owns, allows no eviction: %s", pdb.Ref, fmt.Sprintf(why, args...))
+			wrong.add(Warn, "Make sure that its operator moves the pod, or relaxes the PodDisruptionBudget, when a node is cordoned.",
+				"the PodDisruptionBudget %s, which an operator owns, allows no eviction: %s", pdb.Ref, fmt.Sprintf(why, args...))
 			return
 		}
-		wrong.add(Fail, fix, "the budget %s can never allow an eviction: %s", pdb.Ref, fmt.Sprintf(why, args...))
+		wrong.add(Fail, fix, "the PodDisruptionBudget %s can never allow an eviction: %s", pdb.Ref, fmt.Sprintf(why, args...))
 	}
 
 	expected := len(pods)
@@ -159,13 +159,13 @@ func checkExhaustedPDB(wrong *problems, pdb model.PDB, pods []*model.Pod, expect
 	case len(unready) == len(pods) && pdb.EvictsUnhealthy:
 	case len(unready) == len(pods):
 		wrong.add(result, "Get its pods ready, or set its unhealthyPodEvictionPolicy: `"+pdb.AllowUnhealthyEvictions()+"`.",
-			"no pod under the budget %s is ready, and it lets none of them be evicted", pdb.Ref)
+			"no pod under the PodDisruptionBudget %s is ready, and it lets none of them be evicted", pdb.Ref)
 	case len(unready) > 0:
 		wrong.add(result, "Get its pods ready first, or relax it: a drain waits for them.",
-			"the budget %s allows no eviction now: the pod %s is not ready", pdb.Ref, unready[0].Name)
+			"the PodDisruptionBudget %s allows no eviction now: the pod %s is not ready", pdb.Ref, unready[0].Name)
 	case len(pods) < expected:
 		wrong.add(result, "Find out why pods are missing, or relax it: a drain waits for them.",
-			"the budget %s allows no eviction now: it has %d of %s", pdb.Ref, len(pods), model.Count(expected, "pod"))
+			"the PodDisruptionBudget %s allows no eviction now: it has %d of %s", pdb.Ref, len(pods), model.Count(expected, "pod"))
 	}
 }
 

@@ -44,9 +44,9 @@ func apiAccess(facts Facts) (Finding, error) {
 		return found(Fail, "the Kubernetes API cannot be reached: %v", err).withFix("%s", cmp.Or(fault.FixOf(err), fix)).causedBy(err), nil
 	}
 	if _, err := facts.Validation(); err != nil {
-		return found(Fail, "the Kubernetes API answers us, but not kops: %v", err).withFix(fix).causedBy(err), nil
+		return found(Fail, "this tool can reach the Kubernetes API, but kops cannot: %v", err).withFix(fix).causedBy(err), nil
 	}
-	return found(Pass, "the Kubernetes API answers both us and kops"), nil
+	return found(Pass, "both this tool and kops can reach the Kubernetes API"), nil
 }
 
 func clusterValidates(facts Facts) (Finding, error) {
@@ -76,10 +76,10 @@ func clusterValidates(facts Facts) (Finding, error) {
 	}
 	// A fault of the control plane's is not explained by this, but the gate looks for those before each replacement.
 	if view.HasWorkersAhead() {
-		return found(Warn, "some workers are newer than an API server, which fails kops's validation; finishing the control plane cures that").
+		return found(Warn, "some workers are newer than an API server, which fails kops's validation; finishing the control plane's upgrade fixes that").
 			about(model.Messages(lasting)), nil
 	}
-	finding := found(Fail, "kops finds %s that an upgrade would not cure", model.Count(len(lasting), "fault")).about(model.Messages(lasting)).
+	finding := found(Fail, "kops finds %s that an upgrade would not fix", model.Count(len(lasting), "fault")).about(model.Messages(lasting)).
 		withFix("Repair these first; `kops validate cluster --name %s` shows them.", facts.Cluster.Name)
 	finding.Faulty = FaultyObjects(lasting, pods)
 	// It is an addition, and its own failure is not worth a word.
@@ -172,7 +172,7 @@ func modeMatches(facts Facts) (Finding, error) {
 	case len(mismatched) == 0:
 		return found(Pass, "terraform manages the cluster"), nil
 	case direct:
-		return found(Fail, "terraform manages the cluster, and a direct update would fork its state").about(mismatched).
+		return found(Fail, "terraform manages the cluster, and a direct update would make its state out of date").about(mismatched).
 			withFix("Pass --terraform-dir DIR."), nil
 	}
 	return found(Fail, "kops last updated the cluster directly, not through terraform").about(mismatched).
@@ -185,11 +185,11 @@ func plannedChanges(facts Facts, hop model.Hop) (Finding, error) {
 		return Finding{}, err
 	}
 	if refused := changes.Refused(facts.Options.AllowChanges); len(refused) > 0 {
-		return found(Fail, "the update has %s that an upgrade must not make unasked", model.Count(len(refused), "change")).
+		return found(Fail, "the update has %s that an upgrade does not make without approval", model.Count(len(refused), "change")).
 			about(refused.Strings()).withFix("%s", refused.Remedy()), nil
 	}
 	if allowed := changes.Of(model.Destructive, model.Unrelated); len(allowed) > 0 {
 		return found(Warn, "%s allowed with --allow-change", model.Count(len(allowed), "change")).about(allowed.Strings()), nil
 	}
-	return found(Pass, "%s, all of kinds that an upgrade is known to make", model.Count(len(changes.Of(model.Content, model.Routine)), "change")), nil
+	return found(Pass, "%s, all normal for an upgrade", model.Count(len(changes.Of(model.Content, model.Routine)), "change")), nil
 }

@@ -167,7 +167,7 @@ func pinnedVersions(facts Facts, hop model.Hop) (Finding, error) {
 	}
 	warn := func(group, field, what, value string) {
 		if value != "" {
-			pinned.add(Warn, "Keep it if that is meant, or run `"+facts.kopsEdit(group, unset(field))+"`.", "%s is pinned to %s, and does not follow the upgrade", what, value)
+			pinned.add(Warn, "Keep it if that is intended, or run `"+facts.kopsEdit(group, unset(field))+"`.", "%s is pinned to %s, and does not follow the upgrade", what, value)
 		}
 	}
 	if controller := spec.Cluster.ExternalCloudControllerManager; controller != nil && model.ImageVersion(controller.Image).Minor != hop.Version.Minor {

@@ -17,11 +17,11 @@ func etcdMembers(facts Facts) (Finding, error) {
 	members, err := facts.EtcdMembers()
 	var wrong problems
 	for _, text := range members.Down {
-		wrong.add(Fail, "Repair etcd first, since replacing another member could cost the quorum; /var/log/etcd.log on that node says why it is down.", "%s", text)
+		wrong.add(Fail, "Repair etcd first, since etcd could lose quorum if another member is replaced. See /var/log/etcd.log on that node.", "%s", text)
 	}
 	for _, text := range members.Unreachable {
 		wrong.add(Fail, "Allow pods/portforward in kube-system, as docs/permissions.md shows, or run from inside the VPC. "+
-			"No control-plane node is replaced while another's members cannot be asked.", "%s", text)
+			"No control-plane node is replaced while the etcd members on another cannot be checked.", "%s", text)
 	}
 	return wrong.or("every etcd member answers its API server"), err
 }

@@ -32,7 +32,7 @@ func barePods(facts Facts) (Finding, error) {
 	var bare problems
 	for _, pod := range pods {
 		if pod.Evictable() && pod.Controller == "" && pod.DeleteBy.IsZero() {
-			bare.add(Warn, "Put what must survive under a controller.", "the pod %s has no controller, and is gone once its node is drained", pod.Ref())
+			bare.add(Warn, "If the pod must survive, run it under a controller, such as a Deployment.", "the pod %s has no controller, so nothing recreates it after its node is drained", pod.Ref())
 		}
 	}
 	return bare.or("every pod has a controller to replace it"), err
@@ -58,7 +58,7 @@ func localData(facts Facts) (Finding, error) {
 			}
 		}
 		if pod.Controller == "StatefulSet" && pod.DiskScratch && len(pod.Claims) == 0 {
-			lost.add(Warn, fix, "the stateful pod %s keeps its data in an emptyDir, which goes with its node", pod.Ref())
+			lost.add(Warn, fix, "the stateful pod %s keeps its data in an emptyDir, which is deleted with its node", pod.Ref())
 		}
 	}
 	return lost.or("no pod keeps lasting data on its node"), cmp.Or(errPods, errVolumes)

@@ -65,7 +65,7 @@ func iamPermissions(facts Facts, hop model.Hop) (Finding, error) {
 	lostInFirstPhase := hookActionsLost(facts, future)
 	needed = append(slices.DeleteFunc(needed, func(action string) bool { return slices.Contains(lostInFirstPhase, action) }), lostInFirstPhase...)
 	if len(needed) == 0 || future.WorkerRole == "" {
-		return found(Pass, "kops changes no role under workers that an older kops set up"), nil
+		return found(Pass, "no worker that an older kops set up gets a changed IAM role"), nil
 	}
 	role := future.WorkerRole
 	now, err := roleGrants(facts, role)
@@ -93,7 +93,7 @@ func iamPermissions(facts Facts, hop model.Hop) (Finding, error) {
 	additional, err := withStatements(spec, additions)
 	return found(Fail, "kops %s takes %s from the role %s, and a worker launched before update-nodes needs that to boot", facts.KopsVersion, strings.Join(lost, ", "), role).
 		about([]string{role}).
-		withFix("%s It can go again after the upgrade.", run(facts.kopsEdit("", set("spec.additionalPolicies", "node="+additional)))), err
+		withFix("%s You can remove that statement after the upgrade.", run(facts.kopsEdit("", set("spec.additionalPolicies", "node="+additional)))), err
 }
 
 // roleGrants reads the two inline policies that kops gives a role.

@@ -32,7 +32,7 @@ func karpenterUpgradable(facts Facts) (Finding, error) {
 		bootsAsGroup := func(class model.NodeClass) bool { return class.Name == pool.Class && isWorkerGroup(class.Group) }
 		switch {
 		case pool.Kind == model.BetaNodePool:
-			return found(Fail, "Karpenter is older than 1.0, and its budgets cannot allow drift alone").about([]string{pool.String()}).
+			return found(Fail, "Karpenter is older than 1.0, and its NodePool budgets cannot allow drift while they block consolidation").about([]string{pool.String()}).
 				withFix("Upgrade Karpenter to 1.0 or later first."), nil
 		case pool.HasNoRoomToDrift():
 			return found(Fail, "%s has as many replicas as limits.nodes allows, so Karpenter cannot launch a replacement and never replaces a node", pool).
@@ -57,10 +57,10 @@ func karpenterEviction(facts Facts) (Finding, error) {
 		}
 	}
 	if len(forcing) > 0 {
-		return found(Fail, "with terminationGracePeriod, drift overrides disruption budgets").about(forcing).
+		return found(Fail, "with terminationGracePeriod, drift overrides PodDisruptionBudgets").about(forcing).
 			withFix("Remove that field beforehand, which replaces the pool's nodes; or accept it with --skip-check karpenter-eviction."), nil
 	}
-	return found(Pass, "no pool lets drift override a disruption budget"), err
+	return found(Pass, "no NodePool lets drift override a PodDisruptionBudget"), err
 }
 
 // karpenterDrift only warns, since such a pod is often a job that will have ended by then.

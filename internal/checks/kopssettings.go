@@ -119,10 +119,10 @@ func (k *kopsChange) changedBehaviour() {
 		droppedIn37 = Fail
 	}
 	if api := cluster.LegacyAPI; api != nil && api.LoadBalancer != nil && api.LoadBalancer.Class != v1alpha2.LoadBalancerClassNetwork {
-		k.add(droppedIn37, "Move to a Network load balancer with kops 1.36 or earlier, apart from an upgrade.", "the API has a Classic load balancer, which kops drops after 1.36")
+		k.add(droppedIn37, "Move to a Network load balancer with kops 1.36 or earlier, separately from an upgrade.", "the API has a Classic load balancer, which kops drops after 1.36")
 	}
 	if strings.HasSuffix(k.Cluster.Name, ".k8s.local") && !withoutDNS {
-		k.add(droppedIn37, "Move to the DNS type None with kops 1.36, apart from an upgrade.", "the cluster uses gossip, which kops drops after 1.36")
+		k.add(droppedIn37, "Move to the DNS type None with kops 1.36, separately from an upgrade.", "the cluster uses gossip, which kops drops after 1.36")
 	}
 }
 

@@ -63,7 +63,7 @@ func instanceLaunch(facts Facts) (Finding, error) {
 	for _, l := range all {
 		if size := len(l.config.UserData); size > maxUserDataBytes {
 			wrong.add(Fail, "Shorten its additionalUserData, or if it is nearly small enough, run `"+facts.kopsEdit(l.Name, set("spec.compressUserData", "true"))+"`.",
-				"the user data of the group %s would have %d bytes, and EC2 takes %d", l.Name, size, maxUserDataBytes)
+				"the user data of the group %s would have %d bytes, and EC2's limit is %d", l.Name, size, maxUserDataBytes)
 		}
 		checkOfferings(&wrong, facts, l)
 		keys := []string{ptr.Deref(l.spec.RootVolumeEncryptionKey, "")}
@@ -77,7 +77,7 @@ func instanceLaunch(facts Facts) (Finding, error) {
 			checkKey(&wrong, facts, name, "the volumes of the group "+l.Name)
 		}
 	}
-	return wrong.or("AWS knows of nothing against launching the new instances"), nil
+	return wrong.or("nothing was found that would stop the new instances from launching"), nil
 }
 
 func checkOfferings(wrong *problems, facts Facts, l launch) {
@@ -136,13 +136,13 @@ func etcdVolumes(facts Facts) (Finding, error) {
 			}
 			switch who := "the member " + member.Name + " of etcd " + etcd.Name; {
 			case len(own) == 0:
-				wrong.add(Fail, "Give its volume back the tags that kops gave it.", "no volume is tagged for %s, so its new node would find no data", who)
+				wrong.add(Fail, "Restore the tags that kops put on its volume.", "no volume is tagged for %s, so its new node would find no data", who)
 			case len(own) > 1:
 				wrong.add(Fail, "Remove the tag k8s.io/etcd/"+etcd.Name+" from the one that is not in use.",
 					"%s has the volumes %s, and its new node could mount either", who, strings.Join(ids, ", "))
 			case own[0].Name != name:
 				wrong.add(Fail, run(facts.aws("ec2 create-tags", "--resources", model.ShellQuote(own[0].ID), "--tags", model.ShellQuote("Key=Name,Value="+name))),
-					"the volume %s of %s is not named %s, so kops would not know it for that member's", own[0].ID, who, name)
+					"the volume %s of %s is not named %s, so kops would not find it and would create another", own[0].ID, who, name)
 			case own[0].Key != "":
 				checkKey(&wrong, facts, own[0].Key, "the volume of "+who)
 			}

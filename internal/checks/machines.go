@@ -129,7 +129,7 @@ func machineImages(facts Facts) (Finding, error) {
 			wrong.add(Fail, "Choose another with `"+facts.kopsEdit(group.Name, set("spec.image", "IMAGE"))+"`.",
 				"the image %s of the group %s does not exist", cmp.Or(written, next), group.Name)
 		case now != "" && next != "" && now != next:
-			wrong.add(Warn, "Go ahead if that is meant, or run `"+facts.kopsEdit(group.Name, set("spec.image", now))+"`.",
+			wrong.add(Warn, "Go ahead if that is intended, or run `"+facts.kopsEdit(group.Name, set("spec.image", now))+"`.",
 				"the group %s would change from the image %s to %s", group.Name, now, next)
 		}
 	}

@@ -84,7 +84,7 @@ func (m mirror) judge(facts Facts, hop model.Hop) (Finding, error) {
 	}
 	seen := slices.Contains(slices.Concat(controls, answers), inspect.Present)
 	if !seen && (len(inUse) > 0 || slices.Contains(answers, inspect.Refused)) {
-		return found(Unknown, "%s shows this machine no %s at all", redact.URL(m.prefix), m.noun).
+		return found(Unknown, "this machine cannot see any %s in %s", m.noun, redact.URL(m.prefix)).
 			withFix("Run from where the nodes' mirror can be read, or check it against `kops get assets` by hand."), nil
 	}
 	fix := "Copy them there: on a copy of the spec that has version " + hop.Version.String() + ", run `kops get assets --copy`."

@@ -67,7 +67,7 @@ func (ps problems) orInTables(version model.Version, format string, args ...any)
 
 func (ps problems) orUpTo(newest int, version model.Version, format string, args ...any) Finding {
 	if len(ps) == 0 && (version.Minor < oldestInTables || version.Minor > newest) {
-		return found(Unknown, "this release knows 1.%d to 1.%d, and not %s", oldestInTables, newest, version.Series()).
+		return found(Unknown, "this release has data for 1.%d to 1.%d, but not for %s", oldestInTables, newest, version.Series()).
 			withFix("Read the release notes of %s, or use a newer kops-safe-upgrade.", version.Series())
 	}
 	return ps.or(format, args...)

@@ -40,7 +40,7 @@ func oldConfiguration(facts Facts) (Finding, error) {
 		}
 		for _, path := range inspect.SortedKeys(settings) {
 			if trusted.MatchString(path) && losesAValue(path, settings[path], published.Groups[group.Name].Settings) {
-				wrong.add(Fail, leaveOut, "the cluster would not know the old nodes of %s, since %s has changed", group.Name, path)
+				wrong.add(Fail, leaveOut, "the cluster would not trust the old nodes of %s, since %s has changed", group.Name, path)
 			}
 		}
 		old := group

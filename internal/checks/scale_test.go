@@ -97,7 +97,9 @@ func (a largeAPI) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if end < count {
 		next = strconv.Itoa(end)
 	}
-	_, _ = fmt.Fprintf(w, `{"metadata":{"resourceVersion":"1","continue":%q},"items":[`, next)
+	// The dynamic client, unlike a typed one, needs to be told the kind.
+	kind := map[string]string{"nodepools": "NodePoolList", "provisioners": "ProvisionerList", "ec2nodeclasses": "EC2NodeClassList", "applications": "ApplicationList"}[path.Base(r.URL.Path)]
+	_, _ = fmt.Fprintf(w, `{"kind":%q,"metadata":{"resourceVersion":"1","continue":%q},"items":[`, kind, next)
 	for i := start; i < end; i++ {
 		_, _ = fmt.Fprint(w, strings.Repeat(",", min(i-start, 1)), item(i))
 	}
@@ -132,14 +134,14 @@ func planner(t testing.TB, api largeAPI) func() (*upgrade.Plan, error) {
 
 func TestAPlanReadsEveryPageAndReadsAsAChangeRequest(t *testing.T) {
 	plan, err := planner(t, largeAPI{nodes: 100, blockedApp: 599})()
-	require.ErrorContains(t, err, "blocked by disruption-budgets (the budget shop/app-599 can never allow an eviction: minAvailable is 5, of 5 pods)")
+	require.ErrorContains(t, err, "blocked by disruption-budgets (the PodDisruptionBudget shop/app-599 can never allow an eviction: minAvailable is 5, of 5 pods)")
 	for _, finding := range plan.Checks {
 		require.NotEqual(t, checks.Unknown, finding.Result, "%s: %s", finding.ID, finding.Message)
 	}
 	require.Positive(t, plan.EstimatedMinutes)
 	text := output.PlanText(*plan, false)
 	for _, line := range []string{
-		`FAIL +disruption-budgets +the budget shop/app-599`,
+		`FAIL +disruption-budgets +the PodDisruptionBudget shop/app-599`,
 		`Fix: Run .kubectl --namespace shop patch poddisruptionbudget app-599`,
 		`\d+ checks passed`,
 		`nodes-0 +node +49 +1.30.8 → 1.31.9 +49: i-1, i-2, i-3, …`,

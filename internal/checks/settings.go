@@ -188,7 +188,7 @@ func mergeChange(changes []inspect.SettingChange, change inspect.SettingChange, 
 // pendingChanges tells what the upgrade brings along from what it is for.
 func pendingChanges(facts Facts) (Finding, error) {
 	if facts.Kind == state.KindRoll {
-		return found(Pass, "what is pending is what a roll is for"), nil
+		return found(Pass, "a roll is meant to apply the pending changes"), nil
 	}
 	changes, err := facts.SettingChanges()
 	if err != nil {
@@ -204,8 +204,8 @@ func pendingChanges(facts Facts) (Finding, error) {
 		objects = append(objects, change.String())
 	}
 	if len(objects) == 0 {
-		return found(Pass, "no setting changes but for the new version"), nil
+		return found(Pass, "no setting changes, except those that the new version needs"), nil
 	}
 	slices.Sort(counts)
-	return found(Warn, "the upgrade also changes %s", strings.Join(counts, ", and ")).about(objects).withFix("Review them: they go out with the upgrade."), nil
+	return found(Warn, "the upgrade also changes %s", strings.Join(counts, ", and ")).about(objects).withFix("Review them: the upgrade applies them too."), nil
 }

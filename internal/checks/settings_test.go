@@ -87,7 +87,7 @@ var settingScenarios = []scenario{
 	{"trust-settings", "a log level", Pass, withAPIServer("logLevel: 2", "logLevel: 4"), "", ""},
 	{"trust-settings", "a CA more", Pass, withCAs("a", "ba"), "", ""},
 	{"trust-settings", "a CA less", Fail, withCAs("ab", "b"), "CAs.kubernetes-ca: loses (hidden)", "rotation"},
-	{"trust-settings", "another network", Fail, withCompleted("networking: {calico: {}}", "networking: {cilium: {ipam: eni}}"), "networking: calico → cilium", "apart"},
+	{"trust-settings", "another network", Fail, withCompleted("networking: {calico: {}}", "networking: {cilium: {ipam: eni}}"), "networking: calico → cilium", "separately from an upgrade"},
 	{"trust-settings", "another backup store", Fail, withCompleted("etcdClusters: [{name: main, backups: {backupStore: a}}]", "etcdClusters: [{name: main, backups: {backupStore: b}}]"), "backupStore", ""},
 	{"trust-settings", "encryption goes off", Fail, withCompleted("encryptionConfig: true", ""), "encryptionConfig: true → unset", ""},
 	{"trust-settings", "encryption comes on", Pass, withCompleted("encryptionConfig: false", "encryptionConfig: true"), "", ""},

@@ -42,7 +42,7 @@ func trustSettings(facts Facts) (Finding, error) {
 		next := config.in(future)
 		for _, path := range inspect.SortedKeys(config.settings) {
 			if now := config.settings[path]; trusted.MatchString(path) && losesAValue(path, now, next) {
-				wrong.add(Fail, howToKeep(facts, path, now), "old and new nodes would not know each other by %s", inspect.NewSettingChange(path, now, next[path], ""))
+				wrong.add(Fail, howToKeep(facts, path, now), "old and new nodes would not trust each other after the change of %s", inspect.NewSettingChange(path, now, next[path], ""))
 			}
 		}
 	}
@@ -92,7 +92,7 @@ func losesAValue(path string, now specdiff.Setting, next specdiff.Settings) bool
 }
 
 func howToKeep(facts Facts, path string, now specdiff.Setting) string {
-	const apart = "Make such a change apart from an upgrade."
+	const apart = "Make such a change separately from an upgrade."
 	isOfAProgram := strings.HasPrefix(path, "kubeAPIServer.") || strings.HasPrefix(path, "kubeControllerManager.")
 	switch {
 	case strings.HasPrefix(path, "CAs.") || strings.HasPrefix(path, "keypairIDs.") || path == "serviceAccountPublicKeys":

@@ -45,7 +45,7 @@ func versionPath(facts Facts) (Finding, error) {
 			withFix("Finish that version first, with --to %s.", newestServer), nil
 	case len(workers) > 0 && first.Minor-workers[0].Minor > model.MaxKubeletLag:
 		return found(Fail, "workers on %s would be more than %d minors behind %s", workers[0], model.MaxKubeletLag, first).
-			withFix("Bring them up first, with --to %s.", newestServer), nil
+			withFix("Upgrade them first, with --to %s.", newestServer), nil
 	}
 
 	for _, group := range model.Where(view.Groups, func(g model.GroupView) bool { return g.Role == model.Worker }) {
@@ -86,7 +86,7 @@ func kopsVersion(facts Facts) (Finding, error) {
 	first, target := facts.Hops[0].Version, facts.lastHop().Version
 	switch {
 	case kops.Before(oldestKops):
-		return found(Fail, "kops %s cannot update the control plane apart from the workers", kops).withFix("%s", suitableKops(facts.Hops)), nil
+		return found(Fail, "kops %s cannot update the control plane separately from the workers", kops).withFix("%s", suitableKops(facts.Hops)), nil
 	// kops's own guard lets through the first patches of the next minor.
 	case kops.Minor < target.Minor:
 		return found(Fail, "kops %s is older than Kubernetes %s", kops, target).withFix("%s", suitableKops(facts.Hops)), nil

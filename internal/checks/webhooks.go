@@ -71,8 +71,8 @@ func webhooks(facts Facts) (Finding, error) {
 		onOneNode := !slices.ContainsFunc(hook.Backends, func(b inspect.Backend) bool { return b.Node != hook.Backends[0].Node })
 		if guardsItself && onOneNode {
 			wrong.add(result, "Spread it over two nodes, exempt its own namespace, or run "+failOpen,
-				"the webhook %s must admit its own pods, which are all on %s, so it cannot come back from that node's drain", hook.Name, hook.Backends[0].Node)
+				"the webhook %s must admit its own pods, which are all on %s, so they cannot be recreated after that node is drained", hook.Name, hook.Backends[0].Node)
 		}
 	}
-	return wrong.or("no webhook that fails closed stands in the way of a drain"), nil
+	return wrong.or("no webhook that fails closed blocks a drain"), nil
 }

@@ -72,15 +72,15 @@ func workloadDowntime(facts Facts) (Finding, error) {
 			why = "it has only one"
 		case pdb != nil:
 			if pdb.Observed && pdb.Desired == 0 {
-				why = "its budget " + pdb.Name + " lets all go at once"
+				why = "its PodDisruptionBudget " + pdb.Name + " allows all replicas to be evicted at once"
 			}
 		case byKops && onOneNode:
 			why = "all are on one node, and kops evicts them together"
 		case !byKops && set.owner.Kind == model.KindDeployment && deployments[set.owner.Ref].MaxUnavailable >= len(ready):
-			why = "its maxUnavailable lets all go at once"
+			why = "its maxUnavailable allows all replicas to be evicted at once"
 		}
 		if why != "" {
-			down.add(Warn, "Give what must stay up a second replica and a PodDisruptionBudget.", "%s will have no ready replica for a while: %s", set, why)
+			down.add(Warn, "If it must stay up, give it a second replica and a PodDisruptionBudget.", "%s will have no ready replica for a while: %s", set, why)
 		}
 	}
 	return down.or("every workload keeps a ready replica"), nil
@@ -100,14 +100,14 @@ func pdbsByPod(facts Facts) (map[*model.Pod]*model.PDB, error) {
 
 func runningJobs(facts Facts) (Finding, error) {
 	sets, err := workloadsToEvict(facts)
-	when := fmt.Sprintf("if it runs on for more than %s after its node's turn has come", facts.Options.JobTimeout.Duration)
+	when := fmt.Sprintf("if it still runs %s after its node is due to be drained", facts.Options.JobTimeout.Duration)
 	fix := "Let it end first, or allow more time with --job-timeout."
 	if facts.Options.Parallel == "" {
 		when, fix = "when kops drains its node", "Let it end first, or leave --parallel 0 out."
 	}
 	var cut problems
 	for _, set := range model.Where(sets, func(set workload) bool { return set.owner.Kind == model.KindJob }) {
-		cut.add(Warn, fix, "%s is cut short %s", set, when)
+		cut.add(Warn, fix, "%s is evicted %s", set, when)
 	}
 	return cut.or("no Job is running"), err
 }
@@ -125,7 +125,7 @@ func gracePeriods(facts Facts) (Finding, error) {
 		switch grace := set.pods[0].GracePeriod; {
 		case timeout == 0 || grace <= timeout:
 		case facts.Options.Parallel == "":
-			slow.add(Fail, fmt.Sprintf("Add --drain-timeout %s.", longest+timeout), "%s may take %s to stop, and kops gives a drain up after %s", set, grace, timeout)
+			slow.add(Fail, fmt.Sprintf("Add --drain-timeout %s.", longest+timeout), "%s may take %s to stop, and kops gives up on a drain after %s", set, grace, timeout)
 		default:
 			slow.add(Warn, "Allow for that in your window.", "%s may take %s to stop, and each drain waits for it", set, grace)
 		}

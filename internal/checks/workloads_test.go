@@ -57,7 +57,7 @@ var workloadScenarios = []scenario{
 	{"workload-downtime", "one replica", Warn, func(c *cluster) { c.addPods("db", "StatefulSet", 1) }, "StatefulSet shop/db will have no ready replica", ""},
 	{"workload-downtime", "one that is ready", Warn, func(c *cluster) { c.pods[1].Ready = false }, "shop/web", ""},
 	{"workload-downtime", "kops's own", Pass, func(c *cluster) { c.addPods("dns", "ReplicaSet", 1)[0].Labels["kops.k8s.io/managed-by"] = "kops" }, "", ""},
-	{"workload-downtime", "a budget that keeps none", Warn, withBudget(minAvailable("0"), func(b *model.PDB) { b.Healthy, b.Allowed = 2, 2 }), "lets all go", ""},
+	{"workload-downtime", "a budget that keeps none", Warn, withBudget(minAvailable("0"), func(b *model.PDB) { b.Healthy, b.Allowed = 2, 2 }), "allows all replicas to be evicted", ""},
 	{"workload-downtime", "one node, and kops drains", Warn, func(c *cluster) { c.pods[1].Node = "nodes-0" }, "all are on one node", ""},
 	{"workload-downtime", "one node, and the engine drains", Pass, func(c *cluster) { c.pods[1].Node, c.options.Parallel = "nodes-0", "auto" }, "", ""},
 	{"workload-downtime", "a strategy that keeps none", Warn, func(c *cluster) {
@@ -69,7 +69,7 @@ var workloadScenarios = []scenario{
 		c.underway, c.nodes[3].Kubelet = true, v("1.31.9")
 	}, "", ""},
 
-	{"running-jobs", "under the engine", Warn, func(c *cluster) { c.addPods("backup", "Job", 1); c.options.Parallel = "auto" }, "Job shop/backup is cut short if it runs on for more than 10m", "--job-timeout"},
+	{"running-jobs", "under the engine", Warn, func(c *cluster) { c.addPods("backup", "Job", 1); c.options.Parallel = "auto" }, "Job shop/backup is evicted if it still runs 10m", "--job-timeout"},
 	{"running-jobs", "under kops", Warn, func(c *cluster) { c.addPods("backup", "Job", 1) }, "when kops drains", ""},
 
 	{"pod-placement", "a label that stays", Pass, withSelector("pool", true, true), "", ""},
@@ -88,7 +88,7 @@ var workloadScenarios = []scenario{
 	{"grace-periods", "under kops", Fail, withGrace(""), "may take 1h0m0s", "--drain-timeout 1h15m0s"},
 	{"grace-periods", "under the engine", Warn, withGrace("auto"), "each drain waits", ""},
 
-	{"disruption-budgets", "all pods crash", Fail, crashing(2), "no pod under the budget shop/web is ready", `"unhealthyPodEvictionPolicy":"AlwaysAllow"`},
+	{"disruption-budgets", "all pods crash", Fail, crashing(2), "no pod under the PodDisruptionBudget shop/web is ready", `"unhealthyPodEvictionPolicy":"AlwaysAllow"`},
 	{"disruption-budgets", "all crash, and may go", Pass, crashing(2, func(b *model.PDB) { b.EvictsUnhealthy = true }), "", ""},
 	{"disruption-budgets", "one crashes, and holds the other", Fail, crashing(1), "web-0 is not ready", ""},
 	{"disruption-budgets", "on a node that is down", Warn, func(c *cluster) { crashing(1)(c); c.nodes[3].Ready = false }, "web-0", ""},

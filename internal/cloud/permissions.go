@@ -117,7 +117,7 @@ func (i Inspector) simulate(ctx context.Context, principal func() (string, error
 		case result.EvalDecision == iamtypes.PolicyEvaluationDecisionTypeAllowed:
 		// The simulator takes a condition for false if it was not given its key, and does not say so of an organization's.
 		case len(missing) > 0, organization != nil && !organization.AllowedByOrganizations:
-			return "", fmt.Errorf("whether %s may call %s may rest on conditions, which IAM's simulator cannot judge", source, action)
+			return "", fmt.Errorf("the permission of %s for %s may depend on conditions, which IAM's policy simulator cannot evaluate", source, action)
 		default:
 			return fmt.Sprintf("IAM's simulator answers %s for %s on %s", result.EvalDecision, source, resource), nil
 		}

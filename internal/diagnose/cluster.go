@@ -51,7 +51,7 @@ func (e *exam) findServiceRange(ctx context.Context) {
 	}
 	e.add("", model.Finding{
 		ID: model.FindingServiceRange, Nodes: nodes, Fatal: true,
-		Message:  fmt.Sprintf("The service range has moved to %s, but pods still reach the API at %s, which the new certificate does not name.", moved, address),
+		Message:  fmt.Sprintf("The service range has moved to %s, but pods still reach the API at %s, and the new certificate is not valid for that address.", moved, address),
 		Evidence: append(evidence, "Service default/kubernetes has the address "+address.String()),
 		Fix: fmt.Sprintf("Pin the old range with %s, then update the cluster and replace the control plane with %s.%s",
 			e.kopsCommand("edit cluster --set spec.networking.serviceClusterIPRange="+oldRange),
@@ -74,7 +74,7 @@ func (e *exam) findUnreadyNodes() {
 	}
 	e.add("", model.Finding{
 		ID: "node-not-ready", Nodes: names(unready), Evidence: evidence,
-		Message: fmt.Sprintf("%s did not become Ready, or stopped being so.", model.Count(len(unready), "node")),
+		Message: fmt.Sprintf("%s did not become Ready, or became NotReady.", model.Count(len(unready), "node")),
 		Fix:     fmt.Sprintf("Start from `kubectl describe node %s`, and `journalctl -u kubelet` on that node.", model.ShellQuote(unready[0].Name)),
 	})
 }
@@ -103,7 +103,7 @@ func (e *exam) findDeadWebhooks(ctx context.Context) {
 			e.add(hook.Service.String(), model.Finding{
 				ID: "webhook-down", Evidence: last(evidence, shownEvents),
 				Message: fmt.Sprintf("Pods cannot be created: the webhook %s fails closed, and its Service %s has no ready endpoint.", hook.Name, hook.Service),
-				Fix: fmt.Sprintf("Bring its pods back. If it blocks its own, exempt their namespace or set failurePolicy to Ignore for now: `kubectl edit %s`.",
+				Fix: fmt.Sprintf("Get the webhook's pods running. If it blocks its own pods, exempt their namespace or set failurePolicy to Ignore for now: `kubectl edit %s`.",
 					model.ShellQuote(hook.Kind+"/"+hook.Configuration)),
 			})
 		}
@@ -142,7 +142,7 @@ func (e *exam) findLaggingAddons(ctx context.Context) {
 		e.add(addon.Name, model.Finding{
 			ID: "addon-not-applied", Message: fmt.Sprintf("kops has not applied the addon %s, which was published %s ago.", addon.Name, age.Round(time.Second)),
 			Evidence: []string{fmt.Sprintf("the annotation addons.k8s.io/%s of namespace kube-system does not have the hash %s", addon.Name, addon.Hash)},
-			Fix:      "Read why on a control-plane node: `journalctl -u protokube`, or from kops 1.36 the log of the kops-channels pod.",
+			Fix:      "Read the log on a control-plane node: `journalctl -u protokube`, or from kops 1.36 the log of the kops-channels pod.",
 		})
 	}
 }

@@ -37,7 +37,7 @@ func (e *exam) findBlockedDrains(ctx context.Context) {
 		case pod.Pending:
 			// No budget protects it.
 		case len(covering) > 1:
-			e.addBlockedDrain(pod, covering, true, "it has more than one disruption budget, which the eviction API refuses",
+			e.addBlockedDrain(pod, covering, true, "it has more than one PodDisruptionBudget, so the eviction API refuses to evict it",
 				"Change their selectors so that only one covers the pod")
 		case len(covering) == 1 && covering[0].Allowed == 0:
 			e.diagnosePDB(pod, covering[0])
@@ -48,8 +48,8 @@ func (e *exam) findBlockedDrains(ctx context.Context) {
 func (e *exam) diagnosePDB(pod model.Pod, pdb model.PDB) {
 	pdbs := []model.PDB{pdb}
 	if pod.Ready && pdb.NeverAllows() {
-		e.addBlockedDrain(pod, pdbs, !pdb.Managed, fmt.Sprintf("its disruption budget %s can never allow an eviction", pdb),
-			"Add a replica, or relax the budget")
+		e.addBlockedDrain(pod, pdbs, !pdb.Managed, fmt.Sprintf("its PodDisruptionBudget %s can never allow an eviction", pdb),
+			"Add a replica, or relax the PodDisruptionBudget")
 		return
 	}
 	// A budget that waits for the last evicted pod's replacement is how a drain should go.
@@ -58,11 +58,11 @@ func (e *exam) diagnosePDB(pod model.Pod, pdb model.PDB) {
 	})
 	if failing >= 0 {
 		other := e.pods[failing]
-		e.addBlockedDrain(pod, pdbs, false, fmt.Sprintf("its disruption budget %s waits for %s, whose %s", pdb, other, other.Trouble()),
-			"Mend that pod, or relax the budget")
+		e.addBlockedDrain(pod, pdbs, false, fmt.Sprintf("its PodDisruptionBudget %s waits for %s, whose %s", pdb, other, other.Trouble()),
+			"Fix that pod, or relax the PodDisruptionBudget")
 	} else if e.lasted(latest(pdb.Since, e.node[pod.Node].CordonedAt), stallThreshold) {
-		e.addBlockedDrain(pod, pdbs, false, fmt.Sprintf("its disruption budget %s waits for other pods to be Ready", pdb),
-			"Find out why they are not, or relax the budget")
+		e.addBlockedDrain(pod, pdbs, false, fmt.Sprintf("its PodDisruptionBudget %s waits for other pods to be Ready", pdb),
+			"Find out why they are not Ready, or relax the PodDisruptionBudget")
 	}
 }
 
@@ -77,7 +77,7 @@ func (e *exam) addBlockedDrain(pod model.Pod, pdbs []model.PDB, certain bool, wh
 	}
 	e.add(first.String(), model.Finding{
 		ID: model.FindingDrainBlocked, Nodes: []string{node.Name}, Evidence: evidence,
-		Message: fmt.Sprintf("%s cannot be drained of %s: %s.", node.Name, pod, why),
+		Message: fmt.Sprintf("%s cannot be drained because of the pod %s: %s.", node.Name, pod, why),
 		Fix:     fmt.Sprintf("%s: `kubectl edit pdb -n %s %s`.", fix, model.ShellQuote(first.Namespace), model.ShellQuote(first.Name)),
 		// A node that someone cordoned for reasons of their own holds nothing up.
 		Fatal: certain && node.Draining && e.lasted(latest(node.CordonedAt, first.Since), drainFatalThreshold),
@@ -86,15 +86,15 @@ func (e *exam) addBlockedDrain(pod model.Pod, pdbs []model.PDB, certain bool, wh
 
 func (e *exam) diagnoseTermination(pod model.Pod) {
 	why, threshold := "its kubelet has not stopped it", stallThreshold
-	fix := "See whether the node's kubelet and its volumes are well"
+	fix := "Check the node's kubelet and the pod's volumes"
 	if len(pod.Finalizers) > 0 {
 		why, threshold = "nothing removes its finalizer "+strings.Join(pod.Finalizers, ", "), drainThreshold
-		fix = "Mend the controller that owns the finalizer, or remove it if that controller is gone"
+		fix = "Fix the controller that owns the finalizer. If that controller is gone, remove the finalizer"
 	}
 	if e.lasted(pod.DeleteBy, threshold) {
 		e.add(pod.Namespace+"/"+pod.Workload+":terminating", model.Finding{
 			ID: model.FindingDrainBlocked, Nodes: []string{pod.Node},
-			Message:  fmt.Sprintf("%s cannot be drained of %s: %s.", pod.Node, pod, why),
+			Message:  fmt.Sprintf("%s cannot be drained because of the pod %s: %s.", pod.Node, pod, why),
 			Evidence: []string{fmt.Sprintf("the grace period of pod %s ended %s ago", pod, e.age(pod.DeleteBy))},
 			Fix:      fmt.Sprintf("%s: `kubectl describe pod -n %s %s`.", fix, model.ShellQuote(pod.Namespace), model.ShellQuote(pod.Name)),
 		})

@@ -157,7 +157,7 @@ func (e *exam) diagnoseBoot(group model.GroupView, b boot) {
 			ID:       model.FindingHashMismatch,
 			Message:  fmt.Sprintf("%s of %s can never boot: it was launched for a nodeupconfig that has since been replaced.", b.ID, group.Name),
 			Evidence: append(hashError, fmt.Sprintf("its user data asks for the hash %s, and the nodeupconfig has %s", b.ConfigHash, group.Config.Hash())),
-			Fix:      fmt.Sprintf("Terminate it, and its group launches one that can: `aws ec2 terminate-instances --instance-ids %s`.", model.ShellQuote(b.ID)),
+			Fix:      fmt.Sprintf("Terminate it, so that its group launches a replacement: `aws ec2 terminate-instances --instance-ids %s`.", model.ShellQuote(b.ID)),
 			Cure:     &model.Cure{ReplaceInstance: &model.InstanceToReplace{ID: b.ID, Group: group.Name}},
 		}
 		if group.MayHoldEtcd() {

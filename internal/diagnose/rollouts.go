@@ -39,7 +39,7 @@ func (e *exam) findBlockedRollouts(ctx context.Context) {
 		e.add(old.UID, model.Finding{
 			ID: "rollout-blocked", Nodes: []string{old.Node},
 			Message:  fmt.Sprintf("The new pod of %s/%s cannot start, because the old one holds its host port.", old.Namespace, old.Workload),
-			Evidence: []string{fmt.Sprintf("pod %s: %s", waiting[i], waiting[i].Unschedulable), fmt.Sprintf("pod %s is of the earlier revision", old)},
+			Evidence: []string{fmt.Sprintf("pod %s: %s", waiting[i], waiting[i].Unschedulable), fmt.Sprintf("pod %s belongs to the previous revision", old)},
 			Fix:      fmt.Sprintf("Remove the old pod: `kubectl delete pod -n %s %s`.", model.ShellQuote(old.Namespace), model.ShellQuote(old.Name)),
 			Cure:     &model.Cure{RestartPod: &model.PodToRestart{Namespace: old.Namespace, Name: old.Name, UID: old.UID}},
 		})

@@ -133,13 +133,13 @@ var signatures = []signature{
 		id: "boot-denied", source: inConsole, subject: "{group}", threshold: 2 * time.Minute, fatal: true,
 		pattern: pattern(`error running nodeup.*(?:AccessDenied|UnauthorizedOperation|not authorized to perform)`),
 		message: "{instance} of {group} cannot boot: AWS denies nodeup a permission.",
-		fix:     "Give the group's role the action in the evidence, through spec.additionalPolicies. nodeup keeps trying, and will then go on.",
+		fix:     "Allow the denied action for the group's role, in spec.additionalPolicies. nodeup keeps trying, so the instance then boots.",
 	},
 	{
 		id: "boot-download-failed", source: inConsole, subject: "{group}", threshold: 2 * time.Minute,
 		pattern: pattern(`All downloads failed|error running nodeup.*(?:error downloading|error doing HTTP fetch)`),
 		message: "{instance} of {group} cannot download nodeup or one of its files.",
-		fix:     "Check the subnet's route out, or that spec.assets.fileRepository has this version's files: `kops get assets --copy`.",
+		fix:     "Check the subnet's outbound route, or that spec.assets.fileRepository has this version's files: `kops get assets --copy`.",
 	},
 
 	{
@@ -169,7 +169,7 @@ var signatures = []signature{
 	{
 		id: "launch-failed", source: inLaunch, subject: "{group}", threshold: 45 * time.Second, pattern: pattern(`^`),
 		message: "{group} cannot launch an instance.",
-		fix:     "Mend what the scaling activity names. Auto Scaling keeps trying.",
+		fix:     "Fix the error in the scaling activity. Auto Scaling keeps trying.",
 	},
 
 	{
@@ -179,7 +179,7 @@ var signatures = []signature{
 	},
 	{
 		id: "api-address", source: inAPIError, pattern: pattern(`no such host|203\.0\.113\.123|fd00:dead:add|x509: `),
-		message: "The API's name does not lead to this cluster's API server.",
+		message: "The API's DNS name does not point to this cluster's API server.",
 		fix:     "Check its DNS record against the control plane's addresses. If you reach it through a tunnel, pass --api-server or --use-kubeconfig.",
 	},
 	{

@@ -119,7 +119,7 @@ func (e *exam) findLeftBehind(workers []model.Node, api model.Version) {
 	oldest := slices.MinFunc(behind, func(a, b model.Node) int { return a.Kubelet.Compare(b.Kubelet) })
 	e.add("", model.Finding{
 		ID: model.FindingWorkersBehind, Nodes: names(behind), Evidence: evidence,
-		Message: fmt.Sprintf("An upgrade left %s behind: the control plane runs %s and the kubelet %s, although kops may call the cluster up to date.",
+		Message: fmt.Sprintf("An upgrade left %s behind: the control plane runs %s, and the oldest kubelet is %s. kops may still report the cluster as up to date.",
 			model.Count(len(behind), "worker"), api, oldest.Kubelet),
 		Fix: fmt.Sprintf("`kops-safe-upgrade --to %s` regenerates the workers' configuration, and replaces only what is behind.", api),
 	})

@@ -88,6 +88,6 @@ func (p direct) skipIfOnlyWorkersChange(ctx context.Context, s *orchestrator.Ses
 	if err != nil || !skip {
 		return false, err
 	}
-	s.Log().Info("The control plane needs no update, so all changes go out with the workers'.")
+	s.Log().Info("The control plane needs no update, so all changes are published in the workers' update.")
 	return true, p.Confirm(ctx, s, model.ControlPlanePhase)
 }

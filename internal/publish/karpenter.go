@@ -143,5 +143,5 @@ func (p *Publisher) howToUpdate(stale []model.NodeClass, groups []model.GroupVie
 		}
 		edits = append(edits, fmt.Sprintf("spec.userData of EC2NodeClass %s to %s (its NodeupConfigHash is %s)", class.Name, source, group.Config.Hash()))
 	}
-	return "Set " + strings.Join(edits, "; and ") + ". Do that in git if that is where it comes from."
+	return "Set " + strings.Join(edits, "; and ") + ". If it is deployed from git, change it there."
 }

@@ -136,7 +136,7 @@ func (p *Publisher) showEdit(ctx context.Context, s *orchestrator.Session, live 
 	if err != nil || len(others) == 0 {
 		return err
 	}
-	return s.Note("These changed in the spec along with its version, and go out with the upgrade: " + strings.Join(others, "; "))
+	return s.Note("These fields of the spec changed along with its version, and the upgrade applies them too: " + strings.Join(others, "; "))
 }
 
 // Expect checks for other writers, records what is there as ours, and notes what we are about to change.

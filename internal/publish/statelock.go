@@ -42,7 +42,7 @@ func (p *Publisher) withLockRecord(s *orchestrator.Session, operation string, co
 
 func explainLock(err error) error {
 	if lock, ok := errors.AsType[*tfrunner.LockError](err); ok {
-		return fault.New(fault.Failed, "%w, and that lock is not provably ours", err).
+		return fault.New(fault.Failed, "%w, and this run cannot prove that the lock is its own", err).
 			WithFix("Let that command finish or, if you are sure that it is dead, run `terraform force-unlock %s`.", model.ShellQuote(lock.ID))
 	}
 	return err

@@ -137,7 +137,7 @@ func (i inspection) probe(ctx context.Context, group model.Group, node model.Nod
 	case health == model.EtcdHealthy:
 		return Report{PodOnly: slices.ContainsFunc(group.Etcd, func(etcd string) bool { return etcd != "main" && etcd != "events" })}, nil
 	case health == model.EtcdUnhealthy:
-		return down("the API server on %s of %s finds its etcd unhealthy", node.Name, group.Name), nil
+		return down("the API server on %s of %s reports that its etcd is unhealthy", node.Name, group.Name), nil
 	}
 	return Report{Unreachable: []string{fmt.Sprintf("node %s of %s does not answer at its own address, and %v", node.Name, group.Name, err)}}, nil
 }

@@ -118,7 +118,7 @@ func TestEditsAroundSetVersionAreNotAdoptedSilently(t *testing.T) {
 			report, err := service.Report(b.Context(), "")
 			require.NoError(b, err)
 			require.Equal(b, "done", report.State)
-			require.Contains(b, fmt.Sprint(report.Events), "along with its version, and go out with the upgrade: Cluster/sim.k8s.local spec.theirs was added")
+			require.Contains(b, fmt.Sprint(report.Events), "along with its version, and the upgrade applies them too: Cluster/sim.k8s.local spec.theirs was added")
 		})
 	}
 }

@@ -271,7 +271,7 @@ func TestTerraformLockIsReleasedOnlyIfItIsOurs(t *testing.T) {
 			b.world.Do(func() { b.world.LockState(lock) })
 
 			err := b.upgrade()
-			b.requireStop(fault.Failed, err, "not provably ours")
+			b.requireStop(fault.Failed, err, "cannot prove that the lock is its own")
 			require.Contains(b, fault.FixOf(err), "terraform force-unlock theirs")
 			require.True(b, b.world.Summary().StateLocked, name)
 		})

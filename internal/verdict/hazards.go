@@ -21,11 +21,11 @@ func (r Resource) hazard(unusual []string) (reason, fix string) {
 		return "an etcd member would get a new, empty volume", "If that member has a volume, follow the fix of the check etcd-volumes."
 	case is("NetworkLoadBalancer", "ClassicLoadBalancer", "aws_lb", "aws_elb") && isNew:
 		return "a new load balancer has a new address, which clients and nodes do not know",
-			"Make that move apart from the upgrade. kops replaces a load balancer from before 1.29 in order to give it a security group."
+			"Make that change separately from the upgrade. kops replaces a load balancer from before 1.29 in order to give it a security group."
 	case is("VPC", "Subnet", "aws_vpc", "aws_subnet") && isNew:
 		return "the cluster would get another network", "Check that the spec, and any terraform state, are this cluster's."
 	case is("aws_lb_target_group") && r.lacksMatcher():
-		return "AWS refuses an HTTP health check with no matcher, which would end the apply halfway", r.matcherOverride()
+		return "AWS refuses an HTTP health check with no matcher, so the apply would fail halfway", r.matcherOverride()
 	case !is("AutoscalingGroup", "aws_autoscaling_group"):
 	case len(r.detached()) > 0:
 		return "it would detach " + model.Brief(r.detached()),
