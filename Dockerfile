@@ -11,7 +11,7 @@ WORKDIR /src
 COPY . .
 RUN make install
 
-# Hooks and the watchdog need a shell, and terraform fetches modules with git.
+# Hooks need a shell, and terraform fetches modules with git.
 FROM alpine:3.22
 RUN apk add --no-cache ca-certificates git openssh-client && adduser -D -u 1000 upgrade
 COPY --from=terraform /bin/terraform /usr/local/bin/

@@ -14,6 +14,7 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/bounded"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/tffile"
 )
 
 // Inspector reads, for the checks, what kops has published and what it would. It cannot write.
@@ -70,39 +71,30 @@ func (i Inspector) Render(ctx context.Context, version model.Version) (inspect.C
 	return i.ReadRender(ctx, version, dir)
 }
 
-var (
-	renderedResource = regexp.MustCompile(`(?ms)^resource "(\w+)" "[^"]+" \{\n(.*?)^\}`)
-	// An attribute is a string, or a file in data/.
-	renderedAttribute = regexp.MustCompile(`(?m)^  (\w+) += (?:"([^"]*)"|file\w*\("\$\{path.module\}/(data/[^"/]+)"\))`)
-	nodeupURL         = regexp.MustCompile(`(?m)^NODEUP_URL_(\w+)=([^,\s]+)`)
-)
+var nodeupURL = regexp.MustCompile(`(?m)^NODEUP_URL_(\w+)=([^,\s]+)`)
 
 // ReadRender reads what PreviewRender left in dir. It goes by kubernetes.tf, because kops leaves stale files in data/.
 func (i Inspector) ReadRender(_ context.Context, version model.Version, dir string) (inspect.Config, error) {
-	terraform, err := readRendered(dir, "kubernetes.tf")
+	resources, err := tffile.Resources(dir)
 	if err != nil {
 		return inspect.Config{}, err
 	}
-	objects, templates := map[string]string{}, map[string]map[string]string{}
+	objects, templates := map[string]string{}, map[string]tffile.Resource{}
 	var policies []inspect.Policy
 	workerRole := ""
-	for _, resource := range renderedResource.FindAllSubmatch(terraform, -1) {
-		attributes := map[string]string{}
-		for _, match := range renderedAttribute.FindAllSubmatch(resource[2], -1) {
-			attributes[string(match[1])] = string(match[2]) + string(match[3])
-		}
-		switch name := attributes["name"]; string(resource[1]) {
+	for _, resource := range resources {
+		switch name := resource.Text("name"); resource.Type {
 		case "aws_s3_object":
-			objects[strings.TrimPrefix(strings.TrimLeft(attributes["key"], "/"), i.cluster.Folder()+"/")] = attributes["content"]
+			objects[strings.TrimPrefix(strings.TrimLeft(resource.Text("key"), "/"), i.cluster.Folder()+"/")] = resource.DataFile("content")
 		case "aws_launch_template":
-			templates[name] = attributes
+			templates[name] = resource
 		case "aws_iam_role":
 			if strings.HasPrefix(name, "nodes.") {
 				workerRole = name
 			}
 		case "aws_iam_role_policy":
 			if role := strings.TrimPrefix(name, "additional."); strings.HasPrefix(role, "nodes.") {
-				document, err := readRendered(dir, attributes["policy"])
+				document, err := readRendered(dir, resource.DataFile("policy"))
 				if err != nil {
 					return inspect.Config{}, err
 				}
@@ -124,7 +116,8 @@ func (i Inspector) ReadRender(_ context.Context, version model.Version, dir stri
 		if !rendered {
 			return inspect.Config{}, fmt.Errorf("kops rendered no nodeupconfig for %s", group.Name)
 		}
-		userData, err := readRendered(dir, templates[group.ASG]["user_data"])
+		template := templates[group.ASG]
+		userData, err := readRendered(dir, template.DataFile("user_data"))
 		if err != nil {
 			return inspect.Config{}, err
 		}
@@ -132,7 +125,7 @@ func (i Inspector) ReadRender(_ context.Context, version model.Version, dir stri
 			architecture := strings.ToLower(string(match[1]))
 			boot.Files[architecture] = append(boot.Files[architecture], string(match[2]))
 		}
-		boot.MachineImage, boot.InstanceType, boot.UserData = templates[group.ASG]["image_id"], templates[group.ASG]["instance_type"], userData
+		boot.MachineImage, boot.InstanceType, boot.UserData = template.Text("image_id"), template.Text("instance_type"), userData
 		config.Groups[group.Name] = boot
 	}
 	return config, nil

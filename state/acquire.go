@@ -101,7 +101,11 @@ func closeTerraformCalls(run *Run, deadBy time.Time) {
 
 // Unlock takes the lease from its holder, dead or alive, and frees it once that holder must have stopped.
 func (s *Store) Unlock(ctx context.Context, held Reading, holderName string) error {
-	lease, err := s.Acquire(ctx, held, holderName, held.Run)
+	take := func(from Reading) (*Lease, error) {
+		from.Run.AddEvent(Event{Time: time.Now().UTC(), Kind: EventStop, Message: "Unlocked by " + holderName + ", who took the lease from " + from.Lease.Name})
+		return s.Acquire(ctx, from, holderName, from.Run)
+	}
+	lease, err := take(held)
 	// A live holder keeps renewing, which is no reason to give up.
 	for tries := 0; tries < 3; tries++ {
 		if _, renewed := errors.AsType[*HeldError](err); !renewed {
@@ -114,7 +118,7 @@ func (s *Store) Unlock(ctx context.Context, held Reading, holderName string) err
 		if now.Lease.ID != held.Lease.ID {
 			break
 		}
-		lease, err = s.Acquire(ctx, now, holderName, now.Run)
+		lease, err = take(now)
 	}
 	if err != nil {
 		return err

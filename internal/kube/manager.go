@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/utils/ptr"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
@@ -56,7 +57,7 @@ func managerOf(object metav1.Object) model.Manager {
 // SelfHealing says of Argo CD's applications in this cluster whether each undoes changes. It leaves out those that may
 // ignore ours, and names each both with its namespace and without.
 func (i Inspector) SelfHealing(ctx context.Context) (map[string]bool, error) {
-	applications, _, err := i.client.listCustom(ctx, "/apis/argoproj.io/v1alpha1/applications")
+	applications, _, err := i.client.listDynamic(ctx, schema.GroupVersionResource{Group: "argoproj.io", Version: "v1alpha1", Resource: "applications"})
 	heals := map[string]bool{}
 	for _, application := range applications {
 		var spec struct {
@@ -68,12 +69,13 @@ func (i Inspector) SelfHealing(ctx context.Context) (map[string]bool, error) {
 				}
 			}
 		}
-		if json.Unmarshal(application.Spec, &spec) != nil {
+		encoded, encodeErr := json.Marshal(application.Object["spec"])
+		if encodeErr != nil || json.Unmarshal(encoded, &spec) != nil {
 			continue
 		}
 		automated := spec.SyncPolicy.Automated
 		if on := automated.SelfHeal && ptr.Deref(automated.Enabled, true); !on || len(spec.IgnoreDifferences) == 0 {
-			heals[application.Name], heals[refTo(&application).String()] = on, on
+			heals[application.GetName()], heals[refTo(&application).String()] = on, on
 		}
 	}
 	return heals, err

@@ -2,6 +2,7 @@ package upgrade
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
@@ -80,6 +81,9 @@ func (s Service) statusOf(run *state.Run, reading state.Reading) *Status {
 		status.State, status.Holder = string(state.Failed), nil
 		status.Stop = state.NewStop("the process that ran it has stopped answering: "+reading.Lease.Name, "")
 	}
+	if status.State != string(state.Running) || run.Aborting {
+		status.Steps = withNoneRunning(run.Steps)
+	}
 	if run.State != state.Waiting {
 		status.GroupsLeft = nil
 	}
@@ -94,4 +98,15 @@ func (s Service) statusOf(run *state.Run, reading state.Reading) *Status {
 		}
 	}
 	return status
+}
+
+// withNoneRunning shows as failed a step whose process ended without saying so in the journal.
+func withNoneRunning(recorded []state.Step) []state.Step {
+	shown := slices.Clone(recorded)
+	for i := range shown {
+		if shown[i].State == state.StepRunning {
+			shown[i].State = state.StepFailed
+		}
+	}
+	return shown
 }
