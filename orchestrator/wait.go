@@ -6,6 +6,8 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
+
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 )
 
@@ -13,13 +15,13 @@ const (
 	pollEvery = 5 * time.Second
 	// upkeepEvery is out of step with the polls, so that which of the two comes first is not left to chance.
 	upkeepEvery = pollEvery + 3*time.Millisecond
-	maxBackoff  = 30 * time.Second
+	maxTries    = 100
 )
 
 // Condition says what is still missing, or returns "" when nothing is.
 type Condition func(ctx context.Context) (missing string, err error)
 
-// Wait polls until the condition holds. Errors that may pass count as "not yet", and their time is counted apart.
+// Wait polls until the condition holds. Transient errors count as "not yet", and their time is counted apart.
 func (s *Session) Wait(ctx context.Context, what string, timeout time.Duration, condition Condition) error {
 	var shown string
 	over := func() {}
@@ -62,10 +64,11 @@ func (e *TimeoutError) Error() string {
 	return fmt.Sprintf("gave up after waiting %s for %s: %s", e.Timeout, e.What, e.Missing)
 }
 
-// retry repeats attempt, with backoff, until it has failed in ways that may pass for the whole of window.
+// retry repeats attempt, with backoff, until it has failed with transient errors for the whole of window.
 func (s *Session) retry(ctx context.Context, window time.Duration, attempt func() error) error {
 	var failingSince time.Time
-	for pause, tries := time.Second, 1; ; pause, tries = min(2*pause, maxBackoff), tries+1 {
+	delays := wait.Backoff{Duration: time.Second, Factor: 2, Cap: 30 * time.Second, Steps: maxTries}
+	for tries := 1; ; tries++ {
 		began := time.Now()
 		err := attempt()
 		if !fault.IsTransient(err) || ctx.Err() != nil {
@@ -75,19 +78,19 @@ func (s *Session) retry(ctx context.Context, window time.Duration, attempt func(
 		if failingSince.IsZero() || time.Since(began) > window {
 			failingSince = time.Now()
 		}
-		const maxTries = 100
 		if time.Since(failingSince) > window || tries == maxTries {
 			return fault.Permanent(fmt.Errorf("still failing after %d tries: %w", tries, err))
 		}
-		s.log.Warn(fmt.Sprintf("Trying again in %s: %v", pause, err))
-		if err := sleep(ctx, pause); err != nil {
+		delay := delays.Step()
+		s.log.Warn(fmt.Sprintf("Trying again in %s: %v", delay, err))
+		if err := sleep(ctx, delay); err != nil {
 			return err
 		}
 	}
 }
 
-// Alongside runs work, and meanwhile calls upkeep at every poll. An error of upkeep's that may pass is logged.
-// If it does not pass, or is of another kind, work is cancelled.
+// Alongside runs work, and meanwhile calls upkeep at every poll. A transient error of upkeep is logged.
+// If it lasts, or is of another kind, work is cancelled.
 func (s *Session) Alongside(ctx context.Context, upkeep, work func(context.Context) error) error {
 	ctx, cancel := context.WithCancel(ctx)
 	var upkeepErr error

@@ -67,22 +67,22 @@ func (ps problems) orInTables(version model.Version, format string, args ...any)
 
 func (ps problems) orUpTo(newest int, version model.Version, format string, args ...any) Finding {
 	if len(ps) == 0 && (version.Minor < oldestInTables || version.Minor > newest) {
-		return found(Unknown, "this release knows 1.%d to 1.%d, and not %s", oldestInTables, newest, version.Series()).
+		return found(Unknown, "this release has data for 1.%d to 1.%d, but not for %s", oldestInTables, newest, version.Series()).
 			withFix("Read the release notes of %s, or use a newer kops-safe-upgrade.", version.Series())
 	}
 	return ps.or(format, args...)
 }
 
-// noRender spares each check that needs a render from repeating kops's error, which the check "render" quotes.
-type noRender struct{ error }
+// renderError spares each check that needs a render from repeating kops's error, which the check "render" quotes.
+type renderError struct{ error }
 
-func (noRender) Error() string   { return "kops did not render the future configuration" }
-func (e noRender) Unwrap() error { return e.error }
+func (renderError) Error() string   { return "kops did not render the future configuration" }
+func (e renderError) Unwrap() error { return e.error }
 
 func (f Facts) future(hop model.Hop) (inspect.Config, error) {
 	config, err := f.Future(hop)
 	if err != nil {
-		return config, noRender{err}
+		return config, renderError{err}
 	}
 	return config, nil
 }

@@ -24,7 +24,7 @@ var trusted = regexp.MustCompile(`^(` + strings.Join([]string{
 }, "|") + `)$`)
 
 func trustSettings(facts Facts) (Finding, error) {
-	configs, unread, errConfigs := runningConfigs(facts)
+	configs, unread, errConfigs := activeConfigs(facts)
 	future, errFuture := facts.future(facts.lastHop())
 	started, errStarted := startedWith(facts)
 	if err := cmp.Or(errConfigs, errFuture, errStarted); err != nil {
@@ -34,7 +34,7 @@ func trustSettings(facts Facts) (Finding, error) {
 	// A program's flags show what it runs better than a published file, which it may never have read.
 	for i, config := range configs {
 		configs[i].settings = maps.Clone(config.settings)
-		for _, program := range model.Where(started, func(program running) bool { return program.group == config.group }) {
+		for _, program := range model.Where(started, func(program activeConfig) bool { return program.group == config.group }) {
 			maps.DeleteFunc(configs[i].settings, func(path string, _ specdiff.Setting) bool { return len(program.settings[path].Values) > 0 })
 		}
 	}
@@ -42,7 +42,7 @@ func trustSettings(facts Facts) (Finding, error) {
 		next := config.in(future)
 		for _, path := range inspect.SortedKeys(config.settings) {
 			if now := config.settings[path]; trusted.MatchString(path) && losesAValue(path, now, next) {
-				wrong.add(Fail, howToKeep(facts, path, now), "old and new nodes would not know each other by %s", inspect.NewSettingChange(path, now, next[path], ""))
+				wrong.add(Fail, howToKeep(facts, path, now), "old and new nodes would not trust each other after the change of %s", inspect.NewSettingChange(path, now, next[path], ""))
 			}
 		}
 	}
@@ -54,7 +54,7 @@ func trustSettings(facts Facts) (Finding, error) {
 }
 
 // startedWith has the flags of the control plane's programs, which hold whatever has been published since.
-func startedWith(facts Facts) (configs []running, err error) {
+func startedWith(facts Facts) (configs []activeConfig, err error) {
 	view, errView := facts.View()
 	pods, errPods := facts.Pods()
 	groupOf := map[string]string{}
@@ -67,7 +67,7 @@ func startedWith(facts Facts) (configs []running, err error) {
 	}
 	for i := range pods {
 		if pod := &pods[i]; len(pod.TrustFlags) > 0 && groupOf[pod.Node] != "" {
-			config := running{group: groupOf[pod.Node], settings: specdiff.Settings{}}
+			config := activeConfig{group: groupOf[pod.Node], settings: specdiff.Settings{}}
 			for flag, values := range pod.TrustFlags {
 				setting := specdiff.Setting{Values: []string{strings.Join(values, ",")}}
 				if flag == "api-audiences" {
@@ -92,7 +92,7 @@ func losesAValue(path string, now specdiff.Setting, next specdiff.Settings) bool
 }
 
 func howToKeep(facts Facts, path string, now specdiff.Setting) string {
-	const apart = "Make such a change apart from an upgrade."
+	const apart = "Make such a change separately from an upgrade."
 	isOfAProgram := strings.HasPrefix(path, "kubeAPIServer.") || strings.HasPrefix(path, "kubeControllerManager.")
 	switch {
 	case strings.HasPrefix(path, "CAs.") || strings.HasPrefix(path, "keypairIDs.") || path == "serviceAccountPublicKeys":

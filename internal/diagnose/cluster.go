@@ -13,11 +13,11 @@ import (
 )
 
 const (
-	webhookPatience = 45 * time.Second
+	webhookThreshold = 45 * time.Second
 	// A controller that cannot create a pod tries again at least this often.
 	longestBackoff = 17 * time.Minute
 	// kops applies addons each minute, and records one only when its pods are healthy.
-	addonPatience = 10 * time.Minute
+	addonThreshold = 10 * time.Minute
 )
 
 // findServiceRange compares each API server's flag with the Service that pods use. It needs no pod to have failed yet.
@@ -28,7 +28,8 @@ func (e *exam) findServiceRange(ctx context.Context) {
 	}
 	text, err := e.kube.APIServiceAddress(ctx)
 	address, _ := netip.ParseAddr(text)
-	if e.noteFailure(err) || !address.IsValid() {
+	e.noteReadError(err)
+	if err != nil || !address.IsValid() {
 		return
 	}
 	// The Service has the range's first address, but only an old API server still knows the range's size.
@@ -50,7 +51,7 @@ func (e *exam) findServiceRange(ctx context.Context) {
 	}
 	e.add("", model.Finding{
 		ID: model.FindingServiceRange, Nodes: nodes, Fatal: true,
-		Message:  fmt.Sprintf("The service range has moved to %s, but pods still reach the API at %s, which the new certificate does not name.", moved, address),
+		Message:  fmt.Sprintf("The service range has moved to %s, but pods still reach the API at %s, and the new certificate is not valid for that address.", moved, address),
 		Evidence: append(evidence, "Service default/kubernetes has the address "+address.String()),
 		Fix: fmt.Sprintf("Pin the old range with %s, then update the cluster and replace the control plane with %s.%s",
 			e.kopsCommand("edit cluster --set spec.networking.serviceClusterIPRange="+oldRange),
@@ -61,7 +62,7 @@ func (e *exam) findServiceRange(ctx context.Context) {
 // findUnreadyNodes names the nodes for which no failing pod accounts.
 func (e *exam) findUnreadyNodes() {
 	unready := model.Where(e.nodes, func(node model.Node) bool {
-		return !node.Ready && e.explained[node.Name].key == "" && e.lasted(node.Since, stallPatience)
+		return !node.Ready && e.explained[node.Name].key == "" && e.lasted(node.Since, stallThreshold)
 	})
 	if len(unready) == 0 {
 		return
@@ -73,7 +74,7 @@ func (e *exam) findUnreadyNodes() {
 	}
 	e.add("", model.Finding{
 		ID: "node-not-ready", Nodes: names(unready), Evidence: evidence,
-		Message: fmt.Sprintf("%s did not become Ready, or stopped being so.", model.Count(len(unready), "node")),
+		Message: fmt.Sprintf("%s did not become Ready, or became NotReady.", model.Count(len(unready), "node")),
 		Fix:     fmt.Sprintf("Start from `kubectl describe node %s`, and `journalctl -u kubelet` on that node.", model.ShellQuote(unready[0].Name)),
 	})
 }
@@ -83,17 +84,18 @@ func (e *exam) findDeadWebhooks(ctx context.Context) {
 	defer cancel()
 	hooks, err := e.kube.Webhooks(ctx)
 	hooks = model.Where(hooks, func(hook inspect.Webhook) bool { return len(hook.Backends) == 0 })
-	// Events come second, since the API server must scan them all.
-	if e.noteFailure(err) || len(hooks) == 0 {
+	e.noteReadError(err)
+	if err != nil || len(hooks) == 0 {
 		return
 	}
+	// Events come second, since the API server must scan them all.
 	events, err := e.kube.CreationFailures(ctx)
-	e.noteFailure(err)
+	e.noteReadError(err)
 	for _, hook := range hooks {
 		var evidence []string
 		for _, event := range events {
 			if strings.Contains(event.Message, `failed calling webhook "`+hook.Name+`"`) &&
-				e.lasted(event.First, webhookPatience) && !e.lasted(event.Last, longestBackoff) {
+				e.lasted(event.First, webhookThreshold) && !e.lasted(event.Last, longestBackoff) {
 				evidence = append(evidence, "event of "+event.Object+": "+clean(event.Message))
 			}
 		}
@@ -101,7 +103,7 @@ func (e *exam) findDeadWebhooks(ctx context.Context) {
 			e.add(hook.Service.String(), model.Finding{
 				ID: "webhook-down", Evidence: last(evidence, shownEvents),
 				Message: fmt.Sprintf("Pods cannot be created: the webhook %s fails closed, and its Service %s has no ready endpoint.", hook.Name, hook.Service),
-				Fix: fmt.Sprintf("Bring its pods back. If it blocks its own, exempt their namespace or set failurePolicy to Ignore for now: `kubectl edit %s`.",
+				Fix: fmt.Sprintf("Get the webhook's pods running. If it blocks its own pods, exempt their namespace or set failurePolicy to Ignore for now: `kubectl edit %s`.",
 					model.ShellQuote(hook.Kind+"/"+hook.Configuration)),
 			})
 		}
@@ -116,12 +118,14 @@ func (e *exam) findLaggingAddons(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
 	wanted, err := e.kops.Store.Addons(ctx)
-	if e.noteFailure(err) {
+	e.noteReadError(err)
+	if err != nil {
 		return
 	}
 	applied, err := e.kube.AppliedAddons(ctx)
 	lagging := model.Where(wanted, func(addon model.Addon) bool { return !slices.Contains(applied, addon) })
-	if e.noteFailure(err) || len(lagging) == 0 {
+	e.noteReadError(err)
+	if err != nil || len(lagging) == 0 {
 		return
 	}
 	age, err := e.kops.Store.AddonsAge(ctx)
@@ -130,14 +134,15 @@ func (e *exam) findLaggingAddons(ctx context.Context) {
 	for _, pod := range e.apiServers() {
 		since = latest(since, pod.Since)
 	}
-	if e.noteFailure(err) || !e.lasted(since, addonPatience) {
+	e.noteReadError(err)
+	if err != nil || !e.lasted(since, addonThreshold) {
 		return
 	}
 	for _, addon := range lagging {
 		e.add(addon.Name, model.Finding{
 			ID: "addon-not-applied", Message: fmt.Sprintf("kops has not applied the addon %s, which was published %s ago.", addon.Name, age.Round(time.Second)),
 			Evidence: []string{fmt.Sprintf("the annotation addons.k8s.io/%s of namespace kube-system does not have the hash %s", addon.Name, addon.Hash)},
-			Fix:      "Read why on a control-plane node: `journalctl -u protokube`, or from kops 1.36 the log of the kops-channels pod.",
+			Fix:      "Read the log on a control-plane node: `journalctl -u protokube`, or from kops 1.36 the log of the kops-channels pod.",
 		})
 	}
 }

@@ -114,7 +114,7 @@ func TestReadsAreBounded(t *testing.T) {
 	}
 	finding := w.only(t, model.FindingImageCannotRun)
 	require.False(t, finding.Fatal, "an application's fault does not hold up a roll")
-	require.Equal(t, maxOtherSuspects, w.detailReads)
+	require.Equal(t, maxOtherFailures, w.detailReads)
 }
 
 func TestAnUnknownFailureShowsItsLogAndNoSecret(t *testing.T) {
@@ -132,6 +132,20 @@ func TestAnUnknownFailureShowsItsLogAndNoSecret(t *testing.T) {
 	require.NoError(t, err)
 	require.Contains(t, string(encoded), "out of cheese")
 	require.NotContains(t, string(encoded), "-secret")
+}
+
+func TestAPasswordOnACommandLineStaysOutOfTheBundle(t *testing.T) {
+	w := newWorld()
+	failing := crashing(1)
+	failing.Message = "mysql -pfirst-word exited with 1"
+	w.fail(model.Pod{Failing: failing}, time.Minute, "+ mysqladmin ping -u root -psecond-word")
+
+	bundle, err := w.doctor().Survey(t.Context())
+	require.NoError(t, err)
+	encoded, err := json.Marshal(bundle)
+	require.NoError(t, err)
+	require.NotContains(t, string(encoded), "-word")
+	require.Contains(t, string(encoded), "mysql -p[hidden] exited with 1")
 }
 
 func TestOnlyAControllersPodIsRestarted(t *testing.T) {

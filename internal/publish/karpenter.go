@@ -27,7 +27,7 @@ func (p *Publisher) PinsKarpenter() bool {
 func (p *Publisher) scopeOf(ctx context.Context, phase model.Phase) (model.Scope, error) {
 	scope := model.Scope{Phase: phase}
 	if phase == model.NodesPhase {
-		return p.secondScope(), nil
+		return p.workersScope(), nil
 	}
 	if !p.PinsKarpenter() {
 		return scope, nil
@@ -143,5 +143,5 @@ func (p *Publisher) howToUpdate(stale []model.NodeClass, groups []model.GroupVie
 		}
 		edits = append(edits, fmt.Sprintf("spec.userData of EC2NodeClass %s to %s (its NodeupConfigHash is %s)", class.Name, source, group.Config.Hash()))
 	}
-	return "Set " + strings.Join(edits, "; and ") + ". Do that in git if that is where it comes from."
+	return "Set " + strings.Join(edits, "; and ") + ". If it is deployed from git, change it there."
 }

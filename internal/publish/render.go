@@ -21,7 +21,7 @@ func (p *Publisher) render(ctx context.Context, s *orchestrator.Session, phase m
 		return err
 	}
 	// Stopping between the two halves would leave files that are not safe to apply.
-	err = s.ChangeWhole(ctx, "Rendering terraform for "+whose(phase), updateTimeout, func(ctx context.Context) error {
+	err = s.ChangeWhole(ctx, "Rendering terraform for "+configurationOf(phase), updateTimeout, func(ctx context.Context) error {
 		if err := p.Kops.Render(ctx, p.Layout.Out); err != nil {
 			return err
 		}
@@ -57,7 +57,7 @@ func (p *Publisher) heldIn(ctx context.Context, phase model.Phase) ([]tfrunner.H
 	var held []tfrunner.Held
 	for _, group := range workers {
 		if !group.Exists && !group.Karpenter || group.Config.Raw == nil || len(group.Template.UserData) == 0 {
-			return nil, fault.New(fault.Blocked, "the instance group %s has never been applied, so there is nothing to hold it back to", group.Name).
+			return nil, fault.New(fault.Blocked, "the instance group %s has never been applied, so it has no current configuration to keep", group.Name).
 				WithFix("Render and apply it at the current version first, or delete it.")
 		}
 		held = append(held, tfrunner.HoldGroup(group)...)
