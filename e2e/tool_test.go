@@ -221,7 +221,15 @@ type document struct {
 	To            string   `json:"to"`
 	NothingToDo   bool     `json:"nothingToDo"`
 	ScalingPaused bool     `json:"scalingPaused"`
-	Checks        []struct {
+	Paused        struct {
+		Cause string `json:"cause"`
+		By    string `json:"by"`
+	} `json:"paused"`
+	Window struct {
+		Fitting      int `json:"fitting"`
+		Replacements int `json:"replacements"`
+	} `json:"window"`
+	Checks []struct {
 		ID      string `json:"id"`
 		Result  string `json:"result"`
 		Message string `json:"message"`

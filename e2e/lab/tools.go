@@ -12,13 +12,14 @@ import (
 type tool string
 
 const (
-	motoTool      tool = "moto-5.1.22"
-	etcdTool      tool = "etcd-3.4.16"
-	kubectlTool   tool = "kubectl-1.32.3"
-	terraformTool tool = "terraform-1.15.5"
-	tofuTool      tool = "opentofu-1.11.5"
-	awsTool       tool = "awscli-2.36.47"
-	providerTool  tool = "terraform-provider-aws-5.100.0"
+	motoTool       tool = "moto-5.1.22"
+	etcdTool       tool = "etcd-3.4.16"
+	kubectlTool    tool = "kubectl-1.32.3"
+	terraformTool  tool = "terraform-1.15.5"
+	tofuTool       tool = "opentofu-1.11.5"
+	awsTool        tool = "awscli-2.36.47"
+	prometheusTool tool = "prometheus-2.34.0"
+	providerTool   tool = "terraform-provider-aws-5.100.0"
 )
 
 // One build of each minor stands in for all of its patches.
@@ -29,6 +30,11 @@ var kubernetesTools = map[uint]tool{
 	32: "kubernetes-1.32.3",
 	33: "kubernetes-1.33.4",
 	34: "kubernetes-1.34.3",
+}
+
+// Prometheus returns the path of the program.
+func Prometheus() (string, error) {
+	return prometheusTool.program("prometheus"), prometheusTool.check()
 }
 
 func kopsTool(kopsVersion string) tool { return tool("kops-" + kopsVersion) }

@@ -57,7 +57,7 @@ func (in *invocation) start(command commandSpec) cli.ActionFunc {
 		if in.settings = r.settings(); r.err != nil {
 			return r.err
 		}
-		in.settings.request.Follow, in.redact = in.follow, hiding(in.redact, in.settings.secrets())
+		in.settings.request.Follow, in.redact = in.follow, output.NewRedactor(os.Getenv, in.settings.secrets()...)
 		if in.logFile, err = os.CreateTemp("", program+"-*.log"); err != nil {
 			return err
 		}

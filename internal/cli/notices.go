@@ -30,17 +30,6 @@ func (s settings) secrets() []string {
 	return secrets
 }
 
-func hiding(redact func(string) string, secrets []string) func(string) string {
-	return func(text string) string {
-		for _, secret := range secrets {
-			if secret != "" {
-				text = strings.ReplaceAll(text, secret, "[hidden]")
-			}
-		}
-		return redact(text)
-	}
-}
-
 // startNotices returns nil if there is nobody to tell.
 func (in *invocation) startNotices() func(notify.Notice) {
 	if in.settings.notify == "" {

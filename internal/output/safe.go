@@ -9,9 +9,10 @@ import (
 )
 
 // NewRedactor returns a function that takes credentials out of a text, also those of ours that a child may echo.
-func NewRedactor(getenv func(string) string) func(string) string {
+func NewRedactor(getenv func(string) string, secrets ...string) func(string) string {
 	const minLength = 8
-	return redact.New(minLength, getenv("AWS_SECRET_ACCESS_KEY"), getenv("AWS_SESSION_TOKEN"), getenv("AWS_SECURITY_TOKEN"), getenv("S3_SECRET_ACCESS_KEY"))
+	ofAWS := []string{getenv("AWS_SECRET_ACCESS_KEY"), getenv("AWS_SESSION_TOKEN"), getenv("AWS_SECURITY_TOKEN"), getenv("S3_SECRET_ACCESS_KEY")}
+	return redact.New(minLength, append(ofAWS, secrets...)...)
 }
 
 // Plain makes a text one line that a terminal will only show: no escape sequences, and no reordering marks.
