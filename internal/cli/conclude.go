@@ -11,6 +11,7 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/output"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/rehearse"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/upgrade"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
@@ -92,6 +93,11 @@ func (in *invocation) writeJSON(failure *output.Failure) {
 			*upgrade.Verdict
 			withError
 		}{in.verdict, withError{failure}}
+	case in.rehearsal != nil:
+		document = struct {
+			*rehearse.Result
+			withError
+		}{in.rehearsal, withError{failure}}
 	case in.listing != nil:
 		document = in.listing
 	case in.report != nil:

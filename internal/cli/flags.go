@@ -14,6 +14,7 @@ import (
 const (
 	cmdUpgrade    = ""
 	cmdPlan       = "plan"
+	cmdRehearse   = "rehearse"
 	cmdRoll       = "roll"
 	cmdRollback   = "rollback"
 	cmdList       = "list"
@@ -46,10 +47,11 @@ type flagSpec struct {
 }
 
 var (
-	starting   = []string{cmdUpgrade, cmdPlan}
+	starting   = []string{cmdUpgrade, cmdPlan, cmdRehearse}
 	running    = []string{cmdUpgrade, cmdRoll, cmdRollback, cmdResume}
 	changing   = slices.Concat(running, []string{cmdAbort})
-	judging    = slices.Concat(running, []string{cmdPlan})
+	judging    = slices.Concat(running, []string{cmdPlan, cmdRehearse})
+	timed      = slices.Concat(running, []string{cmdRehearse})
 	forward    = []string{cmdUpgrade, cmdPlan, cmdRoll, cmdResume}
 	connecting = slices.Concat(judging, []string{cmdAbort})
 	reaching   = slices.Concat(connecting, []string{cmdDiagnose})
@@ -82,6 +84,7 @@ var flagSpecs = []flagSpec{
 	{"skip-group", list, upgradeFlags, "leave out the worker group with this `NAME`", judging},
 	{"max-age", text, upgradeFlags, "also replace the nodes that are older than this `DURATION`, such as 720h", forward},
 	{"spec", list, upgradeFlags, "preview with the cluster and group manifests in this `FILE`, before they are in the state store", []string{cmdPlan}},
+	{"binaries", list, upgradeFlags, "take etcd and the Kubernetes programs from this `DIR`, instead of downloading them", []string{cmdRehearse}},
 	{"yes", toggle, upgradeFlags, "go ahead without asking", slices.Concat(changing, []string{cmdUnlock})},
 	{"stop-after", text, upgradeFlags, "stop with exit 5 after this `STEP`, given as ID or ID@VERSION", running},
 	{"skip-check", list, upgradeFlags, "go on although the check with this `ID` fails", judging},
@@ -103,18 +106,18 @@ var flagSpecs = []flagSpec{
 	{"terraform-lock-timeout", text, terraformFlags, "wait this `DURATION` for terraform's state lock; default 5m", connecting},
 	{"wait", text, terraformFlags, "wait this `DURATION` for an external apply before stopping", changing},
 
-	{"validation-timeout", text, timingFlags, "wait this `DURATION` for the cluster to be healthy; default 15m", running},
-	{"drain-timeout", text, timingFlags, "wait this `DURATION` for a node to drain; default 15m", running},
-	{"job-timeout", text, timingFlags, "wait this `DURATION` for Jobs, and pods that ask not to be evicted, to end on a node; default 10m", running},
-	{"soak", text, timingFlags, "the canaries must stay healthy for this `DURATION` before a worker is drained", running},
-	{"control-plane-interval", text, timingFlags, "pause this `DURATION` after terminating a control-plane node; default 0s, or 15s with --parallel 0", running},
-	{"node-interval", text, timingFlags, "pause this `DURATION` after terminating any other instance; default 0s, or 15s with --parallel 0", running},
+	{"validation-timeout", text, timingFlags, "wait this `DURATION` for the cluster to be healthy; default 15m", timed},
+	{"drain-timeout", text, timingFlags, "wait this `DURATION` for a node to drain; default 15m", timed},
+	{"job-timeout", text, timingFlags, "wait this `DURATION` for Jobs, and pods that ask not to be evicted, to end on a node; default 10m", timed},
+	{"soak", text, timingFlags, "the canaries must stay healthy for this `DURATION` before a worker is drained", timed},
+	{"control-plane-interval", text, timingFlags, "pause this `DURATION` after terminating a control-plane node; default 0s, or 15s with --parallel 0", timed},
+	{"node-interval", text, timingFlags, "pause this `DURATION` after terminating any other instance; default 0s, or 15s with --parallel 0", timed},
 
 	{"output", text, outputFlags, "the result's `FORMAT`, on standard output: text (default) or json", everywhere},
 	{"log-format", text, outputFlags, "progress's `FORMAT`, on standard error: text (default) or json", everywhere},
 	{"watch", toggle, outputFlags, "follow the run until it stops", []string{cmdStatus}},
 	{"run", text, outputFlags, "report on the run with this `ID`; default the latest", []string{cmdReport}},
-	{"format", text, outputFlags, "the `FORMAT` for a ticket: markdown, which is a report's default; or for a report, html", []string{cmdPlan, cmdReport}},
+	{"format", text, outputFlags, "the `FORMAT` for a ticket: markdown, which is a report's default; or for a report, html", []string{cmdPlan, cmdRehearse, cmdReport}},
 	{"bundle", text, outputFlags, "save the findings and their evidence, without secrets, as JSON in this `FILE`", []string{cmdDiagnose}},
 	{"verbose", toggle, outputFlags, "show all of a plan, and what kops and terraform say", connecting},
 }

@@ -33,6 +33,12 @@ func commandSpecs() []commandSpec {
 			{"plan --spec cluster.yaml --format markdown", "for a pull request, with the manifests in it"},
 			{"plan --to 1.31.9 --output json", "for a program; exit 3 means that a check blocks"},
 		}},
+		{cmdRehearse, "", "try the upgrade on a copy of the cluster, on this machine, writing nothing anywhere else", runRehearse, []example{
+			{"rehearse --to 1.31.9", "will the new control plane start, and will the workers drain?"},
+			{"rehearse --to 1.31.9 --parallel 25%", "with the flags of the real run"},
+			{"rehearse --to 1.31.9 --binaries k8s/bin", "with programs that you already have"},
+			{"rehearse --to 1.31.9 --format markdown", "for a change ticket; exit 3 means that it found a problem"},
+		}},
 		{cmdRoll, "", "publish what is pending at today's version, and replace the nodes that it affects", runRoll, []example{
 			{"roll", "a new image, a setting or a new kops"},
 			{"roll --max-age 720h", "and every node that is older than 30 days"},

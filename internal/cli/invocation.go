@@ -12,6 +12,7 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/output"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/rehearse"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/upgrade"
 )
 
@@ -37,6 +38,7 @@ type invocation struct {
 	report    *upgrade.Report
 	diagnosis *model.Diagnosis
 	listing   *upgrade.Listing
+	rehearsal *rehearse.Result
 }
 
 type action func(ctx context.Context, in *invocation) error
