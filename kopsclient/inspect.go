@@ -59,15 +59,21 @@ func (i Inspector) DryRunAt(ctx context.Context, version model.Version) (model.C
 
 // Render has kops render the configuration that the cluster would have at version.
 func (i Inspector) Render(ctx context.Context, version model.Version) (inspect.Config, error) {
+	rendered, err := i.RenderWhole(ctx, version)
+	return rendered.Config, err
+}
+
+// RenderWhole is Render with each group's nodeupconfig.
+func (i Inspector) RenderWhole(ctx context.Context, version model.Version) (inspect.Rendered, error) {
 	dir, err := os.MkdirTemp(i.client.config.Scratch, "render-")
 	if err != nil {
-		return inspect.Config{}, err
+		return inspect.Rendered{}, err
 	}
 	defer func() { _ = os.RemoveAll(dir) }()
 	if err := i.client.PreviewRender(ctx, version, dir); err != nil {
-		return inspect.Config{}, err
+		return inspect.Rendered{}, err
 	}
-	return i.ReadRender(ctx, version, dir)
+	return i.readRender(version, dir)
 }
 
 var (
@@ -79,9 +85,14 @@ var (
 
 // ReadRender reads what PreviewRender left in dir. It goes by kubernetes.tf, because kops leaves stale files in data/.
 func (i Inspector) ReadRender(_ context.Context, version model.Version, dir string) (inspect.Config, error) {
+	rendered, err := i.readRender(version, dir)
+	return rendered.Config, err
+}
+
+func (i Inspector) readRender(version model.Version, dir string) (inspect.Rendered, error) {
 	terraform, err := readRendered(dir, "kubernetes.tf")
 	if err != nil {
-		return inspect.Config{}, err
+		return inspect.Rendered{}, err
 	}
 	objects, templates := map[string]string{}, map[string]map[string]string{}
 	var policies []inspect.Policy
@@ -104,29 +115,30 @@ func (i Inspector) ReadRender(_ context.Context, version model.Version, dir stri
 			if role := strings.TrimPrefix(name, "additional."); strings.HasPrefix(role, "nodes.") {
 				document, err := readRendered(dir, attributes["policy"])
 				if err != nil {
-					return inspect.Config{}, err
+					return inspect.Rendered{}, err
 				}
 				policies = append(policies, inspect.Policy{Role: role, Name: name, Document: document})
 			}
 		}
 	}
 
-	config, err := decodeConfig(i.cluster, func(key string) ([]byte, error) { return readRendered(dir, objects[key]) })
+	read := func(key string) ([]byte, error) { return readRendered(dir, objects[key]) }
+	config, err := decodeConfig(i.cluster, read)
 	if err != nil {
-		return inspect.Config{}, err
+		return inspect.Rendered{}, err
 	}
 	if rendered, _ := model.ParseVersion(config.Completed.KubernetesVersion); rendered != version {
-		return inspect.Config{}, fmt.Errorf("kops rendered Kubernetes %s, and not %s", rendered, version)
+		return inspect.Rendered{}, fmt.Errorf("kops rendered Kubernetes %s, and not %s", rendered, version)
 	}
 	config.WorkerRole, config.WorkerPolicies = workerRole, policies
 	for _, group := range i.cluster.KubeletGroups() {
 		boot, rendered := config.Groups[group.Name]
 		if !rendered {
-			return inspect.Config{}, fmt.Errorf("kops rendered no nodeupconfig for %s", group.Name)
+			return inspect.Rendered{}, fmt.Errorf("kops rendered no nodeupconfig for %s", group.Name)
 		}
 		userData, err := readRendered(dir, templates[group.ASG]["user_data"])
 		if err != nil {
-			return inspect.Config{}, err
+			return inspect.Rendered{}, err
 		}
 		for _, match := range nodeupURL.FindAllSubmatch(userData, -1) {
 			architecture := strings.ToLower(string(match[1]))
@@ -135,7 +147,8 @@ func (i Inspector) ReadRender(_ context.Context, version model.Version, dir stri
 		boot.MachineImage, boot.InstanceType, boot.UserData = templates[group.ASG]["image_id"], templates[group.ASG]["instance_type"], userData
 		config.Groups[group.Name] = boot
 	}
-	return config, nil
+	whole, err := decodeNodeupConfigs(i.cluster, read)
+	return inspect.Rendered{Config: config, Nodeup: whole}, err
 }
 
 // readRendered returns nil for a file that was not rendered, whose name is "".

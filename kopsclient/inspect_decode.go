@@ -173,6 +173,18 @@ func decodeGroupConfig(config *inspect.Config, group model.Group, read published
 	return nil
 }
 
+func decodeNodeupConfigs(cluster model.Cluster, read publishedFile) (map[string]*nodeup.Config, error) {
+	configs := map[string]*nodeup.Config{}
+	for _, group := range cluster.KubeletGroups() {
+		configs[group.Name] = &nodeup.Config{}
+		raw, err := read(group.Key(nodeConfigFile))
+		if err := errors.Join(err, decodeTolerantly(raw, configs[group.Name])); err != nil {
+			return nil, fmt.Errorf("reading the configuration of %s: %w", group.Name, err)
+		}
+	}
+	return configs, nil
+}
+
 func decodeAddonImages(read publishedFile) ([]inspect.Addon, error) {
 	raw, err := read(addonListKey)
 	if err != nil {

@@ -1,0 +1,90 @@
+package rehearse
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	scheduling "k8s.io/component-helpers/scheduling/corev1"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/rehearse/machines"
+)
+
+// help does what needs no verdict: what time or an autoscaler would do, and what the result has spoken of already.
+func (s *stage) help(ctx context.Context) (err error) {
+	for _, count := range s.shortWorkloads() {
+		err = errors.Join(err, s.wake(ctx, count.Lost))
+	}
+	homeless := s.homeless()
+	for _, pod := range homeless {
+		if s.helped[pod.Owner()] {
+			err = errors.Join(err, s.kubelets.Place(ctx, pod))
+		}
+	}
+	for _, pod := range s.held() {
+		if s.helped[pod.Owner()] {
+			err = errors.Join(err, s.kubelets.Delete(ctx, pod))
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return s.scaleUp(ctx, model.Where(homeless, func(pod *machines.Pod) bool { return !pod.Pinned() && !s.helped[pod.Owner()] }))
+}
+
+// wake has a pod's controller try again now. After a quota has turned it down a few times, it would back off for minutes.
+func (s *stage) wake(ctx context.Context, pod *machines.Pod) error {
+	owner := metav1.GetControllerOfNoCopy(pod.Object)
+	if owner.APIVersion != "apps/v1" {
+		return nil
+	}
+	resource := map[model.Kind]string{model.KindReplicaSet: "replicasets", model.KindStatefulSet: "statefulsets"}[pod.Controller]
+	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{"rehearsal.invalid/woken":"%d"}}}`, time.Now().UnixNano())
+	err := s.api.AppsV1().RESTClient().Patch(types.MergePatchType).Namespace(pod.Namespace).Resource(resource).Name(owner.Name).Body(patch).Do(ctx).Error()
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	return err
+}
+
+// scaleUp adds one node that suits one of the pods by its labels and taints. Whether the pod fits is for the scheduler to say.
+func (s *stage) scaleUp(ctx context.Context, pods []*machines.Pod) error {
+	for _, pod := range pods {
+		group, err := s.fleet.ScaleUp(ctx, func(group string, node *corev1.Node) bool {
+			try := [3]string{pod.UID, group, node.Labels[corev1.LabelTopologyZone]}
+			if s.tried[try] || !s.suits(node, pod) {
+				return false
+			}
+			s.tried[try] = true
+			return true
+		})
+		if group != "" {
+			s.pods.Touch()
+			s.result.note(fmt.Sprintf("Pods found no room, so the rehearsal added to %s, as cluster-autoscaler should.", group))
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *stage) suits(node *corev1.Node, pod *machines.Pod) bool {
+	placement := model.Placement{Affinity: nodeaffinity.GetRequiredNodeAffinity(pod.Object), Tolerations: pod.Object.Spec.Tolerations}
+	taints := model.Where(node.Spec.Taints, func(t corev1.Taint) bool { return t.Effect != corev1.TaintEffectPreferNoSchedule })
+	isOutOfReach := func(volume *corev1.PersistentVolume) bool {
+		claim, affinity := volume.Spec.ClaimRef, volume.Spec.NodeAffinity
+		if affinity == nil || claim.Namespace != pod.Namespace || !slices.Contains(pod.Claims, claim.Name) {
+			return false
+		}
+		reaches, _ := scheduling.MatchNodeSelectorTerms(node, affinity.Required)
+		return !reaches
+	}
+	return placement.Fits(&model.Node{Name: node.Name, Labels: node.Labels, Taints: taints}) && !slices.ContainsFunc(s.Objects.Volumes, isOutOfReach)
+}
