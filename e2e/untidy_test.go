@@ -6,6 +6,7 @@ import (
 	_ "embed"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -107,6 +108,9 @@ func TestStrictUntidyCluster(t *testing.T) {
 	makeUntidy(t, l)
 	jobPods, err := l.Kubernetes.CoreV1().Pods("default").List(t.Context(), metav1.ListOptions{LabelSelector: "app=backup"})
 	require.NoError(t, err)
+	predicted := newOperator(t, l).run(0, rehearseWithLabPrograms(t, oneHop, "--output=json")...).rehearsal()
+	require.Contains(t, predicted.NotRehearsed, "Groups were rehearsed with the nodes that they have: scarce has 0 of 1 nodes.")
+	require.Contains(t, strings.Join(predicted.NotRehearsed, " "), "Job default/backup")
 	job, old, leastReady := jobPods.Items[0], liveInstances(l, lab.Worker), watchReadiness(t, l)
 
 	upgrade := newOperator(t, l).start("--to", "1.33.9", "--yes").says("for pod default/" + job.Name + " to end")
@@ -126,4 +130,5 @@ func TestStrictUntidyCluster(t *testing.T) {
 		require.Contains(t, least, app, "its pods have moved")
 		require.GreaterOrEqual(t, least[app], floor, app)
 	}
+	requirePredicted(t, predicted, least, "shop", "stuck", "db", "capped")
 }

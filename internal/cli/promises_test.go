@@ -22,6 +22,7 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/output"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/rehearse"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/upgrade"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/steps"
 )
@@ -71,6 +72,7 @@ func jsonDocuments() []string {
 		jsonFields("plan", reflect.TypeFor[upgrade.Plan]()), jsonFields("status", reflect.TypeFor[upgrade.Status]()),
 		jsonFields("check-plan", reflect.TypeFor[upgrade.Verdict]()), jsonFields("report", reflect.TypeFor[upgrade.Report]()),
 		jsonFields("diagnose", reflect.TypeFor[model.Diagnosis]()), jsonFields("bundle", reflect.TypeFor[diagnose.Bundle]()),
+		jsonFields("rehearse", reflect.TypeFor[rehearse.Result]()),
 		jsonFields("list", reflect.TypeFor[upgrade.Listing]()), jsonFields("error", reflect.TypeFor[output.Failure]()))
 }
 

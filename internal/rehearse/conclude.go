@@ -98,6 +98,9 @@ func (r *rehearsal) noteMachines() {
 	}
 	r.noteAbout("Groups were rehearsed with the nodes that they have: %s.", short)
 	r.noteAbout("Karpenter's nodes were not drained: %s.", karpenter)
+	if r.From == r.result.To {
+		r.result.note("The control plane is at " + r.From.String() + " already. Every node was replaced all the same, which a real run does only for those that are outdated.")
+	}
 	if r.Options.Parallel == "" {
 		r.result.note("With --parallel 0, kops does the drains. The rehearsal used this tool's own, one node at a time, which also guard workloads that have no budget.")
 	}

@@ -1,25 +1,17 @@
 package rehearse
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"sync"
-	"time"
 
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/checks"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/kube"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/quorum"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/rehearse/machines"
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller"
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/snapshot"
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
 // stage is the copy during one hop.
@@ -98,13 +90,10 @@ func (r *rehearsal) newStage(ctx context.Context, hop Hop) (s *stage, err error)
 	return s, nil
 }
 
-// takeBaseline first lets the controllers finish what the cluster was doing when it was read.
+// takeBaseline first lets pods start that had yet to when the cluster was read.
 func (s *stage) takeBaseline(ctx context.Context) error {
-	const settled, longest = 3 * time.Second, 2 * time.Minute
-	for began := time.Now(); s.pods.QuietFor() < settled && time.Since(began) < longest; {
-		if err := sleep(ctx, look); err != nil {
-			return err
-		}
+	if err := s.settle(ctx); err != nil {
+		return err
 	}
 	s.pods.ForgetLosses()
 	s.baseline = map[model.Owner]int{}
@@ -122,47 +111,6 @@ func (s *stage) takeBaseline(ctx context.Context) error {
 		}
 	}
 	return nil
-}
-
-func (s *stage) engine() *roller.Engine {
-	cluster := s.Cluster
-	cluster.Groups = nil
-	for _, group := range s.rolledView().Groups {
-		// The engine would wait a minute for each member of any other etcd cluster.
-		group.Etcd = model.Where(group.Etcd, func(etcd string) bool { return etcd == "main" || etcd == "events" })
-		cluster.Groups = append(cluster.Groups, group.Group)
-	}
-	reader := snapshot.Reader{Store: s.fleet, Cloud: s.fleet, Nodes: s.kube.Nodes}
-	engine := &roller.Engine{
-		Cloud: s.fleet, Kube: s.run, Reader: reader, Quorum: quorum.NewGate(cluster, oneEtcd{s.kube.Client}, reader.View), Run: s.run,
-		Kind: state.KindUpgrade, Cluster: cluster, Version: s.hop.Version, Options: withoutWaits(s.Options),
-	}
-	for _, pod := range s.pods.All() {
-		if pod.Critical && !pod.Ready && slices.Contains(s.Options.SkipChecks, checks.ClusterValidates) {
-			engine.Waived = append(engine.Waived, pod.Owner().String())
-		}
-	}
-	return engine
-}
-
-// withoutWaits keeps all that decides the order of a roll. Its pauses go into the estimate instead.
-func withoutWaits(options state.Options) state.Options {
-	options.Soak, options.NodeInterval, options.ControlPlaneInterval = state.Duration{}, state.Duration{}, state.Duration{}
-	// A Job never ends in the copy, but its node still goes last.
-	options.JobTimeout.Duration = min(options.JobTimeout.Duration, time.Millisecond)
-	// It is the referee that finds a wait in vain. A slow machine must not look like one.
-	options.DrainTimeout.Duration, options.ValidationTimeout.Duration = time.Hour, time.Hour
-	options.SkipChecks = []string{budgetsCheck}
-	// kops's own roll needs AWS.
-	options.Parallel = cmp.Or(options.Parallel, "1")
-	return options
-}
-
-// oneEtcd answers for every member with the copy's only one.
-type oneEtcd struct{ *kube.Client }
-
-func (e oneEtcd) CheckEtcdOn(ctx context.Context, _ string, _ []string) error {
-	return e.CheckEtcd(ctx)
 }
 
 // roll publishes the hop's configuration for some roles, and runs the engine under the referee.
@@ -198,12 +146,4 @@ func (s *stage) roll(ctx context.Context, isFor func(model.Role) bool, replace f
 		return err
 	}
 	return errEngine
-}
-
-func sleep(ctx context.Context, duration time.Duration) error {
-	select {
-	case <-ctx.Done():
-	case <-time.After(duration):
-	}
-	return ctx.Err()
 }

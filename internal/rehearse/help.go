@@ -25,7 +25,7 @@ func (s *stage) help(ctx context.Context) (err error) {
 	}
 	homeless := s.homeless()
 	for _, pod := range homeless {
-		if s.helped[pod.Owner()] {
+		if s.helped[pod.Owner()] && pod.Node == "" {
 			err = errors.Join(err, s.kubelets.Place(ctx, pod))
 		}
 	}
@@ -37,7 +37,7 @@ func (s *stage) help(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	return s.scaleUp(ctx, model.Where(homeless, func(pod *machines.Pod) bool { return !pod.Pinned() && !s.helped[pod.Owner()] }))
+	return s.scaleUp(ctx, model.Where(homeless, func(pod *machines.Pod) bool { return pod.Node == "" && !pod.Pinned() && !s.helped[pod.Owner()] }))
 }
 
 // wake has a pod's controller try again now. After a quota has turned it down a few times, it would back off for minutes.
@@ -79,12 +79,11 @@ func (s *stage) suits(node *corev1.Node, pod *machines.Pod) bool {
 	placement := model.Placement{Affinity: nodeaffinity.GetRequiredNodeAffinity(pod.Object), Tolerations: pod.Object.Spec.Tolerations}
 	taints := model.Where(node.Spec.Taints, func(t corev1.Taint) bool { return t.Effect != corev1.TaintEffectPreferNoSchedule })
 	isOutOfReach := func(volume *corev1.PersistentVolume) bool {
-		claim, affinity := volume.Spec.ClaimRef, volume.Spec.NodeAffinity
-		if affinity == nil || claim.Namespace != pod.Namespace || !slices.Contains(pod.Claims, claim.Name) {
+		if volume.Spec.NodeAffinity == nil {
 			return false
 		}
-		reaches, _ := scheduling.MatchNodeSelectorTerms(node, affinity.Required)
+		reaches, _ := scheduling.MatchNodeSelectorTerms(node, volume.Spec.NodeAffinity.Required)
 		return !reaches
 	}
-	return placement.Fits(&model.Node{Name: node.Name, Labels: node.Labels, Taints: taints}) && !slices.ContainsFunc(s.Objects.Volumes, isOutOfReach)
+	return placement.Fits(&model.Node{Name: node.Name, Labels: node.Labels, Taints: taints}) && !slices.ContainsFunc(s.tiedVolumes(pod), isOutOfReach)
 }

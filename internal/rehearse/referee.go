@@ -52,6 +52,26 @@ func (s *stage) referee(ctx context.Context, finished <-chan struct{}) error {
 	return nil
 }
 
+// settle waits until the controllers and the scheduler have nothing left to do.
+func (s *stage) settle(ctx context.Context) error {
+	const settled, longest = 3 * time.Second, 2 * time.Minute
+	s.pods.Touch()
+	for began := time.Now(); s.pods.QuietFor() < settled && time.Since(began) < longest; {
+		if err := sleep(ctx, look); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func sleep(ctx context.Context, duration time.Duration) error {
+	select {
+	case <-ctx.Done():
+	case <-time.After(duration):
+	}
+	return ctx.Err()
+}
+
 func isClosed(signal <-chan struct{}) bool {
 	select {
 	case <-signal:
@@ -77,8 +97,11 @@ func (s *stage) shortWorkloads() map[model.Owner]machines.Count {
 // homeless are the pods without a node that the upgrade is to blame for.
 func (s *stage) homeless() []*machines.Pod {
 	short := s.shortWorkloads()
-	return model.Where(s.pods.On(""), func(pod *machines.Pod) bool {
+	return model.Where(s.pods.All(), func(pod *machines.Pod) bool {
 		_, isShort := short[pod.Owner()]
+		if pod.Node != "" {
+			return isShort && s.kubelets.IsGone(pod.Node)
+		}
 		return pod.Unschedulable != "" && (isShort || pod.Pinned() && pod.TiedTo() != machines.Elsewhere)
 	})
 }

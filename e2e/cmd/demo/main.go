@@ -1,4 +1,4 @@
-// Command demo starts a lab cluster, upgrades it through terraform with the binary that it is given, and shows the result.
+// Command demo starts a lab cluster, rehearses its upgrade with the binary that it is given, and then upgrades it through terraform.
 package main
 
 import (
@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -49,12 +50,21 @@ func run(ctx context.Context, binary string) (err error) {
 		return err
 	}
 
+	// The lab has no network, so the rehearsal gets the programs that it would otherwise download.
+	programs, err := lab.Binaries(target)
+	if err != nil {
+		return err
+	}
+	env := append(l.Env(), "KOPS_SAFE_UPGRADE_BINARIES="+strings.Join(programs, "\n"))
+
 	// The lab's own lines would tear the board that the tool draws.
 	progress.muted.Store(true)
 	nodes := []string{"kubectl", "--kubeconfig", filepath.Base(l.Kubeconfig), "get", "nodes"}
-	for _, command := range [][]string{nodes, {binary, "--to", target, "--terraform-dir", filepath.Base(l.TerraformDir), "--yes"}, nodes} {
+	flags := []string{"--to", target, "--terraform-dir", filepath.Base(l.TerraformDir)}
+	rehearse, upgrade := slices.Concat([]string{binary, "rehearse"}, flags), slices.Concat([]string{binary}, flags, []string{"--yes"})
+	for _, command := range [][]string{nodes, rehearse, upgrade, nodes} {
 		fmt.Printf("\n$ %s %s\n", filepath.Base(command[0]), strings.Join(command[1:], " "))
-		cmd := l.Command(ctx, l.Env(), command[0], command[1:]...)
+		cmd := l.Command(ctx, env, command[0], command[1:]...)
 		cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
 		cmd.Cancel = func() error { return cmd.Process.Signal(os.Interrupt) }
 		if err := cmd.Run(); err != nil {

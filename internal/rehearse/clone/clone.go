@@ -21,7 +21,7 @@ import (
 
 // The largest cluster that is rehearsed.
 const (
-	MaxNodes = 500
+	MaxNodes = 600
 	MaxPods  = 20_000
 	// maxObjects bounds all kinds together.
 	maxObjects = 100_000

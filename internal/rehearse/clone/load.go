@@ -5,17 +5,15 @@ import (
 	"fmt"
 	"slices"
 	"sync"
-	"time"
 
 	"golang.org/x/sync/errgroup"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
-	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
-
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/kube"
 )
 
 const writers = 16
@@ -45,11 +43,11 @@ func (c *Cluster) Load(ctx context.Context, api kubernetes.Interface) (refused [
 	load(l, c.Claims, core.PersistentVolumeClaims)
 	load(l, c.Volumes, everywhere(core.PersistentVolumes()))
 	load(l, c.Deployments, apps.Deployments)
-	load(l, c.ReplicaSets, apps.ReplicaSets)
-	load(l, c.StatefulSets, apps.StatefulSets)
+	load(l, c.ReplicaSets, untracked[*appsv1.ReplicaSet](apps.ReplicaSets))
+	load(l, c.StatefulSets, untracked[*appsv1.StatefulSet](apps.StatefulSets))
 	load(l, c.DaemonSets, apps.DaemonSets)
 	load(l, c.Pods, func(namespace string) creator[*corev1.Pod] { return podsWithStatus{core.Pods(namespace)} })
-	load(l, c.Budgets, api.PolicyV1().PodDisruptionBudgets)
+	load(l, c.Budgets, untracked[*policyv1.PodDisruptionBudget](api.PolicyV1().PodDisruptionBudgets))
 	load(l, c.Quotas, core.ResourceQuotas)
 	load(l, c.LimitRanges, core.LimitRanges)
 	slices.Sort(l.refused)
@@ -110,37 +108,4 @@ func (l *loader) adopt(object metav1.Object) {
 			owners[i].APIVersion, owners[i].BlockOwnerDeletion = absentOwners, nil
 		}
 	}
-}
-
-// namespaces also gives their labels to those that the API server makes itself.
-type namespaces struct{ typedcorev1.NamespaceInterface }
-
-func (n namespaces) Create(ctx context.Context, namespace *corev1.Namespace, options metav1.CreateOptions) (*corev1.Namespace, error) {
-	created, err := n.NamespaceInterface.Create(ctx, namespace, options)
-	if apierrors.IsAlreadyExists(err) {
-		return n.Update(ctx, namespace, metav1.UpdateOptions{})
-	}
-	return created, err
-}
-
-type podsWithStatus struct{ typedcorev1.PodInterface }
-
-func (p podsWithStatus) Create(ctx context.Context, pod *corev1.Pod, options metav1.CreateOptions) (*corev1.Pod, error) {
-	created, err := p.PodInterface.Create(ctx, pod, options)
-	if err != nil || pod.Spec.NodeName == "" {
-		return created, err
-	}
-	return p.UpdateStatus(ctx, Running(created, kube.DescribePod(pod).Ready), metav1.UpdateOptions{})
-}
-
-// Running returns the pod as its kubelet would report it.
-func Running(pod *corev1.Pod, isReady bool) *corev1.Pod {
-	// The engine gives a pod that has only just turned unready minutes to recover. In the copy, none does.
-	ready := corev1.PodCondition{Type: corev1.PodReady, Status: corev1.ConditionFalse, LastTransitionTime: metav1.NewTime(time.Now().Add(-time.Hour))}
-	if isReady {
-		ready.Status = corev1.ConditionTrue
-	}
-	pod = pod.DeepCopy()
-	pod.Status.Phase, pod.Status.Conditions = corev1.PodRunning, []corev1.PodCondition{ready}
-	return pod
 }

@@ -114,6 +114,8 @@ func (p *Plane) apiServerCommand(port string, settings []setting) ([]string, err
 			args = append(args, "--"+flag+"="+value)
 		}
 	}
+	// Nothing reads events, and they would be a sixth of all writes. This adds to the cluster's own --runtime-config.
+	args = append(args, "--runtime-config=events.k8s.io/v1=false,/v1/events=false")
 	if hasFlag(settings, "audit-log-path") {
 		args = append(args, "--audit-log-maxsize=10", "--audit-log-maxbackup=1")
 	}

@@ -16,7 +16,7 @@ import (
 // Start runs an API server, a controller manager and a scheduler as a control-plane group would.
 //
 // The last two start twice. The first time they have kops's flags, and are stopped as soon as they are up. Then they run
-// with no rate limit, no election that a busy machine could lose, and only the controllers that need no real kubelet.
+// with no rate limit, no election that a busy machine could lose, and only the controllers that a drain needs.
 func (p *Plane) Start(ctx context.Context, set programs.Set, config Config) (found Findings, err error) {
 	if config.Nodeup.ControlPlaneConfig == nil {
 		return found, errors.New("kops rendered no control plane for " + config.Group.Name)
@@ -76,7 +76,7 @@ func (p *Plane) startControllerManager(ctx context.Context, set programs.Set, co
 	l := launch{Program: set[model.KubeControllerManager], settings: settings, command: command, healthPath: "/healthz?verbose", healthy: "replicaset"}
 	return p.startTwice(ctx, l, config, found, func(accepted []setting) []setting {
 		return override(accepted, map[string]string{
-			"controllers":                     "daemonset,deployment,disruption,replicaset,resourcequota,statefulset",
+			"controllers":                     "daemonset,disruption,replicaset,resourcequota,statefulset",
 			"use-service-account-credentials": "false", "kube-api-qps": "5000", "kube-api-burst": "5000",
 		})
 	})

@@ -114,7 +114,8 @@ func (p *Plane) write(name, content string) (string, error) {
 
 func (p *Plane) environment() []string {
 	proxy := "http://" + p.deadEnd.Addr().String()
-	return append(programs.Environment(), "HOME="+p.dir, "TMPDIR="+p.dir, "HTTP_PROXY="+proxy, "HTTPS_PROXY="+proxy)
+	// These programs make much garbage, and processors are what a rehearsal lacks.
+	return append(programs.Environment(), "GOGC=200", "HOME="+p.dir, "TMPDIR="+p.dir, "HTTP_PROXY="+proxy, "HTTPS_PROXY="+proxy)
 }
 
 func urlOf(port string) string { return "https://" + net.JoinHostPort(loopback, port) }

@@ -67,6 +67,13 @@ func controllerOf(pod *corev1.Pod) types.UID {
 	return ""
 }
 
+// IsGone reports whether a node has been terminated.
+func (k *Kubelets) IsGone(node string) bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.gone[node]
+}
+
 // NoteEviction holds back the start of pods for a moment.
 func (k *Kubelets) NoteEviction() {
 	k.mu.Lock()
@@ -96,10 +103,12 @@ func (k *Kubelets) start(ctx context.Context, pod *Pod) error {
 	k.mu.Lock()
 	isGone, isDue := k.gone[pod.Node], pod.Pinned() || time.Since(k.evictedAt) > lull || time.Since(pod.boundAt) > longestStart
 	k.mu.Unlock()
-	if isGone {
+	// The scheduler can choose a node just as it goes. A pod that names its node would only come back there, and so stays.
+	isScheduled := slices.ContainsFunc(pod.Object.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodScheduled })
+	if isGone && isScheduled {
 		return k.Delete(ctx, pod)
 	}
-	if !isDue {
+	if isGone || !isDue {
 		return nil
 	}
 	_, err := k.api.CoreV1().Pods(pod.Namespace).UpdateStatus(ctx, clone.Running(pod.Object, !k.broken[controllerOf(pod.Object)]), metav1.UpdateOptions{})

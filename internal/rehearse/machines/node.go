@@ -39,7 +39,7 @@ var (
 	// setAgain matches the labels that the kubelet, AWS's controllers and well-known agents give every new node.
 	setAgain = regexp.MustCompile(`^((beta\.)?kubernetes\.io/(os|arch|instance-type)|node\.kubernetes\.io/instance-type|node-role\.kubernetes\.io/spot-worker|` +
 		`(k8s\.io/cloud-provider-aws)|(feature\.node\.kubernetes\.io|nvidia\.com|(vpc|k8s)\.amazonaws\.com)/.*)$`)
-	ofZone = regexp.MustCompile(`^(topology|failure-domain)\.`)
+	ofZone = regexp.MustCompile(`^(topology|failure-domain)\..*/(region|zone|zone-id)$`)
 )
 
 func zoneLabelsOf(nodes []*corev1.Node) map[string]map[string]string {

@@ -179,7 +179,7 @@ func (p *Pods) Counts() map[model.Owner]Count {
 	return counts
 }
 
-// ForgetLosses is for those that came before the upgrade, as in a rollout that was under way.
+// ForgetLosses is for those that came before the upgrade, as when a workload was being scaled down.
 func (p *Pods) ForgetLosses() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
