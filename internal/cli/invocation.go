@@ -13,6 +13,7 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/notify"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/output"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/rehearse"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/upgrade"
 )
 
@@ -40,6 +41,7 @@ type invocation struct {
 	report    *upgrade.Report
 	diagnosis *model.Diagnosis
 	listing   *upgrade.Listing
+	rehearsal *rehearse.Result
 }
 
 type action func(ctx context.Context, in *invocation) error

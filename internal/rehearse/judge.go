@@ -1,0 +1,107 @@
+package rehearse
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/rehearse/machines"
+)
+
+// The checks of plan that stand for the same problems, and whose waivers therefore hold here too.
+const placementCheck, budgetsCheck = "pod-placement", "disruption-budgets"
+
+// judge records why the copy has stalled. It looks for causes before effects, since a pod with no node also holds up drains.
+func (s *stage) judge(ctx context.Context) (found bool, err error) {
+	known := len(s.helped)
+	for _, look := range []func(context.Context) error{s.judgeHomeless, s.judgeRejected, s.judgeHeld} {
+		if err := look(ctx); err != nil || len(s.helped) > known {
+			return err == nil, err
+		}
+	}
+	return s.judgeVolumes(ctx)
+}
+
+// report records a workload's problem, unless there is an excuse for it. From then on the workload is helped along.
+func (s *stage) report(owner model.Owner, problem Problem, excuse string) {
+	if s.helped[owner] {
+		return
+	}
+	s.helped[owner] = true
+	if excuse != "" {
+		s.result.note(fmt.Sprintf("%s in the copy, which is not counted as a problem: %s.", problem.Message, excuse))
+		return
+	}
+	problem.Hop, problem.Workload = s.hop.Version, nameOf(owner)
+	s.result.add(problem)
+}
+
+func nameOf(owner model.Owner) string {
+	owner.Kind = cmp.Or(owner.Kind, "Pod")
+	return owner.String()
+}
+
+func (s *stage) waiver(check string) string {
+	if slices.Contains(s.Options.SkipChecks, check) {
+		return "--skip-check waives " + check
+	}
+	return ""
+}
+
+// judgeRejected asks admission why a workload that is short has no new pod.
+func (s *stage) judgeRejected(ctx context.Context) error {
+	short := s.shortWorkloads()
+	for _, owner := range slices.SortedFunc(maps.Keys(short), func(a, b model.Owner) int { return cmp.Compare(a.String(), b.String()) }) {
+		lost := short[owner].Lost
+		_, refusal := s.api.CoreV1().Pods(lost.Namespace).Create(ctx, lost.Successor(), metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+		problem := Problem{
+			Kind: RejectedPod, Node: lost.Node, Message: nameOf(owner) + " does not get back a pod that is evicted",
+			Reason: "its controller has no ready pod to put in its place", Fix: "Get all of its pods ready, and finish or undo any rollout.",
+		}
+		excuse := s.Objects.Unjudged[owner]
+		if apierrors.IsForbidden(refusal) {
+			problem.Reason, problem.Fix = refusal.Error(), "Change the workload, or the quota or policy that is named, so that its pods can be created."
+			if len(s.Objects.MutatingWebhooks) > 0 && !strings.Contains(problem.Reason, "exceeded quota") {
+				excuse = cmp.Or(excuse, "a webhook may make the pod acceptable")
+			}
+		}
+		s.report(owner, problem, excuse)
+	}
+	return ctx.Err()
+}
+
+// judgeHeld asks the eviction API for its reason.
+func (s *stage) judgeHeld(ctx context.Context) error {
+	_, activity := s.run.state()
+	for _, pod := range s.held() {
+		problem := blockedBy(pod, activity, "Add a replica, get all of its pods ready, or relax its PodDisruptionBudget.")
+		if err := s.kube.EvictPod(ctx, pod.Namespace, pod.Name, pod.UID); errors.Is(err, model.ErrEvictionRefused) {
+			problem.Reason = err.Error()
+		} else if err != nil {
+			return err
+		}
+		s.report(pod.Owner(), problem, s.waiver(budgetsCheck))
+	}
+	return nil
+}
+
+func blockedBy(pod *machines.Pod, reason, fix string) Problem {
+	return Problem{Kind: BlockedDrain, Node: pod.Node, Message: fmt.Sprintf("%s blocks the drain of %s", nameOf(pod.Owner()), pod.Node), Reason: reason, Fix: fix}
+}
+
+// stop is for a roll that cannot be helped along.
+func (s *stage) stop(reason, fix string) {
+	s.stopped = true
+	s.result.add(Problem{
+		Kind: BlockedDrain, Hop: s.hop.Version, Message: "the roll to " + s.hop.Version.String() + " does not finish", Reason: reason,
+		Fix: cmp.Or(fix, "`kops-safe-upgrade plan` may name the cause."),
+	})
+}
