@@ -257,7 +257,7 @@ func TestChildModuleWorkspaceAndOpenTofu(t *testing.T) {
 
 	sre.with("TF_WORKSPACE=prod").run(5, append(upgrade, "--stop-after=update-control-plane")...)
 	require.NoError(t, os.RemoveAll(filepath.Join(root, ".terraform")))
-	sre.run(2, "resume", "--yes").says("was begun with tofu")
+	sre.run(2, "resume", "--yes").says("was started with tofu")
 	sre.run(0, append(given, "resume")...)
 
 	requireUpgraded(t, l, "1.33.9")

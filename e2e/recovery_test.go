@@ -111,7 +111,7 @@ func TestAbortOtherWritersAndSignals(t *testing.T) {
 	require.Equal(t, "waiting", sre.run(0, "status", "--output=json").json().State)
 	require.NoError(t, l.WaitUntilSettled(t.Context()))
 	sre.run(2, "--to", "1.33.8", "--yes").says("an upgrade to 1.33.9 is unfinished")
-	sre.run(2, "resume", "--yes", "--kops", kopsPosingAs(t, "1.37.1")).says("was begun with kops 1.37.0")
+	sre.run(2, "resume", "--yes", "--kops", kopsPosingAs(t, "1.37.1")).says("was started with kops 1.37.0")
 	aborted := sre.run(0, "abort", "--yes").stdout.String()
 	require.Contains(t, aborted, "back at 1.32.8")
 	require.Contains(t, aborted, "cluster-autoscaler.addons.k8s.io")

@@ -100,7 +100,8 @@ func (r *programRepository) ServeHTTP(w http.ResponseWriter, request *http.Reque
 		content, _ = os.ReadFile(filepath.Join(r.programDir, match[1]))
 	} else if match := etcdRelease.FindStringSubmatch(name); match != nil {
 		folder := "etcd-" + match[1] + "-linux-" + runtime.GOARCH
-		if content = r.etcdArchive(folder); path.Base(name) == "SHA256SUMS" {
+		content = r.etcdArchive(folder)
+		if path.Base(name) == "SHA256SUMS" {
 			_, _ = fmt.Fprintf(w, "%x  %s.tar.gz\n", sha256.Sum256(content), folder)
 			return
 		}

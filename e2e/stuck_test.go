@@ -21,7 +21,7 @@ func TestStuckControllerIsCuredAndABrokenImageStopsAtTheCanary(t *testing.T) {
 	})
 	l.HangController("calico-kube-controllers")
 	// No table lists this release of the image as broken.
-	mend := l.BreakImage(lab.BrokenImage{Image: "calico/node", Architecture: "arm64"})
+	fix := l.BreakImage(lab.BrokenImage{Image: "calico/node", Architecture: "arm64"})
 	oldWorkers := liveInstances(l, lab.Worker)
 	record := filepath.Join(t.TempDir(), "hooks")
 	sre := newOperator(t, l).with("RECORD=" + record)
@@ -38,7 +38,7 @@ func TestStuckControllerIsCuredAndABrokenImageStopsAtTheCanary(t *testing.T) {
 		require.Empty(t, kubectl(t, l, "get", "node", worker.ID, "--output=jsonpath={.spec.unschedulable}"), "no old worker was drained")
 	}
 
-	mend()
+	fix()
 	require.NoError(t, l.WaitUntilSettled(t.Context()))
 	sre.run(2, "resume", "--yes").says("hook, whose command is not recorded")
 	sre.run(1, append(flags, "resume", "--hook", "after-canary=echo smoke test failed; exit 7")...).says("smoke test failed").says("the after-canary hook failed")

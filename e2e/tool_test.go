@@ -162,7 +162,8 @@ func (o *operator) start(args ...string) *process {
 	require.NoError(o.t, err)
 	p.tmp = tmp
 	p.cmd = o.lab.Command(o.t.Context(), slices.Concat(o.env, []string{"HOME=" + p.home, "TMPDIR=" + p.tmp}), cmp.Or(o.binary, binary), args...)
-	if p.cmd.Dir = o.dir; o.dir == "" {
+	p.cmd.Dir = o.dir
+	if o.dir == "" {
 		p.cmd.Dir = o.t.TempDir()
 	}
 	o.t.Log("$ kops-safe-upgrade " + strings.Join(args, " "))

@@ -64,7 +64,7 @@ func TestUpgrade(t *testing.T) {
 		require.NoError(t, l.ScaleUp(t.Context(), "web"))
 		watch := sre.start("status", "--watch")
 		require.Equal(t, "running", sre.run(0, "status", "--output=json").json().State)
-		require.Contains(t, sre.run(4, "--to", "1.33.9", "--yes").stderr.String(), "another run holds the cluster")
+		require.Contains(t, sre.run(4, "--to", "1.33.9", "--yes").stderr.String(), "another run has locked the cluster")
 		release()
 		upgrade.says("Scaling kube-system/cluster-autoscaler to 0").exits(0)
 		require.Contains(t, watch.says("Step roll-nodes").exits(0).stdout.String(), "the upgrade from 1.32.8 to 1.33.9 is done")

@@ -48,7 +48,8 @@ func parseDryRun(report string) (model.Changes, error) {
 		case strings.HasPrefix(line, "  ") && !strings.HasPrefix(line, "   ") && section.Action != "":
 			next := &entry{Change: section, fields: map[string]verdict.Field{}}
 			// A deletion is printed as "Type   item", and the others as "Type/name".
-			if next.Address = strings.TrimSpace(line); section.Action == "delete" {
+			next.Address = strings.TrimSpace(line)
+			if section.Action == "delete" {
 				kind, item, _ := strings.Cut(next.Address, " ")
 				next.Address = kind + "/" + strings.TrimSpace(item)
 			}
@@ -58,7 +59,7 @@ func parseDryRun(report string) (model.Changes, error) {
 		}
 	}
 	if !complete {
-		return nil, errors.New("kops's dry run did not end as expected, so it cannot be judged")
+		return nil, errors.New("kops's dry run did not end as expected, so it cannot be checked")
 	}
 	changes := make(model.Changes, len(entries))
 	for i, entry := range entries {
@@ -70,7 +71,8 @@ func parseDryRun(report string) (model.Changes, error) {
 // addDetail takes "Field<tab>value", or a further line of a diff, in which the field is blank.
 func (e *entry) addDetail(detail string) {
 	field, value, _ := strings.Cut(detail, "\t")
-	if field = strings.TrimSpace(field); field != "" && e.Action == "update" {
+	field = strings.TrimSpace(field)
+	if field != "" && e.Action == "update" {
 		e.Fields, e.fields[field] = append(e.Fields, field), parseField(value)
 	}
 	if len(e.Fields) == 0 || e.Fields[len(e.Fields)-1] != "Contents" {

@@ -13,7 +13,7 @@ var (
 	klogPrefix = regexp.MustCompile(`^[IWEF]\d{4} [\d:.]+ +\d+ [^\]]+\] `)
 	// A drain or a validation that has used up its time is final, whatever else its message quotes.
 	outOfTime = regexp.MustCompile(`global timeout reached|did not validate within`)
-	mayPass   = regexp.MustCompile(`connection refused|connection reset|i/o timeout|\bEOF\b|TLS handshake timeout|no such host|` +
+	isRetryable   = regexp.MustCompile(`connection refused|connection reset|i/o timeout|\bEOF\b|TLS handshake timeout|no such host|` +
 		`no route to host|Bad Gateway|Service Unavailable|Gateway Timeout|http2: |etcdserver: |` +
 		`Too many requests|unable to handle the request|apiserver is shutting down|` +
 		`apiserver not ready|\bUnauthorized\b|certificate has expired`)
@@ -48,10 +48,10 @@ func (r *errorReport) err(command string, exit error) error {
 	if outOfTime.MatchString(text) {
 		return err
 	}
-	if ofAWS := cmp.Or(fault.IfDenied(doing, text), fault.IfAWSMayPass(doing, text)); ofAWS != nil {
+	if ofAWS := cmp.Or(fault.IfDenied(doing, text), fault.IfRetryable(doing, text)); ofAWS != nil {
 		return ofAWS
 	}
-	if mayPass.MatchString(text) {
+	if isRetryable.MatchString(text) {
 		return fault.Transient(err)
 	}
 	return err

@@ -68,7 +68,7 @@ func (s *Store) copySpec(ctx context.Context, dir string) error {
 	}
 	for _, file := range files {
 		if !filepath.IsLocal(file.path) {
-			return fmt.Errorf("the state store holds the strange key %q", file.path)
+			return fmt.Errorf("the state store has the unexpected key %q", file.path)
 		}
 		target := filepath.Join(dir, file.path)
 		if err := os.MkdirAll(filepath.Dir(target), 0o700); err != nil {

@@ -44,7 +44,7 @@ func (s *sentinel) read(line string) error {
 	case certificateRefused.MatchString(message):
 		return fault.Transient(errors.New("the API no longer takes kops's admin certificate"))
 	// kops could not even look, which says nothing of the cluster's health.
-	case strings.HasPrefix(message, "Cluster did not validate within deadline: ") && (mayPass.MatchString(message) || fault.IfAWSMayPass("", message) != nil):
+	case strings.HasPrefix(message, "Cluster did not validate within deadline: ") && (isRetryable.MatchString(message) || fault.IfRetryable("", message) != nil):
 		return fault.Transient(errors.New("kops " + s.command + " failed: " + message))
 	case strings.HasPrefix(message, "Tasks: "):
 		s.denial = nil

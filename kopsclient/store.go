@@ -80,7 +80,7 @@ func (s *Store) Cluster(ctx context.Context) (model.Cluster, error) {
 	}
 	cluster, err := decodeCluster(s.name, config.Body, groups)
 	if err != nil {
-		return model.Cluster{}, fault.New(fault.Usage, "the spec of %s cannot be read: %w", s.name, err).WithFix("Mend it with `kops edit`.")
+		return model.Cluster{}, fault.New(fault.Usage, "the spec of %s cannot be read: %w", s.name, err).WithFix("Fix it with `kops edit`.")
 	}
 	cluster.ConfigBase = cmp.Or(cluster.ConfigBase, s.specs.URL(s.name))
 	return cluster, nil

@@ -87,7 +87,8 @@ func (c *Client) Render(ctx context.Context, dir string) error {
 func CheckRenderIsLocal() error {
 	managed := true
 	for flag := range strings.SplitSeq(os.Getenv("KOPS_FEATURE_FLAGS"), ",") {
-		if flag = strings.TrimSpace(flag); strings.TrimLeft(flag, "+-") == "TerraformManagedFiles" {
+		flag = strings.TrimSpace(flag)
+		if strings.TrimLeft(flag, "+-") == "TerraformManagedFiles" {
 			managed = flag[0] != '-'
 		}
 	}

@@ -34,7 +34,7 @@ func ConfiguredStateStore() (string, error) {
 			err = yaml.Unmarshal(raw, &settings)
 		}
 		if err != nil {
-			return "", fault.New(fault.Usage, "%s cannot be read: %w", file, err).WithFix("Mend it, or pass --state.")
+			return "", fault.New(fault.Usage, "%s cannot be read: %w", file, err).WithFix("Fix it, or pass --state.")
 		}
 		return strings.TrimSpace(settings.StateStore), nil
 	}

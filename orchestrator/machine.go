@@ -49,17 +49,17 @@ type Machine struct {
 // When ctx ends, it stops at the next safe point. If the lease lapses, it waits for the state store and walks again.
 func (m Machine) Run(ctx context.Context, session *Session) error {
 	earlier := session.Run()
-	return m.conduct(ctx, session, state.Done, func(ctx context.Context) error { return m.walk(ctx, session, earlier) })
+	return m.runAndRecord(ctx, session, state.Done, func(ctx context.Context) error { return m.walk(ctx, session, earlier) })
 }
 
 // Abort is Run with undo in place of the steps. If that succeeds, the run ends as aborted.
 func (m Machine) Abort(ctx context.Context, session *Session, undo func(context.Context) error) error {
-	return m.conduct(ctx, session, state.Aborted, func(ctx context.Context) error {
+	return m.runAndRecord(ctx, session, state.Aborted, func(ctx context.Context) error {
 		return session.retry(ctx, m.RetryFor, func() error { return undo(ctx) })
 	})
 }
 
-func (m Machine) conduct(ctx context.Context, session *Session, finished state.RunState, work func(context.Context) error) error {
+func (m Machine) runAndRecord(ctx context.Context, session *Session, finished state.RunState, work func(context.Context) error) error {
 	var err error
 	if m.Before != nil {
 		err = session.whileLeased(ctx, m.RetryFor, func(ctx context.Context) error {
@@ -77,7 +77,7 @@ func (m Machine) conduct(ctx context.Context, session *Session, finished state.R
 	var endErr error
 	_ = session.whileLeased(ctx, m.RetryFor, func(context.Context) error {
 		if err != nil {
-			m.tidy(session)
+			m.cleanUp(session)
 		}
 		endErr = session.end(finished, err)
 		return endErr
@@ -85,8 +85,8 @@ func (m Machine) conduct(ctx context.Context, session *Session, finished state.R
 	return endErr
 }
 
-// tidy goes on through an interrupt, since that is one of the stops that it is for.
-func (m Machine) tidy(session *Session) {
+// cleanUp goes on through an interrupt, since that is one of the stops that it is for.
+func (m Machine) cleanUp(session *Session) {
 	if m.BeforeStop == nil {
 		return
 	}
@@ -94,7 +94,7 @@ func (m Machine) tidy(session *Session) {
 	ctx, cancel := context.WithTimeout(session.lease.Context(), tidyTimeout)
 	defer cancel()
 	if err := m.BeforeStop(ctx, session); err != nil {
-		session.log.Warn("Could not tidy up: " + err.Error())
+		session.log.Warn("Cleanup failed: " + err.Error())
 	}
 }
 

@@ -49,8 +49,8 @@ func (s *Session) Doing(activity string) {
 	s.Observe(func(progress *state.Progress) { progress.SetActivity(activity) })
 }
 
-// interject is Doing for a while. Afterwards the earlier activity is back, unless another has been named meanwhile.
-func (s *Session) interject(activity string) (over func()) {
+// doingTemporarily is Doing for a while. Afterwards the earlier activity is back, unless another has been named meanwhile.
+func (s *Session) doingTemporarily(activity string) (over func()) {
 	var earlier, ours state.Progress
 	activity = s.redact(activity)
 	s.Observe(func(progress *state.Progress) {
@@ -97,7 +97,7 @@ func (s *Session) Change(ctx context.Context, what string, timeout time.Duration
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	defer s.interject(what)()
+	defer s.doingTemporarily(what)()
 	if err := s.event(state.EventChange, what); err != nil {
 		return err
 	}

@@ -45,7 +45,7 @@ func (s *Session) Wait(ctx context.Context, what string, timeout time.Duration, 
 			message := fmt.Sprintf("Waiting for %s: %s", what, missing)
 			s.log.Info(message)
 			over()
-			shown, over = missing, s.interject(message)
+			shown, over = missing, s.doingTemporarily(message)
 		}
 		if err := sleep(ctx, pollEvery); err != nil {
 			return err
@@ -96,7 +96,7 @@ func (s *Session) Alongside(ctx context.Context, upkeep, work func(context.Conte
 	var upkeepErr error
 	var keeper sync.WaitGroup
 	keeper.Go(func() {
-		if upkeepErr = s.keepUp(ctx, upkeep); upkeepErr != nil {
+		if upkeepErr = s.repeat(ctx, upkeep); upkeepErr != nil {
 			cancel()
 		}
 	})
@@ -109,7 +109,7 @@ func (s *Session) Alongside(ctx context.Context, upkeep, work func(context.Conte
 	return err
 }
 
-func (s *Session) keepUp(ctx context.Context, upkeep func(context.Context) error) error {
+func (s *Session) repeat(ctx context.Context, upkeep func(context.Context) error) error {
 	window := max(s.retryFor, fault.OutageTimeout)
 	var failingSince, loggedAt time.Time
 	for sleep(ctx, upkeepEvery) == nil {

@@ -30,7 +30,7 @@ func (e *HeldError) Error() string {
 	if e.Holder.ID == "" {
 		return "another run changed the journal just now"
 	}
-	return fmt.Sprintf("another run holds the cluster: %s, since %s", e.Holder.Name, e.Holder.AcquiredAt.Format(time.RFC3339))
+	return fmt.Sprintf("another run has locked the cluster: %s, since %s", e.Holder.Name, e.Holder.AcquiredAt.Format(time.RFC3339))
 }
 
 // AwaitFree returns a reading whose lease may be taken, and writes nothing. If the lease is held, it calls onWait
@@ -48,7 +48,7 @@ func (s *Store) AwaitFree(ctx context.Context, onWait func(Holder)) (Reading, er
 		expired := time.Now().After(silentUntil)
 		now, err := s.Read(ctx)
 		switch {
-		case err != nil && mayPass(err) && !expired:
+		case err != nil && isRetryable(err) && !expired:
 		case err != nil:
 			return Reading{}, err
 		case now.Lease == nil:
@@ -102,7 +102,7 @@ func closeTerraformCalls(run *Run, deadBy time.Time) {
 // Unlock takes the lease from its holder, dead or alive, and frees it once that holder must have stopped.
 func (s *Store) Unlock(ctx context.Context, held Reading, holderName string) error {
 	take := func(from Reading) (*Lease, error) {
-		from.Run.AddEvent(Event{Time: time.Now().UTC(), Kind: EventStop, Message: "Unlocked by " + holderName + ", who took the lease from " + from.Lease.Name})
+		from.Run.AddEvent(Event{Time: time.Now().UTC(), Kind: EventStop, Message: "Unlocked by " + holderName + ", who took the lock from " + from.Lease.Name})
 		return s.Acquire(ctx, from, holderName, from.Run)
 	}
 	lease, err := take(held)

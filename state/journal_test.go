@@ -71,7 +71,8 @@ func TestTheNewestFixtureHasEveryField(t *testing.T) {
 	isSet := map[string]bool{}
 	var visit func(reflect.Value)
 	visit = func(value reflect.Value) {
-		switch value = reflect.Indirect(value); value.Kind() {
+		value = reflect.Indirect(value)
+		switch value.Kind() {
 		case reflect.Slice, reflect.Map:
 			for _, item := range value.Seq2() {
 				visit(item)

@@ -11,7 +11,7 @@ import (
 )
 
 // ErrLeaseLost is the cause of a lease's end when we could not keep it.
-var ErrLeaseLost = errors.New("lost the lease on the cluster")
+var ErrLeaseLost = errors.New("lost the lock on the cluster")
 
 // ErrJournalGone means that someone deleted the journal under a run.
 var ErrJournalGone = errors.New("the journal is gone")
@@ -152,7 +152,7 @@ func (l *Lease) save(change func(*Run), keep bool) error {
 	}
 	if err != nil {
 		cause := ErrLeaseLost
-		if mayPass(err) {
+		if isRetryable(err) {
 			cause = errLapsed
 		}
 		t.expiry.Stop()
@@ -179,7 +179,7 @@ func (l *Lease) put(ctx context.Context, body []byte, writeID string) error {
 		l.etag = etag
 		return nil
 	}
-	if !errors.Is(putErr, ErrConflict) && !mayPass(putErr) {
+	if !errors.Is(putErr, ErrConflict) && !isRetryable(putErr) {
 		return putErr
 	}
 	stored, err := l.store.Read(ctx)

@@ -19,7 +19,7 @@ const (
 	External Mode = "terraform-external"
 )
 
-// PausePolicy says when autoscalers are frozen.
+// PausePolicy says when autoscalers are paused.
 type PausePolicy string
 
 // The pause policies.
@@ -50,6 +50,8 @@ type Options struct {
 	// GateCommands only counts them. A resume must be given as many, and each of GateQueries.
 	GateCommands  int      `json:"gateCommands,omitempty"`
 	GateQueries   []string `json:"gateQueries,omitempty"`
+	// KopsIsNamed is set if the run was given a kops binary. Its path is not recorded.
+	KopsIsNamed bool `json:"kopsIsNamed,omitempty"`
 	APIServer     string   `json:"apiServer,omitempty"`
 	UseKubeconfig bool     `json:"useKubeconfig,omitempty"`
 	// Context names the kubeconfig context that reaches the cluster.

@@ -72,7 +72,8 @@ func (p *Progress) AddReplacement(replacement Replacement) {
 
 // SetActivity says what is going on. Its clock runs on for as long as the text is the same.
 func (p *Progress) SetActivity(activity string) {
-	if activity = clip(activity, maxMessageBytes); activity == "" {
+	activity = clip(activity, maxMessageBytes)
+	if activity == "" {
 		p.Activity, p.ActivitySince = "", time.Time{}
 	} else if activity != p.Activity {
 		p.Activity, p.ActivitySince = activity, time.Now().UTC()

@@ -12,7 +12,7 @@ import (
 // requestTimeout keeps one hung request from using up the whole time that we have to renew.
 const requestTimeout = 8 * time.Second
 
-var errTryAgain = errors.New("the write did not land")
+var errTryAgain = errors.New("the write was not stored")
 
 // retry repeats attempt while it fails with a transient error, for no longer than a holder may go without renewing.
 func retry(ctx context.Context, attempt func(context.Context) error) error {
@@ -22,7 +22,7 @@ func retry(ctx context.Context, attempt func(context.Context) error) error {
 		limited, cancel := context.WithTimeout(ctx, requestTimeout)
 		err := attempt(limited)
 		cancel()
-		if err == nil || !mayPass(err) || time.Now().After(deadline) {
+		if err == nil || !isRetryable(err) || time.Now().After(deadline) {
 			return err
 		}
 		if sleep(ctx, delays.Step()) != nil {
@@ -31,7 +31,7 @@ func retry(ctx context.Context, attempt func(context.Context) error) error {
 	}
 }
 
-func mayPass(err error) bool {
+func isRetryable(err error) bool {
 	var marked interface{ Transient() bool }
 	return errors.Is(err, errTryAgain) || errors.Is(err, context.DeadlineExceeded) ||
 		errors.As(err, &marked) && marked.Transient()

@@ -12,7 +12,7 @@ import (
 // Errors that a Bucket returns. It marks any other error that is worth another try with a method Transient() bool.
 var (
 	ErrNotFound = errors.New("no such object")
-	ErrConflict = errors.New("the object is not as the write required")
+	ErrConflict = errors.New("the object has changed since it was read")
 	ErrTooLarge = errors.New("the object is too large")
 )
 

@@ -44,7 +44,7 @@ func (u *Upgrade) putBack(ctx context.Context, s *orchestrator.Session) ([]strin
 	published := run.Started(idUpdateControlPlane, current)
 	switch {
 	case u.rollsBack():
-		return append(remarks, "The workers, and what they launch, stay as the rollback has left them. Another rollback finishes it."), nil
+		return append(remarks, "The workers and their launch templates stay as they are now. To finish, run rollback again."), nil
 	case len(run.GroupsLeft) > 0:
 		return append(remarks, "What the run has done stays. These groups were left as they are: "+model.Brief(run.GroupsLeft)+"."), nil
 	case u.Kind == state.KindRoll && published && run.SavedBoots:
@@ -94,7 +94,7 @@ func (h hop) revert(ctx context.Context, s *orchestrator.Session, published bool
 	phase := h.publisher().Mode().RevertPhase()
 	procedure := []runFunc{h.update(phase), h.apply(phase)}
 	if phase == model.NodesPhase {
-		procedure = []runFunc{h.whileFrozen(h.update(phase)), h.whileFrozen(h.publisher().AwaitNodeClasses)}
+		procedure = []runFunc{h.whileAutoscalersPaused(h.update(phase)), h.whileAutoscalersPaused(h.publisher().AwaitNodeClasses)}
 	}
 	for _, run := range append(procedure, h.replaceStranded) {
 		if err := run(ctx, s); err != nil {
@@ -115,7 +115,7 @@ func (h hop) revert(ctx context.Context, s *orchestrator.Session, published bool
 	// AWS can replace a control-plane instance at any moment, also while we were putting things back.
 	view, err := h.reader().View(ctx, h.Cluster.APIGroups())
 	if hasMovedPast(view, h.Version) {
-		remarks = append(remarks, "A control-plane node booted at the new version meanwhile. Do not leave it so: run the upgrade again.")
+		remarks = append(remarks, "A control-plane node booted at the new version meanwhile. Run the upgrade again now.")
 	}
 	return remarks, err
 }
@@ -143,7 +143,7 @@ func whatIsLeft(run *state.Run, view model.View) []string {
 			behind++
 		}
 	}
-	remarks := []string{fmt.Sprintf("Finishing takes replacing %s: run the upgrade again with --to %s.", model.Count(behind, "node"), run.To)}
+	remarks := []string{fmt.Sprintf("To finish, %s must be replaced: run the upgrade again with --to %s.", model.Count(behind, "node"), run.To)}
 	servers := view.Kubelets(model.ControlPlane, model.APIServer)
 	for _, group := range view.Groups {
 		if group.Config.Raw != nil && !group.Bootable() {

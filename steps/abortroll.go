@@ -33,7 +33,7 @@ func (h hop) restoreBoots(ctx context.Context, s *orchestrator.Session, view mod
 		return nil, err
 	}
 	for _, run := range []runFunc{h.update(model.NodesPhase), h.apply(model.NodesPhase), h.publisher().AwaitNodeClasses, h.replaceStranded} {
-		if err := h.whileFrozen(run)(ctx, s); err != nil {
+		if err := h.whileAutoscalersPaused(run)(ctx, s); err != nil {
 			return nil, err
 		}
 	}

@@ -16,7 +16,7 @@ func (h hop) awaitComplete(ctx context.Context, s *orchestrator.Session) error {
 	err := h.await(ctx, s, "the whole cluster to be at "+h.id(), h.Cluster.Groups, func(view model.View) (string, error) {
 		// Waiting would not help.
 		if stale := view.GroupsWith(model.View.Stale); len(stale) > 0 {
-			return "", fault.New(fault.Failed, "nodes of %s have turned stale again", stale[0].Name).WithFix("A resume replaces them.")
+			return "", fault.New(fault.Failed, "nodes of %s are outdated again", stale[0].Name).WithFix("A resume replaces them.")
 		}
 		return h.incomplete(ctx, view, s.Run())
 	})
@@ -36,7 +36,7 @@ func (h hop) incomplete(ctx context.Context, view model.View, run *state.Run) (s
 		if isDrifted || node.Kubelet != h.Version && !leftOut[node.Name] && !h.rollsBack() {
 			missing = append(missing, fmt.Sprintf("node %s runs %s", node.Name, node.Kubelet))
 		} else if node.Tainted || node.ScaleDownHeld {
-			missing = append(missing, fmt.Sprintf("node %s is still marked", node.Name))
+			missing = append(missing, fmt.Sprintf("node %s still has the roll's taint or cordon", node.Name))
 		}
 	}
 	if len(missing) > 0 {

@@ -108,7 +108,7 @@ func (h hop) actOn(ctx context.Context, s *orchestrator.Session, finding model.F
 	ofAKind := model.Where(cures, func(c state.Cure) bool { return c.Finding == record.Finding })
 	switch {
 	case h.Options.NoHeal:
-		return stop(" It was not cured, because of --heal=false.")
+		return stop(" It was not fixed automatically, because of --heal=false.")
 	// Taking the same cure again, as after a lost reply, does not count twice.
 	case slices.ContainsFunc(ofAKind, func(c state.Cure) bool { return c.Key == record.Key && c.Action == record.Action }):
 	case len(cures) >= maxCures || len(ofAKind) >= maxCuresOfAKind*len(h.Cluster.APIGroups()):
@@ -123,7 +123,7 @@ func (h hop) actOn(ctx context.Context, s *orchestrator.Session, finding model.F
 		return nil
 	}
 	if err != nil && !fault.IsTransient(err) && ctx.Err() == nil {
-		return stop(" It could not be cured: " + err.Error())
+		return stop(" It could not be fixed automatically: " + err.Error())
 	}
 	return err
 }

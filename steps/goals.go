@@ -123,6 +123,6 @@ func stopForGroupsLeft(s *orchestrator.Session, names []string) error {
 	if err := s.Record(func(run *state.Run) { run.GroupsLeft = names }); err != nil || len(names) == 0 {
 		return err
 	}
-	return fault.New(fault.Waiting, "all is done but for the groups that were left out: %s", model.Brief(names)).
+	return fault.New(fault.Waiting, "everything is done except the groups that were left out: %s", model.Brief(names)).
 		WithFix("The cluster is safe to leave. Resume with --group when you want them replaced.")
 }

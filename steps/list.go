@@ -73,10 +73,10 @@ func (h hop) entries() []entry {
 		{workers, idUpdateNodes, updateSecond, secondHolds, h.hookThen(model.BeforeNodes, h.update(second))},
 		{workers && applySecond != "", idApplyNodes, applySecond, secondHolds, h.apply(second)},
 		{!forward, idReattachNodes, "put detached old workers back into their groups", nothingToSwap, h.reattachNodes},
-		{workers, idVerifyNodeConfig, h.byKind("prove that new workers boot at "+h.id(), "prove that new workers can boot", "prove that new workers boot as before"), secondHolds, h.verifyNodeConfig},
+		{workers, idVerifyNodeConfig, h.byKind("verify that new workers boot at "+h.id(), "verify that new workers can boot", "verify that new workers boot as before"), secondHolds, h.verifyNodeConfig},
 		{workers, idRollNodes, h.byKind("replace the workers", "replace the outdated workers", "replace the new workers"), h.workersAreRolled, h.thenHook(h.whileDiagnosing(h.rollNodes), model.AfterNodes)},
 		{workers, idResumeAutoscalers, "restore the autoscalers", nothingToUndo, h.resumeAutoscalers},
-		{workers, idValidate, "prove that the " + h.byKind("upgrade", "roll", "rollback") + " is complete", never, h.validate},
+		{workers, idValidate, "verify that the " + h.byKind("upgrade", "roll", "rollback") + " is complete", never, h.validate},
 	}
 }
 
@@ -94,13 +94,13 @@ func (u *Upgrade) byKind(upgrade, roll, rollback string) string {
 func (u *Upgrade) Steps() []orchestrator.Step {
 	var list []orchestrator.Step
 	for i, stop := range u.Hops {
-		h, frozen := hop{u, stop}, false
+		h, paused := hop{u, stop}, false
 		for _, e := range slices.DeleteFunc(h.entries(), func(e entry) bool { return !e.included }) {
-			if frozen {
-				e.run = h.whileFrozen(e.run)
+			if paused {
+				e.run = h.whileAutoscalersPaused(e.run)
 			}
 			e.run = h.pausable(e.run)
-			frozen = e.id == idPauseAutoscalers || frozen && e.id != idVerifyNodeConfig
+			paused = e.id == idPauseAutoscalers || paused && e.id != idVerifyNodeConfig
 			if i+1 < len(u.Hops) {
 				e.holds = untilStarted(idSnapshot, u.Hops[i+1].Version.String(), e.holds)
 			}

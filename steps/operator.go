@@ -23,13 +23,13 @@ func (h hop) operator(s *orchestrator.Session) roller.Operator {
 	if len(h.Gates) > 0 {
 		operator.Gates = func(ctx context.Context) string {
 			answers := model.AskGates(ctx, h.Gates)
-			return model.Brief(slices.Concat(answers.Shut, answers.Unreachable))
+			return model.Brief(slices.Concat(answers.Closed, answers.Unreachable))
 		}
-		operator.GateShut = func(reason string) {
+		operator.GateClosed = func(reason string) {
 			// A failure ends the lease, which the roll then meets.
 			_ = s.Note("No drain begins while " + reason)
-			if h.GateShut != nil {
-				h.GateShut(reason)
+			if h.GateClosed != nil {
+				h.GateClosed(reason)
 			}
 		}
 	}

@@ -82,7 +82,7 @@ func (u *Upgrade) pausable(run runFunc) runFunc {
 		if !isPause {
 			return err
 		}
-		fix, errTidy := u.tidyForPause(ctx, s)
+		fix, errTidy := u.cleanUpForPause(ctx, s)
 		if errTidy != nil {
 			return errTidy
 		}
@@ -93,8 +93,8 @@ func (u *Upgrade) pausable(run runFunc) runFunc {
 	}
 }
 
-// tidyForPause leaves the taints, which only steer new pods to new nodes, and Karpenter's budgets, without which it would drift on.
-func (u *Upgrade) tidyForPause(ctx context.Context, s *orchestrator.Session) (advice string, err error) {
+// cleanUpForPause leaves the taints, which only steer new pods to new nodes, and Karpenter's budgets, without which it would drift on.
+func (u *Upgrade) cleanUpForPause(ctx context.Context, s *orchestrator.Session) (advice string, err error) {
 	advice = "Resume when you are ready."
 	hasRolled := slices.ContainsFunc(s.Run().Steps, func(step state.Step) bool {
 		return (step.ID == idRollControlPlane || step.ID == idRollNodes) && !step.StartedAt.IsZero() && step.State != state.StepDone

@@ -38,7 +38,7 @@ func (h hop) pauseHolds(ctx context.Context, run *state.Run) (bool, error) {
 	if !h.Freezes() {
 		return len(run.Undo) == 0, nil
 	}
-	return autoscalers.IsFrozen(ctx, h.Kube)
+	return autoscalers.IsPaused(ctx, h.Kube)
 }
 
 func (u *Upgrade) pauseAutoscalers(ctx context.Context, s *orchestrator.Session) error {
@@ -47,39 +47,39 @@ func (u *Upgrade) pauseAutoscalers(ctx context.Context, s *orchestrator.Session)
 		// An earlier process may have had another policy.
 		return u.control(s).Restore(ctx)
 	}
-	return u.freeze(ctx, s)
+	return u.ensurePaused(ctx, s)
 }
 
-func (u *Upgrade) freeze(ctx context.Context, s *orchestrator.Session) error {
-	if frozen, err := autoscalers.IsFrozen(ctx, u.Kube); err != nil || frozen {
+func (u *Upgrade) ensurePaused(ctx context.Context, s *orchestrator.Session) error {
+	if paused, err := autoscalers.IsPaused(ctx, u.Kube); err != nil || paused {
 		return err
 	}
 	if err := u.anyPublisher().CheckCredentialsLast(ctx, s, "a pause"); err != nil {
 		return err
 	}
-	return u.control(s).Freeze(ctx)
+	return u.control(s).Pause(ctx)
 }
 
-// whileFrozen makes sure of the pause before a step, and puts it back whenever something undoes it meanwhile.
-func (u *Upgrade) whileFrozen(run runFunc) runFunc {
+// whileAutoscalersPaused makes sure of the pause before a step, and puts it back whenever something undoes it meanwhile.
+func (u *Upgrade) whileAutoscalersPaused(run runFunc) runFunc {
 	if !u.Freezes() {
 		return run
 	}
 	return func(ctx context.Context, s *orchestrator.Session) error {
-		if err := u.freeze(ctx, s); err != nil {
+		if err := u.ensurePaused(ctx, s); err != nil {
 			return err
 		}
-		return s.Alongside(ctx, u.control(s).KeepFrozen, func(ctx context.Context) error { return run(ctx, s) })
+		return s.Alongside(ctx, u.control(s).KeepPaused, func(ctx context.Context) error { return run(ctx, s) })
 	}
 }
 
 // BeforeStop leaves the autoscalers fit to be alone when a run stops short.
 func (u *Upgrade) BeforeStop(ctx context.Context, s *orchestrator.Session) error {
-	return errors.Join(u.control(s).StopDrift(ctx), u.thawIfSafe(ctx, s))
+	return errors.Join(u.control(s).StopDrift(ctx), u.resumeScaleUpIfSafe(ctx, s))
 }
 
-// thawIfSafe lets the cluster scale up again, provided that a new worker would boot safely.
-func (u *Upgrade) thawIfSafe(ctx context.Context, s *orchestrator.Session) error {
+// resumeScaleUpIfSafe lets the cluster scale up again, provided that a new worker would boot safely.
+func (u *Upgrade) resumeScaleUpIfSafe(ctx context.Context, s *orchestrator.Session) error {
 	if !ScalingIsPaused(s.Run()) {
 		return nil
 	}
@@ -94,7 +94,7 @@ func (u *Upgrade) thawIfSafe(ctx context.Context, s *orchestrator.Session) error
 	if stale, err := u.anyPublisher().StaleClasses(ctx, view.Groups); err != nil || stale != "" {
 		return err
 	}
-	return u.control(s).Thaw(ctx)
+	return u.control(s).ResumeScaleUp(ctx)
 }
 
 // ScalingIsPaused reports whether the run keeps an autoscaler from adding nodes.

@@ -73,13 +73,13 @@ func Standing(records []state.Step) string {
 		switch {
 		case step.StartedAt.IsZero():
 		case step.ID == idSetVersion:
-			sentence = fmt.Sprintf("The spec is at or going to %s; no node has been replaced for that version.", step.Hop)
+			sentence = fmt.Sprintf("The spec is set, or is being set, to %s; no node has been replaced for that version.", step.Hop)
 		case step.ID == idRollControlPlane && !done:
-			sentence = fmt.Sprintf("The control plane is on its way to %s; workers still boot at their old version.", step.Hop)
+			sentence = fmt.Sprintf("The control plane is being upgraded to %s; workers still boot at their old version.", step.Hop)
 		case step.ID == idRollControlPlane:
 			sentence = fmt.Sprintf("The control plane runs %s; workers still run their old version.", step.Hop)
 		case step.ID == idRollNodes && !done:
-			sentence = fmt.Sprintf("The control plane runs %s, and the workers are on their way there.", step.Hop)
+			sentence = fmt.Sprintf("The control plane runs %s, and the workers are being upgraded.", step.Hop)
 		case step.ID == idRollNodes:
 			sentence = fmt.Sprintf("The nodes have been replaced for %s.", step.Hop)
 		}

@@ -20,7 +20,7 @@ func (u *Upgrade) clearMarksOf(ctx context.Context, s *orchestrator.Session, vie
 	for _, group := range view.Groups {
 		for _, instance := range group.Instances {
 			if node, _ := view.NodeOf(instance); selects(node) {
-				err := s.Change(ctx, "Removing the marks of an unfinished roll from "+node.Name, smallChangeTimeout, func(ctx context.Context) error {
+				err := s.Change(ctx, "Removing the taints and cordons of an unfinished roll from "+node.Name, smallChangeTimeout, func(ctx context.Context) error {
 					return u.Kube.ClearRollMarks(ctx, node.Name, node.Draining)
 				})
 				if err != nil {

@@ -30,7 +30,7 @@ func (h hop) rollNodes(ctx context.Context, s *orchestrator.Session) error {
 	if err := hold(ctx); err != nil {
 		return err
 	}
-	if err := h.control(s).Thaw(ctx); err != nil {
+	if err := h.control(s).ResumeScaleUp(ctx); err != nil {
 		return err
 	}
 	return s.Alongside(ctx, hold, func(ctx context.Context) error { return h.rollUntilFresh(ctx, s) })
@@ -50,11 +50,11 @@ func (h hop) rollUntilFresh(ctx context.Context, s *orchestrator.Session) error 
 			return err
 		}
 		if pass == maxPasses {
-			return fault.New(fault.Failed, "nodes keep turning stale, and were replaced %d times", maxPasses).
+			return fault.New(fault.Failed, "nodes keep becoming outdated, and were replaced %d times", maxPasses).
 				WithFix("Find what sets the annotation kops.k8s.io/needs-update on them.")
 		}
 		if pass > 0 {
-			s.Log().Warn("Some nodes turned stale again while others were replaced.")
+			s.Log().Warn("Some nodes became outdated again while others were replaced.")
 		}
 		if err := engine.RollNodes(ctx, view); err != nil {
 			return err

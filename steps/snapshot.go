@@ -26,7 +26,7 @@ func (h hop) snapshot(ctx context.Context, s *orchestrator.Session) error {
 	}
 	save := h.saveBoots
 	if h.rollsBack() {
-		save = h.excuseOldFaults
+		save = h.ignoreExistingFaults
 	}
 	if err := save(ctx, s); err != nil {
 		return err
@@ -51,8 +51,8 @@ func (h hop) snapshot(ctx context.Context, s *orchestrator.Session) error {
 	})
 }
 
-// excuseOldFaults keeps a rollback from waiting at its end for what was broken at its start.
-func (h hop) excuseOldFaults(ctx context.Context, s *orchestrator.Session) error {
+// ignoreExistingFaults keeps a rollback from waiting at its end for what was broken at its start.
+func (h hop) ignoreExistingFaults(ctx context.Context, s *orchestrator.Session) error {
 	failures, errValidate := h.Kops.Validate(ctx)
 	pods, errPods := h.Roller.Kube.Snapshot().Pods(ctx, func(pod *model.Pod) bool { return pod.Critical && !pod.Ready })
 	if err := cmp.Or(errValidate, errPods); err != nil {

@@ -32,8 +32,8 @@ type Upgrade struct {
 	Until time.Time
 	// PauseRequest, if set, returns nil until someone has asked this process to pause.
 	PauseRequest func(context.Context) *state.Pause
-	// GateShut, if set, is told when a gate has begun to hold the run.
-	GateShut func(reason string)
+	// GateClosed, if set, is told when a gate has begun to hold the run.
+	GateClosed func(reason string)
 
 	autoscalers autoscalers.Memory
 	quorumOnce  sync.Once

@@ -93,7 +93,7 @@ func (t *transcript) failure(command, stderr string) error {
 	doing := "terraform " + command + " failed"
 	// A denial keeps all of terraform's text, which has AWS's words and the resource's address.
 	if fault.IfDenied(doing, text) == nil {
-		if err := fault.IfAWSMayPass(doing, text); err != nil {
+		if err := fault.IfRetryable(doing, text); err != nil {
 			return err
 		}
 	}

@@ -53,7 +53,7 @@ type hang struct {
 
 // BreakImage makes an image crash on the instances launched from now on. If it
 // is the network agent's, no other pod there gets a network either.
-func (l *Lab) BreakImage(image BrokenImage) (mend func()) {
+func (l *Lab) BreakImage(image BrokenImage) (fix func()) {
 	image.ExitCode = cmp.Or(image.ExitCode, 127)
 	image.Log = cmp.Or(image.Log, "calico-node: error while loading shared libraries: libpcap.so.0.8: cannot open shared object file: No such file or directory")
 	return addFault(&l.faults.mu, &l.faults.images, &brokenImage{image, time.Now()})
@@ -62,7 +62,7 @@ func (l *Lab) BreakImage(image BrokenImage) (mend func()) {
 // HangController gives the pods of a Deployment, such as calico-kube-controllers,
 // a client that never notices a dead connection. Each pod that is running when a
 // control-plane instance is terminated stops being Ready, until it is deleted.
-func (l *Lab) HangController(deployment string) (mend func()) {
+func (l *Lab) HangController(deployment string) (fix func()) {
 	return addFault(&l.faults.mu, &l.faults.hangs, &hang{deployment, time.Now()})
 }
 

@@ -102,15 +102,15 @@ func clusterAutoscalers(ctx context.Context, kube Kube) ([]model.Autoscaler, err
 	return slices.DeleteFunc(found, func(a model.Autoscaler) bool { return a.Kind != model.ClusterAutoscaler }), err
 }
 
-// IsFrozen reports whether no autoscaler can add or remove a node.
-func IsFrozen(ctx context.Context, kube Kube) (bool, error) {
+// IsPaused reports whether no autoscaler can add or remove a node.
+func IsPaused(ctx context.Context, kube Kube) (bool, error) {
 	corrections, stopping, err := pauseCorrections(ctx, kube)
 	return len(corrections) == 0 && stopping == "", err
 }
 
-// Freeze stops all scaling. It returns once it has seen the pause hold, and cluster-autoscaler's pods gone.
+// Pause stops all scaling. It returns once it has seen the pause hold, and cluster-autoscaler's pods gone.
 // Karpenter's own Deployment keeps running, since nodes that are being deleted wait for it.
-func (c Control) Freeze(ctx context.Context) error {
+func (c Control) Pause(ctx context.Context) error {
 	if err := c.awaitRemovals(ctx); err != nil {
 		return err
 	}
@@ -123,8 +123,8 @@ func (c Control) Freeze(ctx context.Context) error {
 	})
 }
 
-// KeepFrozen pauses again whatever something has started, and fails when that keeps happening.
-func (c Control) KeepFrozen(ctx context.Context) error {
+// KeepPaused pauses again whatever something has started, and fails when that keeps happening.
+func (c Control) KeepPaused(ctx context.Context) error {
 	corrections, _, err := pauseCorrections(ctx, c.Kube)
 	if err != nil {
 		return err

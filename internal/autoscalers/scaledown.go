@@ -32,7 +32,7 @@ func (c Control) HoldScaleDown(ctx context.Context) error {
 		}
 	}
 	unheld := func(node model.Node) bool { return !node.ServesAPI && !node.ScaleDownDisabled }
-	return c.eachNode(ctx, c.WatchedNodes, "Holding scale-down on ", unheld, c.Kube.HoldScaleDown)
+	return c.eachNode(ctx, c.WatchedNodes, "Disabling scale-down on ", unheld, c.Kube.HoldScaleDown)
 }
 
 func (c Control) eachNode(ctx context.Context, list nodeLister, doing string, selects func(model.Node) bool, edit func(context.Context, string) error) error {

@@ -15,12 +15,12 @@ func StopsScaleUp(undo state.Undo) bool {
 	return undo.Kind == state.UndoReplicas || undo.Kind == state.UndoPoolLimit
 }
 
-// Thaw lets the cluster scale up again. What holds scale-down stays.
-func (c Control) Thaw(ctx context.Context) error { return c.undo(ctx, StopsScaleUp) }
+// ResumeScaleUp lets the cluster scale up again. What holds scale-down stays.
+func (c Control) ResumeScaleUp(ctx context.Context) error { return c.undo(ctx, StopsScaleUp) }
 
 // Restore undoes everything that this package has done.
 func (c Control) Restore(ctx context.Context) error {
-	if err := c.Thaw(ctx); err != nil {
+	if err := c.ResumeScaleUp(ctx); err != nil {
 		return err
 	}
 	return c.undo(ctx, func(state.Undo) bool { return true })
@@ -55,7 +55,7 @@ func (c Control) applyUndo(ctx context.Context, undo state.Undo) error {
 			return c.Kube.SetPoolField(ctx, model.PoolKind(undo.PoolKind), undo.Name, undo.Field, undo.Original)
 		})
 	case state.UndoScaleDownHold:
-		return c.eachNode(ctx, c.Kube.Nodes, "Releasing scale-down on ", func(node model.Node) bool { return node.ScaleDownHeld }, c.Kube.ReleaseScaleDown)
+		return c.eachNode(ctx, c.Kube.Nodes, "Enabling scale-down again on ", func(node model.Node) bool { return node.ScaleDownHeld }, c.Kube.ReleaseScaleDown)
 	}
 	return fmt.Errorf("this release cannot undo a change of the kind %.40q", undo.Kind)
 }

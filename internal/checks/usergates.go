@@ -2,7 +2,7 @@ package checks
 
 import "github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 
-// gates only warns of one that is shut, since waiting is what a gate is for.
+// gates only warns of one that is closed, since waiting is what a gate is for.
 func gates(facts Facts) (Finding, error) {
 	given := facts.Options.GateCommands + len(facts.Options.GateQueries)
 	if given == 0 {
@@ -10,9 +10,9 @@ func gates(facts Facts) (Finding, error) {
 	}
 	switch answers := facts.Gates(); {
 	case len(answers.Unreachable) > 0:
-		return found(Fail, "%s", model.Brief(answers.Unreachable)).withFix("Correct --gate, --gate-query or --prometheus. A gate that cannot be asked holds every drain."), nil
-	case len(answers.Shut) > 0:
-		return found(Warn, "%s", model.Brief(answers.Shut)).withFix("No drain begins until it opens, and after --gate-timeout the run pauses."), nil
+		return found(Fail, "%s", model.Brief(answers.Unreachable)).withFix("Correct --gate, --gate-query or --prometheus. A gate that cannot be checked blocks every drain."), nil
+	case len(answers.Closed) > 0:
+		return found(Warn, "%s", model.Brief(answers.Closed)).withFix("No drain begins until it opens, and after --gate-timeout the run pauses."), nil
 	}
 	return found(Pass, "every gate is open"), nil
 }

@@ -8,6 +8,6 @@ func withGates(answers model.GateAnswers) func(*cluster) {
 
 var gateScenarios = []scenario{
 	{"gates", "open", Pass, withGates(model.GateAnswers{}), "every gate is open", ""},
-	{"gates", "shut", Warn, withGates(model.GateAnswers{Shut: []string{"one is shut"}}), "one is shut", "No drain begins"},
-	{"gates", "down", Fail, withGates(model.GateAnswers{Shut: []string{"one is shut"}, Unreachable: []string{"two cannot be asked"}}), "two cannot", "--prometheus"},
+	{"gates", "closed", Warn, withGates(model.GateAnswers{Closed: []string{"one is closed"}}), "one is closed", "No drain begins"},
+	{"gates", "down", Fail, withGates(model.GateAnswers{Closed: []string{"one is closed"}, Unreachable: []string{"two cannot be checked"}}), "two cannot", "--prometheus"},
 }

@@ -33,10 +33,12 @@ func Run(args []string, signals <-chan os.Signal, streams Streams) int {
 
 	ctx, interrupt := context.WithCancel(context.Background())
 	defer interrupt()
-	in := &invocation{streams: streams, scratch: scratch, redact: output.NewRedactor(os.Getenv)}
+	out := &resultWriter{to: streams.Out}
+	streams.Out = out
+	in := &invocation{arguments: sortArguments(args), streams: streams, out: out, scratch: scratch, redact: output.NewRedactor(os.Getenv)}
 	exitCode := make(chan int, 1)
 	go func() {
-		exitCode <- in.conclude(in.app().RunContext(ctx, append([]string{program}, commandFirst(args)...)))
+		exitCode <- in.conclude(in.app().RunContext(ctx, append([]string{program}, in.commandFirst()...)))
 	}()
 
 	select {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"os"
 	"strings"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
@@ -39,11 +38,6 @@ func runAtTodaysVersion(ctx context.Context, in *invocation, kind state.RunKind)
 	return runSteps(ctx, in, request)
 }
 
-// isTyped tells a flag on the command line from one in a variable or a file, which serve other commands too.
-func (in *invocation) isTyped(name string) bool {
-	return os.Getenv(flagSpec{name: name}.variable()) == "" && in.config.places[name] == ""
-}
-
 func runResume(ctx context.Context, in *invocation) error {
 	request := in.settings.request
 	request.OnlyResume = true
@@ -62,6 +56,9 @@ func runSteps(ctx context.Context, in *invocation, request upgrade.Request) erro
 		checked()
 		shown = true
 		in.show(output.PlanText(plan, in.flags.Bool("verbose")) + "\n")
+		if err := in.out.failure(); err != nil {
+			return err
+		}
 		if in.jsonOutput && !in.settings.yes && in.isInteractive() {
 			_, _ = io.WriteString(in.streams.Err, in.redact(output.PlanText(plan, in.flags.Bool("verbose"))))
 		}
@@ -190,10 +187,10 @@ func runUnlock(ctx context.Context, in *invocation) error {
 		return err
 	}
 	in.status, err = c.service.Unlock(ctx, func(holder string) error {
-		return in.confirm(ctx, fmt.Sprintf("Take the cluster from %s, which stops that run if it is alive?", holder))
+		return in.confirm(ctx, fmt.Sprintf("Take the lock from %s? This stops that run if it is still alive.", holder))
 	})
 	if err == nil {
-		in.show(in.settings.cluster + " is not held.\n")
+		in.show(in.settings.cluster + " is not locked.\n")
 	}
 	return err
 }

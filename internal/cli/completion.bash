@@ -18,9 +18,9 @@ _kops_safe_upgrade() {
 	-o) offers='text json' ;;
 {{- range .Flags}}{{if .Words}}
 	--{{.Name}}) offers='{{.Words}}' ;;
-{{- else if or .IsFile (eq .Operand "DIR")}}
+{{- else if or .IsFile .IsDir}}
 	--{{.Name}}) compopt -o {{if .IsFile}}default{{else}}dirnames{{end}} 2>/dev/null ;;
-{{- else if .Operand}}
+{{- else if .TakesValue}}
 	--{{.Name}}) ;;
 {{- end}}{{end}}
 	*)

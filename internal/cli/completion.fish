@@ -1,6 +1,6 @@
 # fish completion for kops-safe-upgrade
 {{- define "flag"}} -l {{.Name}} -d '{{.Usage}}'
-	{{- if .Words}} -xa '{{.Words}}'{{else if .IsFile}} -rF{{else if eq .Operand "DIR"}} -xa '(__fish_complete_directories)'{{else if .Operand}} -x{{end}}
+	{{- if .Words}} -xa '{{.Words}}'{{else if .IsFile}} -rF{{else if .IsDir}} -xa '(__fish_complete_directories)'{{else if .TakesValue}} -x{{end}}
 {{- end}}
 set -l no_command 'not __fish_seen_subcommand_from{{range .Commands}} {{.Name}}{{end}}'
 complete -c kops-safe-upgrade -f

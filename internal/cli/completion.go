@@ -26,14 +26,9 @@ type completable struct {
 
 type completableFlag struct {
 	Name, Usage string
-	// Operand is "" for a flag that takes no value, and Words are the values that it may take.
-	Operand, Words string
-	Repeats        bool
-}
-
-// IsFile is used by the scripts, and so must be exported.
-func (f completableFlag) IsFile() bool {
-	return slices.Contains([]string{"FILE", "PATH", "SETTING"}, f.Operand)
+	// Placeholder stands for the flag's value, and Words are the values that it may take.
+	Placeholder, Words                 string
+	TakesValue, IsFile, IsDir, Repeats bool
 }
 
 func (in *invocation) runCompletion(flags *cli.Context) error {
@@ -52,7 +47,9 @@ func (in *invocation) runCompletion(flags *cli.Context) error {
 	for _, f := range flagSpecs {
 		words := map[string][]string{"skip-check": checks.Waivable(), "stop-after": steps.IDs()}[f.name]
 		data.Flags = append(data.Flags, completableFlag{
-			Name: f.name, Usage: inert.Replace(f.usage), Operand: f.operand(), Words: strings.Join(slices.Concat(choices[f.name], words), " "), Repeats: f.kind == list,
+			Name: f.name, Usage: inert.Replace(f.usage), Placeholder: f.placeholder(), Words: strings.Join(slices.Concat(choices[f.name], words), " "),
+			TakesValue: f.kind != toggle, Repeats: f.kind.repeats, IsDir: f.kind.value == dirValue,
+			IsFile: slices.Contains([]valueKind{fileValue, programValue, fileOrPairValue}, f.kind.value),
 		})
 	}
 	for _, command := range commandSpecs() {

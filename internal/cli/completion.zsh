@@ -1,7 +1,7 @@
 #compdef kops-safe-upgrade
 {{- define "flags"}}{{range .}}
-			'{{if .Repeats}}*{{end}}--{{.Name}}{{if .Operand}}={{end}}[{{.Usage}}]
-			{{- if .Operand}}:{{.Operand}}:{{if .Words}}({{.Words}}){{else if .IsFile}}_files{{else if eq .Operand "DIR"}}_files -/{{else}} {{end}}{{end}}' \
+			'{{if .Repeats}}*{{end}}--{{.Name}}{{if .TakesValue}}={{end}}[{{.Usage}}]
+			{{- if .TakesValue}}:{{.Placeholder}}:{{if .Words}}({{.Words}}){{else if .IsFile}}_files{{else if .IsDir}}_files -/{{else}} {{end}}{{end}}' \
 {{- end}}
 			'--help[show help]'{{end}}
 

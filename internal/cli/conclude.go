@@ -44,6 +44,9 @@ func (in *invocation) conclude(err error) int {
 	if in.jsonOutput {
 		in.writeJSON(failure)
 	}
+	if err := in.out.failure(); err != nil && failure == nil {
+		failure = &output.Failure{ExitCode: int(fault.KindOf(err)), Message: err.Error(), Fix: fault.FixOf(err)}
+	}
 	if failure == nil {
 		return 0
 	}
@@ -65,6 +68,12 @@ func (in *invocation) describe(err error) *output.Failure {
 	if in.status != nil && errors.Is(err, state.ErrJournalGone) {
 		// With no journal there is nothing to resume.
 		failure.Next = strings.Replace(failure.Next, " "+cmdResume+" ", " --to "+in.status.To+" ", 1)
+	}
+	// The disk may have filled up during the command.
+	if kind == fault.Failed || kind == fault.Blocked {
+		if full := in.checkScratch(); full != nil {
+			failure.Fix = strings.TrimSpace("This may be because " + full.Error() + ". " + fault.FixOf(full) + " " + failure.Fix)
+		}
 	}
 	if kind == fault.Failed && in.logFile != nil {
 		failure.Log = in.logFile.Name()

@@ -17,7 +17,7 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 )
 
-const maxConfigBytes = 1 << 20
+const maxConfigBytes, maxConfigItems = 1 << 20, 10_000
 
 // outerVariables are those of kops and terraform that stand for a flag. They too beat the file.
 var outerVariables = map[string]string{"name": "KOPS_CLUSTER_NAME", "state": "KOPS_STATE_STORE", "terraform-workspace": "TF_WORKSPACE"}
@@ -73,10 +73,7 @@ func applyConfig(flags *cli.Context) (config, error) {
 
 // fromFolder takes a path as seen from the file's folder, so that a committed file works from any directory.
 func fromFolder(folder string, flag flagSpec, value string) string {
-	isPath := flag.operand() == "FILE" || flag.operand() == "DIR" ||
-		flag.operand() == "PATH" && strings.Contains(value, "/") ||
-		flag.name == "terraform-backend-config" && !strings.Contains(value, "=")
-	if !isPath || value == "" || value == "-" || filepath.IsAbs(value) {
+	if !flag.kind.isPath(value) || value == "" || value == "-" || filepath.IsAbs(value) {
 		return value
 	}
 	if home, err := os.UserHomeDir(); err == nil && strings.HasPrefix(value, "~/") {
@@ -154,15 +151,21 @@ func valuesOf(flag flagSpec, node *yaml.Node) (values []string, err error) {
 		return node
 	}
 	items := []*yaml.Node{resolve(node)}
-	if items[0].Kind == yaml.SequenceNode && flag.kind == list {
+	if items[0].Kind == yaml.SequenceNode && flag.kind.repeats {
 		items = items[0].Content
 	}
+	size := 0
 	for _, item := range items {
+		item = resolve(item)
+		// Aliases let a small file repeat a long text without end.
+		size += len(item.Value)
 		var on bool
-		switch item = resolve(item); {
+		switch {
+		case len(items) > maxConfigItems || size > maxConfigBytes:
+			return nil, fault.New(fault.Usage, "%s has more than %d values, or more than 1 MiB of them", flag.name, maxConfigItems).WithFix("Shorten the list.")
 		case isNull(item):
-		case item.Kind != yaml.ScalarNode && flag.kind == list:
-			return nil, fault.New(fault.Usage, "%s takes a list of texts", flag.name).WithFix("Write each on a line of its own, as `- \"%s\"`.", flag.operand())
+		case item.Kind != yaml.ScalarNode && flag.kind.repeats:
+			return nil, fault.New(fault.Usage, "%s takes a list of texts", flag.name).WithFix("Write each on a line of its own, as `- \"%s\"`.", flag.placeholder())
 		case item.Kind != yaml.ScalarNode:
 			return nil, fault.New(fault.Usage, "%s takes one value", flag.name).WithFix("Write it as `%s: VALUE`.", flag.name)
 		case flag.kind != toggle:

@@ -125,3 +125,24 @@ func TestLookingNeedsNoneOfTheTeamsFiles(t *testing.T) {
 		require.Contains(t, stderr, "infra does not exist. Give the path from that file's folder.", command)
 	}
 }
+
+func TestAliasesCannotBlowUpAConfig(t *testing.T) {
+	for _, text := range []string{
+		"hook: [&a " + strings.Repeat("x", 500_000) + strings.Repeat(", *a", 100) + "]",
+		"skip-check: [&a x" + strings.Repeat(", *a", 200_000) + "]",
+	} {
+		_, err := readConfig(configFile(t, text))
+		require.ErrorContains(t, err, "has more than 10000 values, or more than 1 MiB")
+	}
+}
+
+func TestOnlyPathsStartAtTheConfigsFolder(t *testing.T) {
+	for setting, want := range map[[2]string]string{
+		{"binaries", "bin"}: "/team/bin", {"terraform-var-file", "a.tfvars"}: "/team/a.tfvars", {"spec", "-"}: "-",
+		{"kops", "bin/kops"}: "/team/bin/kops", {"terraform", "tofu"}: "tofu",
+		{"terraform-backend-config", "b.hcl"}: "/team/b.hcl", {"terraform-backend-config", "key=a/b"}: "key=a/b",
+		{"gate", "./check"}: "./check",
+	} {
+		require.Equal(t, want, fromFolder("/team", specOf(setting[0]), setting[1]), setting)
+	}
+}

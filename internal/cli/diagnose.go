@@ -110,14 +110,16 @@ func (in *invocation) saveBundle(bundle diagnose.Bundle) error {
 
 // diagnosisFiles checks --kubeconfig and --bundle before any time is spent.
 func (r *reader) diagnosisFiles() (kubeconfig, bundle string) {
-	if kubeconfig = r.text("kubeconfig"); kubeconfig != "" {
+	kubeconfig = r.text("kubeconfig")
+	if kubeconfig != "" {
 		kubeconfig = r.existing("kubeconfig", kubeconfig, false)
 		const maxKubeconfigBytes = 16 << 20
 		if info, err := os.Stat(kubeconfig); err == nil && (!info.Mode().IsRegular() || info.Size() > maxKubeconfigBytes) {
 			r.fail("kubeconfig", fault.New(fault.Usage, "--kubeconfig is not a regular file of at most 16 MiB").WithFix("Name one kubeconfig file."))
 		}
 	}
-	if bundle = r.text("bundle"); bundle == "" {
+	bundle = r.text("bundle")
+	if bundle == "" {
 		return kubeconfig, ""
 	}
 	r.existing("bundle", filepath.Dir(bundle), true)

@@ -29,13 +29,49 @@ const (
 	cmdCheckPlan  = "check-plan"
 )
 
-type flagKind int
+// valueKind decides how a flag's value is parsed, completed, and read from a --config file.
+type valueKind int
 
 const (
-	text flagKind = iota
-	list
-	toggle
+	textValue valueKind = iota
+	noValue
+	fileValue
+	dirValue
+	// programValue is a path, or a name to look up on PATH.
+	programValue
+	// fileOrPairValue is a path, or key=value.
+	fileOrPairValue
 )
+
+type flagKind struct {
+	value   valueKind
+	repeats bool
+}
+
+var (
+	text         = flagKind{value: textValue}
+	list         = flagKind{value: textValue, repeats: true}
+	toggle       = flagKind{value: noValue}
+	oneFile      = flagKind{value: fileValue}
+	fileList     = flagKind{value: fileValue, repeats: true}
+	oneDir       = flagKind{value: dirValue}
+	dirList      = flagKind{value: dirValue, repeats: true}
+	executable   = flagKind{value: programValue}
+	filesOrPairs = flagKind{value: fileOrPairValue, repeats: true}
+)
+
+// isPath reports whether a value of this kind names a place on disk.
+func (k flagKind) isPath(value string) bool {
+	switch k.value {
+	case fileValue, dirValue:
+		return true
+	case programValue:
+		return strings.Contains(value, "/")
+	case fileOrPairValue:
+		return !strings.Contains(value, "=")
+	}
+	return false
+}
 
 // flagSpec describes a flag. Every command accepts every flag, so that one set of variables serves a whole pipeline;
 // a command's help shows only those that it uses.
@@ -53,7 +89,6 @@ var (
 	changing   = slices.Concat(running, []string{cmdAbort})
 	judging    = slices.Concat(running, []string{cmdPlan, cmdRehearse})
 	planning   = slices.Concat(running, []string{cmdPlan})
-	timed      = slices.Concat(running, []string{cmdRehearse})
 	forward    = []string{cmdUpgrade, cmdPlan, cmdRoll, cmdResume}
 	connecting = slices.Concat(judging, []string{cmdAbort})
 	reaching   = slices.Concat(connecting, []string{cmdDiagnose})
@@ -72,66 +107,66 @@ const (
 )
 
 var flagSpecs = []flagSpec{
-	{"config", text, clusterFlags, "take any flag that is not otherwise given from this YAML `FILE`", everywhere},
+	{"config", oneFile, clusterFlags, "take any flag that is not otherwise given from this YAML `FILE`", everywhere},
 	{"name", text, clusterFlags, "the cluster's `NAME`; default $KOPS_CLUSTER_NAME", ofACluster},
 	{"state", text, clusterFlags, "the state store's `URL`; default $KOPS_STATE_STORE, then ~/.kops.yaml", everywhere},
-	{"kops", text, clusterFlags, "the kops binary's `PATH`; default kops", reaching},
+	{"kops", executable, clusterFlags, "the kops binary's `PATH`; default kops", reaching},
 	{"api-server", text, clusterFlags, "reach the Kubernetes API at this `URL` (kops 1.32.1 or later)", reaching},
 	{"use-kubeconfig", toggle, clusterFlags, "reach the API through the kubeconfig context of the cluster's name (kops 1.34 or later)", reaching},
 	{"context", text, clusterFlags, "reach the API through the kubeconfig context with this `NAME`", reaching},
-	{"kubeconfig", text, clusterFlags, "examine the current context of this `FILE`; AWS is then asked only if --name is given", []string{cmdDiagnose}},
+	{"kubeconfig", oneFile, clusterFlags, "examine the current context of this `FILE`; AWS is then asked only if --name is given", []string{cmdDiagnose}},
 
 	{"to", text, upgradeFlags, "the Kubernetes `VERSION` to reach, as 1.31.9, or as 1.31 for the patch that the channel recommends", starting},
 	{"via", list, upgradeFlags, "the `VERSIONS` to pass through, with commas between; default from the channel", starting},
 	{"roll-workers", text, upgradeFlags, "`WHEN` to replace workers on the way: as-needed (default) or every-minor", starting},
-	{"group", list, upgradeFlags, "replace only the worker group with this `NAME`; several take turns, in that order", judging},
+	{"group", list, upgradeFlags, "replace only the worker group with this `NAME`; several are replaced in the order given", judging},
 	{"skip-group", list, upgradeFlags, "leave out the worker group with this `NAME`", judging},
 	{"max-age", text, upgradeFlags, "also replace the nodes that are older than this `DURATION`, such as 720h", forward},
-	{"spec", list, upgradeFlags, "preview with the cluster and group manifests in this `FILE`, before they are in the state store", []string{cmdPlan}},
-	{"binaries", list, upgradeFlags, "take etcd and the Kubernetes programs from this `DIR`, instead of downloading them", []string{cmdRehearse}},
-	{"yes", toggle, upgradeFlags, "go ahead without asking", slices.Concat(changing, []string{cmdUnlock})},
-	{"stop-after", text, upgradeFlags, "stop with exit 5 after this `STEP`, given as ID or ID@VERSION", running},
-	{"skip-check", list, upgradeFlags, "go on although the check with this `ID` fails", judging},
+	{"spec", fileList, upgradeFlags, "preview with the cluster and group manifests in this `FILE`, before they are in the state store", []string{cmdPlan}},
+	{"binaries", dirList, upgradeFlags, "take etcd and the Kubernetes programs from this `DIR`, instead of downloading them", []string{cmdRehearse}},
+	{"yes", toggle, upgradeFlags, "do not ask for confirmation", slices.Concat(changing, []string{cmdUnlock})},
+	{"stop-after", text, upgradeFlags, "stop with exit 5 after this `STEP`, given as ID or ID@VERSION", planning},
+	{"skip-check", list, upgradeFlags, "continue even if the check with this `ID` fails", judging},
 	{"allow-change", list, upgradeFlags, "allow the change at this `ADDRESS`, although it is not routine", guarding},
 	{"accept-changes", toggle, upgradeFlags, "keep what others changed in the spec, launch templates or variables during the run", changing},
-	{"pause-autoscalers", text, upgradeFlags, "`WHEN` to stop autoscalers: auto (default), early or never", judging},
+	{"pause-autoscalers", text, upgradeFlags, "`WHEN` to pause autoscalers: auto (default), early or never", judging},
 	{"parallel", text, upgradeFlags, "replace this `NUMBER` or percentage of workers at once; auto (default) keeps to each group's own settings; 0 leaves it to kops", judging},
 	{"heal", toggle, upgradeFlags, "restart known stuck pods and replace instances that can never boot; on unless --heal=false", judging},
 	{"hook", list, upgradeFlags, "run a shell command at an event, given as `EVENT=COMMAND`; if it fails, the run stops", connecting},
 	{"prune", toggle, upgradeFlags, "at the end, delete what kops no longer wants, rules added by hand included (direct mode)", forward},
 
-	{"terraform-dir", text, terraformFlags, "use terraform, run in `DIR`", guarding},
-	{"terraform-out", text, terraformFlags, "the `DIR` that kops renders into; default --terraform-dir", guarding},
+	{"terraform-dir", oneDir, terraformFlags, "use terraform, run in `DIR`", guarding},
+	{"terraform-out", oneDir, terraformFlags, "the `DIR` that kops renders into; default --terraform-dir", guarding},
 	{"terraform-apply", text, terraformFlags, "`WHO` applies: auto (default), or external to stop with exit 5 for your pipeline", connecting},
-	{"terraform", text, terraformFlags, "the terraform or OpenTofu binary's `PATH`; default terraform, then tofu", connecting},
+	{"terraform", executable, terraformFlags, "the terraform or OpenTofu binary's `PATH`; default terraform, then tofu", connecting},
 	{"terraform-workspace", text, terraformFlags, "the workspace's `NAME`; default $TF_WORKSPACE, then the selected one", connecting},
-	{"terraform-var-file", list, terraformFlags, "pass this `FILE` as -var-file", connecting},
-	{"terraform-backend-config", list, terraformFlags, "pass this `SETTING`, a file or key=value, as -backend-config", connecting},
+	{"terraform-var-file", fileList, terraformFlags, "pass this `FILE` as -var-file", connecting},
+	{"terraform-backend-config", filesOrPairs, terraformFlags, "pass this `SETTING`, a file or key=value, as -backend-config", connecting},
 	{"terraform-lock-timeout", text, terraformFlags, "wait this `DURATION` for terraform's state lock; default 5m", connecting},
 	{"wait", text, terraformFlags, "wait this `DURATION` for an external apply before stopping", changing},
 
-	{"validation-timeout", text, timingFlags, "wait this `DURATION` for the cluster to be healthy; default 15m", timed},
-	{"drain-timeout", text, timingFlags, "wait this `DURATION` for a node to drain; default 15m", timed},
-	{"job-timeout", text, timingFlags, "wait this `DURATION` for Jobs, and pods that ask not to be evicted, to end on a node; default 10m", timed},
-	{"soak", text, timingFlags, "the canaries must stay healthy for this `DURATION` before a worker is drained", timed},
-	{"control-plane-interval", text, timingFlags, "pause this `DURATION` after terminating a control-plane node; default 0s, or 15s with --parallel 0", timed},
-	{"node-interval", text, timingFlags, "pause this `DURATION` after terminating any other instance; default 0s, or 15s with --parallel 0", timed},
+	{"validation-timeout", text, timingFlags, "wait this `DURATION` for the cluster to be healthy; default 15m", connecting},
+	{"drain-timeout", text, timingFlags, "wait this `DURATION` for a node to drain; default 15m", judging},
+	{"job-timeout", text, timingFlags, "wait this `DURATION` for Jobs, and pods that ask not to be evicted, to end on a node; default 10m", judging},
+	{"soak", text, timingFlags, "the canaries must stay healthy for this `DURATION` before a worker is drained", judging},
+	{"control-plane-interval", text, timingFlags, "wait this `DURATION` after terminating a control-plane node; default 0s, or 15s with --parallel 0", judging},
+	{"node-interval", text, timingFlags, "wait this `DURATION` after terminating any other instance; default 0s, or 15s with --parallel 0", judging},
 
-	{"until", text, unattendedFlags, "begin nothing that would end after this `TIME`: 2h, 04:00, '04:00 UTC', or RFC 3339; then pause", planning},
+	{"until", text, unattendedFlags, "start nothing that would end after this `TIME`: 2h, 04:00, '04:00 UTC', or RFC 3339; then pause", planning},
 	{"gate", list, unattendedFlags, "this shell `COMMAND` must succeed before each drain", planning},
 	{"gate-query", list, unattendedFlags, "this `PROMQL` must return no series before each drain", planning},
 	{"prometheus", text, unattendedFlags, "ask the Prometheus at this `ADDRESS`: a URL, or NAMESPACE/SERVICE:PORT", planning},
-	{"gate-timeout", text, unattendedFlags, "pause when a gate has been shut for this `DURATION`; default 30m", running},
-	{"drop-gates", toggle, unattendedFlags, "go on without the gates that the run has recorded, unless they are given again", planning},
-	{"bake", text, unattendedFlags, "after the first node of each kind, hold for this `DURATION` with the gates open", planning},
+	{"gate-timeout", text, unattendedFlags, "pause when a gate has been closed for this `DURATION`; default 30m", running},
+	{"drop-gates", toggle, unattendedFlags, "continue without the run's recorded gates, except those given again", planning},
+	{"bake", text, unattendedFlags, "after the first node of each kind, wait for this `DURATION` with the gates open", judging},
 	{"notify", text, unattendedFlags, "post notices to this webhook's `URL`", running},
 
 	{"output", text, outputFlags, "the result's `FORMAT`, on standard output: text (default) or json", everywhere},
 	{"log-format", text, outputFlags, "progress's `FORMAT`, on standard error: text (default) or json", everywhere},
 	{"watch", toggle, outputFlags, "follow the run until it stops", []string{cmdStatus}},
 	{"run", text, outputFlags, "report on the run with this `ID`; default the latest", []string{cmdReport}},
-	{"format", text, outputFlags, "the `FORMAT` for a ticket: markdown, which is a report's default; or for a report, html", []string{cmdPlan, cmdRehearse, cmdReport}},
-	{"bundle", text, outputFlags, "save the findings and their evidence, without secrets, as JSON in this `FILE`", []string{cmdDiagnose}},
+	{"format", text, outputFlags, "write for a ticket, in this `FORMAT`: markdown (a report's default), or html (reports only)", []string{cmdPlan, cmdRehearse, cmdReport}},
+	{"bundle", oneFile, outputFlags, "save the findings and their evidence, without secrets, as JSON in this `FILE`", []string{cmdDiagnose}},
 	{"verbose", toggle, outputFlags, "show all of a plan, and what kops and terraform say", connecting},
 }
 
@@ -154,8 +189,8 @@ func flagNames() (names []string) {
 	return names
 }
 
-// operand is what the usage calls the flag's value, or "" for a toggle.
-func (f flagSpec) operand() string {
+// placeholder is the word that stands for the flag's value in help texts. Nothing is decided by it.
+func (f flagSpec) placeholder() string {
 	if parts := strings.Split(f.usage, "`"); len(parts) > 1 {
 		return parts[1]
 	}
@@ -174,47 +209,16 @@ func flagsFor(command string) []cli.Flag {
 		if os.Getenv(f.variable()) == "" {
 			variables = nil
 		}
-		switch f.kind {
-		case text:
-			flags = append(flags, &cli.StringFlag{Name: f.name, Aliases: aliases[f.name], Usage: f.usage, Category: f.category, EnvVars: variables, Hidden: hidden})
-		case list:
+		switch {
+		case f.kind.repeats:
 			flags = append(flags, &cli.StringSliceFlag{Name: f.name, Usage: f.usage, Category: f.category, EnvVars: variables, Hidden: hidden})
-		case toggle:
+		case f.kind == toggle:
 			flags = append(flags, &cli.BoolFlag{
 				Name: f.name, Aliases: aliases[f.name], Usage: f.usage, Category: f.category, EnvVars: variables, Hidden: hidden, DisableDefaultText: true,
 			})
+		default:
+			flags = append(flags, &cli.StringFlag{Name: f.name, Aliases: aliases[f.name], Usage: f.usage, Category: f.category, EnvVars: variables, Hidden: hidden})
 		}
 	}
 	return flags
-}
-
-// commandFirst orders the arguments as command, flags, operands, so that flags may stand anywhere.
-func commandFirst(args []string) []string {
-	var flags, words []string
-	for i := 0; i < len(args); i++ {
-		switch arg := args[i]; {
-		case arg == "--":
-			words, i = append(words, args[i+1:]...), len(args)
-		case arg == "-" || !strings.HasPrefix(arg, "-"):
-			words = append(words, arg)
-		case takesValue(strings.TrimLeft(arg, "-")) && i+1 < len(args):
-			flags, i = append(flags, arg, args[i+1]), i+1
-		default:
-			flags = append(flags, arg)
-		}
-	}
-	if len(words) == 0 {
-		return flags
-	}
-	return slices.Concat(words[:1], flags, words[1:])
-}
-
-// takesValue holds for an unknown flag too, so that the error is about that flag and not about its value.
-func takesValue(name string) bool {
-	if strings.Contains(name, "=") || slices.Contains([]string{"h", "help", "v", "version"}, name) {
-		return false
-	}
-	return !slices.ContainsFunc(flagSpecs, func(f flagSpec) bool {
-		return f.kind == toggle && (f.name == name || slices.Contains(aliases[f.name], name))
-	})
 }

@@ -51,7 +51,8 @@ func (r *reader) gates() (g gateSettings) {
 func (r *reader) gateValues(name string) (values []string) {
 	given := r.scripts(name)
 	for _, value := range given {
-		if value = strings.TrimSpace(value); value != "" {
+		value = strings.TrimSpace(value)
+		if value != "" {
 			values = append(values, value)
 		}
 	}
@@ -75,7 +76,7 @@ func (sh *shell) gates(api *kube.Client) (gates []model.Gate) {
 }
 
 // askCommand takes the last line that a failed command has printed as its reason.
-func (sh *shell) askCommand(ctx context.Context, name, command string) (shut string, err error) {
+func (sh *shell) askCommand(ctx context.Context, name, command string) (closed string, err error) {
 	var lastLine string
 	err = sh.run(ctx, command, []string{"UPGRADE_EVENT=gate"}, func(line string) {
 		sh.log.Debug(name + ": " + line)
@@ -93,7 +94,7 @@ func (sh *shell) askCommand(ctx context.Context, name, command string) (shut str
 	return reason, nil
 }
 
-func (g gateSettings) askPrometheus(ctx context.Context, api *kube.Client, query string) (shut string, err error) {
+func (g gateSettings) askPrometheus(ctx context.Context, api *kube.Client, query string) (closed string, err error) {
 	if g.prometheus.URL != "" {
 		client := http.DefaultTransport
 		if g.token != "" {
@@ -102,8 +103,8 @@ func (g gateSettings) askPrometheus(ctx context.Context, api *kube.Client, query
 		return prometheus.Series(ctx, g.prometheus.URL, client, query)
 	}
 	err = api.Proxy(ctx, g.prometheus.ProxyPath, func(url string, client http.RoundTripper) (err error) {
-		shut, err = prometheus.Series(ctx, url, client, query)
+		closed, err = prometheus.Series(ctx, url, client, query)
 		return err
 	})
-	return shut, err
+	return closed, err
 }

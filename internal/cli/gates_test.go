@@ -70,9 +70,9 @@ func TestGateCommands(t *testing.T) {
 	sh := newShell(t)
 	sh.settings.gates.commands = []string{"true", "echo checking; echo 'lag is 9s'; echo; exit 3", "false", "no-such-program"}
 	answers := model.AskGates(t.Context(), sh.gates(nil))
-	require.Equal(t, []string{"--gate number 2 is shut: lag is 9s", "--gate number 3 is shut: exit status 1"}, answers.Shut)
+	require.Equal(t, []string{"--gate number 2 is closed: lag is 9s", "--gate number 3 is closed: exit status 1"}, answers.Closed)
 	require.Len(t, answers.Unreachable, 1)
-	require.Regexp(t, "number 4 cannot be asked: .*no-such-program.*not found", answers.Unreachable[0])
+	require.Regexp(t, "number 4 cannot be checked: .*no-such-program.*not found", answers.Unreachable[0])
 }
 
 func TestGateQueries(t *testing.T) {
@@ -108,9 +108,9 @@ func TestGateQueries(t *testing.T) {
 		require.NoError(t, err)
 		settings := gateSettings{prometheus: address, token: "for-prometheus"}
 		for query, want := range map[string]string{"quiet": "", "firing": `it returns 1 series, such as {alertname="Errors"}`, "range": `it returns 1 series, such as {job="a"}`} {
-			shut, err := settings.askPrometheus(t.Context(), api, query)
+			closed, err := settings.askPrometheus(t.Context(), api, query)
 			require.NoError(t, err, text)
-			require.Equal(t, want, shut)
+			require.Equal(t, want, closed)
 		}
 		for query, want := range map[string]string{"scalar": "not series", "partial": "a store is down", "login": "bad_response", "endless": "too large"} {
 			_, err := settings.askPrometheus(t.Context(), api, query)

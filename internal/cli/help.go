@@ -55,7 +55,7 @@ func commandSpecs() []commandSpec {
 		{cmdResume, "", "continue the unfinished run, with the options that it recorded", runResume, []example{
 			{"resume --yes", "from any machine"},
 			{"resume --group database", "a group that was left out"},
-			{"resume --drain-timeout 1h", "with more patience"},
+			{"resume --drain-timeout 1h", "with a longer timeout"},
 			{"resume --terraform-dir infra --wait 30m", "once your pipeline has applied"},
 		}},
 		{cmdPause, "", "ask the live run to finish the nodes that it is draining, and stop; it needs only the state store", runPause, []example{
@@ -70,7 +70,7 @@ func commandSpecs() []commandSpec {
 			{"diagnose --kubeconfig ~/.kube/config", "any cluster"},
 			{"diagnose --bundle evidence.json", "and save the evidence"},
 		}},
-		{cmdReport, "", "write up a recorded upgrade, for a change ticket or a browser", runReport, []example{
+		{cmdReport, "", "write a report of a run, for a change ticket or a browser", runReport, []example{
 			{"report > upgrade.md", "the latest run"},
 			{"report --format html > upgrade.html", "one page, with a timeline"},
 			{"report --run 20260314-090000-k3xw7q", "an earlier run; each report lists those before it"},
@@ -79,10 +79,10 @@ func commandSpecs() []commandSpec {
 			{"abort", "after asking"},
 			{"abort --terraform-dir infra --yes", "an upgrade through terraform"},
 		}},
-		{cmdUnlock, "", "take the cluster from a run that hangs; a dead one needs no unlock", runUnlock, []example{
-			{"unlock", "names the holder, and asks"},
+		{cmdUnlock, "", "take the lock from a run that hangs; a run that has died needs no unlock", runUnlock, []example{
+			{"unlock", "says who has the lock, and asks"},
 		}},
-		{cmdCheckPlan, "FILE", "judge the output of `terraform show -json` for the unfinished upgrade", runCheckPlan, []example{
+		{cmdCheckPlan, "FILE", "check that the output of `terraform show -json` is safe to apply in the unfinished upgrade", runCheckPlan, []example{
 			{"check-plan plan.json", "exit 3 means that it must not be applied"},
 			{"check-plan - < plan.json", "from standard input"},
 		}},

@@ -27,8 +27,8 @@ func TestManualListsEveryCommandAndFlag(t *testing.T) {
 		tables["commands"] += fmt.Sprintf("| `%s` | %s |\n", name, sentence(c.usage))
 	}
 	for _, f := range flagSpecs {
-		name, usage := strings.TrimSpace("--"+f.name+" "+f.operand()), strings.NewReplacer("`", "", "$", "").Replace(f.usage)
-		tables["flags"] += fmt.Sprintf("| `%s`%s | %s |\n", name, map[flagKind]string{list: " …"}[f.kind], sentence(usage))
+		name, usage := strings.TrimSpace("--"+f.name+" "+f.placeholder()), strings.NewReplacer("`", "", "$", "").Replace(f.usage)
+		tables["flags"] += fmt.Sprintf("| `%s`%s | %s |\n", name, map[bool]string{true: " …"}[f.kind.repeats], sentence(usage))
 	}
 	const page = "../../docs/cli.md"
 	written, err := os.ReadFile(page)

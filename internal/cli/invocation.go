@@ -19,7 +19,9 @@ import (
 
 // invocation is one run of the program.
 type invocation struct {
+	arguments
 	streams Streams
+	out *resultWriter
 	scratch string
 	redact  func(string) string
 
@@ -56,8 +58,15 @@ func (in *invocation) start(command commandSpec) cli.ActionFunc {
 		if err := cmp.Or(r.err, checkOperands(flags, command.operand)); err != nil {
 			return err
 		}
-		if in.settings = r.settings(); r.err != nil {
+		in.settings = r.settings()
+		if r.err != nil {
 			return r.err
+		}
+		// The commands that run no kops, such as pause, must work on a full disk too.
+		if r.uses("kops") && in.settings.kubeconfig == "" {
+			if err := in.checkScratch(); err != nil {
+				return err
+			}
 		}
 		in.settings.request.Follow, in.redact = in.follow, output.NewRedactor(os.Getenv, in.settings.secrets()...)
 		if in.logFile, err = os.CreateTemp("", program+"-*.log"); err != nil {
@@ -67,7 +76,7 @@ func (in *invocation) start(command commandSpec) cli.ActionFunc {
 		in.log = output.NewLog(output.LogOptions{
 			Screen: in.display, JSON: in.jsonLog, Verbose: flags.Bool("verbose"), File: in.logFile, Redact: in.redact,
 		})
-		for _, warning := range in.config.warnings {
+		for _, warning := range append(in.config.warnings, in.unusedWarnings(command.name)...) {
 			in.log.Warn(warning)
 		}
 		if until := in.settings.request.Until; !until.IsZero() {

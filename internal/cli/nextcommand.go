@@ -25,6 +25,8 @@ func (in *invocation) nextCommand(status upgrade.Status) string {
 		case in.config.places[name] != "":
 		case value != "":
 			next += " --" + name + " " + model.ShellQuote(value)
+		case name == "kops" && status.NamedKops != "":
+			next += " --kops " + model.ShellQuote("PATH_OF_KOPS_"+status.NamedKops)
 		case name == "terraform-dir" && status.Mode != state.Direct:
 			next += " --terraform-dir DIR"
 		}
@@ -104,7 +106,7 @@ func (in *invocation) overruled(choosesGroups bool) (flags string) {
 			continue
 		}
 		values := []string{in.flags.String(f.name)}
-		if f.kind == list {
+		if f.kind.repeats {
 			values = in.flags.StringSlice(f.name)
 		}
 		variable := os.Getenv(f.variable())

@@ -12,15 +12,19 @@ import (
 )
 
 // nextAfter returns the flags that the next command has beyond those of every resume, for a run that has only taken its snapshot.
-func nextAfter(t *testing.T, args ...string) (next string) {
+func nextAfter(t *testing.T, args ...string) string {
 	t.Helper()
-	status := upgrade.Status{Cluster: "c.example.com", Mode: state.Direct, Steps: []state.Step{
+	return nextFor(t, upgrade.Status{Cluster: "c.example.com", Mode: state.Direct, Steps: []state.Step{
 		{ID: "snapshot", Hop: "1.31.9", State: state.StepDone}, {ID: "roll-nodes", Hop: "1.31.9", State: state.StepPending},
-	}}
+	}}, args...)
+}
+
+func nextFor(t *testing.T, status upgrade.Status, args ...string) (next string) {
+	t.Helper()
 	app := &cli.App{Flags: flagsFor(cmdResume), DisableSliceFlagSeparator: true, Action: func(flags *cli.Context) error {
 		r := &reader{flags: flags}
 		r.config, r.err = applyConfig(flags)
-		next = (&invocation{flags: flags, config: r.config, settings: r.settings()}).nextCommand(status)
+		next = (&invocation{arguments: sortArguments(args), flags: flags, config: r.config, settings: r.settings()}).nextCommand(status)
 		return r.err
 	}}
 	require.NoError(t, app.Run(append([]string{program}, args...)))
@@ -50,4 +54,14 @@ func TestNextCommandKeepsWhatBeatTheFileOrAVariable(t *testing.T) {
 	require.Equal(t, " --config "+path, nextAfter(t, "--config", path, "--validation-timeout=1h"))
 	require.Equal(t, " --config "+path+" --via=1.30.13 --parallel=0 --prune=false --drain-timeout=1h", nextAfter(t, "--config", path,
 		"--parallel=0", "--prune=false", "--drain-timeout=1h", "--via=1.30.13", "--accept-changes", "--hook=after-nodes=secret"))
+}
+
+func TestNextCommandAsksForTheKopsThatTheRunWasGiven(t *testing.T) {
+	isolate(t)
+	options, _ := optionsFrom(t, upgrade.DefaultOptions(), "--kops", "/opt/kops-1.32")
+	require.True(t, options.KopsIsNamed)
+
+	status := upgrade.Status{Cluster: "c.example.com", Mode: state.Direct, NamedKops: "1.32.0"}
+	require.Equal(t, " --kops PATH_OF_KOPS_1.32.0", nextFor(t, status))
+	require.Equal(t, " --kops ./kops", nextFor(t, status, "--kops", "./kops"))
 }

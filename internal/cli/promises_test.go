@@ -21,6 +21,7 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/diagnose"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/notify"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/output"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/rehearse"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/upgrade"
@@ -62,6 +63,9 @@ func commandLine() (lines []string) {
 	for _, event := range model.HookEvents {
 		add("hook", string(event))
 	}
+	for _, event := range []notify.Event{notify.Started, notify.Phase, notify.Waiting, notify.Failed, notify.Done} {
+		add("notice", string(event))
+	}
 	add("exit", fmt.Sprintf("failed=%d usage=%d blocked=%d held=%d waiting=%d interrupted=%d",
 		fault.Failed, fault.Usage, fault.Blocked, fault.Held, fault.Waiting, fault.Interrupted))
 	return lines
@@ -72,7 +76,7 @@ func jsonDocuments() []string {
 		jsonFields("plan", reflect.TypeFor[upgrade.Plan]()), jsonFields("status", reflect.TypeFor[upgrade.Status]()),
 		jsonFields("check-plan", reflect.TypeFor[upgrade.Verdict]()), jsonFields("report", reflect.TypeFor[upgrade.Report]()),
 		jsonFields("diagnose", reflect.TypeFor[model.Diagnosis]()), jsonFields("bundle", reflect.TypeFor[diagnose.Bundle]()),
-		jsonFields("rehearse", reflect.TypeFor[rehearse.Result]()),
+		jsonFields("rehearse", reflect.TypeFor[rehearse.Result]()), jsonFields("notice", reflect.TypeFor[notify.Notice]()),
 		jsonFields("list", reflect.TypeFor[upgrade.Listing]()), jsonFields("error", reflect.TypeFor[output.Failure]()))
 }
 

@@ -42,7 +42,8 @@ func (r *reader) list(name, separators string) []string {
 	var items []string
 	for _, value := range r.flags.StringSlice(name) {
 		for item := range strings.FieldsFuncSeq(value, func(c rune) bool { return strings.ContainsRune(separators+"\n", c) }) {
-			if item = strings.TrimSpace(item); item != "" {
+			item = strings.TrimSpace(item)
+			if item != "" {
 				items = append(items, item)
 			}
 		}

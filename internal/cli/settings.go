@@ -135,6 +135,7 @@ func (r *reader) runOptions() {
 	r.override(r.flags.IsSet("heal"), func(o *state.Options) { o.NoHeal = !r.flags.Bool("heal") })
 	r.override(r.flags.IsSet("prune"), func(o *state.Options) { o.Prune = r.flags.Bool("prune") })
 	r.override(r.flags.IsSet("use-kubeconfig"), func(o *state.Options) { o.UseKubeconfig = r.flags.Bool("use-kubeconfig") })
+	r.override(true, func(o *state.Options) { o.KopsIsNamed = r.text("kops") != "" })
 	r.override(r.flags.IsSet("context"), func(o *state.Options) { o.Context = r.text("context") })
 
 	// An empty value drops a recorded address, which may have been a tunnel on another machine.

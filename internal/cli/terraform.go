@@ -104,11 +104,11 @@ func (t terraformSettings) runner(layout tfrunner.Layout, options state.Terrafor
 		return nil, err
 	}
 	if options.Program != "" && filepath.Base(binary) != options.Program {
-		return nil, fault.New(fault.Usage, "the upgrade was begun with %s, not %s", options.Program, filepath.Base(binary)).
+		return nil, fault.New(fault.Usage, "the upgrade was started with %s, not %s", options.Program, filepath.Base(binary)).
 			WithFix("Name the binary with --terraform PATH.")
 	}
 	if len(options.BackendKeys) > 0 && len(t.backendSettings) == 0 {
-		return nil, fault.New(fault.Usage, "the upgrade was begun with the backend settings %s, whose values are not recorded", strings.Join(options.BackendKeys, ", ")).
+		return nil, fault.New(fault.Usage, "the upgrade was started with the backend settings %s, whose values are not recorded", strings.Join(options.BackendKeys, ", ")).
 			WithFix("Pass them again with --terraform-backend-config KEY=VALUE.")
 	}
 	return tfrunner.New(tfrunner.Config{

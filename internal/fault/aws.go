@@ -44,9 +44,9 @@ func IfDenied(doing, message string) error {
 	return New(Usage, "%s: AWS denies access: %.600s", doing, words).WithFix("Use credentials with the permissions in docs/permissions.md.")
 }
 
-// IfAWSMayPass returns a transient error if a child's message says that it could not get through to AWS, and otherwise nil.
+// IfRetryable returns a transient error if a child's message says that it could not get through to AWS, and otherwise nil.
 // That includes an expired session: the next child starts a new one, and if none can be had, our own next call says so.
-func IfAWSMayPass(doing, message string) error {
+func IfRetryable(doing, message string) error {
 	switch {
 	case SaysExpired(message):
 		return Transient(Expired(doing))

@@ -16,7 +16,7 @@ type Event string
 const (
 	Started Event = "started"
 	Phase   Event = "phase"
-	// Waiting is for a gate that has shut, and for a command that has stopped with work left.
+	// Waiting is for a gate that has closed, and for a command that has stopped with work left.
 	Waiting Event = "waiting"
 	Failed  Event = "failed"
 	Done    Event = "done"

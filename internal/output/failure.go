@@ -49,7 +49,7 @@ func ClusterState(status upgrade.Status) string {
 		return strings.Join(append([]string{"The abort is unfinished."}, status.Notices...), " ")
 	}
 	if len(status.GroupsLeft) > 0 {
-		return strings.Join(append([]string{"Every node is done, but those of " + model.Brief(status.GroupsLeft) + "."}, status.Notices...), " ")
+		return strings.Join(append([]string{"Every node is done, except those of " + model.Brief(status.GroupsLeft) + "."}, status.Notices...), " ")
 	}
 	return strings.Join(append([]string{steps.StandingOf(status.Kind, status.Steps)}, status.Notices...), " ")
 }

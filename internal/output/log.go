@@ -31,7 +31,9 @@ func NewLog(options LogOptions) *zap.Logger {
 		})
 		screen = safeCore{Core: zapcore.NewCore(encoder, zapcore.Lock(zapcore.AddSync(options.Screen)), level), redact: options.Redact}
 	}
-	return zap.New(zapcore.NewTee(screen, textCore(options.File, zapcore.DebugLevel, options.Redact)))
+	return zap.New(zapcore.NewTee(screen, textCore(options.File, zapcore.DebugLevel, options.Redact)),
+		// Or a full disk would add a complaint to every line on the screen.
+		zap.ErrorOutput(zapcore.AddSync(io.Discard)))
 }
 
 func textCore(to io.Writer, level zapcore.Level, redact func(string) string) zapcore.Core {

@@ -18,7 +18,7 @@ func StatusText(status upgrade.Status, next string) string {
 	}
 	p.line("%s: %s is %s.", status.Cluster, upgrade.Title(status.Kind, status.From, status.To), StateText(status))
 	if status.Holder != nil {
-		p.line("Held by %s, last heard from at %s.", status.Holder.Name, status.Holder.RenewedAt.Format(time.RFC3339))
+		p.line("Locked by %s, last heard from at %s.", status.Holder.Name, status.Holder.RenewedAt.Format(time.RFC3339))
 	}
 	if pause := status.PauseRequested; pause != nil {
 		p.line("%s asked for a pause at %s. The run finishes the nodes that it is draining first.", pause.By, pause.At.Format(time.RFC3339))
@@ -112,7 +112,7 @@ func towards(kind state.RunKind, version string) string {
 func PauseText(status upgrade.Status) string {
 	var p page
 	if status.PauseRequested == nil {
-		p.line("No run holds %s. One that is still checking will pause before it changes anything; one that starts later is not affected.", status.Cluster)
+		p.line("No run is active on %s. One that is still checking will pause before it changes anything; one that starts later is not affected.", status.Cluster)
 		return p.String()
 	}
 	p.line("Asked %s to pause. It finishes the nodes that it is draining, starts no other, and exits 5.", status.Holder.Name)

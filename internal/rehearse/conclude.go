@@ -38,8 +38,9 @@ func (r *rehearsal) estimate() time.Duration {
 		}
 	}
 	for _, hop := range r.Hops {
+		total += r.Options.Bake.Duration
 		if hop.RollsWorkers {
-			total += r.Options.Soak.Duration * time.Duration(max(1, len(r.Options.Groups)))
+			total += (r.Options.Soak.Duration + r.Options.Bake.Duration) * time.Duration(max(1, len(r.Options.Groups)))
 		}
 	}
 	return total
@@ -104,5 +105,5 @@ func (r *rehearsal) noteMachines() {
 	if r.Options.Parallel == "" {
 		r.result.note("With --parallel 0, kops does the drains. The rehearsal used this tool's own, one node at a time, which also guard workloads that have no budget.")
 	}
-	r.result.note("No container ran, no addon was updated, and every instance launched at once. `kops-safe-upgrade plan` checks AWS and the addons.")
+	r.result.note("No container, hook or gate ran, no addon was updated, and every instance launched at once. `kops-safe-upgrade plan` checks AWS and the addons.")
 }

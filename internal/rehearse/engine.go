@@ -40,6 +40,7 @@ func (s *stage) engine() *roller.Engine {
 // withoutWaits keeps all that decides the order of a roll. Its pauses go into the estimate instead.
 func withoutWaits(options state.Options) state.Options {
 	options.Soak, options.NodeInterval, options.ControlPlaneInterval = state.Duration{}, state.Duration{}, state.Duration{}
+	options.Bake = state.Duration{}
 	// A Job never ends in the copy, but its node still goes last.
 	options.JobTimeout.Duration = min(options.JobTimeout.Duration, time.Millisecond)
 	// It is the referee that finds a wait in vain. A slow machine must not look like one.

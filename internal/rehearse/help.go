@@ -23,8 +23,8 @@ func (s *stage) help(ctx context.Context) (err error) {
 	for _, count := range s.shortWorkloads() {
 		err = errors.Join(err, s.wake(ctx, count.Lost))
 	}
-	homeless := s.homeless()
-	for _, pod := range homeless {
+	unplaced := s.unplaced()
+	for _, pod := range unplaced {
 		if s.helped[pod.Owner()] && pod.Node == "" {
 			err = errors.Join(err, s.kubelets.Place(ctx, pod))
 		}
@@ -37,7 +37,7 @@ func (s *stage) help(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	return s.scaleUp(ctx, model.Where(homeless, func(pod *machines.Pod) bool { return pod.Node == "" && !pod.Pinned() && !s.helped[pod.Owner()] }))
+	return s.scaleUp(ctx, model.Where(unplaced, func(pod *machines.Pod) bool { return pod.Node == "" && !pod.Pinned() && !s.helped[pod.Owner()] }))
 }
 
 // wake has a pod's controller try again now. After a quota has turned it down a few times, it would back off for minutes.

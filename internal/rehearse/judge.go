@@ -22,7 +22,7 @@ const placementCheck, budgetsCheck = "pod-placement", "disruption-budgets"
 // judge records why the copy has stalled. It looks for causes before effects, since a pod with no node also holds up drains.
 func (s *stage) judge(ctx context.Context) (found bool, err error) {
 	known := len(s.helped)
-	for _, look := range []func(context.Context) error{s.judgeHomeless, s.judgeRejected, s.judgeHeld} {
+	for _, look := range []func(context.Context) error{s.judgeUnplaced, s.judgeRejected, s.judgeHeld} {
 		if err := look(ctx); err != nil || len(s.helped) > known {
 			return err == nil, err
 		}

@@ -16,8 +16,8 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/rehearse/machines"
 )
 
-func (s *stage) judgeHomeless(context.Context) error {
-	for _, pod := range s.homeless() {
+func (s *stage) judgeUnplaced(context.Context) error {
+	for _, pod := range s.unplaced() {
 		excuse := cmp.Or(s.Objects.Unjudged[pod.Owner()], s.waiver(placementCheck))
 		if excuse == "" && !pod.Pinned() && s.hasAutoscaler(model.Karpenter) {
 			excuse = "Karpenter may launch a node for it"
@@ -56,11 +56,11 @@ func (s *stage) judgeVolumes(ctx context.Context) (found bool, err error) {
 	if err := cmp.Or(err, s.settle(ctx)); err != nil {
 		return false, err
 	}
-	homeless := s.homeless()
+	unplaced := s.unplaced()
 	for _, pod := range tied {
 		problem := blockedBy(pod, activity, zonalFix(pod))
-		if i := slices.IndexFunc(homeless, func(other *machines.Pod) bool { return other.Owner() == pod.Owner() }); i >= 0 {
-			problem = s.placementProblem(homeless[i])
+		if i := slices.IndexFunc(unplaced, func(other *machines.Pod) bool { return other.Owner() == pod.Owner() }); i >= 0 {
+			problem = s.placementProblem(unplaced[i])
 		}
 		s.report(pod.Owner(), problem, "")
 	}

@@ -37,7 +37,7 @@ func (s *stage) referee(ctx context.Context, finished <-chan struct{}) error {
 		if err := s.help(ctx); err != nil {
 			return err
 		}
-		if s.pods.QuietFor() < s.patience() {
+		if s.pods.QuietFor() < s.stallTimeout() {
 			continue
 		}
 		found, err := s.judge(ctx)
@@ -94,8 +94,8 @@ func (s *stage) shortWorkloads() map[model.Owner]machines.Count {
 	return short
 }
 
-// homeless are the pods without a node that the upgrade is to blame for.
-func (s *stage) homeless() []*machines.Pod {
+// unplaced are the pods without a node that the upgrade is to blame for.
+func (s *stage) unplaced() []*machines.Pod {
 	short := s.shortWorkloads()
 	return model.Where(s.pods.All(), func(pod *machines.Pod) bool {
 		_, isShort := short[pod.Owner()]
@@ -115,13 +115,13 @@ func (s *stage) held() (pods []*machines.Pod) {
 	return pods
 }
 
-func (s *stage) patience() time.Duration {
+func (s *stage) stallTimeout() time.Duration {
 	draining, _ := s.run.state()
-	homeless, counts := s.homeless(), s.pods.Counts()
+	unplaced, counts := s.unplaced(), s.pods.Counts()
 	for _, pod := range s.held() {
 		i := slices.IndexFunc(s.Cluster.Groups, func(g model.Group) bool { return g.Name == draining[pod.Node] })
 		cannotSurge := i >= 0 && (s.Cluster.Groups[i].MayHoldEtcd() || s.Cluster.Groups[i].RollingUpdate.ForbidsSurge())
-		lacksRoom := slices.ContainsFunc(homeless, func(other *machines.Pod) bool { return other.Owner() == pod.Owner() })
+		lacksRoom := slices.ContainsFunc(unplaced, func(other *machines.Pod) bool { return other.Owner() == pod.Owner() })
 		if cannotSurge && lacksRoom && counts[pod.Owner()].Ready > 1 {
 			return stalledInPlace
 		}

@@ -63,7 +63,8 @@ func outline(t *testing.T, page string) (elements, cells []string) {
 		for _, attribute := range node.Attr {
 			element += " " + attribute.Key
 		}
-		if elements = append(elements, element); node.Data == "td" {
+		elements = append(elements, element)
+		if node.Data == "td" {
 			cell := ""
 			for part := range node.Descendants() {
 				if part.Type == html.TextNode {

@@ -60,7 +60,7 @@ func (d *decision) mayDrain(c *capacity, m *instance) (reason string, ready bool
 }
 
 func (c *capacity) lack() string {
-	return cmp.Or(model.Brief(c.faults), "a node that was set aside takes up all that maxUnavailable allows")
+	return cmp.Or(model.Brief(c.faults), "maxUnavailable is used up by a node that was set aside")
 }
 
 // candidates are the instances that may be drained next, in the order in which they should be.

@@ -122,7 +122,8 @@ func (w *world) Instances(ctx context.Context, groups []model.Group) (map[string
 			scaling := model.ScalingGroup{Desired: g.desired, LoadBalancers: g.balancers}
 			for _, m := range g.machines {
 				instance := m.Instance
-				if instance.State = w.stateOf(m); !m.old {
+				instance.State = w.stateOf(m)
+				if !m.old {
 					instance.Revision = "new"
 				}
 				scaling.Instances = append(scaling.Instances, instance)

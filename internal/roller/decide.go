@@ -33,14 +33,14 @@ func (r *roll) decide() actions {
 	r.index.changed = map[string]bool{}
 	switch {
 	case r.failure != nil || r.kops != nil || r.ofServers && d.drains > 0:
-	case r.shut == nil:
+	case r.closed == nil:
 		d.begin()
 	default:
 		for _, g := range r.groups {
 			g.waitingSince = time.Now()
 		}
-		if r.shut.meanwhile != nil {
-			r.shut.meanwhile(d)
+		if r.closed.meanwhile != nil {
+			r.closed.meanwhile(d)
 		}
 	}
 	return d.actions

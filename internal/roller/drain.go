@@ -129,7 +129,7 @@ func (r *roll) successorsLeft(m *instance) string {
 	}
 	for owner := range m.drain.returns {
 		if w := r.index.workloads[owner]; w != nil && w.owed > 0 {
-			return fmt.Sprintf("the pods of %s have yet to start elsewhere", m)
+			return fmt.Sprintf("the pods of %s have not started on another node yet", m)
 		}
 	}
 	return ""

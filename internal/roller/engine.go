@@ -89,7 +89,7 @@ func (e *Engine) RollNodes(ctx context.Context, view model.View) error {
 		})
 	}
 	if isStale(e.Cluster.APIGroups()) {
-		e.Run.Log().Info("The control plane has turned stale again, so it goes first.")
+		e.Run.Log().Info("The control plane is outdated again, so it is replaced first.")
 		if err := e.RollControlPlane(ctx, model.View.Stale); err != nil {
 			return err
 		}

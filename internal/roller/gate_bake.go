@@ -37,7 +37,7 @@ func (r *roll) bakeGate(kind CanaryKind) *gate {
 		isDraining := slices.ContainsFunc(r.groups, (*group).isDraining)
 		b.lacking = b.kindsLacking()
 		if isDraining || len(b.lacking) == 0 {
-			g.shutSince = time.Time{}
+			g.closedSince = time.Time{}
 		}
 		if isDraining || len(b.lacking) > 0 {
 			return "first, one node of each kind is replaced", nil
@@ -60,7 +60,7 @@ func (b *bake) hasReplaced(groups []*group) bool {
 	return slices.ContainsFunc(groups, func(g *group) bool { return b.Operator.Bakes.HasReplaced(g.Name) })
 }
 
-// watch adds the time since the last look, unless another gate has been shut in between.
+// watch adds the time since the last look, unless another gate has been closed in between.
 func (b *bake) watch() time.Duration {
 	if since := time.Since(b.lookedAt); since < askGatesEvery {
 		b.watched += since

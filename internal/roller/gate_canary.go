@@ -50,7 +50,7 @@ func (r *roll) soakGate(kind CanaryKind, timeout time.Duration, look func() proo
 		if err := r.Run.PassCanaries(ctx, kind, found.nodes, !found.partial); err != nil {
 			return "", err
 		}
-		done, health, g.shutSince = !found.partial, streak{}, time.Time{}
+		done, health, g.closedSince = !found.partial, streak{}, time.Time{}
 		passed()
 		// The hook may have taken hours, so nothing begins before another look at the cluster.
 		return "they have passed", nil
@@ -137,7 +137,7 @@ func (r *roll) canaryOf(kind []*group) (name, fault string) {
 			}
 		}
 	}
-	return "", cmp.Or(fault, "a new node with the image of "+kind[0].Name+" has yet to be launched")
+	return "", cmp.Or(fault, "a new node with the image of "+kind[0].Name+" has not been launched yet")
 }
 
 func (r *roll) canaryFault(node *model.Node, excused oldFaults) string {

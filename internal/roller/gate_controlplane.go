@@ -13,7 +13,7 @@ import (
 // stablePeriod is how long the control plane must stay healthy if an etcd cluster is one that no API server can tell us about.
 const stablePeriod = time.Minute
 
-const quorumFix = "Bring back what is named, and terminate no other control-plane machine meanwhile. " +
+const quorumFix = "Repair the machine or etcd member that is named. Until then, terminate no other control-plane machine. " +
 	"A running machine whose Node was deleted registers again when its kubelet is restarted."
 
 // controlPlaneGate opens when the whole control plane is healthy, so that it can spare a node.
@@ -32,7 +32,7 @@ func (r *roll) controlPlaneGate() *gate {
 		}
 		healthy := err == nil && len(faults) == 0
 		if health.lasts(healthy) < stablePeriod && healthy && members.PodOnly {
-			return fmt.Sprintf("an etcd cluster cannot be asked through the API servers, so its pods must stay Ready for %s", stablePeriod), nil
+			return fmt.Sprintf("cannot check one etcd cluster through the API servers; its pods must stay Ready for %s instead", stablePeriod), nil
 		}
 		return model.Brief(faults), err
 	}

@@ -14,7 +14,7 @@ func (r *roll) criticalPodsGate() *gate {
 	ask := func(context.Context) (string, error) {
 		var faults []string
 		for _, p := range r.index.unreadyCritical {
-			if r.holdsUpTheCluster(p) && !slices.Contains(r.Waived, p.Owner().String()) {
+			if r.blocksTheRoll(p) && !slices.Contains(r.Waived, p.Owner().String()) {
 				faults = append(faults, fmt.Sprintf("critical pod %s is not ready", p))
 			}
 		}
@@ -25,7 +25,7 @@ func (r *roll) criticalPodsGate() *gate {
 	return &gate{what: "a healthy cluster", timeout: r.readyTimeout(), ask: ask, meanwhile: (*decision).resumeDrains}
 }
 
-func (r *roll) holdsUpTheCluster(p *pod) bool {
+func (r *roll) blocksTheRoll(p *pod) bool {
 	node := r.index.nodes[p.Node]
 	switch {
 	case node != nil && node.ServesAPI:

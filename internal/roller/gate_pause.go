@@ -52,7 +52,7 @@ func (r *roll) updatePause(ctx context.Context) {
 		return
 	}
 	if was == nil || was.Cause != r.pause.Cause {
-		r.log.Info("Starting no other node, since " + r.pause.Reason + ".")
+		r.log.Info("Pausing after the current drains, because " + r.pause.Reason + ".")
 	}
 	// kops would go on to the end of the group. The engine finishes the nodes that it has cordoned.
 	if r.kops != nil && !r.kops.group.MayHoldEtcd() {
@@ -87,7 +87,7 @@ func (r *roll) hasMoreToBegin() bool {
 
 // pauseGate stops a roll that is to pause, once its drains are over and its groups are whole.
 func (r *roll) pauseGate() *gate {
-	g := &gate{what: "the nodes under way, before the pause", byUser: true, timeout: r.readyTimeout() + r.Options.DrainTimeout.Duration}
+	g := &gate{what: "the current drains, before the pause", byUser: true, timeout: r.readyTimeout() + r.Options.DrainTimeout.Duration}
 	g.fix = "`kops-safe-upgrade diagnose` says why a group lacks nodes."
 	g.ask = func(context.Context) (string, error) {
 		if r.pause == nil || !r.hasMoreToBegin() {
@@ -95,10 +95,10 @@ func (r *roll) pauseGate() *gate {
 		}
 		// A drain has timeouts of its own.
 		if slices.ContainsFunc(r.groups, (*group).isDraining) || r.hasAfterHooks() {
-			g.shutSince = time.Time{}
+			g.closedSince = time.Time{}
 			return "a node is being replaced", nil
 		}
-		if unfinished := cmp.Or(r.leftByKops(), r.leftByKarpenter(g.shutSince), r.replacementsLeft()); unfinished != "" {
+		if unfinished := cmp.Or(r.leftByKops(), r.leftByKarpenter(g.closedSince), r.replacementsLeft()); unfinished != "" {
 			return unfinished, nil
 		}
 		return "", r.pause
@@ -128,7 +128,7 @@ func (r *roll) leftByKarpenter(heldSince time.Time) string {
 	}
 	// A budget reaches its pool within seconds, and Karpenter may begin one more node meanwhile.
 	if heldSince.IsZero() || time.Since(heldSince) < 3*retryAfter {
-		return "Karpenter is being told to stop"
+		return "Karpenter is being stopped"
 	}
 	if going := model.Where(r.drift.outdated(), func(node *model.Node) bool { return node.Cordoned && node.Karpenter }); len(going) > 0 {
 		return "Karpenter is draining " + going[0].Name

@@ -12,7 +12,7 @@ import (
 const (
 	// askGatesEvery applies between drains. Each drain also has a question of its own.
 	askGatesEvery = 10 * time.Second
-	// DefaultGateTimeout is how long a shut gate is waited for.
+	// DefaultGateTimeout is how long a closed gate is waited for.
 	DefaultGateTimeout = 30 * time.Minute
 )
 
@@ -21,10 +21,10 @@ type userGates struct {
 	question *task
 	askedAt  time.Time
 	reply    string
-	// shut is the latest answer, to the question that was put at answeredFor.
-	shut                    string
+	// closed is the latest answer, to the question that was put at answeredFor.
+	closed                    string
 	answeredFor, answeredAt time.Time
-	shutSince               time.Time
+	closedSince               time.Time
 }
 
 func (r *roll) askUserGates(ctx context.Context) {
@@ -44,19 +44,19 @@ func (r *roll) collectGateAnswer() {
 	if u.question == nil || !u.question.isDone() {
 		return
 	}
-	wasShut := u.shut != ""
-	u.question, u.shut, u.answeredFor, u.answeredAt = nil, u.reply, u.askedAt, time.Now()
+	wasShut := u.closed != ""
+	u.question, u.closed, u.answeredFor, u.answeredAt = nil, u.reply, u.askedAt, time.Now()
 	switch {
-	case u.shut != "" && !wasShut:
-		u.shutSince = time.Now()
+	case u.closed != "" && !wasShut:
+		u.closedSince = time.Now()
 		r.restartBake()
-		r.Operator.GateShut(u.shut)
-	case u.shut == "" && wasShut:
+		r.Operator.GateClosed(u.closed)
+	case u.closed == "" && wasShut:
 		r.log.Info("Your gates are open again.")
 	}
 }
 
-// userGate holds the roll while one of the user's gates is shut, and pauses it if that lasts.
+// userGate holds the roll while one of the user's gates is closed, and pauses it if that lasts.
 func (r *roll) userGate() *gate {
 	u, timeout := &r.userGates, cmp.Or(r.Options.GateTimeout.Duration, DefaultGateTimeout)
 	return &gate{what: "your gates", byUser: true, ask: func(ctx context.Context) (string, error) {
@@ -68,10 +68,10 @@ func (r *roll) userGate() *gate {
 		}
 		switch {
 		case u.answeredAt.IsZero():
-			return "they are being asked", nil
-		case u.shut != "" && u.question == nil && time.Since(u.shutSince) >= timeout:
-			r.setPause(state.Pause{Cause: state.PausedByGate}, fmt.Sprintf("a gate has been shut for --gate-timeout %s: %s", timeout, u.shut))
+			return "they are being checked", nil
+		case u.closed != "" && u.question == nil && time.Since(u.closedSince) >= timeout:
+			r.setPause(state.Pause{Cause: state.PausedByGate}, fmt.Sprintf("a gate has been closed for --gate-timeout %s: %s", timeout, u.closed))
 		}
-		return u.shut, nil
+		return u.closed, nil
 	}}
 }

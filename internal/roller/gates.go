@@ -20,19 +20,19 @@ type gate struct {
 	fix     string
 	// meanwhile begins what would open the gate.
 	meanwhile func(*decision)
-	// watchesAWS has every group read while the gate is shut.
+	// watchesAWS has every group read while the gate is closed.
 	watchesAWS bool
 	// byUser is set for a gate that holds Karpenter too, and whose time counts against no gate after it.
 	byUser bool
 
 	reason    string
-	shutSince time.Time
+	closedSince time.Time
 }
 
-// askGates stops at the first gate that is shut.
+// askGates stops at the first gate that is closed.
 func (r *roll) askGates(ctx context.Context) error {
 	if !r.mayBeginMore() {
-		r.shut = nil
+		r.closed = nil
 		return nil
 	}
 	for i, g := range r.gates {
@@ -46,19 +46,19 @@ func (r *roll) askGates(ctx context.Context) error {
 		case reason != "":
 			r.waitAt(g, reason)
 			if g.byUser {
-				r.holdForUser(r.gates[i+1:])
+				r.waitForUser(r.gates[i+1:])
 			}
 			return nil
 		}
-		g.shutSince = time.Time{}
+		g.closedSince = time.Time{}
 	}
-	r.shut = nil
+	r.closed = nil
 	return nil
 }
 
-func (r *roll) holdForUser(later []*gate) {
+func (r *roll) waitForUser(later []*gate) {
 	for _, g := range later {
-		g.shutSince = time.Time{}
+		g.closedSince = time.Time{}
 	}
 	if r.drift != nil {
 		r.drift.stop()
@@ -76,11 +76,11 @@ func (r *roll) mayBeginMore() bool {
 }
 
 func (r *roll) waitAt(g *gate, reason string) {
-	if g.shutSince.IsZero() {
-		g.shutSince = time.Now()
+	if g.closedSince.IsZero() {
+		g.closedSince = time.Now()
 	}
-	r.shut, g.reason = g, reason
-	if g.timeout > 0 && time.Since(g.shutSince) > g.timeout {
+	r.closed, g.reason = g, reason
+	if g.timeout > 0 && time.Since(g.closedSince) > g.timeout {
 		r.fail(gaveUp(g.what, g.timeout, reason).WithFix("%s", g.fix))
 	}
 }

@@ -113,10 +113,10 @@ func (g *group) cannotLaunch() bool {
 func (r *roll) refresh(ctx context.Context) (bool, error) {
 	age := time.Since(r.readAt)
 	isWatched := func(g *group) bool {
-		return g.active || g.needsRead || g.waitsFor != "" || g.strategy == byKarpenter || r.shut != nil && r.shut.watchesAWS
+		return g.active || g.needsRead || g.waitsFor != "" || g.strategy == byKarpenter || r.closed != nil && r.closed.watchesAWS
 	}
 	isDue := func(g *group) bool {
-		return isWatched(g) && (age >= refreshIdle || age >= refreshSoon && g.pollsAWS || age >= refreshAtMost && (g.needsRead || r.newcomer))
+		return isWatched(g) && (age >= refreshIdle || age >= refreshSoon && g.pollsAWS || age >= refreshAtMost && (g.needsRead || r.hasUnknownNode))
 	}
 	if r.readAt.IsZero() || !slices.ContainsFunc(r.groups, isDue) {
 		return false, nil
@@ -140,7 +140,7 @@ func (r *roll) refresh(ctx context.Context) (bool, error) {
 			return false, err
 		}
 	}
-	r.readAt, r.newcomer = time.Now(), false
+	r.readAt, r.hasUnknownNode = time.Now(), false
 	return true, nil
 }
 

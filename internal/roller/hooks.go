@@ -25,7 +25,7 @@ func (r *roll) firstStage() stage {
 // clearForDrain takes a drain that has been admitted through the user's gates and hook, or takes it back.
 func (r *roll) clearForDrain(ctx context.Context, m *instance) {
 	drain := m.drain
-	if drain.stage < cordoning && drain.hook == nil && (r.failure != nil || r.pause != nil || r.userGates.shut != "") {
+	if drain.stage < cordoning && drain.hook == nil && (r.failure != nil || r.pause != nil || r.userGates.closed != "") {
 		m.withdrawDrain()
 		return
 	}

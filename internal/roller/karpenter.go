@@ -35,7 +35,7 @@ func (e *Engine) paceKarpenter(ctx context.Context) error {
 		found, outdated := d.setBudgets(autoscalers.TenthOfNodes)
 		// The deadline is for each node, not for all of them.
 		if len(outdated) < remaining {
-			rest.shutSince = time.Time{}
+			rest.closedSince = time.Time{}
 		}
 		remaining = len(outdated)
 		if remaining == 0 {
@@ -95,17 +95,17 @@ func (d drift) setBudgets(whenProven autoscalers.Drift) (found proof, outdated [
 	old, fresh := byPool(outdated), byPool(d.nodes(true))
 	for _, pool := range slices.Sorted(maps.Keys(old)) {
 		canaries, faults := d.prove(fresh[pool], old[pool])
-		budget := whenProven
+		poolBudget := whenProven
 		switch {
 		case len(fresh[pool]) == 0:
-			budget, faults = autoscalers.OneNode, []string{"Karpenter has launched no new node in " + pool}
+			poolBudget, faults = autoscalers.OneNode, []string{"Karpenter has launched no new node in " + pool}
 		case len(faults) > 0:
-			budget = autoscalers.NoNodes
+			poolBudget = autoscalers.NoNodes
 		// We cannot choose what Karpenter launches, so an architecture that has no new node keeps its pool to one at a time.
-		case budget != autoscalers.NoNodes && slices.ContainsFunc(old[pool], func(node *model.Node) bool { return !d.proven[kindOf(node)] }):
-			budget = autoscalers.OneNode
+		case poolBudget != autoscalers.NoNodes && slices.ContainsFunc(old[pool], func(node *model.Node) bool { return !d.proven[kindOf(node)] }):
+			poolBudget = autoscalers.OneNode
 		}
-		d.Run.AllowDrift(pool, budget)
+		d.Run.AllowDrift(pool, poolBudget)
 		found.nodes, found.faults = append(found.nodes, canaries...), append(found.faults, faults...)
 	}
 	return found, outdated

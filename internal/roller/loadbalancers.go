@@ -106,7 +106,7 @@ func (r *roll) readServicesRequest() request {
 				r.services = s
 			case !fault.IsTransient(err):
 				r.services.unreadable = true
-				r.log.Warn("The load balancers of Services cannot be read, so their connections are not waited for: " + err.Error())
+				r.log.Warn("Cannot read the Services' load balancers, so the run does not wait for their connections to drain: " + err.Error())
 				return nil
 			}
 			return err

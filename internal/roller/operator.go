@@ -15,9 +15,9 @@ type Operator struct {
 	Deadline func() time.Time
 	Pace     func(ofServers bool) Pace
 
-	// Gates says why the user's gates are shut, or returns "". GateShut is told when they have begun to hold the roll.
+	// Gates says why the user's gates are closed, or returns "". GateClosed is told when they have begun to hold the roll.
 	Gates    func(context.Context) string
-	GateShut func(reason string)
+	GateClosed func(reason string)
 
 	BeforeDrain, AfterTerminate func(context.Context, state.Instance) error
 
@@ -67,8 +67,8 @@ func (t *task) isDone() bool {
 	}
 }
 
-// attend does the user's part of a round. It comes before the gates.
-func (r *roll) attend(ctx context.Context) {
+// updateOperator does the user's part of a round. It comes before the gates.
+func (r *roll) updateOperator(ctx context.Context) {
 	r.collectGateAnswer()
 	r.runAfterTerminate(ctx)
 	for _, g := range r.groups {

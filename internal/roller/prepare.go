@@ -38,7 +38,7 @@ func (r *roll) prepare(ctx context.Context) error {
 		r.update(g, g.ScalingGroup)
 		g.startSize, g.needsRead = len(g.Members()), true
 		r.total += len(g.stale)
-		r.excuseOldFaults(g)
+		r.ignoreExistingFaults(g)
 	}
 	r.announce()
 	// The groups may have been read long before the API answered.

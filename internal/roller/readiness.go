@@ -109,7 +109,7 @@ func (x *index) faultsSharedBy(old []*model.Node) oldFaults {
 	return shared
 }
 
-func (r *roll) excuseOldFaults(g *group) {
+func (r *roll) ignoreExistingFaults(g *group) {
 	var old []*model.Node
 	for _, m := range g.stale {
 		old = append(old, r.nodeOf(m))

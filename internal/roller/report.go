@@ -32,7 +32,7 @@ func (r *roll) announce() {
 		r.log.Info(fmt.Sprintf("Replacing %s in %s, up to %d at once", model.Count(r.total, "instance"), model.Count(len(groups), "group"), r.maxInFlight))
 	}
 	if r.workersAhead && len(groups) > 0 {
-		r.log.Info("Workers that are too new fail kops's validation, so each replacement is gated on the control plane alone.")
+		r.log.Info("Some workers are newer than an API server, so kops's validation fails. Between replacements, only the control plane is checked.")
 	}
 	for _, g := range groups {
 		if len(g.hooks) > 0 && g.Surge > 0 && g.strategy == byDrain {
@@ -53,7 +53,7 @@ func (r *roll) report() {
 	r.describedAt = time.Now()
 	r.Run.Doing(waiting)
 	// Among many drains something else is waited for at every look.
-	isNews := waiting != r.reported && (r.ofServers || r.shut != nil)
+	isNews := waiting != r.reported && (r.ofServers || r.closed != nil)
 	if isNews || time.Since(r.reportedAt) >= reportEvery {
 		r.reportedAt, r.reported = time.Now(), waiting
 		if !isNews && r.total > 0 {
@@ -64,8 +64,8 @@ func (r *roll) report() {
 }
 
 func (r *roll) waiting() string {
-	if r.shut != nil && !slices.ContainsFunc(r.groups, (*group).isDraining) {
-		return fmt.Sprintf("Waiting for %s: %s", r.shut.what, r.shut.reason)
+	if r.closed != nil && !slices.ContainsFunc(r.groups, (*group).isDraining) {
+		return fmt.Sprintf("Waiting for %s: %s", r.closed.what, r.closed.reason)
 	}
 	var waits []string
 	for _, g := range r.groups {
@@ -92,7 +92,7 @@ func (r *roll) waiting() string {
 func (r *roll) describeDrain(m *instance) string {
 	switch m.drain.stage {
 	case askingGates:
-		return "your gates are being asked about " + m.String()
+		return "your gates are being checked for " + m.String()
 	case runningHook:
 		return "your before-drain hook is running for " + m.String()
 	case deregistering:
@@ -114,7 +114,7 @@ func (r *roll) podsLeft(m *instance) string {
 		case p.awaited:
 			held = append(held, fmt.Sprintf("%s (it is given --job-timeout to end)", p))
 		case m.drain.hasReturned(p.Pod):
-			held = append(held, fmt.Sprintf("%s (it came back in spite of the cordon)", p))
+			held = append(held, fmt.Sprintf("%s (it tolerates the cordon, and came back)", p))
 		case errors.Is(p.refusal, model.ErrEvictionDenied) || guard == nil && p.refusal != nil:
 			held = append(held, fmt.Sprintf("%s (%v)", p, p.refusal))
 		case guard != nil:

@@ -28,7 +28,7 @@ type roll struct {
 	maxInFlight int
 	// ofServers is set for the groups that run API servers, which take turns.
 	ofServers bool
-	// endsWithOpenGates keeps the roll from ending while a gate is shut.
+	// endsWithOpenGates keeps the roll from ending while a gate is closed.
 	endsWithOpenGates bool
 	gates             []*gate
 
@@ -40,8 +40,8 @@ type roll struct {
 	// workersAhead is set in a rescue, when workers are too new for their pods to start.
 	workersAhead bool
 
-	// shut is the gate that keeps anything from beginning, if one does.
-	shut     *gate
+	// closed is the gate that keeps anything from beginning, if one does.
+	closed     *gate
 	kops     *kopsRoll
 	services serviceBalancers
 	left     *setAside
@@ -61,8 +61,8 @@ type roll struct {
 	tasks      sync.WaitGroup
 
 	readAt, strandedAt, terminatedAt time.Time
-	// newcomer is set when a Node of an instance that we do not know has appeared.
-	newcomer bool
+	// hasUnknownNode is set when a Node of an instance that we do not know has appeared.
+	hasUnknownNode bool
 	// hasFollowUp is set after a round whose actions lead straight to others.
 	hasFollowUp bool
 	// failure is the first. From then on only the drains that have begun go on.
@@ -128,13 +128,13 @@ func (r *roll) round(ctx context.Context, feed *snapshot.Feed, wait time.Duratio
 	if err != nil {
 		return false, cmp.Or(r.perform(ctx, r.decideWithoutAPI()), error(apiDown{err}))
 	}
-	if err := r.takeIn(ctx, delta); err != nil {
+	if err := r.applyDelta(ctx, delta); err != nil {
 		return false, err
 	}
 	if err := r.replaceStranded(ctx); err != nil {
 		return false, err
 	}
-	r.attend(ctx)
+	r.updateOperator(ctx)
 	if err := r.askGates(ctx); err != nil {
 		return false, err
 	}
@@ -148,7 +148,7 @@ func (r *roll) round(ctx context.Context, feed *snapshot.Feed, wait time.Duratio
 	return r.isDone(), nil
 }
 
-func (r *roll) takeIn(ctx context.Context, delta snapshot.Delta) error {
+func (r *roll) applyDelta(ctx context.Context, delta snapshot.Delta) error {
 	if r.index == nil {
 		r.index = newIndex()
 	}
@@ -172,7 +172,7 @@ func (r *roll) noteNode(was, is *model.Node) {
 	}
 	m := r.instanceOf(is)
 	if m == nil {
-		r.newcomer = r.newcomer || was == nil || was.Ready != is.Ready || was.InstanceID != is.InstanceID
+		r.hasUnknownNode = r.hasUnknownNode || was == nil || was.Ready != is.Ready || was.InstanceID != is.InstanceID
 		return
 	}
 	m.node = is.Name
@@ -193,8 +193,8 @@ func (r *roll) nodeOf(m *instance) *model.Node { return r.index.byInstance[m.ID]
 
 // postponeTimeouts keeps an outage from counting against a node.
 func (r *roll) postponeTimeouts(outage time.Duration) {
-	if r.shut != nil {
-		r.shut.shutSince = r.shut.shutSince.Add(outage)
+	if r.closed != nil {
+		r.closed.closedSince = r.closed.closedSince.Add(outage)
 	}
 	for _, g := range r.groups {
 		g.waitingSince = g.waitingSince.Add(outage)
@@ -222,5 +222,5 @@ func (r *roll) isDone() bool {
 	case r.failure != nil:
 		return true
 	}
-	return !slices.ContainsFunc(r.groups, (*group).hasWork) && (!r.endsWithOpenGates || r.shut == nil && !r.hasFollowUp)
+	return !slices.ContainsFunc(r.groups, (*group).hasWork) && (!r.endsWithOpenGates || r.closed == nil && !r.hasFollowUp)
 }

@@ -277,7 +277,7 @@ func TestFailures(t *testing.T) {
 		w.wait(stuck.Startup)
 		for range 2 {
 			_, err := w.roll(t.Context(), 3)
-			require.ErrorContains(t, err, "StatefulSet default/db has no budget, and is already short of 1")
+			require.ErrorContains(t, err, "StatefulSet default/db has no PodDisruptionBudget, and is already missing 1")
 			require.Equal(t, 1, w.pods.Evictions)
 		}
 	})
@@ -359,7 +359,8 @@ func TestRandomRolls(t *testing.T) {
 				}
 				_, err := w.roll(ctx, budget)
 				// The step machine retries an error that may pass.
-				if done = ctx.Err() == nil && !fault.IsTransient(err); done {
+				done = ctx.Err() == nil && !fault.IsTransient(err)
+				if done {
 					require.NoError(t, err)
 				}
 				kill()

@@ -39,7 +39,7 @@ func (s *setAside) report(err error) error {
 	}
 	summary := model.Brief(s.reasons)
 	if s.nodes > 0 {
-		summary = fmt.Sprintf("%s could not be replaced, and left running: %s", model.Count(s.nodes, "node"), summary)
+		summary = fmt.Sprintf("%s could not be replaced (left running): %s", model.Count(s.nodes, "node"), summary)
 	}
 	if err != nil {
 		return fault.New(fault.KindOf(err), "%w; %s", err, summary).WithFix("%s", cmp.Or(fault.FixOf(err), strings.Join(s.fixes, " ")))
@@ -83,7 +83,7 @@ func (r *roll) noteSetAside(nodes, halfDone int, reason, fix string) {
 	r.log.Warn("Set aside, while the rest go on: " + reason)
 	r.left.halfDone += halfDone
 	if bound := max(minSetAside, r.maxInFlight); r.left.halfDone >= bound && r.failure == nil {
-		r.fail(fault.New(fault.Failed, "no more than %d replacements are left half done, so the roll has stopped", bound))
+		r.fail(fault.New(fault.Failed, "the limit of %d replacements left half done was reached, so the roll has stopped", bound))
 	}
 }
 

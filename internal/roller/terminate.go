@@ -58,8 +58,8 @@ func (r *roll) confirmRequest(m *instance) request {
 				drain.enter(evicting)
 			case i >= 0:
 				drain.waitsFor = fmt.Sprintf("it still runs %s", left[i])
-			case waitsFor == "" && r.overspentBy(left) != nil:
-				drain.waitsFor = r.overspentBy(left).explain()
+			case waitsFor == "" && r.exceededBudget(left) != nil:
+				drain.waitsFor = r.exceededBudget(left).explain()
 			case waitsFor == "":
 				drain.enter(emptied)
 			}
@@ -68,8 +68,8 @@ func (r *roll) confirmRequest(m *instance) request {
 	}
 }
 
-// overspentBy returns a budget that cannot spare the pods that would end with their node. No API server refuses that.
-func (r *roll) overspentBy(left []model.Pod) *budget {
+// exceededBudget returns a budget that cannot spare the pods that would end with their node. No API server refuses that.
+func (r *roll) exceededBudget(left []model.Pod) *budget {
 	ending := map[*budget]int{}
 	for _, state := range left {
 		if p := r.index.pods[state.UID]; p != nil && p.Ready && !p.Pinned() && !p.Terminating() {

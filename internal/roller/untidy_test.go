@@ -160,7 +160,7 @@ func TestUntidyWorkloads(t *testing.T) {
 		inBubble(t, "replicas that all come back to a cordoned node do not end with it", func(t *testing.T) {
 			w := oneGroup(2, podsim.App{Name: "agent", Replicas: 2, MinAvailable: minAvailable, Startup: slow, Pod: model.Pod{Node: "i-00000", ToleratesCordon: true}})
 			_, err := w.roll(t.Context(), 1)
-			require.ErrorContains(t, err, "it came back in spite of the cordon")
+			require.ErrorContains(t, err, "it tolerates the cordon, and came back")
 			require.Equal(t, []string{"i-00000"}, w.old())
 			require.Equal(t, 2, w.pods.Evictions)
 		})
@@ -415,7 +415,7 @@ func TestCanaries(t *testing.T) {
 		w.mustRoll(t, auto)
 	})
 
-	inBubble(t, "are not launched in a cluster that is unwell", func(t *testing.T) {
+	inBubble(t, "are not launched in a cluster that is unhealthy", func(t *testing.T) {
 		w := oneGroup(2, podsim.App{Name: "dns", Replicas: 2, Broken: 1, Pod: model.Pod{Critical: true}})
 		w.wantsCanaries = true
 		_, err := w.roll(t.Context(), auto)

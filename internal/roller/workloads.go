@@ -114,7 +114,7 @@ func (w *workload) slack() int {
 }
 
 func (w *workload) explain() string {
-	return fmt.Sprintf("%s has no budget, and is already short of %d of its replicas", w.owner, w.missing())
+	return fmt.Sprintf("%s has no PodDisruptionBudget, and is already missing %d of its replicas", w.owner, w.missing())
 }
 
 // shortWorkloads has the ready replicas of each workload that has fewer than it wants.

@@ -31,7 +31,7 @@ func (b *bench) first(name string) int {
 	return 0
 }
 
-func TestFreezeCoversOnlyTheWorkersUpdate(t *testing.T) {
+func TestAutoscalersPauseOnlyForTheWorkersUpdate(t *testing.T) {
 	simulate(t, state.Direct, production, func(b *bench) {
 		b.world.Do(func() {
 			b.world.EachNode(func(node *model.Node) { node.ScaleDownDisabled = node.Name == "node-i-0003" })

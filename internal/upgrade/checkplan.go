@@ -30,7 +30,7 @@ func (s Service) CheckPlan(ctx context.Context, plan *tfjson.Plan, connect func(
 	}
 	run := s.unfinished(reading)
 	if run == nil || run.Options.Mode == state.Direct {
-		return nil, fault.New(fault.Usage, "%s has no unfinished terraform upgrade to judge a plan for", s.Cluster.Name).
+		return nil, fault.New(fault.Usage, "%s has no unfinished terraform upgrade to check a plan for", s.Cluster.Name).
 			WithFix("Run check-plan only while `kops-safe-upgrade status` shows one.")
 	}
 	phase, version, err := steps.PlanExpected(run)

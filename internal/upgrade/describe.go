@@ -140,7 +140,8 @@ func imageChanges(now, next []string) []ImageChange {
 	for i, reference := range slices.Concat(now, next) {
 		image := model.ParseImage(reference)
 		change := byName[image.Repository]
-		if change.Name = image.Repository; i < len(now) {
+		change.Name = image.Repository
+		if i < len(now) {
 			change.From = cmp.Or(image.Tag, image.Digest)
 		} else {
 			change.To = cmp.Or(image.Tag, image.Digest)

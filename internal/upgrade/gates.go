@@ -33,7 +33,7 @@ func hasGates(options state.Options) bool { return options.GateCommands+len(opti
 
 func checkEngineRolls(options state.Options) error {
 	if options.Parallel == "" && (hasGates(options) || hasNodeHooks(options) || options.Bake.Duration > 0) {
-		return fault.New(fault.Usage, "this run leaves the rolls to kops, which cannot be held between nodes for a gate, a bake or a node's hook").
+		return fault.New(fault.Usage, "with --parallel 0 kops replaces the nodes, and it cannot wait between them for a gate, --bake or a node's hook").
 			WithFix("Add --parallel auto, or --parallel 1.")
 	}
 	return nil
@@ -67,7 +67,7 @@ func refuseLacking(lacking []string) error {
 	if len(lacking) == 0 {
 		return nil
 	}
-	return fault.New(fault.Usage, "the run was begun with hooks or gates that this command lacks: %s", strings.Join(lacking, "; ")).
+	return fault.New(fault.Usage, "the run was started with hooks or gates that this command lacks: %s", strings.Join(lacking, "; ")).
 		WithFix("Give them again. To go without a hook, give it as EVENT=true; to go without a gate, add --drop-gates.")
 }
 
@@ -81,7 +81,7 @@ func gateNotices(upgrade *steps.Upgrade, plan *Plan) (notices []string) {
 		notices = append(notices, fmt.Sprintf("Before each drain, your %s must be open.", model.Count(options.GateCommands+len(options.GateQueries), "gate")))
 	}
 	if options.Bake.Duration > 0 {
-		notices = append(notices, fmt.Sprintf("After the first node of each kind, the run holds for %s. The estimates leave that out.", options.Bake))
+		notices = append(notices, fmt.Sprintf("After the first node of each kind, the run waits for %s. The estimates leave that out.", options.Bake))
 	}
 	if hasNodeHooks(options) && upgrade.Cluster.Karpenter {
 		notices = append(notices, "The hooks before-drain and after-terminate do NOT run for the nodes that Karpenter replaces by drift.")

@@ -116,7 +116,7 @@ func TestGateThatStaysShutPausesTheRun(t *testing.T) {
 						errorRate.fire(0, 48*time.Hour)
 					}
 				})
-				b.requireStop(fault.Waiting, b.upgrade(), "shut for --gate-timeout 7m0s: the alert is shut: errors are high")
+				b.requireStop(fault.Waiting, b.upgrade(), "closed for --gate-timeout 7m0s: the alert is closed: errors are high")
 				require.InDelta(b, 7*time.Minute, time.Since(errorRate.from), float64(time.Minute))
 				b.requireSafeToLeave(state.PausedByGate)
 				require.Equal(b, 2, b.count("terminate"))
@@ -140,7 +140,7 @@ func TestPreflightTriesEachGate(t *testing.T) {
 		down := &alert{isDown: true}
 		down.fire(0, time.Hour)
 		b.gates = []model.Gate{down.gate("up == 0")}
-		b.requireNoWrites(func() { b.requireStop(fault.Blocked, b.upgrade(), "the alert cannot be asked: connection refused") })
+		b.requireNoWrites(func() { b.requireStop(fault.Blocked, b.upgrade(), "the alert cannot be checked: connection refused") })
 
 		b.byKops = true
 		b.requireNoWrites(func() { b.requireStop(fault.Usage, b.upgrade(), "cannot be held between nodes") })

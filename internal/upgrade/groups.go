@@ -30,7 +30,7 @@ func checkChoice(upgrade *steps.Upgrade) error {
 	}
 	karpenter := cluster.KarpenterGroups()
 	if chosen := len(model.Where(karpenter, func(g model.Group) bool { return steps.IsChosen(options, g) })); chosen > 0 && chosen < len(karpenter) {
-		return fault.New(fault.Usage, "Karpenter's groups cannot be replaced apart from each other").WithFix("Choose all of them, or none.")
+		return fault.New(fault.Usage, "Karpenter's groups cannot be replaced separately").WithFix("Choose all of them, or none.")
 	}
 	if goal := cluster.KarpenterGoal(); goal.LeftOut && !goal.Held && cluster.HasGeneratedPools(upgrade.KopsVersion) {
 		return fault.New(fault.Usage, "in direct mode, kops %s cannot leave out Karpenter's groups: their classes would change, and their nodes drift", upgrade.KopsVersion).
@@ -69,7 +69,7 @@ func groupNotices(upgrade *steps.Upgrade) (notices []string) {
 		}
 	}
 	if len(upgrade.Options.Groups) > 1 {
-		notices = append(notices, "The groups take turns: "+strings.Join(upgrade.Options.Groups, ", then ")+".")
+		notices = append(notices, "The groups are replaced in this order: "+strings.Join(upgrade.Options.Groups, ", then ")+".")
 	}
 	if len(held) > 0 {
 		notices = append(notices, "Left out: "+model.Brief(held)+". They keep their nodes and their configuration, so their scale-ups stay as they are too.")

@@ -33,7 +33,7 @@ func planNotices(upgrade *steps.Upgrade, facts checks.Facts) []string {
 		notices = append(notices, "Your hooks run at: "+strings.Join(upgrade.Options.Hooks, ", ")+".")
 	}
 	if upgrade.Options.Mode == state.External {
-		notices = append(notices, "Only the files in S3 were previewed. To have terraform's plan judged, run `kops-safe-upgrade check-plan` in your pipeline.")
+		notices = append(notices, "Only the files in S3 were previewed. To check terraform's plan, run `kops-safe-upgrade check-plan` in your pipeline.")
 	}
 	return notices
 }
@@ -41,14 +41,14 @@ func planNotices(upgrade *steps.Upgrade, facts checks.Facts) []string {
 const noGroupsNotice = "From update-control-plane until update-nodes, kops's cluster-autoscaler has no node groups and cannot scale up. kops 1.37 keeps them."
 
 func pauseNotice(upgrade *steps.Upgrade) string {
-	const held = "scale-down is held while workers are replaced"
+	const held = "scale-down is disabled while workers are replaced"
 	switch {
 	case upgrade.Options.PauseAutoscalers == state.PauseNever:
 		return "is left alone"
 	case upgrade.FreezesEarly():
-		return "is stopped from before the first change until the workers' configuration is verified, and " + held
+		return "is paused from before the first change until the workers' configuration is verified, and " + held
 	case upgrade.Freezes():
-		return "is stopped while the workers' configuration changes, and " + held
+		return "is paused while the workers' configuration changes, and " + held
 	}
 	return "keeps running, and " + held
 }
@@ -98,7 +98,7 @@ func (p *Plan) parallelNotice(upgrade *steps.Upgrade) []string {
 // waiverNotices show what a run carries over that its command line does not.
 func waiverNotices(options state.Options) []string {
 	if waivers := slices.Concat(options.SkipChecks, options.AllowChanges); len(waivers) > 0 {
-		return []string{"These waivers hold until the run ends: " + strings.Join(waivers, "; ") + "."}
+		return []string{"These waivers apply until the run ends: " + strings.Join(waivers, "; ") + "."}
 	}
 	return nil
 }
@@ -146,9 +146,9 @@ func notices(run *state.Run) []string {
 		case state.UndoPoolLimit:
 			notices = append(notices, fmt.Sprintf("SCALING IS PAUSED: %s %s has a limit of 0.", undo.PoolKind, undo.Name))
 		case state.UndoPoolDisruption:
-			notices = append(notices, fmt.Sprintf("Consolidation is held in %s %s.", undo.PoolKind, undo.Name))
+			notices = append(notices, fmt.Sprintf("Consolidation is disabled in %s %s.", undo.PoolKind, undo.Name))
 		case state.UndoScaleDownHold:
-			notices = append(notices, "Scale-down is held on the workers.")
+			notices = append(notices, "Scale-down is disabled on the workers.")
 		}
 	}
 	if steps.AutoscalerHasNoGroups(run) {

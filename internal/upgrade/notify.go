@@ -42,4 +42,4 @@ func (n *notifier) stepBegins(step orchestrator.Step) {
 	}
 }
 
-func (n *notifier) gateShut(reason string) { n.tell(notify.Waiting, "no drain begins while "+reason) }
+func (n *notifier) gateClosed(reason string) { n.tell(notify.Waiting, "no drain begins while "+reason) }

@@ -74,7 +74,8 @@ func (r route) versions() ([]model.Version, error) {
 	var versions []model.Version
 	var missing []int
 	for _, minor := range minors {
-		if versions = append(versions, known[minor]); isMissing(minor) {
+		versions = append(versions, known[minor])
+		if isMissing(minor) {
 			missing = append(missing, minor)
 		}
 	}
@@ -92,7 +93,8 @@ func (r route) askForPatches(minors []int, reason string) error {
 	var series, via, flags []string
 	for _, minor := range minors {
 		name := fmt.Sprintf("1.%d", minor)
-		if series = append(series, name); minor == r.target.Minor {
+		series = append(series, name)
+		if minor == r.target.Minor {
 			flags = append(flags, "--to "+name+".PATCH")
 		} else {
 			via = append(via, name+".PATCH")

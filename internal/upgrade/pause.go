@@ -116,7 +116,7 @@ func (p *Plan) describeWindow(upgrade *steps.Upgrade, run *state.Run) {
 	p.Window = &Window{Until: upgrade.Until}
 	p.Window.Fitting, p.Window.Replacements = upgrade.Fit(run)
 	if upgrade.LosesNodeGroups() && upgrade.Kind != state.KindRollback {
-		p.Notices = append(p.Notices, "The control plane is begun only if all of it fits before --until, and is then finished even if that has passed, so that scale-up works again.")
+		p.Notices = append(p.Notices, "The control plane starts only if all of it fits before --until. Once started, it is finished even after that time, so that scale-up works again.")
 	}
 }
 
@@ -128,7 +128,7 @@ func (w Window) String() string {
 		return "All of it should fit before " + until + "."
 	case w.Fitting == 0:
 		pace := progress.ServerAllowance
-		return fmt.Sprintf("No node fits before %s. Until the run has a pace of its own, it allows %s for a control-plane node.", until, pace.Boot+pace.Drain)
+		return fmt.Sprintf("No node fits before %s. Until it has measured a replacement, the run assumes %s for a control-plane node.", until, pace.Boot+pace.Drain)
 	}
 	return fmt.Sprintf("About %d of %s should fit before %s. The run then pauses, and the same command goes on.", w.Fitting, model.Count(w.Replacements, "node"), until)
 }

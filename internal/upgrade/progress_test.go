@@ -86,7 +86,7 @@ func TestPlanOfAnUnfinishedRunSaysWhatItCarriesOver(t *testing.T) {
 		b.options = nil
 		plan, err := b.plan()
 		require.NoError(b, err)
-		require.Equal(b, "These waivers hold until the run ends: bare-pods; LB/api.", plan.Notices[0])
+		require.Equal(b, "These waivers apply until the run ends: bare-pods; LB/api.", plan.Notices[0])
 	})
 }
 

@@ -84,7 +84,7 @@ func explainForbidden(err error) error {
 	if !apierrors.IsForbidden(err) {
 		return err
 	}
-	return fault.New(fault.Usage, "%w", err).WithFix("Grant the role in docs/rehearse.md beside the one for plan, or leave --use-kubeconfig out.")
+	return fault.New(fault.Usage, "%w", err).WithFix("Grant the role in docs/rehearse.md beside the one for plan, or leave out --context and --use-kubeconfig.")
 }
 
 // explainRender blocks as plan does, unless the error says nothing about the spec.

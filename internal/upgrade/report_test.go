@@ -43,7 +43,7 @@ func TestReportNamesAnUnlockEvenAfterAResume(t *testing.T) {
 		for _, event := range b.latestReport().Events {
 			messages = append(messages, event.Message)
 		}
-		require.Contains(b, messages, "Unlocked by "+second+", who took the lease from "+first)
+		require.Contains(b, messages, "Unlocked by "+second+", who took the lock from "+first)
 	})
 }
 

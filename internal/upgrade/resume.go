@@ -71,8 +71,8 @@ func (s Service) checkWhatIsLeft(ctx context.Context, upgrade *steps.Upgrade, ru
 // checkSameRendering keeps a resume or an abort from publishing what no check has seen.
 func (s Service) checkSameRendering(run *state.Run, upgrade *steps.Upgrade, request Request) error {
 	if release := upgrade.Kops.Release(); release != run.KopsVersion {
-		return fault.New(fault.Usage, "the unfinished upgrade was begun with kops %s, and this is kops %s", run.KopsVersion, release).
-			WithFix("Give it kops %s with --kops PATH. To change kops, finish or abort the run with that one first.", run.KopsVersion)
+		return fault.New(fault.Usage, "the unfinished upgrade was started with kops %s, and this is kops %s", run.KopsVersion, release).
+			WithFix("Pass kops %s with --kops PATH. To change kops, finish or abort the run with that one first.", run.KopsVersion)
 	}
 	if changed := changedVariables(run.Environment, s.Environment(run.ID)); len(changed) > 0 && !request.AcceptChanges {
 		return fault.New(fault.Usage, "these variables change what kops renders, and differ from when the upgrade began: %s", strings.Join(changed, ", ")).
@@ -86,7 +86,7 @@ func (s Service) reopen(ctx context.Context, run *state.Run, request Request) (*
 	options := run.Options
 	request.Override(&options)
 	if (options.Mode == state.Direct) != (run.Options.Mode == state.Direct) {
-		return nil, fault.New(fault.Usage, "the unfinished upgrade was begun without terraform").WithFix("Leave --terraform-dir out.")
+		return nil, fault.New(fault.Usage, "the unfinished upgrade was started without terraform").WithFix("Leave --terraform-dir out.")
 	}
 	upgrade, err := s.newUpgrade(ctx, options, request, run.Expected)
 	if err != nil {

@@ -59,7 +59,7 @@ func (s Service) Upgrade(ctx context.Context, request Request) (Outcome, error) 
 	run.Options, run.Steps = upgrade.Options, orchestrator.Records(machine.Steps, run)
 
 	notices := &notifier{Service: s, run: run, send: request.Notify}
-	upgrade.PauseRequest, upgrade.GateShut = pauses.request, notices.gateShut
+	upgrade.PauseRequest, upgrade.GateClosed = pauses.request, notices.gateClosed
 	machine.BeforeStep = func(ctx context.Context, session *orchestrator.Session, step orchestrator.Step) error {
 		if err := upgrade.BeforeStep(ctx, session, step); err != nil {
 			return err
@@ -179,13 +179,13 @@ func (s Service) Unlock(ctx context.Context, approve func(holder string) error) 
 		return nil, err
 	}
 	if reading.Lease == nil {
-		s.Log.Info("Nobody holds the cluster.")
+		s.Log.Info("The cluster is not locked.")
 		return s.status(reading), nil
 	}
 	if err := approve(reading.Lease.Name); err != nil {
 		return nil, err
 	}
-	s.Log.Info("Taking the lease from " + reading.Lease.Name + ". Waiting 45s, by when it has stopped if it is alive.")
+	s.Log.Info("Taking the lock from " + reading.Lease.Name + ". Waiting 45s for it to stop.")
 	if err := s.Journal.Unlock(ctx, reading, s.Holder); err != nil {
 		return nil, explain(err)
 	}

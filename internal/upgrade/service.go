@@ -113,7 +113,7 @@ func (s Service) read(ctx context.Context) (state.Reading, error) {
 // awaitFree reads the journal once no live process holds the lease.
 func (s Service) awaitFree(ctx context.Context) (state.Reading, error) {
 	reading, err := s.Journal.AwaitFree(ctx, func(holder state.Holder) {
-		s.Log.Info("The cluster is held by " + holder.Name + ". If that process is gone, this one takes over in a minute.")
+		s.Log.Info("The cluster is locked by " + holder.Name + ". If that process is gone, this one takes over in a minute.")
 	})
 	return reading, explain(err)
 }
@@ -131,7 +131,7 @@ func explain(err error) error {
 		return fault.New(fault.Held, "%w", err).WithFix("Follow it with `kops-safe-upgrade status`.")
 	}
 	if errors.Is(err, state.ErrUnconditional) {
-		return fault.New(fault.Usage, "%w, so two runs could hold the cluster at once", state.ErrUnconditional).
+		return fault.New(fault.Usage, "%w, so two runs could lock the cluster at once", state.ErrUnconditional).
 			WithFix("Use a store that honours If-Match and If-None-Match, as AWS S3 does.")
 	}
 	return err

@@ -34,7 +34,7 @@ func newMonotonicCloud(cloud steps.Cloud, known map[string]state.Template) *mono
 func (c *monotonicCloud) ScalingGroups(ctx context.Context, groups []model.Group) (map[string]model.ScalingGroup, error) {
 	found, err := c.Cloud.ScalingGroups(ctx, groups)
 	for deadline := time.Now().Add(maxLag); err == nil; {
-		stale := c.sortOut(groups, found, time.Now().After(deadline))
+		stale := c.findStale(groups, found, time.Now().After(deadline))
 		if len(stale) == 0 {
 			return found, nil
 		}
@@ -53,8 +53,8 @@ func (c *monotonicCloud) ScalingGroups(ctx context.Context, groups []model.Group
 	return nil, err
 }
 
-// sortOut returns the groups whose reads are stale, unless all are to be believed, and remembers the others.
-func (c *monotonicCloud) sortOut(groups []model.Group, found map[string]model.ScalingGroup, believe bool) (stale []model.Group) {
+// findStale returns the groups whose reads are stale, unless all are to be believed, and remembers the others.
+func (c *monotonicCloud) findStale(groups []model.Group, found map[string]model.ScalingGroup, believe bool) (stale []model.Group) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, group := range groups {

@@ -40,6 +40,8 @@ type Status struct {
 	// GateCommands and GateQueries are the gates that it must be given again.
 	GateCommands int          `json:"gateCommands,omitempty"`
 	GateQueries  []string     `json:"gateQueries,omitempty"`
+	// NamedKops is the version of the run's kops, if that was not the one on PATH.
+	NamedKops string `json:"-"`
 	Rolls        []state.Roll `json:"rolls,omitempty"`
 	// Activity and SecondsLeft, which is an estimate, are set while the run is running.
 	Activity      string    `json:"activity,omitempty"`
@@ -84,6 +86,9 @@ func (s Service) statusOf(run *state.Run, reading state.Reading) *Status {
 		Kind: run.Purpose(), GroupsLeft: run.GroupsLeft, Paused: run.Paused, GateCommands: run.Options.GateCommands, GateQueries: run.Options.GateQueries,
 		Aborting:      run.Aborting && !run.Finished(),
 		ScalingPaused: steps.ScalingIsPaused(run) || !run.Finished() && steps.AutoscalerHasNoGroups(run),
+	}
+	if run.Options.KopsIsNamed {
+		status.NamedKops = run.KopsVersion
 	}
 	if reading.Abandoned && !run.Finished() {
 		status.State, status.Holder = string(state.Failed), nil

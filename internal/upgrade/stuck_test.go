@@ -117,7 +117,8 @@ func TestHooksRunInOrderAndAFailingOneStopsTheRun(t *testing.T) {
 		b.hooks = map[model.HookEvent][]steps.Hook{}
 		for _, event := range model.HookEvents {
 			b.hooks[event] = []steps.Hook{func(_ context.Context, about model.HookContext) error {
-				if ran = append(ran, fmt.Sprintf("%s/%s/%d", about.Event, about.Phase, len(about.Canaries))); event == failing {
+				ran = append(ran, fmt.Sprintf("%s/%s/%d", about.Event, about.Phase, len(about.Canaries)))
+				if event == failing {
 					return errors.New("exit status 1")
 				}
 				return nil

@@ -12,8 +12,8 @@ import (
 
 const (
 	watchEvery = 3 * time.Second
-	// watchPatience is how long the store may keep failing before a watch gives up.
-	watchPatience = 5 * time.Minute
+	// watchTimeout is how long the store may keep failing before a watch gives up.
+	watchTimeout = 5 * time.Minute
 )
 
 // Watch follows another process's run, logs what it journals, and returns once it is no longer running.
@@ -36,7 +36,7 @@ func (s Service) Watch(ctx context.Context, follow Follow) (*Status, error) {
 		case <-time.After(watchEvery):
 		}
 		reading, err := s.read(ctx)
-		if fault.IsTransient(err) && time.Since(readAt) < watchPatience {
+		if fault.IsTransient(err) && time.Since(readAt) < watchTimeout {
 			continue
 		}
 		if err != nil {

@@ -128,7 +128,8 @@ func (c *Cluster) Declare(name string) {
 }
 
 func (c *Cluster) attach(n *node, volumes int) {
-	if n.AttachedVolumes += volumes; c.nodes[n.Name] == n {
+	n.AttachedVolumes += volumes
+	if c.nodes[n.Name] == n {
 		c.publishNode(n)
 	}
 }

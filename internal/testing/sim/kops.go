@@ -37,7 +37,8 @@ func publishAddon(a *addon, hash string) func(*World) {
 
 func publishKarpenter(manifest []byte) func(*World) {
 	return func(w *World) {
-		if w.pool.manifest = manifest; len(manifest) == 0 {
+		w.pool.manifest = manifest
+		if len(manifest) == 0 {
 			w.breach("destroyed: the NodePool was left out of kops's addon")
 		}
 	}
@@ -79,7 +80,8 @@ func (w *World) tasks(version model.Version, scope model.Scope) []task {
 	for _, a := range w.addons {
 		hash := w.addonHash(a.name, version, scope.Phase)
 		if a.name == model.KarpenterAddon {
-			if hash = manifestHash(manifest); !bytes.Equal(manifest, w.pool.manifest) {
+			hash = manifestHash(manifest)
+			if !bytes.Equal(manifest, w.pool.manifest) {
 				add("AddonManifest/addons-karpenter.sh", model.Content, publishKarpenter(manifest))
 			}
 		}

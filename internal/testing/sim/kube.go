@@ -103,7 +103,8 @@ func (k kube) Autoscalers(ctx context.Context) ([]model.Autoscaler, error) {
 			return nil
 		}
 		found := model.Autoscaler{Kind: model.ClusterAutoscaler, Namespace: "kube-system", Name: autoscalerAddon, Replicas: w.autoscaler.replicas, Manager: w.Knobs.Manager}
-		if found.Pods = found.Replicas; found.Pods == 0 && time.Since(w.autoscaler.stopped) < 3*time.Second {
+		found.Pods = found.Replicas
+		if found.Pods == 0 && time.Since(w.autoscaler.stopped) < 3*time.Second {
 			found.Pods = 1
 		}
 		return []model.Autoscaler{found}

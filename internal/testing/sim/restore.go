@@ -38,7 +38,8 @@ func (r restorer) SetAddonHash(ctx context.Context, from, to string) error {
 func (r restorer) SetMaxSize(ctx context.Context, group model.Group, size int) error {
 	return r.change(ctx, "set max size", func(w *World) {
 		g := w.group(group.Name)
-		if g.maxSize = size; size < g.desired {
+		g.maxSize = size
+		if size < g.desired {
 			w.breach("forced eviction: the maximum size of %s was set below its desired capacity", g.Name)
 		}
 	})
