@@ -72,7 +72,7 @@ func TestEagerAutoscalerAndGitOps(t *testing.T) {
 	mustKops(t, l, "edit", "cluster", "--set", "spec.clusterAutoscaler.scaleDownDelayAfterAdd=7m0s")
 	sre := newOperator(t, l)
 	plan := sre.run(0, "plan", "--to", "1.33.9").stdout.String()
-	require.Contains(t, plan, "kube-system/cluster-autoscaler is stopped while")
+	require.Contains(t, plan, "kube-system/cluster-autoscaler is paused while")
 	require.Contains(t, plan, "Argo CD (application infra) manages scaling/infra-aws")
 
 	stopArgo := repeat(t, time.Second, func(ctx context.Context) error {

@@ -72,7 +72,7 @@ func TestControlScaleUpDuringRollBreachesSkew(t *testing.T) {
 		return err != nil && strings.Contains(report, "is pending")
 	})
 	breaches := l.Breaches()
-	newOperator(t, l).run(0, "--to", "1.33.9", "--yes").says("gated on the control plane alone")
+	newOperator(t, l).run(0, "--to", "1.33.9", "--yes").says("only the control plane is checked")
 	requireAllAt(t, l, "1.33.9")
 	requireNoneReplacedTwice(t, l, "1.33.9")
 	require.Equal(t, breaches, l.Breaches())

@@ -132,7 +132,7 @@ func TestAbortOtherWritersAndSignals(t *testing.T) {
 	// A signal ends a roll at once, and after that there is no way back.
 	p = sre.start("resume", "--yes", "--accept-changes", "--allow-change=LaunchTemplate/nodes."+lab.ClusterName).says("Waiting for the canaries")
 	require.NoError(t, p.cmd.Process.Signal(syscall.SIGINT))
-	p.exits(130).says("Scale-down is held").requireNoSurvivors()
+	p.exits(130).says("Scale-down is disabled").requireNoSurvivors()
 	require.Contains(t, sre.run(0, "abort", "--yes").stdout.String(), "Kubernetes cannot be downgraded")
 	require.Equal(t, "aborted", sre.run(0, "status", "--output=json").json().State)
 

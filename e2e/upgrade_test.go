@@ -171,7 +171,7 @@ func TestUpgradeWithNewerKops(t *testing.T) {
 		sre.bridgeIAM("1.32.5")
 		requireNoWrites(t, l, func() { sre.run(2, "--to", "1.32.5").says("Add --yes") })
 
-		sre.run(0, "--to", "1.32.5", "--yes").says("The control plane has turned stale again").says("Curing rollout-blocked")
+		sre.run(0, "--to", "1.32.5", "--yes").says("The control plane is outdated again").says("Curing rollout-blocked")
 
 		requireUpgraded(t, l, "1.32.5")
 		require.Contains(t, mustRunIn(t, l, sre.env, "kops", "rolling-update", "cluster"), "No rolling-update required")

@@ -12,8 +12,8 @@ import (
 var (
 	klogPrefix = regexp.MustCompile(`^[IWEF]\d{4} [\d:.]+ +\d+ [^\]]+\] `)
 	// A drain or a validation that has used up its time is final, whatever else its message quotes.
-	outOfTime = regexp.MustCompile(`global timeout reached|did not validate within`)
-	isRetryable   = regexp.MustCompile(`connection refused|connection reset|i/o timeout|\bEOF\b|TLS handshake timeout|no such host|` +
+	outOfTime   = regexp.MustCompile(`global timeout reached|did not validate within`)
+	isRetryable = regexp.MustCompile(`connection refused|connection reset|i/o timeout|\bEOF\b|TLS handshake timeout|no such host|` +
 		`no route to host|Bad Gateway|Service Unavailable|Gateway Timeout|http2: |etcdserver: |` +
 		`Too many requests|unable to handle the request|apiserver is shutting down|` +
 		`apiserver not ready|\bUnauthorized\b|certificate has expired`)

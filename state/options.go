@@ -48,12 +48,12 @@ type Options struct {
 	// Hooks names the events that have a hook. The commands are never recorded.
 	Hooks []string `json:"hooks,omitempty"`
 	// GateCommands only counts them. A resume must be given as many, and each of GateQueries.
-	GateCommands  int      `json:"gateCommands,omitempty"`
-	GateQueries   []string `json:"gateQueries,omitempty"`
+	GateCommands int      `json:"gateCommands,omitempty"`
+	GateQueries  []string `json:"gateQueries,omitempty"`
 	// KopsIsNamed is set if the run was given a kops binary. Its path is not recorded.
-	KopsIsNamed bool `json:"kopsIsNamed,omitempty"`
-	APIServer     string   `json:"apiServer,omitempty"`
-	UseKubeconfig bool     `json:"useKubeconfig,omitempty"`
+	KopsIsNamed   bool   `json:"kopsIsNamed,omitempty"`
+	APIServer     string `json:"apiServer,omitempty"`
+	UseKubeconfig bool   `json:"useKubeconfig,omitempty"`
 	// Context names the kubeconfig context that reaches the cluster.
 	Context string `json:"context,omitempty"`
 

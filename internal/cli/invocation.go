@@ -21,7 +21,7 @@ import (
 type invocation struct {
 	arguments
 	streams Streams
-	out *resultWriter
+	out     *resultWriter
 	scratch string
 	redact  func(string) string
 

@@ -22,9 +22,9 @@ type userGates struct {
 	askedAt  time.Time
 	reply    string
 	// closed is the latest answer, to the question that was put at answeredFor.
-	closed                    string
+	closed                  string
 	answeredFor, answeredAt time.Time
-	closedSince               time.Time
+	closedSince             time.Time
 }
 
 func (r *roll) askUserGates(ctx context.Context) {

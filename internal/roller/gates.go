@@ -25,7 +25,7 @@ type gate struct {
 	// byUser is set for a gate that holds Karpenter too, and whose time counts against no gate after it.
 	byUser bool
 
-	reason    string
+	reason      string
 	closedSince time.Time
 }
 

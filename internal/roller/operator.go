@@ -16,7 +16,7 @@ type Operator struct {
 	Pace     func(ofServers bool) Pace
 
 	// Gates says why the user's gates are closed, or returns "". GateClosed is told when they have begun to hold the roll.
-	Gates    func(context.Context) string
+	Gates      func(context.Context) string
 	GateClosed func(reason string)
 
 	BeforeDrain, AfterTerminate func(context.Context, state.Instance) error

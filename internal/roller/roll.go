@@ -41,7 +41,7 @@ type roll struct {
 	workersAhead bool
 
 	// closed is the gate that keeps anything from beginning, if one does.
-	closed     *gate
+	closed   *gate
 	kops     *kopsRoll
 	services serviceBalancers
 	left     *setAside

@@ -316,7 +316,7 @@ func TestSettingAside(t *testing.T) {
 			w.deploy(single(fmt.Sprint("single", i), fmt.Sprintf("i-%05d", i)))
 		}
 		_, err := w.roll(t.Context(), auto)
-		require.ErrorContains(t, err, "no more than 3 replacements")
+		require.ErrorContains(t, err, "the limit of 3 replacements")
 		require.Len(t, w.did("cordon", true), 3)
 	})
 
@@ -338,7 +338,7 @@ func TestSettingAside(t *testing.T) {
 		w := twoGroups(single("single", "i-00000"))
 		w.groups[0].settings.MaxSurge = new(intstr.FromInt(0))
 		took, err := w.roll(t.Context(), auto)
-		require.ErrorContains(t, err, "all that maxUnavailable allows")
+		require.ErrorContains(t, err, "maxUnavailable is used up")
 		require.Equal(t, 3, w.groups[0].fewest)
 		require.Empty(t, w.groups[1].old())
 		require.Less(t, took, 10*time.Minute)

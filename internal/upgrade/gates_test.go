@@ -143,7 +143,7 @@ func TestPreflightTriesEachGate(t *testing.T) {
 		b.requireNoWrites(func() { b.requireStop(fault.Blocked, b.upgrade(), "the alert cannot be checked: connection refused") })
 
 		b.byKops = true
-		b.requireNoWrites(func() { b.requireStop(fault.Usage, b.upgrade(), "cannot be held between nodes") })
+		b.requireNoWrites(func() { b.requireStop(fault.Usage, b.upgrade(), "cannot wait between them") })
 	})
 }
 

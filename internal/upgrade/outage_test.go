@@ -195,7 +195,7 @@ func TestAbortRefusesAnotherKopsOrEnvironment(t *testing.T) {
 			b.environment, b.request.AcceptChanges = nil, true
 			b.world.Do(func() { b.world.Knobs.KopsRelease = "1.32.4" })
 			_, err = b.abort()
-			b.requireStop(fault.Usage, err, "begun with kops 1.32.0")
+			b.requireStop(fault.Usage, err, "started with kops 1.32.0")
 		})
 	})
 }

@@ -166,14 +166,14 @@ func TestResumeRefusesAnotherTargetKopsOrEnvironment(t *testing.T) {
 			b.request.Target = target("1.31")
 
 			b.world.Do(func() { b.world.Knobs.KopsRelease = "1.32.4" })
-			b.requireStop(fault.Usage, b.upgrade(), "begun with kops 1.32.0")
+			b.requireStop(fault.Usage, b.upgrade(), "started with kops 1.32.0")
 			b.world.Do(func() { b.world.Knobs.KopsRelease = "1.32.0" })
 
 			b.environment = nil
 			b.requireStop(fault.Usage, b.upgrade(), "KOPS_FEATURE_FLAGS (was -ImageDigest)")
 
 			b.mode = state.Terraform
-			b.requireStop(fault.Usage, b.upgrade(), "begun without terraform")
+			b.requireStop(fault.Usage, b.upgrade(), "started without terraform")
 			b.mode = state.Direct
 		})
 

@@ -38,11 +38,11 @@ type Status struct {
 	// Hooks names the events whose commands a resume must be given again.
 	Hooks []string `json:"hooks,omitempty"`
 	// GateCommands and GateQueries are the gates that it must be given again.
-	GateCommands int          `json:"gateCommands,omitempty"`
-	GateQueries  []string     `json:"gateQueries,omitempty"`
+	GateCommands int      `json:"gateCommands,omitempty"`
+	GateQueries  []string `json:"gateQueries,omitempty"`
 	// NamedKops is the version of the run's kops, if that was not the one on PATH.
-	NamedKops string `json:"-"`
-	Rolls        []state.Roll `json:"rolls,omitempty"`
+	NamedKops string       `json:"-"`
+	Rolls     []state.Roll `json:"rolls,omitempty"`
 	// Activity and SecondsLeft, which is an estimate, are set while the run is running.
 	Activity      string    `json:"activity,omitempty"`
 	ActivitySince time.Time `json:"activitySince,omitzero"`

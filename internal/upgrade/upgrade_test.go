@@ -92,7 +92,7 @@ func TestNodesThatKeepTurningStaleStopTheRun(t *testing.T) {
 			b.world.EachNode(func(node *model.Node) { node.NeedsUpdate = !node.ServesAPI })
 			return ""
 		})
-		b.requireStop(fault.Failed, b.upgrade(), "keep turning stale")
+		b.requireStop(fault.Failed, b.upgrade(), "keep becoming outdated")
 		require.Len(b, b.world.Summary().Groups["nodes-a"].Replaced, 3, "one in each pass")
 	})
 }
