@@ -55,7 +55,7 @@ func (g *guide) start() (p *process, finish func(exitCode int)) {
 	require.NotEmpty(t, g.left)
 	command, shown := g.left[0][0], g.left[0][1:]
 	g.left = g.left[1:]
-	p = g.shell.start("-c", `exec >&2; PATH=$PROGRAMS:$PATH; `+command)
+	p = g.shell.start("-c", `exec >&2; PATH=$PROGRAMS:$PATH; `+strings.TrimSpace(command))
 	return p, func(exitCode int) {
 		t.Helper()
 		printed := withoutParticulars(p.exits(exitCode).stderr.String())
@@ -75,10 +75,10 @@ func (g *guide) run(exitCodes ...int) {
 	}
 }
 
-var particulars = regexp.MustCompile(`\bi-[0-9a-f]+|\S+@\S+ \(pid \d+\)|(Mon|Tue|Wed|Thu|Fri|Sat|Sun) [\d :-]+\w+ \(\S+\)|` +
+var particulars = regexp.MustCompile(`\bi-[0-9a-f]+|(Mon|Tue|Wed|Thu|Fri|Sat|Sun) [\d :-]+\w+ \(\S+\)|` +
 	`\d{4}-\d\d-\d\dT[\d:]+(Z|[+-][\d:]+)|\d\d:\d\d:\d\d|\b(\d+[hms])+\b|\d+ minutes`)
 
-// withoutParticulars leaves out what differs from run to run: instances, people, times and the width of columns.
+// withoutParticulars leaves out what differs from run to run: instances, times and the width of columns.
 func withoutParticulars(text string) string {
 	return strings.Join(strings.Fields(particulars.ReplaceAllString(text, "#")), " ")
 }

@@ -49,14 +49,13 @@ func (r *reader) gates() (g gateSettings) {
 
 // gateValues refuses an empty one: a pipeline's variable that is not set must not become a gate that is always open.
 func (r *reader) gateValues(name string) (values []string) {
-	given := r.scripts(name)
-	for _, value := range given {
+	for _, value := range r.scripts(name) {
 		value = strings.TrimSpace(value)
 		if value != "" {
 			values = append(values, value)
 		}
 	}
-	if len(values) < len(given) && !r.flags.Bool("drop-gates") {
+	if len(values) < len(r.flags.StringSlice(name)) && !r.flags.Bool("drop-gates") {
 		r.fail(name, fault.New(fault.Usage, "--%s is empty", name).WithFix("Give it a value. To go without the gates of a file or a variable, add --drop-gates."))
 	}
 	return values

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"sync/atomic"
 
 	"github.com/urfave/cli/v2"
 	"go.uber.org/zap"
@@ -35,6 +36,8 @@ type invocation struct {
 	logFile             *os.File
 	// notices is nil unless the command runs steps, with --notify.
 	notices *notify.Poster
+	// hasRun is set once a notice has told of a run.
+	hasRun atomic.Bool
 
 	// The result is at most one of these.
 	plan      *upgrade.Plan

@@ -37,7 +37,10 @@ func (in *invocation) startNotices() func(notify.Notice) {
 	}
 	clean := func(text string) string { return output.Plain(in.redact(text)) }
 	in.notices = notify.Start(in.settings.notify, http.DefaultTransport, clean, func(warning string) { in.log.Warn(warning) })
-	return in.notices.Send
+	return func(notice notify.Notice) {
+		in.hasRun.Store(true)
+		in.notices.Send(notice)
+	}
 }
 
 // endNotices tells how the command has ended. It is silent if there was nothing to do, or if someone at a terminal
@@ -48,7 +51,7 @@ func (in *invocation) endNotices(failure *output.Failure) {
 	}
 	defer in.notices.Close()
 	notice := notify.Notice{Event: notify.Done, Cluster: in.settings.cluster, ExitCode: new(0)}
-	hasRun := in.status != nil && in.plan != nil
+	hasRun := in.status != nil && in.hasRun.Load()
 	if hasRun {
 		notice.Run, notice.Kind, notice.From, notice.To = in.status.ID, in.status.Kind, in.status.From, in.status.To
 		notice.Message, notice.State = upgrade.Title(notice.Kind, notice.From, notice.To)+" is done", strings.Join(in.status.Notices, " ")

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"io"
 	"os"
+	"os/exec"
 	"strings"
 	"syscall"
 	"testing"
@@ -38,14 +39,16 @@ func TestFailedWriteFailsAndClosedPipeIsQuiet(t *testing.T) {
 }
 
 func TestFullTemporaryDirectoryGetsOneError(t *testing.T) {
+	// In a process of its own, a limit on the size of files makes writes fail as a full disk does.
+	if os.Getenv("DISK_IS_FULL") == "" {
+		child := exec.CommandContext(t.Context(), "/bin/sh", "-c", `ulimit -f 0; DISK_IS_FULL=1 exec "$0" -test.run="$1"`, os.Args[0], t.Name())
+		said, err := child.CombinedOutput()
+		require.NoError(t, err, string(said))
+		return
+	}
 	isolate(t)
-	// A limit on the size of files makes writes fail as a full disk does.
-	var usual syscall.Rlimit
-	require.NoError(t, syscall.Getrlimit(syscall.RLIMIT_FSIZE, &usual))
-	require.NoError(t, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &syscall.Rlimit{Cur: 1, Max: usual.Max}))
 	code, _, planned := run(nil, "plan", "--to", "1.33.9")
-	_, _, paused := run(nil, "pause", "--verbose")
-	require.NoError(t, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &usual))
+	_, _, paused := run(nil, "pause")
 
 	require.Equal(t, 2, code)
 	require.Regexp(t, `^Error: temporary files cannot be written: [^\n]+set TMPDIR to another directory.\n$`, planned)

@@ -3,6 +3,10 @@ package output
 import (
 	"bytes"
 	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -35,4 +39,22 @@ func TestChildOutputReachesTheScreenOnlyWhenVerbose(t *testing.T) {
 func TestTextFromTheJournalStaysText(t *testing.T) {
 	text := StatusText(upgrade.Status{State: "failed", Stop: &state.Stop{Message: "a\x1b]0;title\a\u202eb"}}, "next")
 	require.Contains(t, text, "Stopped: a\uFFFD]0;title\uFFFD\uFFFDb\n")
+}
+
+type fullDisk struct{}
+
+func (fullDisk) Write([]byte) (int, error) { return 0, syscall.ENOSPC }
+
+func TestLogFileOnAFullDiskAddsNothingToTheScreen(t *testing.T) {
+	screen, err := os.Create(filepath.Join(t.TempDir(), "screen"))
+	require.NoError(t, err)
+	stderr := os.Stderr
+	os.Stderr = screen
+	NewLog(LogOptions{Screen: screen, File: fullDisk{}, Redact: strings.Clone}).Info("Draining")
+	os.Stderr = stderr
+	require.NoError(t, screen.Close())
+
+	shown, err := os.ReadFile(screen.Name())
+	require.NoError(t, err)
+	require.Regexp(t, `^\S+ Draining\n$`, string(shown))
 }

@@ -51,9 +51,8 @@ func withoutWaits(options state.Options) state.Options {
 	return options
 }
 
-// oneEtcd answers for every member with the copy's only one.
+// oneEtcd stands for every member. It needs no probe: if the copy's etcd stops, the rehearsal ends.
 type oneEtcd struct{ *kube.Client }
 
-func (e oneEtcd) CheckEtcdOn(ctx context.Context, _ string, _ []string) error {
-	return e.CheckEtcd(ctx)
-}
+func (oneEtcd) CheckEtcd(context.Context) error                     { return nil }
+func (oneEtcd) CheckEtcdOn(context.Context, string, []string) error { return nil }

@@ -57,7 +57,7 @@ func TestAuto(t *testing.T) {
 		w := oneGroup(2, web)
 		w.mustRoll(t, auto)
 		var told []string
-		for _, event := range model.Where(w.events, func(e roller.Event) bool { return e.Kind != roller.Counted }) {
+		for _, event := range model.Where(w.events, func(e roller.Event) bool { return e.Kind == roller.Began || e.Kind == roller.Replaced }) {
 			told = append(told, fmt.Sprint(event.Kind == roller.Replaced, " ", event.Node))
 		}
 		require.Equal(t, []string{"false i-00000", "true i-00000", "false i-00001", "true i-00001"}, told)

@@ -78,7 +78,7 @@ func gateNotices(upgrade *steps.Upgrade, plan *Plan) (notices []string) {
 		return nil
 	}
 	if hasGates(options) {
-		notices = append(notices, fmt.Sprintf("Before each drain, your %s must be open.", model.Count(options.GateCommands+len(options.GateQueries), "gate")))
+		notices = append(notices, fmt.Sprintf("No drain starts while a gate is closed. This run has %s.", model.Count(options.GateCommands+len(options.GateQueries), "gate")))
 	}
 	if options.Bake.Duration > 0 {
 		notices = append(notices, fmt.Sprintf("After the first node of each kind, the run waits for %s. The estimates leave that out.", options.Bake))
