@@ -122,7 +122,7 @@ func TestPrometheusHoldsTheRoll(t *testing.T) {
 
 	// The lab's API servers cannot reach a pod, so a Service is followed only as far as its endpoints.
 	kubectl(t, l, "create", "service", "clusterip", "prometheus", "--tcp=9090")
-	apply(t, l, "{apiVersion: v1, kind: Endpoints, metadata: {name: prometheus}}")
+	apply(t, l, "apiVersion: v1\nkind: Endpoints\nmetadata: {name: prometheus}")
 	requireNoWrites(t, l, func() {
 		sre.run(3, append(upgrade, "--gate-query=rate(")...).says("parse error")
 		sre.run(3, append(upgrade, "--prometheus=default/prometheus:9090")...).says("no endpoints available")

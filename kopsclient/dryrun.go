@@ -90,6 +90,10 @@ func parseField(description string) verdict.Field {
 	before, after, found := strings.Cut(description, " -> ")
 	items := func(side string) []string {
 		values := strings.Split(strings.Trim(side, " []{}"), ", ")
+		// Tags come in no fixed order, and one with an empty value ends in a space unless it is the last.
+		for i, value := range values {
+			values[i] = strings.TrimSpace(value)
+		}
 		return model.Where(slices.Sorted(slices.Values(values)), func(value string) bool { return value != "" && value != "<nil>" })
 	}
 	field := verdict.Field{Before: items(before), After: items(after)}

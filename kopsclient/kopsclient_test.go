@@ -66,6 +66,7 @@ func TestOnlyWhatIsKnownIsRoutineInADryRun(t *testing.T) {
 		"modify|LaunchTemplate/a|ImageID| ami-1 -> ami-2":                        "",
 		"modify|LaunchTemplate/a|InstanceType| m5.large -> t3.nano":              "does not change InstanceType",
 		"modify|LaunchTemplate/a|Tags| {a: 1, b: 2} -> {c: 3, b: 2, a: 1}":       "",
+		"modify|LaunchTemplate/a|Tags| {empty: , b: 2} -> {c: 3, b: 2, empty: }": "",
 		"modify|LaunchTemplate/a|Tags| {a: 1, b: 2} -> {a: 1}":                   "does not change Tags",
 		"modify|AutoscalingGroup/a|WarmPool| <nil> -> id:a":                      "",
 		"modify|AutoscalingGroup/a|LoadBalancers| [id:api, id:my] -> [id:api]":   "it would detach id:my",

@@ -2,6 +2,7 @@ package child
 
 import (
 	"fmt"
+	"os"
 	"os/exec"
 	"syscall"
 )
@@ -12,6 +13,7 @@ const janitorScript = `trap '' HUP INT TERM; read -r dismissed || { sleep 1; rm 
 // RemoveIfKilled has the paths removed if this process ends, however it does, before it has called dismiss.
 func RemoveIfKilled(paths ...string) (dismiss func(), err error) {
 	janitor := exec.Command("/bin/sh", append([]string{"-c", janitorScript, "kops-safe-upgrade-janitor"}, paths...)...)
+	janitor.Env = []string{"PATH=" + os.Getenv("PATH")}
 	janitor.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	input, err := janitor.StdinPipe()
 	if err == nil {
