@@ -98,7 +98,8 @@ func TestEagerAutoscalerAndGitOps(t *testing.T) {
 		if begun := strings.Count(upgrade.stderr.String(), "/12] "); begun != step {
 			step, inStep = begun, 0
 		}
-		if inStep++; inStep > 3 {
+		inStep++
+		if inStep > 3 {
 			return nil
 		}
 		added.Add(1)

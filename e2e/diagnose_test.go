@@ -129,7 +129,7 @@ func TestDiagnoseNamesFaults(t *testing.T) {
 	t.Log("four faults at once")
 	start, oldWorker := time.Now(), liveInstances(l, lab.Worker)[0].ID
 	kubectl("cordon", oldWorker)
-	mendImage := l.BreakImage(lab.BrokenImage{Image: "calico/node", Architecture: "arm64"})
+	fixImage := l.BreakImage(lab.BrokenImage{Image: "calico/node", Architecture: "arm64"})
 	require.NoError(t, l.ScaleUp(ctx, "arm"))
 	armWorker := newestInstance(l)
 	require.NoError(t, l.SetCapacity(ctx, "scarce", false))
@@ -174,7 +174,7 @@ func TestDiagnoseNamesFaults(t *testing.T) {
 	})
 
 	t.Log("each clears with its cause; an update leaves the unbootable instance stranded")
-	mendImage()
+	fixImage()
 	kubectl("delete", "deployment", "crowd")
 	kubectl("uncordon", oldWorker)
 	require.NoError(t, l.SetCapacity(ctx, "scarce", true))
@@ -187,7 +187,7 @@ func TestDiagnoseNamesFaults(t *testing.T) {
 	require.Empty(t, sre.diagnose().Findings)
 
 	t.Log("a controller hangs when the control plane is replaced")
-	mendController := l.HangController("calico-kube-controllers")
+	fixController := l.HangController("calico-kube-controllers")
 	host := kubectl("get", "pods", "--namespace=kube-system", "--selector=k8s-app=calico-kube-controllers", "--output=jsonpath={.items[0].spec.nodeName}")
 	others := slices.DeleteFunc(liveInstances(l, lab.ControlPlane), func(i lab.Instance) bool { return i.ID == host })
 	replaceInstance(t, l, others[0].ID)
@@ -198,7 +198,7 @@ func TestDiagnoseNamesFaults(t *testing.T) {
 	require.NoError(t, api.RestartUnreadyPod(ctx, pod.Namespace, pod.Name, pod.UID))
 	kubectl("rollout", "status", "deployment/calico-kube-controllers", "--namespace=kube-system")
 	require.Empty(t, sre.diagnose().Findings)
-	mendController()
+	fixController()
 
 	t.Log("the service range moves")
 	mustKops(t, l, "edit", "cluster", "--unset", "spec.networking.serviceClusterIPRange")
@@ -287,7 +287,8 @@ func TestDiagnoseFindsNothingInASlowHealthyUpgrade(t *testing.T) {
 	for ; !upgrade.hasExited(); time.Sleep(5 * time.Second) {
 		d := sre.diagnose()
 		require.Empty(t, d.Findings)
-		if looks++; strings.Contains(strings.Join(d.Notes, "\n"), "being replaced") {
+		looks++
+		if strings.Contains(strings.Join(d.Notes, "\n"), "being replaced") {
 			blind++
 		}
 	}

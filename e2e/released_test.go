@@ -105,7 +105,7 @@ func TestControlFirstReleaseCannotGetThroughToAWS(t *testing.T) {
 	released.run(3, "plan", "--to", "1.33.9")
 	require.Contains(t, l.Denials(), "s3:GetBucketPolicyStatus on arn:aws:s3:::"+lab.DiscoveryBucket)
 
-	t.Log("with that one mended, it stalls on the next")
+	t.Log("with that one fixed, it stalls on the next")
 	l.SetPolicy(policyOf(t, blocksOf(strings.Replace(string(page), `"s3:GetObject", `, `"s3:GetObject", "s3:GetBucketPolicyStatus", `, 1), "json")...))
 	plan := released.start("plan", "--to", "1.33.9")
 	awaitCondition(t, "kops to be denied", func() bool {

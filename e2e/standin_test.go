@@ -132,7 +132,8 @@ func (k *karpenter) reconcile(ctx context.Context) error {
 
 	wanted := k.size
 	if len(drifted) > 0 && allowsDrift(pool) {
-		if wanted++; len(k.launchedWith) >= wanted && booting == 0 {
+		wanted++
+		if len(k.launchedWith) >= wanted && booting == 0 {
 			return k.remove(ctx, drifted[0])
 		}
 	}

@@ -1,4 +1,4 @@
-// Package orchestrator walks a list of steps under a lease, journals each one, and retries what may pass.
+// Package orchestrator walks a list of steps under a lease, journals each one, and retries a step whose error is retryable.
 // It knows nothing of kops.
 package orchestrator
 
@@ -35,7 +35,7 @@ type Machine struct {
 	// StopAfter names a step after which the run waits for the user. If several hops have it, the run passes
 	// those that were done before, but never the last.
 	StopAfter string
-	// RetryFor is how long a step may keep failing in ways that may pass, and how long a lapsed lease is waited for.
+	// RetryFor is how long a step may keep failing with retryable errors, and how long a lapsed lease is waited for.
 	RetryFor time.Duration
 	// Before, if set, runs once, ahead of the first step or of an abort.
 	Before func(ctx context.Context, session *Session) error

@@ -18,7 +18,7 @@ type Session struct {
 	log    *zap.Logger
 	redact func(string) string
 	step   Step
-	// retryFor is how long the step may keep failing in ways that may pass.
+	// retryFor is how long the step may keep failing with retryable errors.
 	retryFor time.Duration
 }
 

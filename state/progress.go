@@ -41,7 +41,7 @@ type Roll struct {
 	Replaced int    `json:"replaced"`
 }
 
-// Replacement is the retirement of one instance, timed to the nearest look. EndedAt is zero while it is under way.
+// Replacement is the drain and termination of one instance, timed to the nearest look. EndedAt is zero while it is under way.
 type Replacement struct {
 	Hop      string    `json:"hop"`
 	Group    string    `json:"group"`

@@ -165,9 +165,9 @@ func leftByRoll(view model.View, run *state.Run) []string {
 		for _, instance := range group.Instances {
 			switch node, _ := view.NodeOf(instance); {
 			case instance.State == model.Detached && !node.Draining && group.Role == model.Worker && run.SavedBoots:
-				remarks = append(remarks, fmt.Sprintf("%s had already left its group, and still runs its pods. `kops-safe-upgrade rollback` puts it back, and going forward retires it.", instance.ID))
+				remarks = append(remarks, fmt.Sprintf("%s had already left its group, and still runs its pods. `kops-safe-upgrade rollback` puts it back, and going forward terminates it.", instance.ID))
 			case instance.State == model.Detached || node.Draining:
-				remarks = append(remarks, fmt.Sprintf("%s had already left its group or its load balancers. To retire it, run `kops delete instance %[1]s --yes`.", instance.ID))
+				remarks = append(remarks, fmt.Sprintf("%s had already left its group or its load balancers. To terminate it, run `kops delete instance %[1]s --yes`.", instance.ID))
 			}
 		}
 	}

@@ -14,7 +14,7 @@ import (
 // Facts returns what checks and plans are made from. Nothing is looked up until it is asked for, and nothing is written.
 // The caller sets Hops and Estimate once it knows the path.
 func (u *Upgrade) Facts(ctx context.Context) checks.Facts {
-	facts := checks.Facts{Kind: u.Kind, Cluster: u.Cluster, Options: u.Options, KopsVersion: u.KopsVersion, Freezes: u.Freezes()}
+	facts := checks.Facts{Kind: u.Kind, Cluster: u.Cluster, Options: u.Options, KopsVersion: u.KopsVersion, PausesAutoscalers: u.Freezes()}
 	facts.LastKopsVersion = sync.OnceValues(func() (model.Version, error) { return u.Store.LastKopsVersion(ctx) })
 	facts.Validation = sync.OnceValues(func() ([]model.Failure, error) { return u.Kops.Validate(ctx) })
 	facts.Autoscalers = sync.OnceValues(func() ([]model.Autoscaler, error) { return u.Kube.Autoscalers(ctx) })

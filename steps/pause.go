@@ -93,7 +93,7 @@ func (u *Upgrade) pausable(run runFunc) runFunc {
 	}
 }
 
-// cleanUpForPause leaves the taints, which only steer new pods to new nodes, and Karpenter's budgets, without which it would drift on.
+// cleanUpForPause leaves the taints, which only make the scheduler prefer new nodes, and Karpenter's budgets, without which it would drift on.
 func (u *Upgrade) cleanUpForPause(ctx context.Context, s *orchestrator.Session) (advice string, err error) {
 	advice = "Resume when you are ready."
 	hasRolled := slices.ContainsFunc(s.Run().Steps, func(step state.Step) bool {

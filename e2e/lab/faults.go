@@ -36,7 +36,7 @@ type faults struct {
 	images []*brokenImage
 	hangs  []*hang
 
-	sick map[types.UID]sickness
+	reported map[types.UID]reportedFault
 	// withoutNetwork names the Nodes that we have marked NotReady.
 	withoutNetwork map[string]bool
 }

@@ -19,7 +19,7 @@ func (l *Lab) runKubelets(api *apiSession) {
 	for sleep(api.ctx, tick) {
 		systems := map[string]*system{}
 		var errs []error
-		up, pods, networks := l.fleet.systems(), api.allPods(), map[string]ailment{}
+		up, pods, networks := l.fleet.systems(), api.allPods(), map[string]podFault{}
 		causes := l.currentCauses(api, up)
 		for _, s := range up {
 			if !l.options.Strict && s.role == ControlPlane && s.apiServer.Minor() > api.minor {

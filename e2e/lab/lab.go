@@ -27,8 +27,8 @@ import (
 const (
 	// tick paces the loops that look only at memory.
 	tick = 200 * time.Millisecond
-	// patience bounds each wait. Eight labs may be starting on two cores.
-	patience = 10 * time.Minute
+	// waitTimeout bounds each wait. Eight labs may be starting on two cores.
+	waitTimeout = 10 * time.Minute
 )
 
 var errClosed = errors.New("the lab is closed")
@@ -98,7 +98,7 @@ func Start(ctx context.Context, options Options) (*Lab, error) {
 		l.TerraformDir = l.path("terraform")
 	}
 	l.fleet, l.gateway = &fleet{lab: l}, &gateway{lab: l}
-	l.faults.sick, l.faults.withoutNetwork = map[types.UID]sickness{}, map[string]bool{}
+	l.faults.reported, l.faults.withoutNetwork = map[types.UID]reportedFault{}, map[string]bool{}
 	l.life, l.fail = context.WithCancelCause(context.Background())
 
 	ctx, cancel := context.WithCancel(ctx)
@@ -239,7 +239,7 @@ func (l *Lab) event(format string, args ...any) {
 
 // waitFor tries until check succeeds. Giving up, it says what was last wrong.
 func (l *Lab) waitFor(ctx context.Context, what string, check func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, waitTimeout)
 	defer cancel()
 	defer context.AfterFunc(l.life, cancel)()
 	var last error

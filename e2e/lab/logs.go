@@ -61,18 +61,18 @@ func (l *Lab) serveContainerLog(w http.ResponseWriter, r *http.Request) {
 			log = "Starting " + container
 		}
 	}
-	sick := l.faults.sicknessOf(pod.UID)
-	switch ails := sick.container == container; {
+	reported := l.faults.reportedFor(pod.UID)
+	switch isFaulty := reported.container == container; {
 	case log == "":
 		http.Error(w, fmt.Sprintf("container %q in pod %q is waiting to start", container, pod.Name), http.StatusBadRequest)
 		return
-	case r.FormValue("previous") == "true" && (!ails || sick.kind != crashing):
+	case r.FormValue("previous") == "true" && (!isFaulty || reported.kind != crashing):
 		http.Error(w, fmt.Sprintf("previous terminated container %q in pod %q not found", container, pod.Name), http.StatusBadRequest)
 		return
-	case ails && sick.kind == crashing:
-		log = sick.log
-	case ails:
-		log += "\n" + sick.log
+	case isFaulty && reported.kind == crashing:
+		log = reported.log
+	case isFaulty:
+		log += "\n" + reported.log
 	}
 	lines := strings.Split(log, "\n")
 	if tail, err := strconv.Atoi(r.FormValue("tailLines")); err == nil && tail >= 0 {

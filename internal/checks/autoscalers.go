@@ -31,7 +31,7 @@ func autoscalerManagers(facts Facts) (Finding, error) {
 	pools, errPools := facts.Pools()
 	managers := map[string]model.Manager{}
 	for _, autoscaler := range autoscalers {
-		if autoscaler.Kind == model.ClusterAutoscaler && facts.Freezes {
+		if autoscaler.Kind == model.ClusterAutoscaler && facts.PausesAutoscalers {
 			managers[autoscaler.String()] = autoscaler.Manager
 		}
 	}

@@ -57,8 +57,8 @@ type Facts struct {
 	Estimate func() time.Duration
 	// Underway is set once a run has published anything for this hop, and Paused while it holds an autoscaler.
 	Underway, Paused bool
-	// Freezes is set if the run stops autoscalers for a while.
-	Freezes bool
+	// PausesAutoscalers is set if the run stops them for a while.
+	PausesAutoscalers bool
 
 	LastKopsVersion func() (model.Version, error)
 	// Groups needs only AWS, and View the Kubernetes API as well.

@@ -81,7 +81,7 @@ var drainScenarios = []scenario{
 	{"disruption-budgets", "no selector", Pass, withBudget(maxUnavailable("0"), func(b *model.PDB) { b.Selector = labels.Nothing() }), "", ""},
 	{"disruption-budgets", "scaled to zero", Pass, func(c *cluster) { c.addBudget("idle", minAvailable("1")) }, "", ""},
 	{"disruption-budgets", "a DaemonSet", Pass, func(c *cluster) { c.addPods("logs", "DaemonSet", 2); c.addBudget("logs", maxUnavailable("0")) }, "", ""},
-	{"disruption-budgets", "used up by a sick pod", Warn, func(c *cluster) { c.pods[1].Ready = false; c.addBudget("web", minAvailable("1")) }, "web-1 is not ready", ""},
+	{"disruption-budgets", "used up by an unhealthy pod", Warn, func(c *cluster) { c.pods[1].Ready = false; c.addBudget("web", minAvailable("1")) }, "web-1 is not ready", ""},
 	{"disruption-budgets", "used up by a missing pod", Warn, withBudget(maxUnavailable("1"), func(b *model.PDB) { b.Expected = 3 }), "2 of 3 pods", ""},
 
 	{"stuck-pods", "a finalizer", Fail, func(c *cluster) {

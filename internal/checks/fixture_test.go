@@ -238,7 +238,7 @@ func (c *cluster) facts() Facts {
 		later = c.laterGroups
 	}
 	return Facts{
-		Underway: c.underway, Freezes: true, FreshView: answer(model.NewView(later, c.nodes), c.apiErr),
+		Underway: c.underway, PausesAutoscalers: true, FreshView: answer(model.NewView(later, c.nodes), c.apiErr),
 		Cluster: c.Cluster, Options: c.options, Hops: c.hops, KopsVersion: c.kops, LastKopsVersion: answer(c.lastKops, nil),
 		Gates:  func() model.GateAnswers { return c.gateAnswers },
 		Groups: answer(c.groups, c.awsErr), View: answer(model.NewView(c.groups, c.nodes), c.apiErr),

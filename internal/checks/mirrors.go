@@ -56,7 +56,7 @@ func mirrorImages(facts Facts, hop model.Hop) (Finding, error) {
 	return mirror{prefix: registry, noun: "image", has: facts.HasImage, wants: inspect.Config.Images}.judge(facts, hop)
 }
 
-func (m mirror) holds(config inspect.Config) []string {
+func (m mirror) namesIn(config inspect.Config) []string {
 	names := slices.DeleteFunc(m.wants(config), func(name string) bool { return !strings.HasPrefix(name, strings.TrimSuffix(m.prefix, "/")+"/") })
 	slices.Sort(names)
 	return slices.Compact(names)
@@ -68,7 +68,7 @@ func (m mirror) judge(facts Facts, hop model.Hop) (Finding, error) {
 	if err := cmp.Or(errFuture, errPublished); err != nil {
 		return Finding{}, err
 	}
-	wanted, inUse := m.holds(future), m.holds(published)
+	wanted, inUse := m.namesIn(future), m.namesIn(published)
 	answers, err := m.askAll(wanted)
 	if err != nil {
 		return Finding{}, err

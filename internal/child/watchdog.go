@@ -21,12 +21,15 @@ const (
 	maxSilence = 15 * time.Second
 )
 
-// init takes over before main, so that any program which links this package can serve as its watchdog and launcher.
+// init takes over before main, so that any program which links this package can serve as its watchdog, janitor and launcher.
 func init() {
 	if os.Args[0] == watchdogName && len(os.Args) == 3 {
 		silence, _ := time.ParseDuration(os.Args[1])
 		parent, _ := strconv.Atoi(os.Args[2])
 		watch(os.Stdin, silence, parent)
+	}
+	if os.Args[0] == janitorName {
+		removeUnlessDismissed(os.Args[1:])
 	}
 	if isLauncher(os.Args[0]) {
 		launch()

@@ -204,7 +204,8 @@ func runCheckPlan(ctx context.Context, in *invocation) error {
 	if err != nil {
 		return err
 	}
-	if in.verdict, err = c.service.CheckPlan(ctx, plan, c.awsClients, in.settings.request); in.verdict != nil {
+	in.verdict, err = c.service.CheckPlan(ctx, plan, c.awsClients, in.settings.request)
+	if in.verdict != nil {
 		in.show(output.VerdictText(*in.verdict))
 	}
 	return err

@@ -132,7 +132,7 @@ var flagSpecs = []flagSpec{
 	{"pause-autoscalers", text, upgradeFlags, "`WHEN` to pause autoscalers: auto (default), early or never", judging},
 	{"parallel", text, upgradeFlags, "replace this `NUMBER` or percentage of workers at once; auto (default) keeps to each group's own settings; 0 leaves it to kops", judging},
 	{"heal", toggle, upgradeFlags, "restart known stuck pods and replace instances that can never boot; on unless --heal=false", judging},
-	{"hook", list, upgradeFlags, "run a shell command at an event, given as `EVENT=COMMAND`; if it fails, the run stops", connecting},
+	{"hook", list, upgradeFlags, "run a shell command at an event, given as `EVENT=COMMAND`; if it fails, the run stops", slices.Concat(planning, []string{cmdAbort})},
 	{"prune", toggle, upgradeFlags, "at the end, delete what kops no longer wants, rules added by hand included (direct mode)", forward},
 
 	{"terraform-dir", oneDir, terraformFlags, "use terraform, run in `DIR`", guarding},

@@ -67,7 +67,7 @@ func commandLine() (lines []string) {
 		add("notice", string(event))
 	}
 	add("exit", fmt.Sprintf("failed=%d usage=%d blocked=%d held=%d waiting=%d interrupted=%d",
-		fault.Failed, fault.Usage, fault.Blocked, fault.Held, fault.Waiting, fault.Interrupted))
+		fault.Failed, fault.Usage, fault.Blocked, fault.Locked, fault.Waiting, fault.Interrupted))
 	return lines
 }
 

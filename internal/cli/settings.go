@@ -133,7 +133,7 @@ func (r *reader) runOptions() {
 	pause := r.choice("pause-autoscalers")
 	r.override(pause != "", func(o *state.Options) { o.PauseAutoscalers = state.PausePolicy(pause) })
 	r.override(r.flags.IsSet("heal"), func(o *state.Options) { o.NoHeal = !r.flags.Bool("heal") })
-	r.override(r.flags.IsSet("prune"), func(o *state.Options) { o.Prune = r.flags.Bool("prune") })
+	r.override(r.flags.IsSet("prune") && r.uses("prune"), func(o *state.Options) { o.Prune = r.flags.Bool("prune") })
 	r.override(r.flags.IsSet("use-kubeconfig"), func(o *state.Options) { o.UseKubeconfig = r.flags.Bool("use-kubeconfig") })
 	r.override(true, func(o *state.Options) { o.KopsIsNamed = r.text("kops") != "" })
 	r.override(r.flags.IsSet("context"), func(o *state.Options) { o.Context = r.text("context") })

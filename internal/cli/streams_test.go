@@ -66,6 +66,9 @@ func TestTypedFlagThatIsNotUsedGetsAWarning(t *testing.T) {
 
 	_, _, stderr = run(nil, "--to", "1.33.9", "--format", "markdown")
 	require.Contains(t, stderr, "--format is ignored: an upgrade does not use it.")
+
+	_, _, stderr = run(nil, "rehearse", "--to", "1.33.9", "--hook", "before-drain=true")
+	require.Contains(t, stderr, "--hook is ignored: rehearse does not use it.")
 }
 
 func TestHelpShowsNoValueOfAVariable(t *testing.T) {

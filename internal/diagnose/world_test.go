@@ -129,7 +129,8 @@ func (w *world) ContainerLogTail(_ context.Context, pod model.Pod, _ bool) (stri
 }
 
 func (w *world) PodWarnings(_ context.Context, pod model.Pod) ([]model.Event, error) {
-	if w.detailReads++; w.warnings[pod.Name] == "" {
+	w.detailReads++
+	if w.warnings[pod.Name] == "" {
 		return nil, nil
 	}
 	return []model.Event{{Reason: "Failed", Message: w.warnings[pod.Name], Last: time.Now()}}, nil

@@ -15,7 +15,7 @@ const (
 	Failed      Kind = 1
 	Usage       Kind = 2
 	Blocked     Kind = 3
-	Held        Kind = 4
+	Locked      Kind = 4
 	Waiting     Kind = 5
 	Interrupted Kind = 130
 )
@@ -69,7 +69,7 @@ func As(kind Kind, err error) error {
 	return &Error{Kind: kind, Err: err}
 }
 
-// OutageTimeout is the least time for which a run waits out errors that may pass, however short its own timeouts are.
+// OutageTimeout is the least time for which a run waits out retryable errors, however short its own timeouts are.
 const OutageTimeout = 15 * time.Minute
 
 type marked struct {

@@ -47,13 +47,14 @@ func (c *Client) ReleaseScaleDown(ctx context.Context, name string) error {
 			return
 		}
 		delete(node.Annotations, heldAnnotation)
-		if node.Annotations[scaleDownAnnotation] = was; was == wasAbsent {
+		node.Annotations[scaleDownAnnotation] = was
+		if was == wasAbsent {
 			delete(node.Annotations, scaleDownAnnotation)
 		}
 	})
 }
 
-// Taint sets kops's taint, which steers new pods elsewhere.
+// Taint sets kops's taint, which makes the scheduler prefer other nodes.
 func (c *Client) Taint(ctx context.Context, name string) error {
 	return c.editNode(ctx, name, func(node *corev1.Node) {
 		if !slices.ContainsFunc(node.Spec.Taints, isTaint(rollingTaint)) {

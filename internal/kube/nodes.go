@@ -56,7 +56,8 @@ func describeNode(node *corev1.Node) *model.Node {
 		ScaleDownDisabled: node.Annotations[scaleDownAnnotation] == "true",
 	}
 	// A kubelet that reports no readable version counts as behind.
-	if described.Kubelet, _ = model.ParseVersion(info.KubeletVersion); !described.Kubelet.IsZero() {
+	described.Kubelet, _ = model.ParseVersion(info.KubeletVersion)
+	if !described.Kubelet.IsZero() {
 		described.Traits.Version = described.Kubelet.String()
 	}
 	if node.Spec.ProviderID != "" {

@@ -22,7 +22,7 @@ const placementCheck, budgetsCheck = "pod-placement", "disruption-budgets"
 // judge records why the copy has stalled. It looks for causes before effects, since a pod with no node also holds up drains.
 func (s *stage) judge(ctx context.Context) (found bool, err error) {
 	known := len(s.helped)
-	for _, look := range []func(context.Context) error{s.judgeUnplaced, s.judgeRejected, s.judgeHeld} {
+	for _, look := range []func(context.Context) error{s.judgeUnplaced, s.judgeRejected, s.judgeBlocked} {
 		if err := look(ctx); err != nil || len(s.helped) > known {
 			return err == nil, err
 		}
@@ -78,8 +78,8 @@ func (s *stage) judgeRejected(ctx context.Context) error {
 	return ctx.Err()
 }
 
-// judgeHeld asks the eviction API for its reason.
-func (s *stage) judgeHeld(ctx context.Context) error {
+// judgeBlocked asks the eviction API for its reason.
+func (s *stage) judgeBlocked(ctx context.Context) error {
 	_, activity := s.run.state()
 	for _, pod := range s.held() {
 		problem := blockedBy(pod, activity, "Add a replica, get all of its pods ready, or relax its PodDisruptionBudget.")

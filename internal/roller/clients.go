@@ -36,7 +36,7 @@ type Kube interface {
 	ServerNodes(ctx context.Context) ([]model.Node, error)
 	PodsOn(ctx context.Context, node string) ([]model.Pod, error)
 
-	// Taint sets kops's taint, which steers new pods elsewhere.
+	// Taint sets kops's taint, which makes the scheduler prefer other nodes.
 	Taint(ctx context.Context, node string) error
 	// Cordon also sets the label that takes a node out of the load balancers of Services.
 	Cordon(ctx context.Context, node string) error

@@ -83,7 +83,7 @@ func (d *decision) evictFrom(m *instance, node *model.Node) (empty bool) {
 		timeout *= operatorTime
 	}
 	if timeout > 0 && time.Since(drain.since) > timeout+drain.jobTime+drain.graceTime {
-		d.setNodeAside(m, fmt.Sprintf("after %s it still runs %s", timeout, d.podsLeft(m)), d.fixFor(m), d.holders(m)...)
+		d.setNodeAside(m, fmt.Sprintf("after %s it still runs %s", timeout, d.podsLeft(m)), d.fixFor(m), d.blockingGuards(m)...)
 	} else if !drain.onlyWaits && time.Since(drain.since) > blockedTime {
 		d.setAsideIfBlocked(m)
 	}
@@ -195,8 +195,8 @@ func (r *roll) fixFor(m *instance) string {
 	return drainFix
 }
 
-// holders returns the guards that keep the node's pods from being evicted now.
-func (r *roll) holders(m *instance) (guards []guard) {
+// blockingGuards returns the guards that keep the node's pods from being evicted now.
+func (r *roll) blockingGuards(m *instance) (guards []guard) {
 	for _, p := range r.index.podsOn[m.node] {
 		if guard := r.index.heldBy(p); guard != nil {
 			guards = append(guards, guard)

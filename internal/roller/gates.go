@@ -12,7 +12,7 @@ import (
 
 // A gate says whether anything may begin. Drains that have begun go on whatever it says.
 type gate struct {
-	// ask answers go with "", wait with a reason, and stop with an error. An error that may pass counts as an outage.
+	// ask answers go with "", wait with a reason, and stop with an error. A retryable error counts as an outage.
 	ask func(context.Context) (reason string, err error)
 	// what is the thing waited for. After timeout, if it is set, the roll fails with fix.
 	what    string

@@ -66,7 +66,7 @@ type request struct {
 	then func(error) error
 }
 
-// perform makes a round's requests. It returns an error that may pass, or one of the journal; others fail the roll.
+// perform makes a round's requests. It returns a retryable error, or one of the journal; others fail the roll.
 func (r *roll) perform(ctx context.Context, a actions) error {
 	if a.byKopsNext != nil {
 		r.startKops(ctx, a.byKopsNext)

@@ -310,7 +310,7 @@ func TestFailures(t *testing.T) {
 		require.Len(t, w.old(), 7)
 	})
 
-	inBubble(t, "a sick control plane holds everything back", func(t *testing.T) {
+	inBubble(t, "an unhealthy control plane holds everything back", func(t *testing.T) {
 		w := twoGroups(web)
 		w.at("detach", 1, func() { w.editNode("control-plane", func(node *model.Node) { node.Ready = false }) })
 		_, err := w.roll(t.Context(), 2)
@@ -358,7 +358,7 @@ func TestRandomRolls(t *testing.T) {
 					return fault.Transient(errors.New("connection reset"))
 				}
 				_, err := w.roll(ctx, budget)
-				// The step machine retries an error that may pass.
+				// The step machine retries a retryable error.
 				done = ctx.Err() == nil && !fault.IsTransient(err)
 				if done {
 					require.NoError(t, err)

@@ -22,7 +22,8 @@ func (e *Engine) terminate(ctx context.Context, group model.Group, id string, in
 
 // mayTerminate comes before the journal's write, and only keeps a wait out of it. The look that counts is terminate's own.
 func (e *Engine) mayTerminate(ctx context.Context, group model.Group) (blocked string, err error) {
-	if blocked, err = e.Quorum.Check(ctx, group); err != nil || blocked != "" || !group.MayHoldEtcd() {
+	blocked, err = e.Quorum.Check(ctx, group)
+	if err != nil || blocked != "" || !group.MayHoldEtcd() {
 		return blocked, err
 	}
 	return "", e.Run.RecordEtcdBackups(ctx)

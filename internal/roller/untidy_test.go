@@ -423,7 +423,7 @@ func TestCanaries(t *testing.T) {
 		require.Empty(t, w.history)
 	})
 
-	inBubble(t, "are not excused by one old node that is sick", func(t *testing.T) {
+	inBubble(t, "are not excused by one old node that is unhealthy", func(t *testing.T) {
 		w := oneGroup(3)
 		agent(w, func(m *machine) bool { return m.old && m.ID != "i-00000" })
 		_, err := w.roll(t.Context(), auto)

@@ -3,12 +3,13 @@ package specdiff
 import (
 	"encoding/json"
 	"fmt"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
 	"sigs.k8s.io/yaml"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/redact"
 )
 
 // Settings are the leaves of a YAML document, by path. An item of a list is known by its name, if it has one.
@@ -52,21 +53,10 @@ func Read(document []byte) (Settings, error) {
 	return settings, nil
 }
 
-var (
-	// secretPath matches the fields that are meant for secrets, and those that take free text: scripts, files and variables.
-	secretPath = regexp.MustCompile(`(?i)secret|passw|token|credential|(^|\.)(extra)?env|content|manifest|script|command|args|userdata|header[s.]|` +
-		`override$|additions|additional(config|policies)|corefile|annotations|license|dsn|keys?(\[|$)|^CAs|httpProxy|^hooks`)
-	// plainValue has no room for a URL's login or query, for quoted text, or for a second line.
-	plainValue  = regexp.MustCompile(`^[\w .,:/=<>%*#+{}-]{0,200}(@sha256:[0-9a-f]+)?$`)
-	isASwitch   = regexp.MustCompile(`^(true|false|\{\})$`)
-	looksRandom = regexp.MustCompile(`(^|=)[A-Za-z0-9+/]{40,}={0,2}$|(?i:secret|passw\w*|token|key)=`)
-)
-
 func (s Settings) add(path, value string, inList bool) {
 	setting := s[path]
 	setting.Values, setting.IsList = append(setting.Values, value), inList
-	isSecret := secretPath.MatchString(path) || !plainValue.MatchString(value) || looksRandom.MatchString(value)
-	setting.Secret = setting.Secret || isSecret && !isASwitch.MatchString(value)
+	setting.Secret = setting.Secret || redact.IsSecretSetting(path, value)
 	s[path] = setting
 }
 

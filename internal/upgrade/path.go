@@ -31,7 +31,8 @@ func (r route) hops() ([]model.Hop, error) {
 	workers := r.oldestWorker
 	for i, version := range versions {
 		rolls := r.rollEveryMinor || i == len(versions)-1 || versions[i+1].Minor-workers.Minor > model.MaxKubeletLag
-		if hops[i] = (model.Hop{Version: version, RollsWorkers: rolls}); rolls {
+		hops[i] = model.Hop{Version: version, RollsWorkers: rolls}
+		if rolls {
 			workers = version
 		}
 	}

@@ -40,7 +40,7 @@ func TestRacingRunsNeverBothAct(t *testing.T) {
 				errs[0], errs[1] = errs[1], errs[0]
 			}
 			require.NoError(b, errs[0])
-			b.requireStop(fault.Held, errs[1], "another run")
+			b.requireStop(fault.Locked, errs[1], "another run")
 			b.requireUpgraded("1.31.9")
 		})
 	}
@@ -53,9 +53,9 @@ func TestSecondRunNamesTheHolder(t *testing.T) {
 		time.Sleep(30 * time.Second)
 
 		require.Equal(b, "running", b.status().State)
-		b.requireStop(fault.Held, b.upgrade(), first.Name())
+		b.requireStop(fault.Locked, b.upgrade(), first.Name())
 		_, err := b.abort()
-		b.requireStop(fault.Held, err, first.Name())
+		b.requireStop(fault.Locked, err, first.Name())
 		require.NoError(b, <-done)
 	})
 }

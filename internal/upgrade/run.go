@@ -67,7 +67,7 @@ func (s Service) Upgrade(ctx context.Context, request Request) (Outcome, error) 
 		notices.stepBegins(step)
 		return nil
 	}
-	return s.hold(ctx, free, run, request.Follow, func(ctx context.Context, session *orchestrator.Session) error {
+	return s.withLease(ctx, free, run, request.Follow, func(ctx context.Context, session *orchestrator.Session) error {
 		notices.started(plan.Resumes)
 		return machine.Run(ctx, session)
 	})
@@ -102,8 +102,8 @@ func (s Service) newRun(upgrade *steps.Upgrade, plan *Plan) *state.Run {
 	return run
 }
 
-// hold takes the lease for run, and gives work a session, which work must end.
-func (s Service) hold(ctx context.Context, free state.Reading, run *state.Run, follow Follow, work func(context.Context, *orchestrator.Session) error) (Outcome, error) {
+// withLease takes the lease for run, and gives work a session, which work must end.
+func (s Service) withLease(ctx context.Context, free state.Reading, run *state.Run, follow Follow, work func(context.Context, *orchestrator.Session) error) (Outcome, error) {
 	turn := "Resumed by "
 	if run.Aborting {
 		turn = "Abort by "
@@ -161,7 +161,7 @@ func (s Service) Abort(ctx context.Context, request Request) (Outcome, error) {
 	}
 
 	run.Aborting, run.Options = true, upgrade.Options
-	return s.hold(ctx, free, run, request.Follow, func(ctx context.Context, session *orchestrator.Session) error {
+	return s.withLease(ctx, free, run, request.Follow, func(ctx context.Context, session *orchestrator.Session) error {
 		return newMachine(upgrade, request).Abort(ctx, session, func(ctx context.Context) error {
 			remarks, err := upgrade.Abort(ctx, session)
 			if err != nil {

@@ -128,7 +128,7 @@ func explain(err error) error {
 			WithFix("Restore an earlier version of that object; or move it aside, check your autoscalers by hand, and start again.")
 	}
 	if _, held := errors.AsType[*state.HeldError](err); held {
-		return fault.New(fault.Held, "%w", err).WithFix("Follow it with `kops-safe-upgrade status`.")
+		return fault.New(fault.Locked, "%w", err).WithFix("Follow it with `kops-safe-upgrade status`.")
 	}
 	if errors.Is(err, state.ErrUnconditional) {
 		return fault.New(fault.Usage, "%w, so two runs could lock the cluster at once", state.ErrUnconditional).

@@ -31,7 +31,7 @@ const (
 	// CrashBefore and CrashAfter kill the process, and its children, as SIGKILL does.
 	CrashBefore Fault = "crash before"
 	CrashAfter  Fault = "crash after"
-	// LostReply lets the write land, and reports an error that may pass.
+	// LostReply lets the write land, and reports a retryable error.
 	LostReply Fault = "lost reply"
 	// Unavailable reports such an error, and the write does not land.
 	Unavailable Fault = "unavailable"

@@ -12,9 +12,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// A sickness is an ailment as it was last reported to the API server.
-type sickness struct {
-	ailment
+// A reportedFault is a podFault as it was last reported to the API server.
+type reportedFault struct {
+	podFault
 	since    time.Time
 	restarts int32
 }
@@ -28,23 +28,23 @@ func restartsAfter(elapsed time.Duration) (restarts int32) {
 	return restarts
 }
 
-func (f *faults) sicknessOf(pod types.UID) sickness {
+func (f *faults) reportedFor(pod types.UID) reportedFault {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return f.sick[pod]
+	return f.reported[pod]
 }
 
-func (f *faults) record(pod types.UID, s sickness) {
+func (f *faults) record(pod types.UID, s reportedFault) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.sick[pod] = s
+	f.reported[pod] = s
 }
 
-// syncPod starts a pod, or reports why it is not Ready. network is what ails its machine's pod network.
-func (l *Lab) syncPod(ctx context.Context, pod *corev1.Pod, s *system, c causes, network ailment) error {
-	was, pending := l.faults.sicknessOf(pod.UID), pod.Status.Phase == corev1.PodPending
+// syncPod starts a pod, or reports why it is not Ready. network is what isFaulty its machine's pod network.
+func (l *Lab) syncPod(ctx context.Context, pod *corev1.Pod, s *system, c causes, network podFault) error {
+	was, pending := l.faults.reportedFor(pod.UID), pod.Status.Phase == corev1.PodPending
 	_, static := pod.Annotations[corev1.MirrorPodAnnotationKey]
-	var now ailment
+	var now podFault
 	switch {
 	case !pending && was.kind != crashing:
 		if pod.Status.StartTime != nil {
@@ -56,8 +56,8 @@ func (l *Lab) syncPod(ctx context.Context, pod *corev1.Pod, s *system, c causes,
 		now = c.atStart(&pod.Spec, static, s)
 	}
 
-	next := sickness{ailment: now, since: was.since}
-	if now != was.ailment {
+	next := reportedFault{podFault: now, since: was.since}
+	if now != was.podFault {
 		next.since = time.Now()
 	}
 	if now.kind == crashing {
@@ -71,7 +71,7 @@ func (l *Lab) syncPod(ctx context.Context, pod *corev1.Pod, s *system, c causes,
 		}
 		err = l.startPod(ctx, pod, s.node)
 	case next != was:
-		err = l.reportSickness(ctx, pod, s.node, next)
+		err = l.reportFault(ctx, pod, s.node, next)
 	}
 	if err == nil && next != was {
 		l.faults.record(pod.UID, next)
@@ -79,8 +79,8 @@ func (l *Lab) syncPod(ctx context.Context, pod *corev1.Pod, s *system, c causes,
 	return err
 }
 
-// reportSickness writes the status and the event that a kubelet would.
-func (l *Lab) reportSickness(ctx context.Context, pod *corev1.Pod, node *corev1.Node, s sickness) error {
+// reportFault writes the status and the event that a kubelet would.
+func (l *Lab) reportFault(ctx context.Context, pod *corev1.Pod, node *corev1.Node, s reportedFault) error {
 	pod = pod.DeepCopy()
 	since, status := metav1.NewTime(s.since), &pod.Status
 	if status.StartTime == nil {
@@ -141,8 +141,8 @@ func (l *Lab) reportSickness(ctx context.Context, pod *corev1.Pod, node *corev1.
 	return err
 }
 
-// describe fills in the status of the container that ails.
-func (s sickness) describe(status *corev1.ContainerStatus, started metav1.Time) {
+// describe fills in the status of the container that isFaulty.
+func (s reportedFault) describe(status *corev1.ContainerStatus, started metav1.Time) {
 	switch now := metav1.Now(); s.kind {
 	case crashing:
 		status.RestartCount = s.restarts
@@ -155,14 +155,14 @@ func (s sickness) describe(status *corev1.ContainerStatus, started metav1.Time) 
 	}
 }
 
-// syncNetwork returns what ails a machine's pod network, and keeps its Node's Ready condition in step.
-func (l *Lab) syncNetwork(api *apiSession, s *system, c causes, pods []*corev1.Pod) (ailment, error) {
+// syncNetwork returns what isFaulty a machine's pod network, and keeps its Node's Ready condition in step.
+func (l *Lab) syncNetwork(api *apiSession, s *system, c causes, pods []*corev1.Pod) (podFault, error) {
 	name := s.node.Name
 	network, ready := c.ofNetwork(s)
 	if network.kind != healthy && slices.ContainsFunc(pods, func(pod *corev1.Pod) bool {
-		return pod.Spec.NodeName == name && isNetworkAgent(&pod.Spec) && isRunning(pod) && l.faults.sicknessOf(pod.UID).kind == healthy
+		return pod.Spec.NodeName == name && isNetworkAgent(&pod.Spec) && isRunning(pod) && l.faults.reportedFor(pod.UID).kind == healthy
 	}) {
-		network, ready = ailment{}, true // Its agent started before the trouble did.
+		network, ready = podFault{}, true // Its agent started before the trouble did.
 	}
 	// Only the kubelets' loop uses this map.
 	if l.faults.withoutNetwork[name] == !ready {

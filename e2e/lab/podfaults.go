@@ -11,10 +11,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-type ailmentKind int
+type podFaultKind int
 
 const (
-	healthy ailmentKind = iota
+	healthy podFaultKind = iota
 	// crashing is a container that exits at each start.
 	crashing
 	// unconfigured is a container that the kubelet cannot create.
@@ -25,9 +25,9 @@ const (
 	hung
 )
 
-// An ailment is what keeps a pod from being Ready.
-type ailment struct {
-	kind      ailmentKind
+// A podFault is what keeps a pod from being Ready.
+type podFault struct {
+	kind      podFaultKind
 	container string
 	exitCode  int32
 	log       string
@@ -90,11 +90,11 @@ func installerIndex(spec *corev1.PodSpec) int {
 }
 
 // atStart returns what stops a pod's containers from starting on a machine.
-func (c causes) atStart(spec *corev1.PodSpec, static bool, s *system) ailment {
+func (c causes) atStart(spec *corev1.PodSpec, static bool, s *system) podFault {
 	for _, container := range slices.Concat(spec.InitContainers, spec.Containers) {
-		crash := ailment{kind: crashing, container: container.Name, reason: "BackOff", message: "Back-off restarting failed container " + container.Name}
+		crash := podFault{kind: crashing, container: container.Name, reason: "BackOff", message: "Back-off restarting failed container " + container.Name}
 		if !static && s.role == Worker && s.kubelet.Minor() > c.oldestAPI {
-			return ailment{kind: unconfigured, container: container.Name, reason: "Failed", message: "Error: " + servicesUnread}
+			return podFault{kind: unconfigured, container: container.Name, reason: "Failed", message: "Error: " + servicesUnread}
 		}
 		if container.Name == cniInstaller && c.certified != "" {
 			crash.exitCode = 1
@@ -112,31 +112,31 @@ func (c causes) atStart(spec *corev1.PodSpec, static bool, s *system) ailment {
 			}
 		}
 	}
-	return ailment{}
+	return podFault{}
 }
 
-// ofNetwork returns what ails the pods that need the pod network, on a machine whose agent has not started.
+// ofNetwork returns what isFaulty the pods that need the pod network, on a machine whose agent has not started.
 // The Node itself is Ready once the agent has got past installing the plugin.
-func (c causes) ofNetwork(s *system) (a ailment, nodeReady bool) {
+func (c causes) ofNetwork(s *system) (a podFault, nodeReady bool) {
 	for _, agent := range c.agents {
 		failure := c.atStart(agent, false, s)
 		if failure.kind == healthy {
 			continue
 		}
 		if slices.ContainsFunc(agent.InitContainers[:installerIndex(agent)+1], func(c corev1.Container) bool { return c.Name == failure.container }) {
-			return ailment{kind: sandboxless, reason: "NetworkNotReady", message: "network is not ready: " + noCNI}, false
+			return podFault{kind: sandboxless, reason: "NetworkNotReady", message: "network is not ready: " + noCNI}, false
 		}
-		return ailment{kind: sandboxless, reason: "FailedCreatePodSandBox", message: noNodeName}, true
+		return podFault{kind: sandboxless, reason: "FailedCreatePodSandBox", message: noNodeName}, true
 	}
-	return ailment{}, true
+	return podFault{}, true
 }
 
 // whileRunning returns what has befallen a pod that started well.
-func (c causes) whileRunning(pod *corev1.Pod, started time.Time) ailment {
+func (c causes) whileRunning(pod *corev1.Pod, started time.Time) podFault {
 	for _, h := range c.hangs {
 		ours := strings.HasPrefix(pod.Name, h.deployment+"-"+pod.Labels["pod-template-hash"])
 		if ours && c.lastControlPlaneLoss.After(h.from) && c.lastControlPlaneLoss.After(started) {
-			return ailment{
+			return podFault{
 				kind: hung, container: pod.Spec.Containers[0].Name,
 				reason: "Unhealthy", message: "Readiness probe failed: Error verifying datastore: context deadline exceeded",
 				log: fmt.Sprintf(`[ERROR][1] main.go 207: Failed to verify datastore error=Get "https://%s:443/apis/crd.projectcalico.org/v1/`+
@@ -145,7 +145,7 @@ func (c causes) whileRunning(pod *corev1.Pod, started time.Time) ailment {
 			}
 		}
 	}
-	return ailment{}
+	return podFault{}
 }
 
 func (f *fleet) lastControlPlaneLoss() (last time.Time) {
