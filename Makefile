@@ -9,7 +9,7 @@ export LAB_CACHE
 # Labs mostly wait for kops, so many more run at once than there are cores.
 LABS ?= 6
 E2E = go test -tags e2e -count 1 -parallel $(LABS) -timeout 80m -v -run '$(RUN)' ./e2e
-AGAINST_PROGRAMS = go test -tags e2e -run 'TableAgrees|RemoteExecution' ./internal/checks ./tfrunner
+AGAINST_PROGRAMS = go test -tags e2e -run 'TableAgrees|RemoteExecution' ./internal/checks ./tfrunner && go test -tags e2e -timeout 20m ./internal/rehearse
 BENCH = go test -run '^$$' -benchtime 1x -timeout 60m
 GORELEASER = "$(LAB_CACHE)"/goreleaser-2.11.2/bin/goreleaser
 

@@ -12,6 +12,9 @@ import (
 // DoNotDisrupt is the annotation by which a pod or a Node holds off Karpenter.
 const DoNotDisrupt = "karpenter.sh/do-not-disrupt"
 
+// GPU is the resource by which pods ask for one.
+const GPU corev1.ResourceName = "nvidia.com/gpu"
+
 // Node is a Kubernetes Node. Its JSON form is that of a diagnosis bundle.
 type Node struct {
 	Name       string     `json:"name"`
@@ -58,7 +61,8 @@ type Node struct {
 }
 
 // IsStartupTaint reports whether an agent removes a taint once the node can run pods. Kubernetes, Cilium and the CSI
-// drivers all end the names of theirs alike.
+// drivers all end the names of theirs alike, and cluster-autoscaler has a prefix for any other.
 func IsStartupTaint(key string) bool {
-	return strings.HasSuffix(key, "not-ready") || key == "node.cloudprovider.kubernetes.io/uninitialized"
+	return strings.HasSuffix(key, "not-ready") || strings.HasPrefix(key, "startup-taint.cluster-autoscaler.kubernetes.io/") ||
+		key == "node.cloudprovider.kubernetes.io/uninitialized"
 }

@@ -54,7 +54,10 @@ func (r *rehearsal) noteAbout(format string, names []string) {
 }
 
 func (r *rehearsal) noteWorkloads() {
-	var unjudged, awaited, bare, autoscalers []string
+	var unjudged, enlarged, awaited, bare, autoscalers []string
+	for _, owner := range r.Objects.Enlarged {
+		enlarged = append(enlarged, nameOf(owner))
+	}
 	for owner, why := range r.Objects.Unjudged {
 		unjudged = append(unjudged, fmt.Sprintf("%s (%s)", nameOf(owner), why))
 	}
@@ -74,6 +77,7 @@ func (r *rehearsal) noteWorkloads() {
 		autoscalers = append(autoscalers, autoscaler.String())
 	}
 	r.noteAbout("These were moved like any other workload, and are not failed for finding no node: %s.", unjudged)
+	r.noteAbout("The pods of these ask for more than their template, as with an injected sidecar, so they may need more room than in the copy: %s.", enlarged)
 	r.noteAbout("These PodDisruptionBudgets allow nothing until an operator moves the pod, and were left out: %s.", r.Objects.OperatorBudgets)
 	r.noteAbout("Admission webhooks were not called: %s.", slices.Concat(r.Objects.MutatingWebhooks, r.Objects.ValidatingWebhooks))
 	r.noteAbout("Autoscalers did not run: %s.", autoscalers)

@@ -5,11 +5,15 @@ package rehearse
 import (
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/kops/pkg/apis/kops/v1alpha2"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
@@ -80,6 +84,53 @@ func TestWhatOthersWouldMoveIsNoProblem(t *testing.T) {
 	} {
 		require.Contains(t, strings.Join(result.NotRehearsed, "\n"), note)
 	}
+}
+
+func TestWorkloadsThatLackPodsAtTheReading(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, "1.33.9")
+	f.group("web", model.Worker, 2)
+	waiting := func(reason string, since time.Duration) corev1.PodStatus {
+		return corev1.PodStatus{
+			Phase:             corev1.PodPending,
+			Conditions:        []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionFalse, LastTransitionTime: metav1.NewTime(time.Now().Add(-since))}},
+			ContainerStatuses: []corev1.ContainerStatus{{Name: "app", State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: reason}}}},
+		}
+	}
+	f.workload("ReplicaSet", "default/starting", "", "web-0", "web-1")[1].Status = waiting("ContainerCreating", time.Second)
+	f.budget("starting", "", "minAvailable: 1", "")
+	// The eviction API lets a Pending pod go whatever its budget says.
+	f.workload("ReplicaSet", "default/no-image", "", "web-0")[0].Status = waiting("ImagePullBackOff", time.Second)
+	f.budget("no-image", "", "minAvailable: 1", "")
+	// Its ReplicaSet wants more than its quota allows, and must not get them while the copy starts.
+	f.add("kind: Namespace\nmetadata: {name: capped}",
+		"kind: ResourceQuota\nmetadata: {namespace: capped, name: pods}\nspec: {hard: {pods: 1}}\nstatus: {hard: {pods: 1}, used: {pods: 1}}")
+	f.workload("ReplicaSet", "capped/capped", "", "web-0")
+	f.objects[len(f.objects)-2].(*appsv1.ReplicaSet).Spec.Replicas = new(int32(3))
+
+	result := f.rehearse()
+
+	requireProblems(t, result, nil)
+	require.Equal(t, []Workload{{model.KindReplicaSet, "capped", "capped", 1, 0}, {model.KindReplicaSet, "default", "starting", 2, 1}}, result.Workloads)
+}
+
+func TestKarpenterExcusesOnlyWhatItCouldServe(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, "1.33.9")
+	f.group("web", model.Worker, 1)
+	f.objects[len(f.objects)-1].(*corev1.Node).Labels["disk"] = "fast"
+	// The group's list of types no longer has that of its node.
+	f.subject.Sizes = map[string]corev1.ResourceList{"large": {corev1.ResourceCPU: resource.MustParse("4")}, "small": {corev1.ResourceCPU: resource.MustParse("1")}}
+	f.subject.Spec.Groups["web"] = v1alpha2.InstanceGroupSpec{Subnets: []string{"a"}, MixedInstancesPolicy: &v1alpha2.MixedInstancesPolicySpec{Instances: []string{"small"}}}
+	f.subject.Autoscalers = []model.Autoscaler{{Kind: model.Karpenter, Namespace: "kube-system", Name: "karpenter", Replicas: 1}}
+	f.workload("ReplicaSet", "default/anywhere", needing("2"), "web-0")
+	f.workload("ReplicaSet", "default/in-a-group", inWeb+needing("2"), "web-0")
+	f.workload("ReplicaSet", "default/labelled", "nodeSelector: {disk: fast}", "web-0")
+
+	requireProblems(t, f.rehearse(), map[string]string{
+		"unschedulable-pod ReplicaSet default/in-a-group": "Insufficient cpu",
+		"unschedulable-pod ReplicaSet default/labelled":   "node affinity/selector",
+	})
 }
 
 func TestFlagsAndGroupSettingsShapeTheWaves(t *testing.T) {

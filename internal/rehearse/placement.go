@@ -19,12 +19,25 @@ import (
 func (s *stage) judgeUnplaced(context.Context) error {
 	for _, pod := range s.unplaced() {
 		excuse := cmp.Or(s.Objects.Unjudged[pod.Owner()], s.waiver(placementCheck))
-		if excuse == "" && !pod.Pinned() && s.hasAutoscaler(model.Karpenter) {
+		if excuse == "" && s.karpenterMayServe(pod) {
 			excuse = "Karpenter may launch a node for it"
 		}
 		s.report(pod.Owner(), s.placementProblem(pod), excuse)
 	}
 	return nil
+}
+
+// karpenterMayServe is false for a pod that asks for an Auto Scaling group, or for a label that only such a group's old nodes have.
+func (s *stage) karpenterMayServe(pod *machines.Pod) bool {
+	isAskedFor := func(g model.GroupView) bool { return g.Name == pod.Object.Spec.NodeSelector[machines.GroupLabel] }
+	isBeyondKarpenter := func(label string) bool {
+		key, value, _ := strings.Cut(label, "=")
+		// It chooses the instance type and the zone by the pod's own needs.
+		return !strings.Contains(key, "kubernetes.io/") &&
+			!slices.ContainsFunc(s.View.Nodes, func(node model.Node) bool { return node.Karpenter && node.Labels[key] == value })
+	}
+	return s.hasAutoscaler(model.Karpenter) && !pod.Pinned() &&
+		!slices.ContainsFunc(s.rolledView().Groups, isAskedFor) && !slices.ContainsFunc(s.lostLabels(pod), isBeyondKarpenter)
 }
 
 func (s *stage) placementProblem(pod *machines.Pod) Problem {

@@ -83,7 +83,7 @@ func (r *run) Emit(event roller.Event) {
 		r.waves.begin(event.Group, node)
 	case roller.Replaced:
 		delete(r.draining, node)
-		r.waves.finish(event.Group, node)
+		r.waves.finish(event.Group)
 		r.replaced++
 		if time.Since(r.reportedAt) > reportEvery {
 			r.reportedAt = time.Now()

@@ -34,10 +34,10 @@ ControlPlaneConfig:
     leaderElection: {leaderElect: true, leaderElectResourceLock: endpoints}
     allocateNodeCIDRs: true
     clusterCIDR: 100.96.0.0/11
-    nodeCIDRMaskSize: 30
+    nodeCIDRMaskSize: 8
   KubeScheduler: {featureGates: {NoSuchGate: "true"}}
 FileAssets:
-- {path: /srv/audit.yaml, content: "{apiVersion: audit.k8s.io/v1beta1, kind: Policy, rules: [{level: None}]}"}
+- {path: /srv/audit.yaml, content: "apiVersion: audit.k8s.io/v1beta1\nkind: Policy\nrules: [{level: None}]"}
 - path: /var/lib/kube-scheduler/config.yaml
   content: "{apiVersion: kubescheduler.config.k8s.io/v1, kind: KubeSchedulerConfiguration, profiles: [{plugins: {filter: {enabled: [{name: EBSLimits}]}}}]}"
 KubeletConfig: {networkPluginName: cni, imageGCHighThresholdPercent: 120, maxPods: 50}
@@ -52,8 +52,8 @@ KubeletConfig: {networkPluginName: cni, imageGCHighThresholdPercent: 120, maxPod
 		"refused-setting spec.kubeAPIServer.appendAdmissionPlugins":                         `"PodSecurityPolicy" is unknown`,
 		"refused-setting spec.kubeAPIServer.tlsCipherSuites":                                "TLS_NONE",
 		"refused-setting spec.kubeAPIServer.auditPolicyFile":                                "audit.k8s.io/v1beta1",
-		"refused-setting spec.kubeControllerManager.leaderElection.leaderElectResourceLock": "lock",
-		"refused-setting spec.kubeControllerManager.nodeCIDRMaskSize":                       "too big",
+		"refused-setting spec.kubeControllerManager.leaderElection.leaderElectResourceLock": `must be "leases"`,
+		"refused-setting spec.kubeControllerManager.nodeCIDRMaskSize":                       "mask size of cluster CIDR",
 		"refused-setting spec.kubeScheduler.featureGates":                                   "NoSuchGate",
 		"refused-setting KubeSchedulerConfiguration.profiles":                               "EBSLimits",
 		"refused-setting spec.kubelet.networkPluginName":                                    "unknown flag: --network-plugin",
@@ -92,7 +92,7 @@ ControlPlaneConfig:
   KubeControllerManager: {master: OUTSIDE, useServiceAccountCredentials: true, cloudProvider: external, controllers: ["*", -ttl], tlsCertFile: /srv/a.crt}
   KubeScheduler: {master: OUTSIDE, leaderElection: {leaderElect: true}}
 FileAssets:
-- {name: audit, isBase64: true, content: e2FwaVZlcnNpb246IGF1ZGl0Lms4cy5pby92MSwga2luZDogUG9saWN5LCBydWxlczogW3tsZXZlbDogTWV0YWRhdGF9XX0K}
+- {name: audit, isBase64: true, content: YXBpVmVyc2lvbjogYXVkaXQuazhzLmlvL3YxCmtpbmQ6IFBvbGljeQpydWxlczogW3tsZXZlbDogTWV0YWRhdGF9XQo=}
 - {path: /srv/webhook.yaml, content: "clusters: [{name: a, cluster: {server: 'OUTSIDE'}}]"}
 - {path: /srv/admission.yaml, content: "plugins: [{name: ImagePolicyWebhook, configuration: {imagePolicy: {kubeConfigFile: /srv/webhook.yaml}}}]"}
 - path: /var/lib/kube-scheduler/config.yaml

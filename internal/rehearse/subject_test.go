@@ -93,7 +93,7 @@ func (f *fixture) group(name string, role model.Role, size int) {
 	nodes, room := f.subject.View.Nodes, corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("4"), corev1.ResourcePods: resource.MustParse("110")}
 	for i := range size {
 		id := fmt.Sprint(name, "-", i)
-		view.Instances, nodes = append(view.Instances, model.Instance{ID: id, Zone: "a"}), append(nodes, model.Node{Name: id, InstanceID: id})
+		view.Instances, nodes = append(view.Instances, model.Instance{ID: id, Zone: "a"}), append(nodes, model.Node{Name: id, InstanceID: id, Labels: map[string]string{corev1.LabelInstanceTypeStable: "large"}})
 		node := &corev1.Node{
 			ObjectMeta: metav1.ObjectMeta{Name: id, Labels: map[string]string{
 				machines.GroupLabel: name, "node-role.kubernetes.io/" + string(role): "", corev1.LabelHostname: id, corev1.LabelInstanceTypeStable: "large",

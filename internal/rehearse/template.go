@@ -24,6 +24,11 @@ func (r *rehearsal) template(group model.GroupView, version model.Version, confi
 	template.Architecture = r.Architectures[template.Image]
 	if spec.MixedInstancesPolicy == nil || len(group.Instances) == 0 {
 		template.InstanceType = cmp.Or(boot.InstanceType, group.Template.InstanceType)
+	} else if listed := spec.MixedInstancesPolicy.Instances; len(listed) > 0 && r.hasOtherTypes(group, listed) {
+		template.InstanceType = slices.MinFunc(listed, func(a, b string) int {
+			first, second := r.Sizes[a], r.Sizes[b]
+			return cmp.Or(first.Memory().Cmp(*second.Memory()), first.Cpu().Cmp(*second.Cpu()))
+		})
 	}
 	for _, subnet := range r.Spec.Cluster.Subnets {
 		if slices.Contains(spec.Subnets, subnet.Name) && !slices.Contains(template.Zones, subnet.Zone) {
@@ -39,6 +44,15 @@ func (r *rehearsal) template(group model.GroupView, version model.Version, confi
 		template.MaxPods = new(int32(maxPods))
 	}
 	return template
+}
+
+// hasOtherTypes reports whether a group has a node of an instance type that it will not launch again.
+func (r *rehearsal) hasOtherTypes(group model.GroupView, listed []string) bool {
+	return slices.ContainsFunc(group.Instances, func(instance model.Instance) bool {
+		node, _ := r.View.NodeOf(instance)
+		instanceType := node.Labels[corev1.LabelInstanceTypeStable]
+		return instanceType != "" && !slices.Contains(listed, instanceType)
+	})
 }
 
 // reserved is what the kubelet keeps from pods.

@@ -15,12 +15,12 @@ func TestAWaveTakesTheRoomOfTheOneBefore(t *testing.T) {
 	w.begin("a", "canary")
 	w.close()
 	w.begin("b", "b1")
-	w.finish("a", "canary")
+	w.finish("a")
 	w.begin("a", "a2")
-	w.finish("a", "a2")
+	w.finish("a")
 	w.begin("a", "a3")
-	w.finish("a", "a3")
-	w.finish("b", "b1")
+	w.finish("a")
+	w.finish("b")
 	w.begin("b", "b2")
 	w.begin("a", "a4")
 
@@ -28,6 +28,16 @@ func TestAWaveTakesTheRoomOfTheOneBefore(t *testing.T) {
 		{Groups: []string{"a"}, Nodes: []string{"canary"}}, {Groups: []string{"b", "a"}, Nodes: []string{"b1", "a2"}},
 		{Groups: []string{"a", "b"}, Nodes: []string{"a3", "b2"}}, {Groups: []string{"a"}, Nodes: []string{"a4"}},
 	}, w.list)
+}
+
+func TestAQuickNodeAddsNoWave(t *testing.T) {
+	var w waves
+	w.begin("a", "slow")
+	for _, quick := range []string{"a2", "a3", "a4"} {
+		w.begin("a", quick)
+		w.finish("a")
+	}
+	require.Len(t, w.list, 2)
 }
 
 func TestTheEstimateHasThePausesThatTheCopySkips(t *testing.T) {

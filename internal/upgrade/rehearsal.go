@@ -122,6 +122,9 @@ func describeMachines(ctx context.Context, subject *rehearse.Subject, upgrade *s
 		for _, hop := range subject.Hops {
 			images, types = append(images, hop.Groups[group.Name].MachineImage), append(types, hop.Groups[group.Name].InstanceType)
 		}
+		if mixed := subject.Spec.Groups[group.Name].MixedInstancesPolicy; mixed != nil {
+			types = append(types, mixed.Instances...)
+		}
 		for _, instance := range group.Instances {
 			node, _ := subject.View.NodeOf(instance)
 			types = append(types, node.Labels[corev1.LabelInstanceTypeStable])

@@ -47,6 +47,8 @@ type Cluster struct {
 	MutatingWebhooks, ValidatingWebhooks []string
 	// Unjudged says, for a workload whose pods something outside the copy places, what that is.
 	Unjudged map[model.Owner]string
+	// Enlarged has the workloads whose pods ask for more than their template does.
+	Enlarged []model.Owner
 	// OperatorBudgets were left out: they allow nothing until their operator has moved the pod.
 	OperatorBudgets []string
 
@@ -101,7 +103,7 @@ func (c *Cluster) add(object runtime.Object) error {
 	case *policyv1.PodDisruptionBudget:
 		c.addBudget(o)
 	case *corev1.ResourceQuota:
-		c.Quotas = append(c.Quotas, &corev1.ResourceQuota{ObjectMeta: metadata(o), Spec: o.Spec})
+		c.Quotas = append(c.Quotas, &corev1.ResourceQuota{ObjectMeta: metadata(o), Spec: o.Spec, Status: o.Status})
 	case *corev1.LimitRange:
 		c.LimitRanges = append(c.LimitRanges, &corev1.LimitRange{ObjectMeta: metadata(o), Spec: o.Spec})
 	case *admissionv1.MutatingWebhookConfiguration:

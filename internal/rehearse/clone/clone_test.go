@@ -134,4 +134,15 @@ func TestWhatSomethingElsePlacesIsUnjudged(t *testing.T) {
 	require.ElementsMatch(t, []string{"brokers", "gang"}, unjudged(readYAML(t, documents...)))
 	webhook := manifest("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration", "hook", "")
 	require.ElementsMatch(t, []string{"brokers", "gang", "changed"}, unjudged(readYAML(t, append(documents, webhook)...)))
+
+	asking := func(cpu string) string { return "containers: [{resources: {requests: {cpu: " + cpu + "}}}]" }
+	resized := []string{webhook}
+	for name, spec := range map[string]string{"same": asking("2"), "lowered": asking("1"), "raised": asking("3")} {
+		resized = append(resized, manifest("apps/v1", "ReplicaSet", name, "spec: {template: {spec: {"+asking("2")+"}}}"), podOf("ReplicaSet", name, spec))
+	}
+	resized = append(resized, manifest("apps/v1", "ReplicaSet", "limited", "spec: {template: {spec: {containers: [{resources: {limits: {cpu: 2}}}]}}}"),
+		podOf("ReplicaSet", "limited", asking("2")))
+	cluster := readYAML(t, resized...)
+	require.Equal(t, []string{"lowered"}, unjudged(cluster))
+	require.Equal(t, []model.Owner{{Kind: model.KindReplicaSet, Ref: model.Ref{Name: "raised"}}}, cluster.Enlarged)
 }

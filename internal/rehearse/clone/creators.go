@@ -1,6 +1,7 @@
 package clone
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -45,6 +46,20 @@ func (n namespaces) Create(ctx context.Context, namespace *corev1.Namespace, opt
 	return created, err
 }
 
+// quotasWithStatus are in force from the start. Admission ignores a quota until its controller has filled in the status.
+type quotasWithStatus struct {
+	typedcorev1.ResourceQuotaInterface
+}
+
+func (q quotasWithStatus) Create(ctx context.Context, quota *corev1.ResourceQuota, options metav1.CreateOptions) (*corev1.ResourceQuota, error) {
+	created, err := q.ResourceQuotaInterface.Create(ctx, quota, options)
+	if err != nil {
+		return created, err
+	}
+	created.Status = quota.Status
+	return q.UpdateStatus(ctx, created, metav1.UpdateOptions{})
+}
+
 type podsWithStatus struct{ typedcorev1.PodInterface }
 
 func (p podsWithStatus) Create(ctx context.Context, pod *corev1.Pod, options metav1.CreateOptions) (*corev1.Pod, error) {
@@ -52,7 +67,10 @@ func (p podsWithStatus) Create(ctx context.Context, pod *corev1.Pod, options met
 	if err != nil || pod.Spec.NodeName == "" {
 		return created, err
 	}
-	return p.UpdateStatus(ctx, Running(created, kube.DescribePod(pod).Ready), metav1.UpdateOptions{})
+	reported := Running(created, kube.DescribePod(pod).Ready)
+	// A pod that cannot start stays Pending, since the eviction API then asks no budget.
+	reported.Status.Phase = cmp.Or(pod.Status.Phase, corev1.PodRunning)
+	return p.UpdateStatus(ctx, reported, metav1.UpdateOptions{})
 }
 
 // Running returns the pod as its kubelet would report it.

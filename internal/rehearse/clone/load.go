@@ -48,7 +48,9 @@ func (c *Cluster) Load(ctx context.Context, api kubernetes.Interface) (refused [
 	load(l, c.DaemonSets, apps.DaemonSets)
 	load(l, c.Pods, func(namespace string) creator[*corev1.Pod] { return podsWithStatus{core.Pods(namespace)} })
 	load(l, c.Budgets, untracked[*policyv1.PodDisruptionBudget](api.PolicyV1().PodDisruptionBudgets))
-	load(l, c.Quotas, core.ResourceQuotas)
+	load(l, c.Quotas, func(namespace string) creator[*corev1.ResourceQuota] {
+		return quotasWithStatus{core.ResourceQuotas(namespace)}
+	})
 	load(l, c.LimitRanges, core.LimitRanges)
 	slices.Sort(l.refused)
 	return l.refused, l.err

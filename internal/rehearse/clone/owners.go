@@ -1,6 +1,7 @@
 package clone
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -77,6 +78,9 @@ func (c *Cluster) findUnjudged() {
 		case len(c.MutatingWebhooks) > 0:
 			c.Unjudged[described.Owner()] = "a webhook seems to change where its pods may run"
 		}
+		if template != nil && len(c.MutatingWebhooks) > 0 {
+			c.compareRequests(described.Owner(), &pod.Spec, template)
+		}
 		pod.Spec.SchedulerName, pod.Spec.RuntimeClassName = "", nil
 	}
 	for _, template := range templates {
@@ -86,6 +90,30 @@ func (c *Cluster) findUnjudged() {
 		deployment.Spec.Template.Spec.SchedulerName, deployment.Spec.Template.Spec.RuntimeClassName = "", nil
 	}
 	c.fixBudgetsOver(ownerless)
+}
+
+// compareRequests finds what a sidecar injector or a VerticalPodAutoscaler has changed. A successor in the copy has only its template.
+func (c *Cluster) compareRequests(owner model.Owner, pod, template *corev1.PodSpec) {
+	for _, name := range []corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory} {
+		switch has, written := requested(pod, name), requested(template, name); {
+		case has < written:
+			c.Unjudged[owner] = cmp.Or(c.Unjudged[owner], "a webhook seems to lower its requests")
+		case has > written && !slices.Contains(c.Enlarged, owner):
+			c.Enlarged = append(c.Enlarged, owner)
+		}
+	}
+}
+
+// requested is in thousandths. A limit stands in for a missing request, as it does when a pod is created.
+func requested(spec *corev1.PodSpec, name corev1.ResourceName) (total int64) {
+	for _, container := range slices.Concat(spec.InitContainers, spec.Containers) {
+		amount, isSet := container.Resources.Requests[name]
+		if !isSet {
+			amount = container.Resources.Limits[name]
+		}
+		total += amount.MilliValue()
+	}
+	return total
 }
 
 func isPlacedAlike(pod, template *corev1.PodSpec) bool {

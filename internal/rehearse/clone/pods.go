@@ -1,9 +1,13 @@
 package clone
 
 import (
+	"slices"
+	"time"
+
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/kube"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 )
 
@@ -32,14 +36,24 @@ func metadata(object metav1.Object) metav1.ObjectMeta {
 func pod(original *corev1.Pod) *corev1.Pod {
 	kept := &corev1.Pod{ObjectMeta: metadata(original), Spec: podSpec(&original.Spec), Status: corev1.PodStatus{Phase: original.Status.Phase}}
 	kept.Spec.Priority, kept.Spec.PreemptionPolicy = original.Spec.Priority, original.Spec.PreemptionPolicy
-	kept.Spec.SchedulingGates = original.Spec.SchedulingGates
+	kept.Spec.SchedulingGates, kept.Spec.ActiveDeadlineSeconds = original.Spec.SchedulingGates, original.Spec.ActiveDeadlineSeconds
 	forgetLabelKeys(&kept.Spec)
 	for _, condition := range original.Status.Conditions {
 		if condition.Type == corev1.PodReady {
 			kept.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: condition.Status}}
 		}
 	}
+	if isStarting(kube.DescribePod(original)) {
+		return Running(kept, true)
+	}
 	return kept
+}
+
+// isStarting holds for a pod that will be Ready long before a real run would need it. A busy cluster always has some.
+func isStarting(pod *model.Pod) bool {
+	const longestStart = 5 * time.Minute
+	isSound := !pod.Failing.Crashed && pod.Failing.Restarts == 0 && slices.Contains([]string{"", "ContainerCreating", "PodInitializing"}, pod.Failing.Reason)
+	return pod.Node != "" && !pod.Ready && isSound && time.Since(pod.Since) < longestStart
 }
 
 // forgetLabelKeys is for a pod, into whose selectors the API server has merged those keys. It would refuse to do so again.

@@ -77,6 +77,10 @@ func suspects(program string, config Config, settings []setting, refusal refusal
 		if isMentioned(s.flag) || isMentioned(s.field) {
 			scores[i] += 4
 		}
+		// A program may know --leader-elect-resource-lock as resourceLock.
+		if words := strings.Split(s.flag, "-"); len(words) > 2 && isMentioned(strings.Join(words[len(words)-2:], "")) {
+			scores[i] += 2
+		}
 		if slices.ContainsFunc(word.FindAllString(fmt.Sprint(s.values, s.content), -1), isMentioned) {
 			scores[i] += 2
 		}

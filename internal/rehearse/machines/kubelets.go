@@ -45,7 +45,7 @@ type Kubelets struct {
 func NewKubelets(ctx context.Context, api kubernetes.Interface, pods *Pods) (*Kubelets, error) {
 	k := &Kubelets{api: api, pods: pods, broken: map[types.UID]bool{}, names: map[string]string{}, gone: map[string]bool{}}
 	for _, pod := range pods.All() {
-		if owner := controllerOf(pod.Object); pod.Node != "" && !pod.Pending && owner != "" {
+		if owner := controllerOf(pod.Object); pod.isReported() && owner != "" {
 			wasBroken, seen := k.broken[owner]
 			k.broken[owner] = !pod.Ready && (wasBroken || !seen)
 		}

@@ -23,7 +23,7 @@ type Template struct {
 	Version model.Version
 	// Architecture is empty if the image is not known, and InstanceType if the group mixes several.
 	Image, Architecture, InstanceType string
-	// Sizes has the processors and the memory of instance types.
+	// Sizes has the processors, memory and GPUs of instance types.
 	Sizes map[string]corev1.ResourceList
 	// Freed is how much less the kubelet reserves than it does today.
 	Freed   corev1.ResourceList
@@ -78,7 +78,10 @@ func (f *Fleet) nextNode(g *group, zone string) *corev1.Node {
 	template, name := g.template, fmt.Sprintf("new-%s-%d", strings.ToLower(strings.ReplaceAll(g.Name, "_", "-")), f.launched+1)
 	// It is a label's value too.
 	name = strings.TrimLeft(name[max(0, len(name)-63):], "-.")
-	like := &corev1.Node{Status: corev1.NodeStatus{Allocatable: corev1.ResourceList{corev1.ResourcePods: resource.MustParse("110")}}}
+	// These are the kubelet's and kops's defaults, for a group that has no node today.
+	like := &corev1.Node{Status: corev1.NodeStatus{Allocatable: corev1.ResourceList{
+		corev1.ResourcePods: resource.MustParse("110"), corev1.ResourceEphemeralStorage: resource.MustParse("128Gi"),
+	}}}
 	if len(g.originals) > 0 {
 		like = g.originals[f.launched%len(g.originals)]
 	}
@@ -124,6 +127,10 @@ func (t Template) allocatable(like *corev1.Node) corev1.ResourceList {
 			amount.Set(0)
 		}
 		allocatable[name] = amount
+	}
+	// With as many GPUs as before, the old node knows best, since a device plugin may share each among several pods.
+	if gpus := is[model.GPU]; is != nil && !gpus.Equal(was[model.GPU]) {
+		allocatable[model.GPU] = gpus
 	}
 	if t.MaxPods != nil {
 		allocatable[corev1.ResourcePods] = *resource.NewQuantity(int64(*t.MaxPods), resource.DecimalSI)

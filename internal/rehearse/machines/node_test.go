@@ -46,6 +46,22 @@ func TestANewNodeFollowsTheTemplateAndNotTheOldNode(t *testing.T) {
 	require.Equal(t, []string{"1800m", "7Gi", "29"}, []string{room.Cpu().String(), room.Memory().String(), room.Pods().String()})
 }
 
+func TestGPUsAndDiskOfANewNode(t *testing.T) {
+	sizes := map[string]corev1.ResourceList{"plain": size("4", "16Gi"), "gpu": {model.GPU: resource.MustParse("1")}}
+	sliced := &corev1.Node{
+		ObjectMeta: metav1.ObjectMeta{Name: "old", Labels: map[string]string{corev1.LabelInstanceTypeStable: "gpu"}},
+		Status:     corev1.NodeStatus{Allocatable: corev1.ResourceList{model.GPU: resource.MustParse("4")}},
+	}
+	next := func(instanceType string, originals ...*corev1.Node) corev1.ResourceList {
+		return (&Fleet{}).nextNode(&group{template: Template{InstanceType: instanceType, Sizes: sizes}, originals: originals}, "a").Status.Allocatable
+	}
+	gpus := func(room corev1.ResourceList) int64 { return room.Name(model.GPU, resource.DecimalSI).Value() }
+
+	require.Equal(t, []int64{4, 0, 1}, []int64{gpus(next("gpu", sliced)), gpus(next("plain", sliced)), gpus(next("gpu"))})
+	fromZero := next("plain")
+	require.Positive(t, fromZero.StorageEphemeral().Value())
+}
+
 func TestAReplacementStaysInItsZoneOnlyIfBalanceDemandsIt(t *testing.T) {
 	next := func(vacated string, members ...string) string {
 		g := &group{template: Template{Zones: []string{"a", "b", "c"}}, vacated: vacated}

@@ -38,6 +38,11 @@ func (p *Pod) Successor() *corev1.Pod {
 	}}
 }
 
+// isReported holds once a kubelet has said whether the pod is Ready.
+func (p *Pod) isReported() bool {
+	return slices.ContainsFunc(p.Object.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady })
+}
+
 // TiedTo is the node that a DaemonSet's pod is for.
 func (p *Pod) TiedTo() string {
 	affinity := p.Object.Spec.Affinity
@@ -135,7 +140,7 @@ func (p *Pods) apply(object *corev1.Pod, isGone bool) {
 		return
 	}
 	p.all[is.UID] = is
-	if is.Pending && is.Node != "" {
+	if is.Node != "" && !is.isReported() {
 		p.starting[is.UID] = is
 	}
 }
