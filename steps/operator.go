@@ -1,7 +1,9 @@
 package steps
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"path"
 	"slices"
 	"time"
@@ -21,17 +23,7 @@ func (h hop) operator(s *orchestrator.Session) roller.Operator {
 		operator.Pace = func(ofServers bool) roller.Pace { return progress.PaceOf(s.Run().Progress, ofServers) }
 	}
 	if len(h.Gates) > 0 {
-		operator.Gates = func(ctx context.Context) string {
-			answers := model.AskGates(ctx, h.Gates)
-			return model.Brief(slices.Concat(answers.Closed, answers.Unreachable))
-		}
-		operator.GateClosed = func(reason string) {
-			// A failure ends the lease, which the roll then meets.
-			_ = s.Note("No drain begins while " + reason)
-			if h.GateClosed != nil {
-				h.GateClosed(reason)
-			}
-		}
+		operator.Gates, operator.GateClosed = h.askGates, func(reason string) { h.noteClosedGate(s, reason) }
 	}
 	if len(h.Hooks[model.BeforeDrain])+len(h.Hooks[model.AfterTerminate]) > 0 {
 		operator.BeforeDrain = func(ctx context.Context, instance state.Instance) error { return h.beforeDrain(ctx, s, instance) }
@@ -40,6 +32,40 @@ func (h hop) operator(s *orchestrator.Session) roller.Operator {
 		operator.AfterTerminate = func(ctx context.Context, instance state.Instance) error { return h.afterTerminate(ctx, s, instance.ID) }
 	}
 	return operator
+}
+
+// askGates returns "" if all of the user's gates are open.
+func (u *Upgrade) askGates(ctx context.Context) string {
+	answers := model.AskGates(ctx, u.Gates)
+	return model.Brief(slices.Concat(answers.Closed, answers.Unreachable))
+}
+
+func (u *Upgrade) noteClosedGate(s *orchestrator.Session, reason string) {
+	// A failure ends the lease, which the run then meets.
+	_ = s.Note("No drain begins while " + reason)
+	if u.GateClosed != nil {
+		u.GateClosed(reason)
+	}
+}
+
+// awaitGates waits between two steps, as the engine does between two nodes. An error of pauseIfAsked ends the wait.
+func (u *Upgrade) awaitGates(ctx context.Context, s *orchestrator.Session, pauseIfAsked func(context.Context) error) error {
+	timeout, wasClosed := cmp.Or(u.Options.GateTimeout.Duration, roller.DefaultGateTimeout), false
+	err := s.Wait(ctx, "your gates", timeout, func(ctx context.Context) (string, error) {
+		if err := pauseIfAsked(ctx); err != nil {
+			return "", err
+		}
+		closed := u.askGates(ctx)
+		if closed != "" && !wasClosed {
+			wasClosed = true
+			u.noteClosedGate(s, closed)
+		}
+		return closed, nil
+	})
+	if late, timedOut := errors.AsType[*orchestrator.TimeoutError](err); timedOut {
+		return roller.GatePause(timeout, late.Missing)
+	}
+	return err
 }
 
 // bakes keeps the first waves of one hop in the run's progress.

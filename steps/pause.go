@@ -29,7 +29,18 @@ func (u *Upgrade) BeforeStep(ctx context.Context, s *orchestrator.Session, step 
 		return nil
 	}
 	work, takes := u.workFrom(run, step)
-	return u.pausable(func(ctx context.Context, _ *orchestrator.Session) error { return u.pauseIfAsked(ctx, run, work, takes) })(ctx, s)
+	return u.pausable(func(ctx context.Context, s *orchestrator.Session) error {
+		// From here on a closed gate would keep the cluster from scaling up, perhaps during the very incident that closed it.
+		if step.ID != idPreflight && u.LosesNodeGroups() && u.startsControlPlane(run, step) && len(u.Gates) > 0 {
+			return u.awaitGates(ctx, s, func(ctx context.Context) error { return u.pauseIfAsked(ctx, run, work, takes) })
+		}
+		return u.pauseIfAsked(ctx, run, work, takes)
+	})(ctx, s)
+}
+
+func (u *Upgrade) startsControlPlane(run *state.Run, step orchestrator.Step) bool {
+	servers, _ := progress.Remaining(run, idRollControlPlane)
+	return servers > 0 && !u.rollsBack() && !run.Started(idRollControlPlane, step.Hop)
 }
 
 // workFrom says what a run commits itself to at a pause point. To publish is of no use without time for a node.
@@ -40,12 +51,17 @@ func (u *Upgrade) workFrom(run *state.Run, step orchestrator.Step) (work string,
 	switch {
 	case step.ID == idPreflight:
 		return "", 0
-	case servers == 0 || u.rollsBack() || run.Started(idRollControlPlane, step.Hop):
+	case !u.startsControlPlane(run, step):
 		return "publishing the configuration", publishing
 	case u.LosesNodeGroups():
-		return "replacing the whole control plane, during which cluster-autoscaler cannot scale up,", 2*publishing + time.Duration(servers)*(pace.Boot+pace.Drain)
+		return "replacing the whole control plane, during which cluster-autoscaler cannot scale up,", 2*publishing + u.wholeControlPlane(servers, pace)
 	}
 	return "publishing the configuration and replacing a control-plane node", publishing + pace.Boot + pace.Drain
+}
+
+// wholeControlPlane is the time that its roll takes, with the waits that the user has asked for.
+func (u *Upgrade) wholeControlPlane(servers int, pace roller.Pace) time.Duration {
+	return time.Duration(servers)*(pace.Boot+pace.Drain+u.Options.ControlPlaneInterval.Duration) + u.Options.Bake.Duration
 }
 
 // LosesNodeGroups reports whether kops's cluster-autoscaler has no node groups from the first update until the second.
@@ -74,7 +90,6 @@ func (u *Upgrade) pauseIfAsked(ctx context.Context, run *state.Run, work string,
 }
 
 // pausable turns a pause within a step into a stop with exit 5, once the cluster is fit to be left for days.
-// BeforeStop then lets it scale up.
 func (u *Upgrade) pausable(run runFunc) runFunc {
 	return func(ctx context.Context, s *orchestrator.Session) error {
 		err := run(ctx, s)
@@ -85,6 +100,10 @@ func (u *Upgrade) pausable(run runFunc) runFunc {
 		fix, errTidy := u.cleanUpForPause(ctx, s)
 		if errTidy != nil {
 			return errTidy
+		}
+		// Any stop tries this once. A pause promises it, so here a failure is retried.
+		if err := u.BeforeStop(ctx, s); err != nil {
+			return err
 		}
 		if err := s.Record(func(run *state.Run) { run.Paused = &paused.Pause }); err != nil {
 			return err

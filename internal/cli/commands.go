@@ -45,7 +45,6 @@ func runResume(ctx context.Context, in *invocation) error {
 }
 
 func runSteps(ctx context.Context, in *invocation, request upgrade.Request) error {
-	request.Notify = in.startNotices()
 	c, err := in.open(ctx)
 	if err != nil {
 		return err

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"go.uber.org/zap"
+
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/output"
@@ -51,12 +53,16 @@ func (in *invocation) conclude(err error) int {
 		return 0
 	}
 	if in.jsonLog {
-		output.NewLog(output.LogOptions{Screen: in.streams.Err, JSON: true, File: io.Discard, Redact: in.redact}).
-			Error(strings.Join(strings.Fields(failure.Text()), " "))
+		in.screenLog().Error(strings.Join(strings.Fields(failure.Text()), " "))
 	} else {
 		_, _ = io.WriteString(in.streams.Err, failure.Text())
 	}
 	return failure.ExitCode
+}
+
+// screenLog serves before the command's own log has been opened, and after it has been closed.
+func (in *invocation) screenLog() *zap.Logger {
+	return output.NewLog(output.LogOptions{Screen: in.streams.Err, JSON: in.jsonLog, File: io.Discard, Redact: in.redact})
 }
 
 func (in *invocation) describe(err error) *output.Failure {

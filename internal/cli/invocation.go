@@ -62,6 +62,11 @@ func (in *invocation) start(command commandSpec) cli.ActionFunc {
 			return err
 		}
 		in.settings = r.settings()
+		in.redact = output.NewRedactor(os.Getenv, in.settings.secrets()...)
+		// A job that is refused for its flags, as one that starts after --until, must tell of that too.
+		if r.uses("notify") {
+			in.settings.request.Notify = in.startNotices()
+		}
 		if r.err != nil {
 			return r.err
 		}
@@ -71,7 +76,7 @@ func (in *invocation) start(command commandSpec) cli.ActionFunc {
 				return err
 			}
 		}
-		in.settings.request.Follow, in.redact = in.follow, output.NewRedactor(os.Getenv, in.settings.secrets()...)
+		in.settings.request.Follow = in.follow
 		if in.logFile, err = os.CreateTemp("", program+"-*.log"); err != nil {
 			return err
 		}

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"net/http"
 	"net/url"
 	"strings"
@@ -15,6 +16,7 @@ func (r *reader) notifyURL() string {
 	given := r.text("notify")
 	if parsed, err := url.Parse(given); given != "" && (err != nil || parsed.Scheme != "https" && parsed.Scheme != "http" || parsed.Host == "") {
 		r.fail("notify", fault.New(fault.Usage, "--notify is not an http or https URL").WithFix("Give the whole URL of the webhook, best in KOPS_SAFE_UPGRADE_NOTIFY."))
+		return ""
 	}
 	return given
 }
@@ -36,7 +38,7 @@ func (in *invocation) startNotices() func(notify.Notice) {
 		return nil
 	}
 	clean := func(text string) string { return output.Plain(in.redact(text)) }
-	in.notices = notify.Start(in.settings.notify, http.DefaultTransport, clean, func(warning string) { in.log.Warn(warning) })
+	in.notices = notify.Start(in.settings.notify, http.DefaultTransport, clean, func(warning string) { cmp.Or(in.log, in.screenLog()).Warn(warning) })
 	return func(notice notify.Notice) {
 		in.hasRun.Store(true)
 		in.notices.Send(notice)

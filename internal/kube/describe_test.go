@@ -76,9 +76,19 @@ func TestStartupTaints(t *testing.T) {
 	for key, starting := range map[string]bool{
 		"dedicated": false, "node.kubernetes.io/unschedulable": false,
 		"node.kubernetes.io/not-ready": true, "node.cilium.io/agent-not-ready": true, "node.cloudprovider.kubernetes.io/uninitialized": true,
+		"startup-taint.cluster-autoscaler.kubernetes.io/driver": true,
 	} {
 		node := decode[corev1.Node](t, "{spec: {taints: [{key: "+key+", effect: NoSchedule}]}, status: {conditions: [{type: Ready, status: 'True'}]}}")
 		require.Equal(t, starting, describeNode(node).StartupTaint == key, key)
+	}
+}
+
+func TestKarpenterCordonsWithATaint(t *testing.T) {
+	for _, key := range []string{"karpenter.sh/disrupted", "karpenter.sh/disruption"} {
+		node := describeNode(decode[corev1.Node](t, "{spec: {taints: [{key: "+key+", effect: NoSchedule}]}}"))
+		require.True(t, node.Cordoned, key)
+		require.False(t, node.Draining, "the cordon is not ours to undo")
+		require.Empty(t, node.Taints)
 	}
 }
 

@@ -101,6 +101,9 @@ func describeTaints(node *corev1.Node, described *model.Node) {
 			described.Tainted = true
 		case taint.Key == scalingDownTaint:
 			described.ScalingDown = true
+		// Karpenter has cordoned in this way since 0.32, and with the first name since 1.0.
+		case taint.Key == "karpenter.sh/disrupted" || taint.Key == "karpenter.sh/disruption":
+			described.Cordoned = true
 		case taint.Effect == corev1.TaintEffectPreferNoSchedule:
 		case model.IsStartupTaint(taint.Key):
 			described.StartupTaint = taint.Key

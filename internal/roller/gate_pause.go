@@ -28,9 +28,12 @@ func DeadlinePause(deadline time.Time, work string, takes time.Duration) *Paused
 	return &Paused{Pause: state.Pause{Cause: state.PausedByDeadline, At: time.Now().UTC()}, Reason: reason}
 }
 
-func (r *roll) setPause(pause state.Pause, reason string) {
-	pause.At = time.Now().UTC()
-	r.pause = &Paused{Pause: pause, Reason: reason}
+// GatePause is the error for a gate of the user's that has been closed for too long.
+func GatePause(timeout time.Duration, closed string) *Paused {
+	return &Paused{
+		Pause:  state.Pause{Cause: state.PausedByGate, At: time.Now().UTC()},
+		Reason: fmt.Sprintf("a gate has been closed for --gate-timeout %s: %s", timeout, closed),
+	}
 }
 
 // updatePause judges the deadline anew in each round, since the node under way may show that the pace is better.

@@ -3,10 +3,7 @@ package roller
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"time"
-
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
 const (
@@ -70,7 +67,7 @@ func (r *roll) userGate() *gate {
 		case u.answeredAt.IsZero():
 			return "they are being checked", nil
 		case u.closed != "" && u.question == nil && time.Since(u.closedSince) >= timeout:
-			r.setPause(state.Pause{Cause: state.PausedByGate}, fmt.Sprintf("a gate has been closed for --gate-timeout %s: %s", timeout, u.closed))
+			r.pause = GatePause(timeout, u.closed)
 		}
 		return u.closed, nil
 	}}

@@ -135,6 +135,22 @@ func TestGateThatStaysShutPausesTheRun(t *testing.T) {
 	}
 }
 
+// With this kops, the first update takes the autoscaler's node groups away. That must not happen during an incident.
+func TestGateThatIsClosedAtTheStartLeavesScaleUpAlone(t *testing.T) {
+	simulate(t, state.Direct, production, func(b *bench) {
+		errorRate, before := &alert{}, b.world.Summary()
+		errorRate.fire(0, 40*time.Minute)
+		b.gates = []model.Gate{errorRate.gate("")}
+
+		b.requireStop(fault.Waiting, b.upgrade(), "closed for --gate-timeout 30m0s: the alert is closed: errors are high")
+
+		require.Equal(b, before, b.world.Summary())
+		b.requireSafeToLeave(state.PausedByGate)
+		require.NoError(b, b.upgrade())
+		b.requireUpgraded("1.31.9")
+	})
+}
+
 func TestPreflightTriesEachGate(t *testing.T) {
 	simulate(t, state.Direct, small, func(b *bench) {
 		down := &alert{isDown: true}

@@ -55,6 +55,7 @@ func pauseOf(request state.PauseRequest) *state.Pause {
 // pauseWatch notices a request that is made after the process has started.
 type pauseWatch struct {
 	Service
+	startedAt time.Time
 
 	mu sync.Mutex
 	// atStart is the ID of the request that was there already, once that is known.
@@ -65,7 +66,7 @@ type pauseWatch struct {
 }
 
 func (s Service) watchForPause(ctx context.Context) *pauseWatch {
-	watch := &pauseWatch{Service: s}
+	watch := &pauseWatch{Service: s, startedAt: time.Now()}
 	watch.request(ctx)
 	watch.nextRead = time.Time{}
 	return watch
@@ -89,6 +90,9 @@ func (w *pauseWatch) request(ctx context.Context) *state.Pause {
 			w.Log.Warn("`kops-safe-upgrade pause` cannot reach this run while this fails: " + err.Error())
 		}
 		w.hasWarned = true
+	case w.atStart == nil && w.hasWarned && !request.At.Before(w.startedAt):
+		// The first look failed, so only the clocks can tell that this request is new.
+		w.pause = pauseOf(request)
 	case w.atStart == nil:
 		w.atStart = &request.ID
 	case request.ID != *w.atStart && request.ID != "":

@@ -17,10 +17,12 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
+var pauseKey = path.Join(path.Dir(sim.JournalKey), "pause.json")
+
 // askForPause stores a request, as another machine would. Call it under Do, or at an effect.
 func (b *bench) askForPause() {
 	request, _ := json.Marshal(state.PauseRequest{ID: fmt.Sprint(time.Now().UnixNano()), By: "ana", At: time.Now()})
-	b.world.PutObject(path.Join(path.Dir(sim.JournalKey), "pause.json"), request)
+	b.world.PutObject(pauseKey, request)
 }
 
 // requireSafeToLeave requires what a pause promises.
@@ -214,6 +216,51 @@ func TestDeadlineLeavesNoAutoscalerWithoutItsGroups(t *testing.T) {
 		b.request.Until = time.Now().Add(30 * time.Minute)
 		b.requireStop(fault.Waiting, b.upgrade(), "roll-nodes: paused")
 		b.requireSafeToLeave(state.PausedByDeadline)
+	})
+}
+
+func TestTheWholeControlPlaneIncludesItsWaits(t *testing.T) {
+	for name, wait := range map[string]func(*state.Options){
+		"bake":     func(o *state.Options) { o.Bake.Duration = time.Hour },
+		"interval": func(o *state.Options) { o.ControlPlaneInterval.Duration = 20 * time.Minute },
+	} {
+		simulate(t, state.Direct, production, func(b *bench) {
+			b.options, b.request.Until = wait, time.Now().Add(time.Hour)
+			plan, err := b.plan()
+			require.NoError(b, err)
+			require.Zero(b, plan.Window.Fitting, name)
+			b.requireStop(fault.Waiting, b.upgrade(), "replacing the whole control plane")
+			require.Zero(b, b.count("terminate"), name)
+		})
+	}
+}
+
+func TestPauseTriesAgainToRestoreScaleUp(t *testing.T) {
+	simulate(t, state.Terraform, production, func(b *bench) {
+		b.options = func(o *state.Options) { o.PauseAutoscalers = state.PauseEarly }
+		b.onEffect(func(e sim.Effect) sim.Fault {
+			if e == nth("terminate", 1) {
+				b.askForPause()
+			}
+			if e == nth("restore autoscaler", 1) {
+				return sim.Unavailable
+			}
+			return ""
+		})
+		b.requireStop(fault.Waiting, b.upgrade(), "paused, since ana asked")
+		b.requireSafeToLeave(state.PausedOnRequest)
+	})
+}
+
+func TestPauseIsObeyedAlthoughTheFirstLookFailed(t *testing.T) {
+	simulate(t, state.Direct, small, func(b *bench) {
+		b.world.Do(func() { b.world.PutObject(pauseKey, []byte("cannot be read")) })
+		b.onEffect(func(sim.Effect) sim.Fault {
+			b.askForPause()
+			b.world.Knobs.Fault = nil
+			return ""
+		})
+		b.requireStop(fault.Waiting, b.upgrade(), "paused, since ana asked")
 	})
 }
 
