@@ -69,7 +69,7 @@ func needsOlderKops(t *testing.T) {
 	}
 }
 
-// withAPIServerGroup adds one where it can. kops 1.37 refuses it in a cluster without DNS, as the lab's is.
+// withAPIServerGroup adds one where it can. It needs gossip, which kops 1.37 no longer has.
 func withAPIServerGroup(t *testing.T, options lab.Options) lab.Options {
 	t.Helper()
 	if !lab.HasKops("1.36.2") {

@@ -70,13 +70,18 @@ func (l *Lab) zones() []string {
 
 func (l *Lab) createArgs() []string {
 	o, zones := l.options, strings.Join(l.zones(), ",")
+	// kops refuses an APIServer-role group without DNS. Up to 1.36, this name then means gossip.
+	dns := "none"
+	if o.APIServerNodes > 0 {
+		dns = "private"
+	}
 	args := []string{
 		"create", "cluster", "--dry-run", "--output=yaml", "--cloud=aws",
 		"--kubernetes-version=" + o.KubernetesVersion,
 		"--channel=file://" + l.path("run", "channel.yaml"),
 		"--zones=" + zones, "--control-plane-zones=" + zones,
 		"--image=" + image, "--control-plane-size=" + machineType, "--node-size=" + machineType,
-		"--dns=none", "--api-loadbalancer-type=public", "--networking=" + o.Networking,
+		"--dns=" + dns, "--api-loadbalancer-type=public", "--networking=" + o.Networking,
 		"--set=spec.assets.fileRepository=" + l.assetsURL,
 	}
 	if o.Strict {

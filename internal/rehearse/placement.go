@@ -58,13 +58,15 @@ func (s *stage) placementProblem(pod *machines.Pod) Problem {
 func (s *stage) judgeVolumes(ctx context.Context) (found bool, err error) {
 	_, activity := s.run.state()
 	tied := model.Where(s.pods.All(), func(pod *machines.Pod) bool {
-		return pod.Evictable() && len(s.tiedVolumes(pod)) > 0 && strings.Contains(activity, " "+pod.Node+" ")
+		return pod.Evictable() && len(s.tiedVolumes(pod)) > 0 && strings.Contains(activity, " "+pod.Node+" ") && !s.emptied[pod.Node]
 	})
 	if len(tied) == 0 {
 		return false, nil
 	}
 	for _, pod := range tied {
-		err = errors.Join(err, s.kubelets.Delete(ctx, pod))
+		// Without the cordon, the scheduler would put the pod back where it was.
+		err = errors.Join(err, s.run.Cordon(ctx, pod.Node), s.kubelets.Delete(ctx, pod))
+		s.emptied[pod.Node] = true
 	}
 	if err := cmp.Or(err, s.settle(ctx)); err != nil {
 		return false, err
