@@ -31,7 +31,7 @@ func (u *Upgrade) BeforeStep(ctx context.Context, s *orchestrator.Session, step 
 	work, takes := u.workFrom(run, step)
 	return u.pausable(func(ctx context.Context, s *orchestrator.Session) error {
 		// From here on a closed gate would keep the cluster from scaling up, perhaps during the very incident that closed it.
-		if step.ID != idPreflight && u.LosesNodeGroups() && u.startsControlPlane(run, step) && len(u.Gates) > 0 {
+		if step.ID != idPreflight && u.StopsScaleUpEarly() && u.startsControlPlane(run, step) && len(u.Gates) > 0 {
 			return u.awaitGates(ctx, s, func(ctx context.Context) error { return u.pauseIfAsked(ctx, run, work, takes) })
 		}
 		return u.pauseIfAsked(ctx, run, work, takes)
@@ -53,8 +53,8 @@ func (u *Upgrade) workFrom(run *state.Run, step orchestrator.Step) (work string,
 		return "", 0
 	case !u.startsControlPlane(run, step):
 		return "publishing the configuration", publishing
-	case u.LosesNodeGroups():
-		return "replacing the whole control plane, during which cluster-autoscaler cannot scale up,", 2*publishing + u.wholeControlPlane(servers, pace)
+	case u.StopsScaleUpEarly():
+		return "replacing the whole control plane, during which the cluster cannot scale up,", 2*publishing + u.wholeControlPlane(servers, pace)
 	}
 	return "publishing the configuration and replacing a control-plane node", publishing + pace.Boot + pace.Drain
 }
@@ -64,14 +64,27 @@ func (u *Upgrade) wholeControlPlane(servers int, pace roller.Pace) time.Duration
 	return time.Duration(servers)*(pace.Boot+pace.Drain+u.Options.ControlPlaneInterval.Duration) + u.Options.Bake.Duration
 }
 
-// LosesNodeGroups reports whether kops's cluster-autoscaler has no node groups from the first update until the second.
-func (u *Upgrade) LosesNodeGroups() bool {
-	return u.Cluster.ManagedAutoscaler && u.Options.Mode == state.Direct && model.FilterLeaks(u.KopsVersion)
+// StopsScaleUpEarly reports whether an autoscaler cannot add nodes from the first update until the control plane is done.
+// kops's cluster-autoscaler may have no node groups then, and Karpenter's nodes would get too new a kube-proxy.
+func (u *Upgrade) StopsScaleUpEarly() bool {
+	return u.Cluster.ManagedAutoscaler && u.Options.Mode == state.Direct && model.FilterLeaks(u.KopsVersion) || u.putsKarpenterAhead()
+}
+
+func (u *Upgrade) putsKarpenterAhead() bool {
+	return u.Kind != state.KindRoll && u.anyPublisher().PinsKarpenter()
+}
+
+// mustGoOnToScaleUp holds once that time has begun.
+func (u *Upgrade) mustGoOnToScaleUp(run *state.Run) bool {
+	isUnderWay := func(h state.Hop) bool {
+		return run.Started(idUpdateControlPlane, h.Version) && !run.Completed(idRollControlPlane, h.Version)
+	}
+	return AutoscalerHasNoGroups(run) || u.putsKarpenterAhead() && slices.ContainsFunc(run.Hops, isUnderWay)
 }
 
 // deadline does not apply while a pause would leave the cluster unable to scale up until the next window.
 func (u *Upgrade) deadline(run *state.Run) time.Time {
-	if AutoscalerHasNoGroups(run) {
+	if u.mustGoOnToScaleUp(run) {
 		return time.Time{}
 	}
 	return u.Until

@@ -37,10 +37,10 @@ func (u *Upgrade) Fit(run *state.Run) (fitting, left int) {
 		// However many nodes go at once, the first takes its whole time.
 		pace := progress.PaceOf(run.Progress, step.ID == idRollControlPlane)
 		first := pace.Boot + pace.Drain
-		isAllOrNothing := step.ID == idRollControlPlane && u.LosesNodeGroups()
+		isAllOrNothing := step.ID == idRollControlPlane && u.StopsScaleUpEarly()
 		switch {
 		case fitting < left:
-		case isAllOrNothing && (AutoscalerHasNoGroups(run) || window >= u.wholeControlPlane(instances, pace)):
+		case isAllOrNothing && (u.mustGoOnToScaleUp(run) || window >= u.wholeControlPlane(instances, pace)):
 			fitting += instances
 		case !isAllOrNothing && window >= first:
 			fitting += min(instances, 1+int((window-first)/max(each, time.Second)))

@@ -31,14 +31,10 @@ func (i Inspector) EachObject(ctx context.Context, visit func(runtime.Object) er
 		err := i.client.do(ctx, "listing "+kind.name, func(api *connection) error {
 			pages := pager.New(wholeKinds(api)[n].list)
 			pages.PageSize, pages.PageBufferSize = pageSize, 0
-			err := pages.EachListItem(ctx, metav1.ListOptions{FieldSelector: kind.fields}, func(object runtime.Object) error {
+			return pages.EachListItem(ctx, metav1.ListOptions{FieldSelector: kind.fields}, func(object runtime.Object) error {
 				stopped = visit(object)
 				return stopped
 			})
-			if stopped != nil {
-				return nil
-			}
-			return err
 		})
 		if err := cmp.Or(stopped, err); err != nil {
 			return err

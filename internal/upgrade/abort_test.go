@@ -119,7 +119,7 @@ func TestAbortAfterTheControlPlaneMovesRestoresOnlyWhatItCan(t *testing.T) {
 		status, err := b.abort()
 		require.NoError(b, err)
 		require.Contains(b, fmt.Sprint(status.Notices), "Kubernetes cannot be downgraded")
-		require.Contains(b, fmt.Sprint(status.Notices), "replacing 3 nodes")
+		require.Contains(b, fmt.Sprint(status.Notices), "To finish, 3 nodes must be replaced")
 		summary := b.world.Summary()
 		require.Equal(b, []string{"1.30.8", "1.30.8 detached", "1.31.9"}, summary.Groups["nodes-a"].Nodes)
 		require.Equal(b, "1.31.9", summary.Spec.String())

@@ -119,7 +119,7 @@ func (p *Plan) describeWindow(upgrade *steps.Upgrade, run *state.Run) {
 	}
 	p.Window = &Window{Until: upgrade.Until}
 	p.Window.Fitting, p.Window.Replacements = upgrade.Fit(run)
-	if upgrade.LosesNodeGroups() && upgrade.Kind != state.KindRollback {
+	if upgrade.StopsScaleUpEarly() && upgrade.Kind != state.KindRollback {
 		p.Notices = append(p.Notices, "The control plane starts only if all of it fits before --until. Once started, it is finished even after that time, so that scale-up works again.")
 	}
 }
@@ -127,10 +127,10 @@ func (p *Plan) describeWindow(upgrade *steps.Upgrade, run *state.Run) {
 // String says how much fits.
 func (w Window) String() string {
 	until := w.Until.Format(time.RFC3339)
-	switch {
-	case w.Fitting == w.Replacements:
+	switch w.Fitting {
+	case w.Replacements:
 		return "All of it should fit before " + until + "."
-	case w.Fitting == 0:
+	case 0:
 		pace := progress.ServerAllowance
 		return fmt.Sprintf("No node fits before %s. Until it has measured a replacement, the run assumes %s for a control-plane node.", until, pace.Boot+pace.Drain)
 	}

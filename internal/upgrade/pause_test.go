@@ -45,10 +45,15 @@ func (b *bench) requireSafeToLeave(cause state.PauseCause) {
 	for _, notice := range status.Notices {
 		require.NotContains(b, notice, "half published")
 	}
-	// Before kops 1.37, nothing but the rest of the control plane gives kops's autoscaler its node groups back.
-	isBehind := slices.ContainsFunc(status.Steps, func(step state.Step) bool { return step.ID == "roll-control-plane" && step.State != state.StepDone })
+	// Before kops 1.37, nothing but the rest of the control plane gives kops's autoscaler its node groups back, or makes
+	// the kube-proxy of Karpenter's generated pools safe.
+	isUnfinished := func(id string) bool {
+		return slices.ContainsFunc(status.Steps, func(step state.Step) bool { return step.ID == id && step.State != state.StepDone })
+	}
 	hasNoGroups := slices.ContainsFunc(status.Notices, func(notice string) bool { return strings.Contains(notice, "has no node groups") })
-	require.Equal(b, hasNoGroups && isBehind && cause != state.PausedByDeadline, status.ScalingPaused, "%v", status.Notices)
+	_, hasPool := summary.Groups[sim.PoolName]
+	isPoolAhead := hasPool && !isUnfinished("update-control-plane")
+	require.Equal(b, (hasNoGroups || isPoolAhead) && isUnfinished("roll-control-plane") && cause != state.PausedByDeadline, status.ScalingPaused, "%v", status.Notices)
 }
 
 func TestPauseAtEveryEffect(t *testing.T) {
@@ -178,7 +183,7 @@ func TestNightlyWindowsFinishAnUpgrade(t *testing.T) {
 	large := sim.Options{ControlPlane: 3, Workers: []int{12, 6}, BootTime: 3 * time.Minute}
 	for _, s := range []scenario{
 		{"one a group", state.Direct, large, nil},
-		{"in parallel", state.Terraform, large, inParallel("15%")},
+		{"in parallel", state.Terraform, large, inParallel("10%")},
 		{"in place", state.Direct, large, func(b *bench) { b.world.Do(func() { b.world.Knobs.NoSurge = true }) }},
 		{"by kops", state.Direct, large, rolledByKops},
 	} {
@@ -203,20 +208,21 @@ func TestNightlyWindowsFinishAnUpgrade(t *testing.T) {
 	}
 }
 
-func TestDeadlineLeavesNoAutoscalerWithoutItsGroups(t *testing.T) {
-	slow := production
-	slow.BootTime = 12 * time.Minute
-	simulate(t, state.Direct, slow, func(b *bench) {
-		before := b.world.Summary()
-		b.request.Until = time.Now().Add(20 * time.Minute)
-		b.requireStop(fault.Waiting, b.upgrade(), "replacing the whole control plane")
-		require.Equal(b, before, b.world.Summary())
+func TestDeadlineLeavesNoAutoscalerUnableToScaleUp(t *testing.T) {
+	for _, slow := range []sim.Options{production, {ControlPlane: 3, Workers: []int{2}, Karpenter: sim.GeneratedPools}} {
+		slow.BootTime = 12 * time.Minute
+		simulate(t, state.Direct, slow, func(b *bench) {
+			before := b.world.Summary()
+			b.request.Until = time.Now().Add(20 * time.Minute)
+			b.requireStop(fault.Waiting, b.upgrade(), "replacing the whole control plane")
+			require.Equal(b, before, b.world.Summary())
 
-		// The allowance fits, and the machines turn out to be slower than that.
-		b.request.Until = time.Now().Add(30 * time.Minute)
-		b.requireStop(fault.Waiting, b.upgrade(), "roll-nodes: paused")
-		b.requireSafeToLeave(state.PausedByDeadline)
-	})
+			// The allowance fits, and the machines turn out to be slower than that.
+			b.request.Until = time.Now().Add(30 * time.Minute)
+			b.requireStop(fault.Waiting, b.upgrade(), "-nodes: paused")
+			b.requireSafeToLeave(state.PausedByDeadline)
+		})
+	}
 }
 
 func TestTheWholeControlPlaneIncludesItsWaits(t *testing.T) {

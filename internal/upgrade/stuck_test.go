@@ -135,12 +135,13 @@ func TestHooksRunInOrderAndAFailingOneStopsTheRun(t *testing.T) {
 
 		given := b.hooks
 		b.hooks, b.options, failing = nil, nil, ""
-		b.requireStop(fault.Usage, b.upgrade(), "before-nodes hook, whose command is not recorded")
+		b.requireStop(fault.Usage, b.upgrade(), "this command lacks: --hook before-nodes=COMMAND")
 		b.hooks = given
 		require.NoError(b, b.upgrade())
 		require.Equal(b, []string{
-			"before-control-plane//0", "after-render/control-plane/0", "after-control-plane//0", "before-nodes//0",
-			"before-nodes//0", "after-render/nodes/0", "after-canary//1", "after-nodes//0", "after-render/nodes/0",
+			"before-control-plane//0", "after-render/control-plane/0", "before-drain//0", "after-terminate//0", "after-control-plane//0",
+			"before-nodes//0", "before-nodes//0", "after-render/nodes/0", "after-canary//1", "before-drain//0", "after-terminate//0",
+			"after-nodes//0", "after-render/nodes/0",
 		}, ran)
 	})
 }
