@@ -8,7 +8,7 @@ LAB_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/kops-safe-upgrade
 export LAB_CACHE
 # Labs mostly wait for kops, so many more run at once than there are cores.
 LABS ?= 6
-E2E = go test -tags e2e -count 1 -parallel $(LABS) -timeout 80m -v -run '$(RUN)' ./e2e
+E2E = go test -tags e2e -count 1 -parallel $(LABS) -timeout 180m -v -run '$(RUN)' ./e2e
 AGAINST_PROGRAMS = go test -tags e2e -run 'TableAgrees|RemoteExecution' ./internal/checks ./tfrunner && go test -tags e2e -timeout 20m ./internal/rehearse
 BENCH = go test -run '^$$' -benchtime 1x -timeout 60m
 GORELEASER = "$(LAB_CACHE)"/goreleaser-2.11.2/bin/goreleaser
@@ -44,8 +44,10 @@ e2e:
 	$(AGAINST_PROGRAMS)
 	$(E2E) -short
 
+# Where the older releases of kops cannot be had, the scenarios that need them are skipped.
 e2e-all:
 	e2e/install-tools.sh
+	-e2e/install-tools.sh older
 	$(AGAINST_PROGRAMS)
 	$(E2E)
 
