@@ -40,7 +40,7 @@ func TestStuckControllerIsCuredAndABrokenImageStopsAtTheCanary(t *testing.T) {
 
 	fix()
 	require.NoError(t, l.WaitUntilSettled(t.Context()))
-	sre.run(2, "resume", "--yes").says("hook, whose command is not recorded")
+	sre.run(2, "resume", "--yes").says("this command lacks: --hook after-canary=COMMAND")
 	sre.run(1, append(flags, "resume", "--hook", "after-canary=echo smoke test failed; exit 7")...).says("smoke test failed").says("the after-canary hook failed")
 	sre.run(0, append(flags, "resume")...).says("must stay so for 10s")
 

@@ -225,7 +225,7 @@ type document struct {
 	Paused        struct {
 		Cause string `json:"cause"`
 		By    string `json:"by"`
-	} `json:"paused"`
+	} `json:"pause"`
 	Window struct {
 		Fitting      int `json:"fitting"`
 		Replacements int `json:"replacements"`

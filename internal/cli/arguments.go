@@ -59,11 +59,13 @@ func (a arguments) commandFirst() []string {
 func (a arguments) isTyped(name string) bool { return slices.Contains(a.typed, name) }
 
 // readWithoutHelp has the flags that a command's help leaves out, although it reads them. resume compares them with
-// the run, and status repeats them in its next command.
+// the run, status repeats them in its next command, and roll and rollback refuse them.
 var readWithoutHelp = map[string][]string{
-	cmdResume: {"to", "via", "roll-workers"},
-	cmdPlan:   {"accept-changes"},
-	cmdStatus: {"kops", "terraform", "terraform-dir", "prometheus"},
+	cmdResume:   {"to", "via", "roll-workers"},
+	cmdRoll:     {"to"},
+	cmdRollback: {"to"},
+	cmdPlan:     {"accept-changes"},
+	cmdStatus:   {"kops", "terraform", "terraform-dir", "prometheus"},
 }
 
 // unusedWarnings leaves out variables and the --config file, which serve other commands too.

@@ -30,7 +30,7 @@ type Status struct {
 	Stop      *state.Stop   `json:"stop,omitempty"`
 	Aborting  bool          `json:"aborting,omitempty"`
 	// Paused says why the run is paused. PauseRequested is set while a live run has yet to obey a request.
-	Paused         *state.Pause `json:"paused,omitempty"`
+	Paused         *state.Pause `json:"pause,omitempty"`
 	PauseRequested *state.Pause `json:"pauseRequested,omitempty"`
 	// ScalingPaused is set while an autoscaler is stopped, or has no node groups.
 	ScalingPaused bool     `json:"scalingPaused"`
