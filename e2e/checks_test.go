@@ -191,7 +191,9 @@ func TestChecksOnATerraformCluster(t *testing.T) {
 	requireNoWrites(t, l, func() {
 		plan := reader.run(0, "plan", "--to", "1.33.9", "--use-kubeconfig", "--output=json", "--verbose")
 		requireHealthy(t, plan.json())
-		require.Equal(t, 1, strings.Count(plan.stderr.String(), "--target=terraform"), "the checks and terraform share one render")
+		count := func(text string) int { return strings.Count(plan.stderr.String(), text) }
+		require.Equal(t, 1, count("--set=spec.kubernetesVersion=1.33.9"), "the checks and terraform share one render of the target")
+		require.Equal(t, 2, count("--target=terraform"), "the other is at today's version, to tell what an edit changes")
 	})
 	requireReadOnly()
 

@@ -143,7 +143,7 @@ func TestDiagnoseNamesFaults(t *testing.T) {
 
 	named := sre.namesInTime(start, "image-cannot-run", "no-capacity", "config-hash-mismatch", "drain-blocked")
 	image, hash := named["image-cannot-run"], named["config-hash-mismatch"]
-	require.True(t, image.Fatal && image.shows("log of mount-bpffs: calico-node: error while loading") && image.shows("held up by this"), "%+v", image)
+	require.True(t, image.Fatal && image.shows("log of ebpf-bootstrap: calico-node: error while loading") && image.shows("held up by this"), "%+v", image)
 	require.Equal(t, []string{armWorker, "arm", "arm64"}, append(image.Nodes, image.Shared.Group, image.Shared.Architecture))
 	require.True(t, hash.shows("console of "+unbootable) && hash.Cure.ReplaceInstance.ID == "", "%+v", hash)
 	require.True(t, named["no-capacity"].shows("sufficient m5.large capacity") && !named["no-capacity"].Fatal, "%+v", named["no-capacity"])
@@ -151,7 +151,7 @@ func TestDiagnoseNamesFaults(t *testing.T) {
 
 	faults, err := api.DaemonSetFaults(ctx, armWorker)
 	require.NoError(t, err)
-	require.Contains(t, faults["kube-system/calico-node"], "kube-system/calico-node has no Ready pod on "+armWorker+": init container mount-bpffs exits with code 127")
+	require.Contains(t, faults["kube-system/calico-node"], "kube-system/calico-node has no Ready pod on "+armWorker+": init container ebpf-bootstrap exits with code 127")
 	faults, err = api.DaemonSetFaults(ctx, oldWorker)
 	require.NoError(t, err)
 	require.Empty(t, faults)
