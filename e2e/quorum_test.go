@@ -71,10 +71,10 @@ func TestStrictQuorum(t *testing.T) {
 	putObject(t, l, lab.ClusterName+"/backups/etcd/main/"+backup+"/etcd.backup.gz", "backup")
 	sre, verifyWrites := newOperator(t, l), keepWriting(t, l)
 	stopBeforeTheRoll(sre)
-	terminatesNothing := func(says string) {
+	terminatesNothing := func(says string, flags ...string) {
 		t.Helper()
 		before := liveInstances(l, lab.ControlPlane)
-		sre.run(1, "resume", "--yes", "--validation-timeout=10s").says(says)
+		sre.run(1, append(flags, "resume", "--yes", "--validation-timeout=10s")...).says(says)
 		require.Subset(t, liveInstances(l, lab.ControlPlane), before)
 	}
 
@@ -88,7 +88,10 @@ func TestStrictQuorum(t *testing.T) {
 
 	t.Log("a member's group is scaled to 0")
 	resizeMember(t, l, "c", 0)
-	terminatesNothing(groupIn("c") + " has no instance")
+	// No node has gone yet, so the checks run again and block. The engine must refuse too, if the user overrides them.
+	group := "AutoscalingGroup/" + groupIn("c") + ".masters." + lab.ClusterName
+	sre.run(3, "resume", "--yes").says(group)
+	terminatesNothing("for a healthy control plane: "+groupIn("c")+" has no instance", "--skip-check=groups-match", "--allow-change="+group)
 	resizeMember(t, l, "c", 1)
 	require.NoError(t, l.WaitUntilSettled(t.Context()))
 
