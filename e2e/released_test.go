@@ -73,7 +73,17 @@ func TestControlFirstReleaseLosesQuorum(t *testing.T) {
 		"a member hangs": func(t *testing.T, l *lab.Lab, sre *operator) {
 			_, err := l.HangMember(groupIn("c"), "events")
 			require.NoError(t, err)
-			sre.start("resume", "--yes")
+			// It asks only the API server that the load balancer gives it. By chance that is the one which notices.
+			for range 5 {
+				run := sre.start("resume", "--yes")
+				hasSaid := func(text string) bool { return strings.Contains(run.stderr.String(), text) }
+				awaitCondition(t, "a drain or a refusal", func() bool { return hasSaid("Draining the node") || hasSaid("asking about etcd") })
+				if hasSaid("Draining the node") {
+					return
+				}
+				require.NoError(t, run.cmd.Process.Signal(os.Interrupt))
+				<-run.exited
+			}
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
