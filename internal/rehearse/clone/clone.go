@@ -53,6 +53,8 @@ type Cluster struct {
 	OperatorBudgets []string
 
 	seen map[types.UID]bool
+	// latest has, for a StatefulSet or DaemonSet, the label of the pods that were made from its present template.
+	latest map[types.UID]revisionLabel
 }
 
 // Source lists a cluster's objects.
@@ -60,7 +62,7 @@ type Source func(ctx context.Context, visit func(runtime.Object) error) error
 
 // Read keeps no object as it came. It stops as soon as the cluster turns out to be too large.
 func Read(ctx context.Context, source Source) (*Cluster, error) {
-	c := &Cluster{Unjudged: map[model.Owner]string{}, seen: map[types.UID]bool{}}
+	c := &Cluster{Unjudged: map[model.Owner]string{}, seen: map[types.UID]bool{}, latest: map[types.UID]revisionLabel{}}
 	if err := source(ctx, c.add); err != nil {
 		return nil, err
 	}
@@ -96,8 +98,10 @@ func (c *Cluster) add(object runtime.Object) error {
 		c.ReplicaSets = append(c.ReplicaSets, replicaSet(o))
 	case *appsv1.StatefulSet:
 		c.StatefulSets = append(c.StatefulSets, statefulSet(o))
+		c.latest[o.UID] = revisionLabel{appsv1.StatefulSetRevisionLabel, o.Status.UpdateRevision}
 	case *appsv1.DaemonSet:
 		c.DaemonSets = append(c.DaemonSets, daemonSet(o))
+		c.latest[o.UID] = revisionLabel{"pod-template-generation", o.Annotations[appsv1.DeprecatedTemplateGeneration]}
 	case *corev1.Pod:
 		c.Pods = append(c.Pods, pod(o))
 	case *policyv1.PodDisruptionBudget:

@@ -146,3 +146,27 @@ func TestWhatSomethingElsePlacesIsUnjudged(t *testing.T) {
 	require.Equal(t, []string{"lowered"}, unjudged(cluster))
 	require.Equal(t, []model.Owner{{Kind: model.KindReplicaSet, Ref: model.Ref{Name: "raised"}}}, cluster.Enlarged)
 }
+
+func TestARolloutIsNotTakenForAWebhooksWork(t *testing.T) {
+	const (
+		larger  = "spec: {template: {spec: {nodeSelector: {disk: ssd}, containers: [{resources: {requests: {cpu: 2}}}]}}}\n"
+		smaller = "spec: {containers: [{resources: {requests: {cpu: 1}}}]}"
+	)
+	for kind, test := range map[string]struct{ set, podLabel string }{
+		"StatefulSet": {larger + "status: {updateRevision: '2'}", "controller-revision-hash"},
+		"DaemonSet":   {"  annotations: {deprecated.daemonset.template.generation: '2'}\n" + larger, "pod-template-generation"},
+	} {
+		withPodOf := func(revision string) *Cluster {
+			meta := fmt.Sprintf("  labels: {%s: '%s'}\n  ownerReferences: [{kind: %s, name: db, uid: db, controller: true}]\n", test.podLabel, revision, kind)
+			return readYAML(t, manifest("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration", "hook", ""),
+				manifest("apps/v1", kind, "db", test.set), manifest("v1", "Pod", "db-0", meta+smaller))
+		}
+		require.Empty(t, withPodOf("1").Unjudged, kind)
+		require.Len(t, withPodOf("2").Unjudged, 1, kind)
+	}
+}
+
+func TestAPodStaysInTheScopeOfAQuotaForTerminatingPods(t *testing.T) {
+	cluster := readYAML(t, manifest("v1", "Pod", "backup", "spec: {activeDeadlineSeconds: 60}"))
+	require.Equal(t, new(int64(60)), cluster.Pods[0].Spec.ActiveDeadlineSeconds)
+}

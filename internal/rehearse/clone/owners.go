@@ -54,6 +54,14 @@ func (c *Cluster) templates() map[types.UID]*corev1.PodSpec {
 	return templates
 }
 
+type revisionLabel struct{ key, value string }
+
+// awaitsRollout holds for a pod of an earlier template. What differs from the present one is then no sign of a webhook.
+func (c *Cluster) awaitsRollout(pod *corev1.Pod) bool {
+	latest := c.latest[pod.OwnerReferences[0].UID]
+	return pod.Labels[latest.key] != latest.value
+}
+
 // findUnjudged also takes out of the pods what would only work with the things that it finds.
 func (c *Cluster) findUnjudged() {
 	templates := c.templates()
@@ -67,18 +75,19 @@ func (c *Cluster) findUnjudged() {
 		if described.Controller != "" && template == nil {
 			ownerless = append(ownerless, described)
 		}
+		isComparable := template != nil && !c.awaitsRollout(pod)
 		switch {
 		case described.Controller != "" && described.Controller != model.KindJob && template == nil:
 			c.Unjudged[described.Owner()] = "its operator does not run in the copy"
 		case pod.Spec.SchedulerName != "" && pod.Spec.SchedulerName != corev1.DefaultSchedulerName:
 			c.Unjudged[described.Owner()] = "it has the scheduler " + pod.Spec.SchedulerName
-		case template == nil || described.Pinned() || isPlacedAlike(&pod.Spec, template):
+		case !isComparable || described.Pinned() || isPlacedAlike(&pod.Spec, template):
 		case pod.Spec.RuntimeClassName != nil:
 			c.Unjudged[described.Owner()] = "its RuntimeClass changes where its pods may run"
 		case len(c.MutatingWebhooks) > 0:
 			c.Unjudged[described.Owner()] = "a webhook seems to change where its pods may run"
 		}
-		if template != nil && len(c.MutatingWebhooks) > 0 {
+		if isComparable && len(c.MutatingWebhooks) > 0 {
 			c.compareRequests(described.Owner(), &pod.Spec, template)
 		}
 		pod.Spec.SchedulerName, pod.Spec.RuntimeClassName = "", nil
