@@ -107,8 +107,13 @@ func TestFailureIsOneJSONDocument(t *testing.T) {
 // optionsFrom applies a command line to the options that a run recorded.
 func optionsFrom(t *testing.T, recorded state.Options, args ...string) (state.Options, settings) {
 	t.Helper()
+	return optionsOf(t, cmdResume, recorded, args...)
+}
+
+func optionsOf(t *testing.T, command string, recorded state.Options, args ...string) (state.Options, settings) {
+	t.Helper()
 	var read settings
-	app := &cli.App{Flags: flagsFor(cmdResume), DisableSliceFlagSeparator: true, Action: func(flags *cli.Context) error {
+	app := &cli.App{Name: command, Flags: flagsFor(cmdResume), DisableSliceFlagSeparator: true, Action: func(flags *cli.Context) error {
 		r := &reader{flags: flags}
 		r.config, r.err = applyConfig(flags)
 		read = r.settings()
@@ -135,6 +140,15 @@ func TestFlagsBeatVariablesWhichBeatTheJournal(t *testing.T) {
 	want.AllowChanges, want.Hooks, want.NoHeal = []string{"Rule/port=1, 2", "a"}, []string{"after-nodes", "before-nodes"}, true
 	require.Equal(t, want, options)
 	require.Equal(t, []string{"two"}, read.hooks["before-nodes"])
+}
+
+func TestGoingBackNeverPrunes(t *testing.T) {
+	isolate(t)
+	t.Setenv("KOPS_SAFE_UPGRADE_PRUNE", "true")
+	for command, want := range map[string]bool{cmdResume: true, cmdAbort: false, cmdRollback: false} {
+		options, _ := optionsOf(t, command, upgrade.DefaultOptions())
+		require.Equal(t, want, options.Prune, command)
+	}
 }
 
 func TestJournalGetsNoAbsolutePathAndNoBackendValue(t *testing.T) {

@@ -31,6 +31,8 @@ func fleetAnswering(t *testing.T, results map[string]string) (*Fleet, *[]url.Val
 			http.Error(w, "<ErrorResponse><Error><Code>ValidationError</Code></Error></ErrorResponse>", http.StatusBadRequest)
 		case action == "DescribeInstances":
 			_, _ = fmt.Fprintf(w, "<Response><reservationSet><item><instancesSet>%s</instancesSet></item></reservationSet></Response>", result)
+		case action == "DescribeInstanceTypes":
+			_, _ = fmt.Fprintf(w, "<Response><instanceTypeSet>%s</instanceTypeSet></Response>", result)
 		default:
 			_, _ = fmt.Fprintf(w, "<Response><%[1]sResult>%[2]s</%[1]sResult></Response>", action, result)
 		}
