@@ -99,8 +99,19 @@ func SameButForBookkeeping(before, after string) bool {
 
 // ChangesTemplateOf reports whether the change is to a group's launch template, in kops's spelling or terraform's.
 func (c Change) ChangesTemplateOf(group Group) bool {
-	return c.Address == "LaunchTemplate/"+group.ASG ||
-		strings.HasSuffix(c.Address, "aws_launch_template."+strings.ReplaceAll(group.ASG, ".", "-"))
+	label := strings.ReplaceAll(group.ASG, ".", "-")
+	if strings.HasSuffix(c.Address, "aws_autoscaling_group."+label) {
+		return c.choosesAnotherVersion()
+	}
+	return c.Address == "LaunchTemplate/"+group.ASG || strings.HasSuffix(c.Address, "aws_launch_template."+label)
+}
+
+// choosesAnotherVersion holds where terraform moves a group to another version of its template, as after a rollback.
+func (c Change) choosesAnotherVersion() bool {
+	if c.Kind != Routine {
+		return false
+	}
+	return slices.Contains(c.Fields, "launch_template") || slices.Contains(c.Fields, "mixed_instances_policy")
 }
 
 // IsOf reports whether the change is to a group's Auto Scaling group, its launch template, or a file that it boots from.
@@ -114,7 +125,7 @@ func (c Change) IsOf(group Group) bool {
 
 // ChangesWhatBoots holds for a change to a launch template, or to a file that nodes boot from.
 func (c Change) ChangesWhatBoots() bool {
-	return slices.ContainsFunc([]string{"LaunchTemplate/", "aws_launch_template.", "nodeupconfig-", "nodeupscript-"}, func(part string) bool {
+	return c.choosesAnotherVersion() || slices.ContainsFunc([]string{"LaunchTemplate/", "aws_launch_template.", "nodeupconfig-", "nodeupscript-"}, func(part string) bool {
 		return strings.Contains(c.Address, part)
 	})
 }

@@ -130,6 +130,8 @@ func (c Cluster) KarpenterGroups() []Group {
 // Addon identifies one revision of a kops addon.
 type Addon struct {
 	Name, ID, Hash string
+	// MarksAllNodes means that kops marks every Node for replacement when it updates the addon. Only the state store says so.
+	MarksAllNodes bool
 }
 
 // Key is the place of the addon's manifest, under the cluster's configBase.

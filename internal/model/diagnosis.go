@@ -11,6 +11,7 @@ const (
 	FindingWorkerTooNew    FindingID = "worker-too-new"
 	FindingServiceRange    FindingID = "service-range-moved"
 	FindingControllerStuck FindingID = "controller-stuck"
+	FindingRolloutBlocked  FindingID = "rollout-blocked"
 	FindingImageCannotRun  FindingID = "image-cannot-run"
 	FindingHashMismatch    FindingID = "config-hash-mismatch"
 	FindingNoCapacity      FindingID = "no-capacity"

@@ -7,9 +7,13 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/bounded"
 )
@@ -20,10 +24,15 @@ type ScalingGroup struct {
 	Template         Template
 	// Pinned is set when the group names a template version, as terraform does, and not $Latest.
 	Pinned bool
+	// Overrides are the instance types of a mixed group, which its template does not have.
+	Overrides []string
 	// Instances has the members, the warm pool and what kops detached, but nothing that is shutting down.
 	Instances []Instance
 	// Terminating has the IDs of instances that the group is ending, and that a lifecycle hook may keep running.
-	Terminating   []string
+	Terminating []string
+	// Unlisted has those that EC2 calls alive, and that are neither in the group nor seen to be detached by a roll.
+	// EC2 can take a while to show the tag of one that is.
+	Unlisted      []string
 	LoadBalancers LoadBalancers
 	Subnets       []string
 	// Suspended names the Auto Scaling processes that are.
@@ -32,6 +41,11 @@ type ScalingGroup struct {
 
 // Members returns the instances that count towards the desired capacity.
 func (g ScalingGroup) Members() []Instance { return Where(g.Instances, Instance.IsMember) }
+
+// HasMember reports whether an instance is one of them.
+func (g ScalingGroup) HasMember(id string) bool {
+	return slices.ContainsFunc(g.Members(), func(member Instance) bool { return member.ID == id })
+}
 
 // IsShort reports whether the group has yet to launch instances that it wants.
 func (g ScalingGroup) IsShort() bool { return len(g.Members()) < g.Desired }
@@ -46,7 +60,9 @@ type LaunchAttempt struct {
 // Template is one version of a launch template.
 type Template struct {
 	// Revision is the template's ID and version number.
-	Revision     string
+	Revision string
+	// Digest is the same for all versions that have the same content.
+	Digest       string
 	Created      time.Time
 	Image        string
 	InstanceType string
@@ -62,6 +78,19 @@ func IsNewer(revision, other string) bool {
 	return number > otherNumber && (id == otherID || other == "")
 }
 
+// VersionOf is the number in a template's Revision.
+func VersionOf(revision string) string {
+	_, version, _ := strings.Cut(revision, ":")
+	return version
+}
+
+// IsSameTemplate reports whether two revisions are versions of one launch template.
+func IsSameTemplate(revision, other string) bool {
+	id, _ := splitRevision(revision)
+	otherID, _ := splitRevision(other)
+	return id == otherID
+}
+
 func splitRevision(revision string) (id string, number int) {
 	id, version, _ := strings.Cut(revision, ":")
 	number, _ = strconv.Atoi(version)
@@ -72,10 +101,10 @@ func splitRevision(revision string) (id string, number int) {
 type Instance struct {
 	ID, Zone string
 	State    InstanceState
-	// Revision and ConfigHash are those of the template that launched it; empty if that is not known.
-	Revision   string
-	ConfigHash string
-	LaunchedAt time.Time
+	// Revision, Digest and ConfigHash are those of the template that launched it; empty if that is not known.
+	Revision, Digest string
+	ConfigHash       string
+	LaunchedAt       time.Time
 }
 
 // InstanceState is an instance's lifecycle state in its Auto Scaling group.
@@ -102,6 +131,13 @@ type NodeConfig struct {
 	Version Version
 	// KubeProxy is zero if kube-proxy is off, or its image has no version.
 	KubeProxy Version
+	Registration
+}
+
+// Registration is what a group's Nodes register with.
+type Registration struct {
+	Labels labels.Set
+	Taints []corev1.Taint
 }
 
 // Hash is the value that nodeup compares with the one in its user data.
@@ -163,3 +199,6 @@ func StillAlive(ctx context.Context, fleet FleetReader, group Group, instances [
 	scaling, err := fleet.ScalingGroups(ctx, []Group{group})
 	return scaling[group.Name].Among(instances), err
 }
+
+// LongestHook is how long AWS lets a lifecycle hook wait for a heartbeat.
+const LongestHook = 2 * time.Hour

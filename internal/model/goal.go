@@ -25,6 +25,10 @@ type Boot struct {
 	// Image and Revision are empty for a group with no launch template.
 	Image    string `json:"image,omitempty"`
 	Revision string `json:"revision,omitempty"`
+	// Digest is that template version's. Without it, only the user data and the image can be put back.
+	Digest string `json:"digest,omitempty"`
+	// Overrides are the instance types of a mixed group.
+	Overrides []string `json:"overrides,omitempty"`
 	// Addon carried the user data of Karpenter's groups, if kops generates their classes.
 	Addon *PublishedAddon `json:"addon,omitempty"`
 }
@@ -37,7 +41,19 @@ type PublishedAddon struct {
 
 // Boot is what the group launches now.
 func (g GroupView) Boot() Boot {
-	return Boot{Version: g.Config.Version, Config: g.Config.Raw, UserData: g.Template.UserData, Image: g.Template.Image, Revision: g.Template.Revision}
+	boot := Boot{Version: g.Config.Version, Config: g.Config.Raw, UserData: g.Template.UserData, Image: g.Template.Image, Revision: g.Template.Revision}
+	if !g.Karpenter {
+		boot.Digest, boot.Overrides = g.Template.Digest, g.Overrides
+	}
+	return boot
+}
+
+// Launched reports whether an instance booted just so. Where its template is not known, it goes by its age.
+func (b Boot) Launched(instance Instance) bool {
+	if b.Digest == "" || instance.Digest == "" {
+		return instance.LaunchedAt.Before(b.SavedAt)
+	}
+	return instance.Digest == b.Digest
 }
 
 // Launches reports whether a new instance would boot just so.
@@ -47,6 +63,9 @@ func (g GroupView) Launches(boot Boot) bool {
 
 // HasTemplateOf is Launches for the launch template alone.
 func (g GroupView) HasTemplateOf(boot Boot) bool {
+	if boot.Digest != "" {
+		return g.Template.Digest == boot.Digest
+	}
 	return bytes.Equal(g.Template.UserData, boot.UserData) && g.Template.Image == boot.Image
 }
 

@@ -50,6 +50,8 @@ type Node struct {
 	Draining bool `json:"draining,omitempty"`
 	// Tainted is the taint that kops and we put on the nodes that are due for replacement.
 	Tainted bool `json:"-"`
+	// Repels is the effect of our own taint, which keeps pods off a new node that they fail on.
+	Repels corev1.TaintEffect `json:"-"`
 	// NeedsUpdate is kops's annotation, which asks for a replacement whatever the node's template.
 	NeedsUpdate  bool `json:"-"`
 	DoNotDisrupt bool `json:"-"`
@@ -66,3 +68,9 @@ func IsStartupTaint(key string) bool {
 	return strings.HasSuffix(key, "not-ready") || strings.HasPrefix(key, "startup-taint.cluster-autoscaler.kubernetes.io/") ||
 		key == "node.cloudprovider.kubernetes.io/uninitialized"
 }
+
+// IsReady is false for a Node that is not there.
+func (n *Node) IsReady() bool { return n != nil && n.Ready }
+
+// IsNotReady holds only for a Node that is there.
+func (n *Node) IsNotReady() bool { return n != nil && !n.Ready }

@@ -1,7 +1,9 @@
 package model
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/labels"
@@ -22,6 +24,11 @@ const (
 	KindDaemonSet   Kind = "DaemonSet"
 	KindJob         Kind = "Job"
 )
+
+// IsCustom reports whether the controller is an operator, and none of Kubernetes's own.
+func (k Kind) IsCustom() bool {
+	return !slices.Contains([]Kind{"", KindDeployment, KindReplicaSet, KindStatefulSet, KindDaemonSet, KindJob, "ReplicationController"}, k)
+}
 
 // RevisionLabel tells the ReplicaSets of one Deployment apart.
 const RevisionLabel = "pod-template-hash"
@@ -47,8 +54,11 @@ type Pod struct {
 	// DoNotDisrupt is Karpenter's annotation, and NotSafeToEvict cluster-autoscaler's.
 	DoNotDisrupt   bool `json:"-"`
 	NotSafeToEvict bool `json:"-"`
-	// DiskScratch is set if it has an emptyDir on the node's disk.
+	// Ends is set if its containers are not started again once they have succeeded.
+	Ends bool `json:"-"`
+	// DiskScratch is set if it has an emptyDir on the node's disk, and HostData if it writes data into a hostPath.
 	DiskScratch bool     `json:"-"`
+	HostData    bool     `json:"-"`
 	Claims      []string `json:"-"`
 	Images      []string `json:"images"`
 	// Placement is nil if it asks nothing of its node, and tolerates no lasting taint.
@@ -57,6 +67,8 @@ type Pod struct {
 
 	Pending bool `json:"pending,omitempty"`
 	Ready   bool `json:"ready"`
+	// Restarts are those of a container that has not been running for long since.
+	Restarts int32 `json:"-"`
 	// Since is when Ready last changed, or else when the pod was scheduled or created.
 	Since time.Time `json:"since"`
 	// Unschedulable is the scheduler's complaint.
@@ -81,9 +93,6 @@ var TrustFlags = map[string]string{
 	"cluster-name": "kubeControllerManager.clusterName",
 }
 
-// StaticPod is the name by which a released interface knows a Pod.
-type StaticPod = Pod
-
 // The static pods that carry the Kubernetes version.
 const (
 	KubeAPIServer         = "kube-apiserver"
@@ -102,6 +111,18 @@ func (p *Pod) Component() string { return p.Labels["k8s-app"] }
 // Terminating reports whether the pod has been deleted.
 func (p *Pod) Terminating() bool { return !p.DeleteBy.IsZero() }
 
+// IsWithinGrace holds for a pod that has been deleted, until its grace period ends.
+func (p *Pod) IsWithinGrace() bool { return time.Now().Before(p.DeleteBy) }
+
+// HasSuccessor reports whether a controller would create another in its place, on some other node.
+func (p *Pod) HasSuccessor() bool {
+	switch p.Controller {
+	case "", KindJob, KindDaemonSet:
+		return false
+	}
+	return !p.Static
+}
+
 // Pinned reports whether the pod belongs to its node, and so is never evicted.
 func (p *Pod) Pinned() bool { return p.Static || p.Controller == KindDaemonSet }
 
@@ -114,7 +135,7 @@ type Owner struct {
 	Ref
 }
 
-func (o Owner) String() string { return string(o.Kind) + " " + o.Ref.String() }
+func (o Owner) String() string { return cmp.Or(string(o.Kind), "Pod") + " " + o.Ref.String() }
 
 // Owner has no Kind for a pod without a controller.
 func (p *Pod) Owner() Owner {

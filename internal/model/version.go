@@ -94,7 +94,3 @@ func (t Target) String() string {
 func (t Target) Admits(version Version) bool {
 	return t.Version == version || !t.HasPatch && t.Series() == version.Series()
 }
-
-// FilterLeaks reports whether an update of some groups, by this kops, takes the others out of what the whole cluster shares:
-// cluster-autoscaler's node groups, Karpenter's NodePools, and the permissions for a warm pool's lifecycle hook.
-func FilterLeaks(kops Version) bool { return kops.Minor < 37 }

@@ -122,13 +122,30 @@ func (v View) isOutdated(group GroupView, instance Instance) bool {
 		return false
 	case instance.State == Detached:
 		return true
-	// Going back adds a version to the template, and what was launched before the one that is undone stays.
 	case goal.Restore != nil:
-		return instance.Revision != group.Template.Revision && IsNewer(instance.Revision, goal.Restore.Revision) ||
-			serves && goal.Restore.Version.Before(node.Kubelet)
+		return !group.goesBackTo(instance) || serves && goal.Restore.Version.Before(node.Kubelet)
 	}
 	return instance.Revision != group.Template.Revision ||
 		serves && (node.Kubelet != group.Config.Version || instance.LaunchedAt.Before(group.Goal.LaunchedAfter))
+}
+
+// goesBackTo reports whether an instance runs what its group is being taken back to.
+func (g GroupView) goesBackTo(instance Instance) bool {
+	restore := g.Goal.Restore
+	if restore.Digest != "" && instance.Digest != "" {
+		return instance.Digest == restore.Digest
+	}
+	// Going back adds a version to the template, and what was launched before the one that is undone stays.
+	return instance.Revision == g.Template.Revision || !IsNewer(instance.Revision, restore.Revision)
+}
+
+// Kept returns the instances of a group that going back leaves running.
+func (v View) Kept(group GroupView) []Instance {
+	if group.Goal.Restore == nil {
+		return nil
+	}
+	replaced := v.Replaced(group, false)
+	return Where(group.Instances, func(instance Instance) bool { return !slices.Contains(replaced, instance) })
 }
 
 // Replaced returns the instances that a run would replace, if the group's launch template is about to change or is not.
@@ -141,7 +158,7 @@ func (v View) Replaced(group GroupView, templateChanges bool) []Instance {
 			group.Template.Revision = "yet to be added"
 		}
 		// An old one that is detached goes back into its group.
-		return Where(v.Stale(group), func(i Instance) bool { return i.State != Detached || i.LaunchedAt.After(restore.SavedAt) })
+		return Where(v.Stale(group), func(i Instance) bool { return i.State != Detached || !restore.Launched(i) })
 	case templateChanges:
 		return group.Instances
 	}
@@ -236,20 +253,28 @@ func (v View) ServerFaults(pods []Pod) (faults []string) {
 	return faults
 }
 
-// DownAndDue has the names by which kops's validation complains of the workers that are not Ready and that an upgrade to
-// version replaces anyway: the instance, its Node, and those of the pods that are on it.
+// DownAndDue has the names by which kops's validation complains of the workers that an upgrade to version replaces anyway.
+// For one that is not Ready, those are the instance, its Node and its pods. For one whose template has been superseded, as
+// a bad canary's is after an abort, they are the pods that end with it.
 func (v View) DownAndDue(version Version, pods []Pod) map[string]bool {
-	names := map[string]bool{}
+	names, superseded := map[string]bool{}, map[string]bool{}
 	for _, group := range Where(v.Groups, func(g GroupView) bool { return g.Role == Worker }) {
 		for _, instance := range group.Instances {
-			if node, joined := v.NodeOf(instance); joined && !node.Ready && (node.Kubelet != version || v.isOutdated(group, instance)) {
+			node, joined := v.NodeOf(instance)
+			if !joined {
+				continue
+			}
+			if !node.Ready && (node.Kubelet != version || v.isOutdated(group, instance)) {
 				names[instance.ID], names[node.Name] = true, true
 			}
+			superseded[node.Name] = !group.Goal.LeftOut && instance.Digest != "" && instance.Digest != group.Template.Digest
 		}
 	}
 	for i := range pods {
-		if names[pods[i].Node] {
-			names[pods[i].String()] = true
+		pod := &pods[i]
+		endsWithBadNode := superseded[pod.Node] && pod.Pinned()
+		if names[pod.Node] || endsWithBadNode {
+			names[pod.String()] = true
 		}
 	}
 	return names

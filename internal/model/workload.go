@@ -20,6 +20,14 @@ type Workload struct {
 	Replicas int
 	// MaxUnavailable is how many replicas may be lost to evictions at once. It is at least one.
 	MaxUnavailable int
+	// Ordered is set for a StatefulSet that creates a pod only once all those before it are ready.
+	Ordered bool
+}
+
+// Job is one that has not ended.
+type Job struct {
+	// SurvivesEviction is set if it would go on with all of its running pods evicted.
+	SurvivesEviction bool
 }
 
 // PDB is a PodDisruptionBudget.
@@ -45,9 +53,6 @@ type PDB struct {
 func (b *PDB) Covers(pod *Pod) bool {
 	return b.Namespace == pod.Namespace && b.Selector.Matches(pod.Labels)
 }
-
-// NeverAllows reports whether it would refuse an eviction even with every pod healthy.
-func (b *PDB) NeverAllows() bool { return b.Observed && b.Expected > 0 && b.Desired >= b.Expected }
 
 // AllowUnhealthyEvictions is the command that lets pods which are not ready go, whatever the budget's count.
 func (b *PDB) AllowUnhealthyEvictions() string {
@@ -107,8 +112,32 @@ func DaemonSetFaults(node *Node, sets iter.Seq[*DaemonSet], pods iter.Seq[*Pod])
 // Volume is a PersistentVolume that a claim is bound to.
 type Volume struct {
 	Claim Ref
-	// Zonal means that it can be mounted in one zone only, and Local that it is on a node's own disk.
-	Zonal, Local bool
+	// Affinity selects the nodes that can mount it. It is nil if all can.
+	Affinity *nodeaffinity.LazyErrorNodeSelector
+	// Local is set for a local or hostPath volume.
+	Local bool
+}
+
+// Volumes are by claim.
+type Volumes map[Ref]*Volume
+
+// ByClaim files a list of volumes.
+func ByClaim(volumes []Volume) Volumes {
+	filed := Volumes{}
+	for volume := range Pointers(volumes) {
+		filed[volume.Claim] = volume
+	}
+	return filed
+}
+
+// Of returns those that a pod mounts.
+func (v Volumes) Of(pod *Pod) (mounted []*Volume) {
+	for _, claim := range pod.Claims {
+		if volume := v[Ref{Namespace: pod.Namespace, Name: claim}]; volume != nil {
+			mounted = append(mounted, volume)
+		}
+	}
+	return mounted
 }
 
 // Event is a warning event.
