@@ -10,7 +10,7 @@ import (
 )
 
 // formatVersion is the journal format that this release writes.
-const formatVersion = 2
+const formatVersion = 3
 
 // maxJournalBytes is far above what a run writes, since its events are bounded.
 const maxJournalBytes = 16 << 20

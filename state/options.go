@@ -62,9 +62,11 @@ type Options struct {
 	ControlPlaneInterval Duration `json:"controlPlaneInterval"`
 	NodeInterval         Duration `json:"nodeInterval"`
 	JobTimeout           Duration `json:"jobTimeout,omitzero"`
-	Soak                 Duration `json:"soak,omitzero"`
-	Bake                 Duration `json:"bake,omitzero"`
-	GateTimeout          Duration `json:"gateTimeout,omitzero"`
+	// JobTimeoutIsGiven is the user's consent to evict, after that time, a Job that cannot retry.
+	JobTimeoutIsGiven bool     `json:"jobTimeoutIsGiven,omitempty"`
+	Soak              Duration `json:"soak,omitzero"`
+	Bake              Duration `json:"bake,omitzero"`
+	GateTimeout       Duration `json:"gateTimeout,omitzero"`
 }
 
 // TerraformOptions describe the terraform layout. Paths are relative to the terraform directory.

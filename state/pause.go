@@ -28,6 +28,8 @@ const (
 	PausedOnRequest  PauseCause = "request"
 	PausedByDeadline PauseCause = "deadline"
 	PausedByGate     PauseCause = "gate"
+	// PausedForJob is for a run that has only nodes left whose Jobs cannot retry.
+	PausedForJob PauseCause = "job"
 )
 
 // Pause says why a run has stopped at a point where the cluster is safe to leave.

@@ -81,6 +81,10 @@ type Run struct {
 	SavedBoots bool    `json:"savedBoots,omitempty"`
 	Restore    Restore `json:"restore,omitzero"`
 	Swap       Swap    `json:"swap,omitzero"`
+	// Rendered has the fingerprint of what the run is to bring to each group, and Rejected what earlier runs have brought in vain.
+	Rendered map[string]string `json:"rendered,omitempty"`
+	Rejected []Rejection       `json:"rejected,omitempty"`
+	Seen     Seen              `json:"seen,omitzero"`
 	// GroupsLeft names the worker groups that were left out, and had yet to be done when the run last stopped for that.
 	GroupsLeft []string `json:"groupsLeft,omitempty"`
 
@@ -100,6 +104,11 @@ type Run struct {
 	// Retiring has the instances whose drain has begun, until their after-terminate hook has succeeded.
 	Retiring []Instance `json:"retiring,omitempty"`
 
+	// Losses has the workloads that are losing replicas to drains. A run that does not finish hands them on to the next.
+	Losses []Loss `json:"losses,omitempty"`
+	// Grown has the groups that are one instance larger for the time being.
+	Grown []Growth `json:"grown,omitempty"`
+
 	Progress Progress  `json:"progress,omitzero"`
 	Findings []Finding `json:"findings,omitempty"`
 	Events   []Event   `json:"events,omitempty"`
@@ -113,6 +122,25 @@ type Run struct {
 type Restore struct {
 	Run    string   `json:"run"`
 	Groups []string `json:"groups"`
+	// Revisions has the launch template version of each group that goes back to what its nodes ran, and not to what it launched.
+	Revisions map[string]string `json:"revisions,omitempty"`
+}
+
+// Rejection is what a rollback or an abort has taken back from one group.
+type Rejection struct {
+	Group string `json:"group"`
+	// Rendered is the fingerprint of what kops rendered for it, and Digest that of the launch template, if it was published.
+	Rendered string `json:"rendered"`
+	Digest   string `json:"digest,omitempty"`
+	// Run is the one that brought it.
+	Run string `json:"run"`
+}
+
+// Seen is what the nodes ran when a run last looked.
+type Seen struct {
+	At time.Time `json:"at"`
+	// Kubelets has each group's versions, oldest first.
+	Kubelets map[string][]string `json:"kubelets"`
 }
 
 // Swap is an old instance that is going back into its group, in place of a new one. MaxSize is raised meanwhile.
@@ -121,6 +149,30 @@ type Swap struct {
 	Old     string `json:"old"`
 	New     string `json:"new"`
 	MaxSize int    `json:"maxSize"`
+	// Desired is the group's capacity from before.
+	Desired int `json:"desired,omitempty"`
+}
+
+// Loss is recorded before a workload's pod is evicted, and dropped once a successor is ready.
+type Loss struct {
+	// Workload is its kind, namespace and name, and Ready the number of ready replicas that it is to get back to.
+	Workload string `json:"workload"`
+	Ready    int    `json:"ready"`
+	// Nodes are those that its pods are evicted from.
+	Nodes []string `json:"nodes"`
+	// Inherited is set if the run only keeps the other replicas, and does not wait for the successor.
+	Inherited bool `json:"inherited,omitempty"`
+	// Until is set if its successors are ready. The record then stands only if it falls short again before that time.
+	Until time.Time `json:"until,omitzero"`
+}
+
+// Growth is recorded before a group is made larger, so that an instance can stay a member until it ends. Desired and MaxSize
+// are the group's from before.
+type Growth struct {
+	Group    string `json:"group"`
+	Instance string `json:"instance"`
+	Desired  int    `json:"desired"`
+	MaxSize  int    `json:"maxSize"`
 }
 
 // Baseline is what was short before the run touched it, so that the run neither waits for that nor takes the blame.
@@ -188,6 +240,9 @@ func (r *Run) clone() *Run {
 	c.Expected.Templates, c.EtcdBackups = maps.Clone(r.Expected.Templates), slices.Clone(r.EtcdBackups)
 	c.Baseline.Instances, c.Baseline.ReadyReplicas = maps.Clone(r.Baseline.Instances), maps.Clone(r.Baseline.ReadyReplicas)
 	c.Restore.Groups, c.GroupsLeft, c.Retiring = slices.Clone(r.Restore.Groups), slices.Clone(r.GroupsLeft), slices.Clone(r.Retiring)
+	c.Losses, c.Grown = slices.Clone(r.Losses), slices.Clone(r.Grown)
+	c.Rendered, c.Rejected, c.Seen.Kubelets = maps.Clone(r.Rendered), slices.Clone(r.Rejected), maps.Clone(r.Seen.Kubelets)
+	c.Restore.Revisions = maps.Clone(r.Restore.Revisions)
 	return &c
 }
 

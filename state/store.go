@@ -108,7 +108,6 @@ func (s *Store) Attach(ctx context.Context, runID, name string, body []byte) err
 
 // Attachment reads a file that Attach saved.
 func (s *Store) Attachment(ctx context.Context, runID, name string) ([]byte, error) {
-	const maxAttachmentBytes = 64 << 20
 	object, err := s.bucket.Get(ctx, s.attachmentKey(runID, name), maxAttachmentBytes)
 	if err != nil {
 		return nil, fmt.Errorf("reading %s: %w", s.AttachmentURL(runID, name), err)
@@ -120,6 +119,24 @@ func (s *Store) Attachment(ctx context.Context, runID, name string) ([]byte, err
 func (s *Store) AttachmentURL(runID, name string) string {
 	return s.bucket.URL(s.attachmentKey(runID, name))
 }
+
+// Keep saves a file that outlasts a run, under a name that is made from its content.
+func (s *Store) Keep(ctx context.Context, name string, body []byte) error {
+	return retry(ctx, func(ctx context.Context) error {
+		_, err := s.bucket.Put(ctx, s.keptKey(name), body, Condition{})
+		return err
+	})
+}
+
+// Kept reads a file that Keep saved. It returns ErrNotFound if there is none.
+func (s *Store) Kept(ctx context.Context, name string) ([]byte, error) {
+	object, err := s.bucket.Get(ctx, s.keptKey(name), maxAttachmentBytes)
+	return object.Body, err
+}
+
+func (s *Store) keptKey(name string) string { return path.Join(s.prefix, "revisions", path.Base(name)) }
+
+const maxAttachmentBytes = 64 << 20
 
 const archiveName = "run.json"
 
