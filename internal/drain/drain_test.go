@@ -1,0 +1,163 @@
+package drain_test
+
+import (
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/drain"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/snapshot"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/workloads"
+)
+
+// scene is an old node with both replicas of a Deployment, and a new node. The test says all that happens.
+type scene struct {
+	*testing.T
+	*drain.Drain
+	index                *workloads.Index
+	balanced, lastTarget bool
+}
+
+func (s *scene) Node() *model.Node         { return s.index.Nodes["old"] }
+func (*scene) IsArriving() bool            { return false }
+func (s *scene) IsBalanced() bool          { return s.balanced }
+func (s *scene) IsLastTarget() bool        { return s.lastTarget }
+func (*scene) HasServiceConnections() bool { return false }
+func (*scene) IsHeld() bool                { return false }
+
+func replica(name, node string, ready bool) *model.Pod {
+	return &model.Pod{
+		Name: name, UID: name, Node: node, Ready: ready, Since: time.Now(),
+		Controller: model.KindReplicaSet, Workload: "web", Labels: map[string]string{model.RevisionLabel: "1"},
+	}
+}
+
+func play(t *testing.T, name string, test func(*scene)) {
+	t.Run(name, func(t *testing.T) {
+		synctest.Test(t, func(t *testing.T) {
+			isNew := func(node *model.Node) bool { return node.Name == "new" }
+			s := &scene{T: t, index: workloads.New(workloads.Policy{IsNew: isNew, IsLeaving: func(*model.Node) bool { return false }, Hold: workloads.Hold})}
+			a, b := replica("a", "old", true), replica("b", "old", true)
+			s.index.Apply(snapshot.Delta{
+				Nodes:     map[string]*model.Node{"old": {Name: "old", Ready: true}, "new": {Name: "new", Ready: true}},
+				Workloads: map[model.Owner]*model.Workload{a.Owner(): {Replicas: 2, MaxUnavailable: 1}},
+				Pods:      map[string]*model.Pod{"a": a, "b": b},
+			})
+			s.Drain = drain.New(drain.Rules{Timeout: 15 * time.Minute, ReadyTimeout: 15 * time.Minute}, s.index, s)
+			s.wants(drain.Cordon)
+			s.Cordoned(true)
+			test(s)
+		})
+	})
+}
+
+func (s *scene) wants(action drain.Action) drain.Step {
+	s.Helper()
+	step := s.Next()
+	require.Equal(s, action, step.Action, s.Describe())
+	return step
+}
+
+func (s *scene) set(uid string, pod *model.Pod) {
+	s.index.Apply(snapshot.Delta{Pods: map[string]*model.Pod{uid: pod}})
+}
+
+func (s *scene) pass(period time.Duration) {
+	time.Sleep(period)
+	s.index.Apply(snapshot.Delta{})
+}
+
+// evicts requires that one pod is due, and has it go.
+func (s *scene) evicts(name string) {
+	s.Helper()
+	pods := s.wants(drain.Evict).Pods
+	require.Len(s, pods, 1)
+	require.Equal(s, name, pods[0].Name)
+	s.Evicted(pods[0], nil)
+	s.set(name, nil)
+}
+
+// moves is evicts, with a successor that works.
+func (s *scene) moves(name string) {
+	s.Helper()
+	s.evicts(name)
+	s.set(name+"2", replica(name+"2", "new", true))
+	s.pass(workloads.Hold)
+}
+
+func TestDrain(t *testing.T) {
+	play(t, "waits for each successor, and then for a live look", func(s *scene) {
+		s.evicts("a")
+		s.set("a2", replica("a2", "new", true))
+		s.wants(drain.Wait)
+		s.pass(workloads.Hold)
+		s.evicts("b")
+		s.set("b2", replica("b2", "new", false))
+		s.pass(time.Hour)
+		s.wants(drain.Wait)
+		require.Equal(s, drain.Moving, s.Stage())
+		s.set("b2", replica("b2", "new", true))
+		s.wants(drain.Confirm)
+		s.Looked(drain.Look{})
+		s.wants(drain.Terminate)
+	})
+
+	play(t, "goes back to waiting if a successor fails at the last moment", func(s *scene) {
+		s.moves("a")
+		s.moves("b")
+		s.wants(drain.Confirm)
+		s.set("b2", replica("b2", "new", false))
+		s.wants(drain.Wait)
+		require.Equal(s, drain.Moving, s.Stage())
+	})
+
+	play(t, "believes the live look over the snapshot", func(s *scene) {
+		s.moves("a")
+		s.moves("b")
+		s.wants(drain.Confirm)
+		s.Looked(drain.Look{Pods: []model.Pod{{Namespace: "ops", Name: "late", UID: "late", Node: "old"}}})
+		s.wants(drain.Wait)
+		require.Equal(s, "it still runs ops/late", s.Describe())
+	})
+
+	play(t, "asks again after a refusal, until its timeout", func(s *scene) {
+		for range 2 {
+			s.Evicted(s.wants(drain.Evict).Pods[0], model.ErrEvictionRefused)
+			s.Evicted(s.wants(drain.Evict).Pods[0], model.ErrEvictionRefused)
+			s.pass(15 * time.Minute)
+			s.pass(time.Second)
+		}
+		for range 2 {
+			s.Evicted(s.wants(drain.Evict).Pods[0], model.ErrEvictionRefused)
+		}
+		require.Contains(s, s.wants(drain.SetAside).Obstacle.Reason, "after 15m0s it still runs /a")
+	})
+
+	play(t, "evicts nothing from a node with a bare pod", func(s *scene) {
+		s.set("debug", &model.Pod{Name: "debug", UID: "debug", Node: "old", Ready: true})
+		require.Contains(s, s.wants(drain.SetAside).Obstacle.Fix, "--skip-check bare-pods")
+	})
+
+	play(t, "leaves its load balancers before the first eviction", func(s *scene) {
+		s.balanced = true
+		s.wants(drain.Deregister)
+		s.Deregistered(false)
+		s.wants(drain.Wait)
+		s.pass(drain.RetryAfter)
+		s.wants(drain.Deregister)
+		s.Deregistered(true)
+		s.evicts("a")
+	})
+
+	play(t, "or, as their last target, once another serves", func(s *scene) {
+		s.balanced, s.lastTarget = true, true
+		s.moves("a")
+		s.moves("b")
+		s.wants(drain.Wait)
+		s.lastTarget = false
+		s.wants(drain.Deregister)
+	})
+}
