@@ -5,6 +5,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -52,6 +53,20 @@ func describeContainer(status corev1.ContainerStatus, containers []corev1.Contai
 		}
 	}
 	return described
+}
+
+// recentRestarts tells a pod that keeps crashing from one that did so long ago, even at a moment when it is Ready.
+func recentRestarts(pod *corev1.Pod) (restarts int32) {
+	const recent = 2 * time.Minute
+	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+		running, ended := status.State.Running, status.State.Terminated
+		hasLasted := running != nil && time.Since(running.StartedAt.Time) > recent
+		hasSucceeded := ended != nil && ended.ExitCode == 0
+		if !hasLasted && !hasSucceeded {
+			restarts = max(restarts, status.RestartCount)
+		}
+	}
+	return restarts
 }
 
 func imagesOf(pod *corev1.PodSpec) []string {

@@ -1,10 +1,13 @@
 package kube
 
 import (
+	"fmt"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -112,6 +115,64 @@ func TestWhoseCordonItIs(t *testing.T) {
 			{Manager: managers[0], FieldsV1: metav1.NewFieldsV1(cordoned)}, {Manager: managers[1], FieldsV1: metav1.NewFieldsV1(labelled)},
 		}}}
 		require.Equal(t, want, cordonOf(node), managers)
+	}
+}
+
+func TestTheTerminationHandlersCordonIsNotOurs(t *testing.T) {
+	node := decode[corev1.Node](t, `
+metadata:
+  labels: {node.kubernetes.io/exclude-from-external-load-balancers: aws-node-termination-handler}
+  managedFields:
+  - manager: node-termination-handler
+    fieldsV1: {"f:spec": {"f:unschedulable": {}}, "f:labels": {"f:node.kubernetes.io/exclude-from-external-load-balancers": {}}}
+spec: {unschedulable: true}`)
+	require.Equal(t, cordon{}, cordonOf(node))
+	require.False(t, describeNode(node).Draining)
+}
+
+func TestWhichHostPathsHoldData(t *testing.T) {
+	for source, isData := range map[string]bool{
+		"path: /mnt/data": true, "path: /var/lib/postgres/": true, "path: /dev/nvme1n1, type: BlockDevice": true, "path: /runner": true,
+		"path: /var/log": false, "path: /srv/app/logs/x": false, "path: /var/run/datadog": false, "path: /srv/agent.sock": false,
+		"path: /srv/agent, type: Socket": false, "path: /etc/localtime": false, "path: /": false,
+	} {
+		for _, readOnly := range []bool{false, true} {
+			pod := decode[corev1.Pod](t, fmt.Sprintf("spec: {volumes: [{name: v, hostPath: {%s}}], containers: [{volumeMounts: [{name: v, readOnly: %t}]}]}", source, readOnly))
+			require.Equal(t, isData && !readOnly, describePod(pod).HostData, "%s, read-only: %t", source, readOnly)
+		}
+	}
+}
+
+func TestWhichJobsSurviveAnEviction(t *testing.T) {
+	const onDisruption = "onPodConditions: [{type: DisruptionTarget, status: 'True'}]"
+	rule := func(limit int, rule string) string {
+		return fmt.Sprintf("spec: {backoffLimit: %d, podFailurePolicy: {rules: [{%s}]}}, status: {active: 1}", limit, rule)
+	}
+	for job, survives := range map[string]bool{
+		"status: {active: 1}":                                                    true,
+		"status: {active: 7}":                                                    false,
+		"spec: {backoffLimit: 0}, status: {active: 1}":                           false,
+		"spec: {backoffLimit: 2}, status: {active: 1, failed: 1}":                true,
+		"spec: {backoffLimit: 2}, status: {active: 1, failed: 2}":                false,
+		"spec: {backoffLimitPerIndex: 0}, status: {active: 1}":                   false,
+		rule(0, "action: Ignore, "+onDisruption):                                 true,
+		rule(6, "action: FailJob, "+onDisruption):                                false,
+		rule(6, "action: FailJob, onExitCodes: {operator: In, values: [42]}"):    true,
+		rule(6, "action: FailJob, onExitCodes: {operator: NotIn, values: [42]}"): false,
+	} {
+		require.Equal(t, survives, describeJob(decode[batchv1.Job](t, "{"+job+"}")).SurvivesEviction, job)
+	}
+}
+
+func TestOnlyRecentRestartsCount(t *testing.T) {
+	startedAgo := func(age time.Duration) string {
+		return "{running: {startedAt: '" + time.Now().Add(-age).Format(time.RFC3339) + "'}}"
+	}
+	for state, restarts := range map[string]int32{
+		startedAgo(time.Second): 5, "{waiting: {reason: CrashLoopBackOff}}": 5, startedAgo(time.Hour): 0, "{terminated: {exitCode: 0}}": 0,
+	} {
+		pod := decode[corev1.Pod](t, "status: {containerStatuses: [{restartCount: 5, state: "+state+"}]}")
+		require.Equal(t, restarts, describePod(pod).Restarts, state)
 	}
 }
 

@@ -12,13 +12,14 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/eviction"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 )
 
 // EvictPod asks the eviction API to delete a pod. One that is gone, or whose name another has taken, needs no eviction.
 // A refusal is model.ErrEvictionRefused.
 func (c *Client) EvictPod(ctx context.Context, namespace, name, uid string) error {
-	eviction := &policyv1.Eviction{
+	request := &policyv1.Eviction{
 		ObjectMeta:    metav1.ObjectMeta{Namespace: namespace, Name: name},
 		DeleteOptions: &metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(uid)},
 	}
@@ -26,7 +27,7 @@ func (c *Client) EvictPod(ctx context.Context, namespace, name, uid string) erro
 	err := c.do(ctx, "evicting "+namespace+"/"+name, func(api *connection) error {
 		// The client would sit out ten of a budget's "retry after 10 s".
 		err := api.CoreV1().RESTClient().Post().Namespace(namespace).Resource("pods").Name(name).SubResource("eviction").
-			MaxRetries(0).Body(eviction).Do(ctx).Error()
+			MaxRetries(0).Body(request).Do(ctx).Error()
 		if err == nil || apierrors.IsNotFound(err) {
 			return nil
 		}
@@ -64,7 +65,7 @@ func (c *Client) RestartUnreadyPod(ctx context.Context, namespace, name, uid str
 		needed := described.Ready
 		_, err = pdbs(namespace).each(ctx, api, func(object *policyv1.PodDisruptionBudget) {
 			budget := describePDB(object)
-			needed = needed || budget.Covers(described) && (!budget.Observed || budget.Expected == 0 || budget.Desired > 0)
+			needed = needed || budget.Covers(described) && !eviction.NeedsNoPod(budget)
 		})
 		if err != nil || needed {
 			return err

@@ -82,6 +82,8 @@ type resource[List listObject, Object metav1.Object, Item any] struct {
 	selector metav1.ListOptions
 	// describe returns nil for an object that is of no interest.
 	describe func(Object) *Item
+	// optional lets the snapshot do without it, if we may not watch it.
+	optional bool
 }
 
 // each lists the objects in pages, and returns the version from which a watch goes on.

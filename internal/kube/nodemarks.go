@@ -63,6 +63,16 @@ func (c *Client) Taint(ctx context.Context, name string) error {
 	})
 }
 
+// Repel keeps new pods off a node, with a taint of our own. With no effect, it removes that taint.
+func (c *Client) Repel(ctx context.Context, name string, effect corev1.TaintEffect) error {
+	return c.editNode(ctx, name, func(node *corev1.Node) {
+		node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, isTaint(repellingTaint))
+		if effect != "" {
+			node.Spec.Taints = append(node.Spec.Taints, corev1.Taint{Key: repellingTaint, Effect: effect})
+		}
+	})
+}
+
 // Cordon also sets the label that takes a node out of the load balancers of Services.
 func (c *Client) Cordon(ctx context.Context, name string) error {
 	return c.editNode(ctx, name, func(node *corev1.Node) {
@@ -73,11 +83,12 @@ func (c *Client) Cordon(ctx context.Context, name string) error {
 	})
 }
 
-// ClearRollMarks removes the taint of an unfinished roll and, if asked, the cordon and label of an unfinished drain.
+// ClearRollMarks removes the taints of an unfinished roll and, if asked, the cordon and label of an unfinished drain.
 // A cordon or a label that someone else has set stays.
 func (c *Client) ClearRollMarks(ctx context.Context, name string, uncordon bool) error {
 	return c.editNode(ctx, name, func(node *corev1.Node) {
 		node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, isTaint(rollingTaint))
+		node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, isTaint(repellingTaint))
 		cordon := cordonOf(node)
 		if uncordon && cordon.byRoll {
 			node.Spec.Unschedulable = false
@@ -97,8 +108,9 @@ type cordon struct {
 // cordonOf reads the managed fields. Nothing else on a Node dates a cordon, or says whose it is.
 func cordonOf(node *corev1.Node) cordon {
 	cordoned, labelled := lastWriter(node, "unschedulable"), lastWriter(node, corev1.LabelNodeExcludeBalancers)
-	// A manager is named after its binary, and a user's kops may have any name. Only a roll sets both.
-	setBoth := cordoned.Manager != "" && cordoned.Manager == labelled.Manager
+	// A manager is named after its binary, and a user's kops may have any name. The node termination handler sets
+	// both too, but gives the label a value.
+	setBoth := cordoned.Manager != "" && cordoned.Manager == labelled.Manager && node.Labels[corev1.LabelNodeExcludeBalancers] == ""
 	isRoll := func(manager string) bool {
 		return setBoth || strings.HasPrefix(manager, "kops") && manager != "kops-controller"
 	}

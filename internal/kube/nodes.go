@@ -16,6 +16,7 @@ import (
 const (
 	needsUpdateAnnotation = "kops.k8s.io/needs-update"
 	rollingTaint          = "kops.k8s.io/scheduled-for-update"
+	repellingTaint        = "kops-safe-upgrade/pods-fail-here"
 	scalingDownTaint      = "ToBeDeletedByClusterAutoscaler"
 	scaleDownAnnotation   = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 	// heldAnnotation marks a scaleDownAnnotation as ours, and keeps the value that it had: "absent" if it had none.
@@ -99,6 +100,8 @@ func describeTaints(node *corev1.Node, described *model.Node) {
 		switch {
 		case taint.Key == rollingTaint:
 			described.Tainted = true
+		case taint.Key == repellingTaint:
+			described.Repels = taint.Effect
 		case taint.Key == scalingDownTaint:
 			described.ScalingDown = true
 		// Karpenter has cordoned in this way since 0.32, and with the first name since 1.0.

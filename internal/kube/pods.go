@@ -76,6 +76,7 @@ func describePod(pod *corev1.Pod) *model.Pod {
 		Namespace: pod.Namespace, Name: pod.Name, UID: string(pod.UID), Node: pod.Spec.NodeName, Labels: pod.Labels, Workload: pod.Name,
 		Static: metav1.HasAnnotation(pod.ObjectMeta, corev1.MirrorPodAnnotationKey), HostNetwork: pod.Spec.HostNetwork,
 		NodeCritical:   pod.Spec.PriorityClassName == "system-node-critical",
+		Ends:           pod.Spec.RestartPolicy == corev1.RestartPolicyNever || pod.Spec.RestartPolicy == corev1.RestartPolicyOnFailure,
 		DoNotDisrupt:   pod.Annotations[model.DoNotDisrupt] == "true",
 		NotSafeToEvict: pod.Annotations["cluster-autoscaler.kubernetes.io/safe-to-evict"] == "false",
 		Images:         imagesOf(&pod.Spec), Finalizers: pod.Finalizers, DeleteBy: ptr.Deref(pod.DeletionTimestamp, metav1.Time{}).Time,
@@ -97,14 +98,7 @@ func describePod(pod *corev1.Pod) *model.Pod {
 	if !described.Pinned() && (pod.Spec.NodeSelector != nil || pod.Spec.Affinity != nil || slices.ContainsFunc(pod.Spec.Tolerations, isOwn)) {
 		described.Placement = new(placementOf(pod))
 	}
-	for _, volume := range pod.Spec.Volumes {
-		switch {
-		case volume.PersistentVolumeClaim != nil:
-			described.Claims = append(described.Claims, volume.PersistentVolumeClaim.ClaimName)
-		case volume.EmptyDir != nil && volume.EmptyDir.Medium == corev1.StorageMediumDefault:
-			described.DiskScratch = true
-		}
-	}
+	describeMounts(pod, described)
 	describeStatus(pod, described)
 	return described
 }
@@ -140,6 +134,7 @@ func describeStatus(pod *corev1.Pod, described *model.Pod) {
 		}
 	}
 	described.Pending, described.Since = pod.Status.Phase == corev1.PodPending, cmp.Or(readyChanged, scheduled, pod.CreationTimestamp.Time)
+	described.Restarts = recentRestarts(pod)
 	if !described.Ready {
 		described.Failing = firstFailingContainer(pod)
 	}

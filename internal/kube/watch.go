@@ -66,6 +66,7 @@ func startWatches(ctx context.Context, c *Client) *watches {
 	follow(ctx, w, pdbs(metav1.NamespaceAll), refTo, func(d snapshot.Delta) map[model.Ref]*model.PDB { return d.PDBs })
 	follow(ctx, w, daemonSets, refTo, func(d snapshot.Delta) map[model.Ref]*model.DaemonSet { return d.DaemonSets })
 	follow(ctx, w, volumes, metav1.Object.GetName, func(d snapshot.Delta) map[string]*model.Volume { return d.Volumes })
+	follow(ctx, w, jobs, refTo, func(d snapshot.Delta) map[model.Ref]*model.Job { return d.Jobs })
 	follow(ctx, w, deployments, ownerOf(model.KindDeployment), workloads)
 	follow(ctx, w, statefulSets, ownerOf(model.KindStatefulSet), workloads)
 	return w
@@ -131,6 +132,10 @@ func (f *follower[List, Object, Key, Item]) run(ctx context.Context) {
 		if isFirst := delays == reconnectDelays; isFirst && fault.IsTransient(err) {
 			err = snapshot.ErrCatchingUp
 		}
+		if f.optional && apierrors.IsForbidden(err) {
+			f.replaceAll(nil)
+			f.version, err = "", nil
+		}
 		f.setBehind(err)
 		f.interrupted = true
 		time.Sleep(delays.Step())
@@ -176,6 +181,12 @@ func (f *follower[List, Object, Key, Item]) relist(ctx context.Context, api *con
 	if err != nil {
 		return err
 	}
+	f.replaceAll(listed)
+	f.version = version
+	return nil
+}
+
+func (f *follower[List, Object, Key, Item]) replaceAll(listed map[Key]*Item) {
 	f.update(func() {
 		part := f.part(f.pending)
 		for key := range f.known {
@@ -186,8 +197,6 @@ func (f *follower[List, Object, Key, Item]) relist(ctx context.Context, api *con
 			part[key], f.known[key] = item, true
 		}
 	})
-	f.version = version
-	return nil
 }
 
 var errWatchBroke = errors.New("the API server ended the watch early")

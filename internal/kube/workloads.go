@@ -1,9 +1,6 @@
 package kube
 
 import (
-	"cmp"
-	"context"
-
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -33,12 +30,6 @@ var (
 			return api.AppsV1().DaemonSets(metav1.NamespaceAll)
 		},
 	}
-	volumes = resource[*corev1.PersistentVolumeList, *corev1.PersistentVolume, model.Volume]{
-		name: "persistent volumes", describe: describeVolume,
-		client: func(api *connection) listWatcher[*corev1.PersistentVolumeList] {
-			return api.CoreV1().PersistentVolumes()
-		},
-	}
 )
 
 func describeDeployment(deployment *appsv1.Deployment) *model.Workload {
@@ -53,7 +44,8 @@ func describeDeployment(deployment *appsv1.Deployment) *model.Workload {
 }
 
 func describeStatefulSet(set *appsv1.StatefulSet) *model.Workload {
-	return &model.Workload{Replicas: int(ptr.Deref(set.Spec.Replicas, 1)), MaxUnavailable: 1}
+	ordered := set.Spec.PodManagementPolicy != appsv1.ParallelPodManagement
+	return &model.Workload{Replicas: int(ptr.Deref(set.Spec.Replicas, 1)), MaxUnavailable: 1, Ordered: ordered}
 }
 
 func describeDaemonSet(set *appsv1.DaemonSet) *model.DaemonSet {
@@ -69,26 +61,4 @@ func describeDaemonSet(set *appsv1.DaemonSet) *model.DaemonSet {
 
 func placementOf(pod *corev1.Pod) model.Placement {
 	return model.Placement{Affinity: nodeaffinity.GetRequiredNodeAffinity(pod), Tolerations: pod.Spec.Tolerations}
-}
-
-func describeVolume(volume *corev1.PersistentVolume) *model.Volume {
-	spec := volume.Spec
-	if spec.ClaimRef == nil {
-		return nil
-	}
-	return &model.Volume{
-		Claim: model.Ref{Namespace: spec.ClaimRef.Namespace, Name: spec.ClaimRef.Name},
-		Zonal: spec.NodeAffinity != nil || spec.AWSElasticBlockStore != nil, Local: spec.Local != nil || spec.HostPath != nil,
-	}
-}
-
-// DaemonSetFaults is model.DaemonSetFaults, read live. A node that is gone has none.
-func (c *Client) DaemonSetFaults(ctx context.Context, name string) (map[string]string, error) {
-	named, errNode := nodes("").list(ctx, c, func(node *model.Node) bool { return node.Name == name })
-	sets, errSets := daemonSets.list(ctx, c, nil)
-	onNode, errPods := c.PodsOn(ctx, name)
-	if err := cmp.Or(errNode, errSets, errPods); err != nil || len(named) == 0 {
-		return nil, err
-	}
-	return model.DaemonSetFaults(&named[0], model.Pointers(sets), model.Pointers(onNode)), nil
 }

@@ -23,6 +23,7 @@ type Delta struct {
 	PDBs       map[model.Ref]*model.PDB
 	DaemonSets map[model.Ref]*model.DaemonSet
 	Volumes    map[string]*model.Volume
+	Jobs       map[model.Ref]*model.Job
 }
 
 // NewDelta returns an empty Delta.
@@ -30,6 +31,7 @@ func NewDelta() Delta {
 	return Delta{
 		Nodes: map[string]*model.Node{}, Pods: map[string]*model.Pod{}, Workloads: map[model.Owner]*model.Workload{},
 		PDBs: map[model.Ref]*model.PDB{}, DaemonSets: map[model.Ref]*model.DaemonSet{}, Volumes: map[string]*model.Volume{},
+		Jobs: map[model.Ref]*model.Job{},
 	}
 }
 
@@ -41,6 +43,7 @@ func (d Delta) merge(later Delta, keepGone bool) {
 	mergeInto(d.PDBs, later.PDBs, keepGone)
 	mergeInto(d.DaemonSets, later.DaemonSets, keepGone)
 	mergeInto(d.Volumes, later.Volumes, keepGone)
+	mergeInto(d.Jobs, later.Jobs, keepGone)
 }
 
 func mergeInto[Key comparable, Object any](objects, later map[Key]*Object, keepGone bool) {
