@@ -109,7 +109,7 @@ func rollingUpdate(section *v1alpha2.RollingUpdate) model.RollingUpdate {
 }
 
 // listedAddon is an entry of the bootstrap channel.
-type listedAddon struct{ Name, ID, Manifest, ManifestHash string }
+type listedAddon struct{ Name, ID, Manifest, ManifestHash, NeedsRollingUpdate string }
 
 func decodeAddons(raw []byte) ([]listedAddon, error) {
 	var channel struct {

@@ -2,7 +2,6 @@ package kopsclient
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path"
@@ -138,6 +137,12 @@ func (i Inspector) readRender(version model.Version, dir string) (inspect.Render
 			boot.Files[architecture] = append(boot.Files[architecture], string(match[2]))
 		}
 		boot.MachineImage, boot.InstanceType, boot.UserData = template.Text("image_id"), template.Text("instance_type"), userData
+		// The nodeupconfig counts through its hash in the user data, or where there is none, in the group's script.
+		script, err := read(group.Key("nodeupscript.sh"))
+		if err != nil {
+			return inspect.Rendered{}, err
+		}
+		boot.Fingerprint = inspect.Fingerprint(template.Source, userData, script)
 		config.Groups[group.Name] = boot
 	}
 	whole, err := decodeNodeupConfigs(i.cluster, read)
@@ -161,15 +166,11 @@ func (i Inspector) LastBackup(ctx context.Context, store string) (time.Time, err
 
 // NewestBackup is the name of that backup, as etcd-manager-ctl takes it, or "".
 func (i Inspector) NewestBackup(ctx context.Context, store string) (string, error) {
-	bucketName, folder, _ := strings.Cut(strings.TrimPrefix(store, "s3://"), "/")
-	if !strings.HasPrefix(store, "s3://") || folder == "" {
-		return "", errors.New("the backup store is not a folder in S3")
-	}
-	bucket, err := i.open(ctx, "s3://"+bucketName)
+	bucket, folder, err := i.openBackupStore(ctx, store)
 	if err != nil {
 		return "", err
 	}
-	keys, err := bucket.List(ctx, strings.Trim(folder, "/"))
+	keys, err := bucket.List(ctx, folder)
 	newest := ""
 	for _, key := range keys {
 		if name := path.Base(path.Dir(key)); path.Base(key) == "etcd.backup.gz" && backupTime(name).After(backupTime(newest)) {

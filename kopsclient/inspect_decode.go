@@ -102,7 +102,7 @@ func decodeConfig(cluster model.Cluster, read publishedFile) (inspect.Config, er
 	}
 	config := inspect.Config{
 		Completed: completed.Spec, Components: sections.clusterWide(), Settings: settings,
-		Groups: map[string]inspect.GroupConfig{}, EtcdBinaries: map[string][]string{},
+		Groups: map[string]inspect.GroupConfig{}, EtcdBinaries: map[string][]string{}, EtcdLinks: map[string]map[string]string{},
 	}
 	for _, group := range cluster.KubeletGroups() {
 		if err := decodeGroupConfig(&config, group, read); err != nil {
@@ -119,8 +119,6 @@ func decodeConfig(cluster model.Cluster, read publishedFile) (inspect.Config, er
 	config.Addons, err = decodeAddonImages(read)
 	return config, err
 }
-
-var etcdBinary = regexp.MustCompile(`/opt/etcd-v(\d+\.\d+\.\d+)`)
 
 func decodeGroupConfig(config *inspect.Config, group model.Group, read publishedFile) error {
 	raw, err := read(group.Key(nodeConfigFile))
@@ -141,13 +139,7 @@ func decodeGroupConfig(config *inspect.Config, group model.Group, read published
 
 	boot := inspect.GroupConfig{
 		Gossip: sections.UsesLegacyGossip, Files: map[string][]string{}, Settings: settings,
-		Labels: typed.KubeletConfig.NodeLabels, CompletesHook: typed.EnableLifecycleHook,
-	}
-	for _, taint := range typed.KubeletConfig.Taints {
-		// It is written as key=value:Effect, where the value is optional.
-		pair, effect, _ := strings.Cut(taint, ":")
-		key, value, _ := strings.Cut(pair, "=")
-		boot.Taints = append(boot.Taints, corev1.Taint{Key: key, Value: value, Effect: corev1.TaintEffect(effect)})
+		Registration: registrationIn(&typed), CompletesHook: typed.EnableLifecycleHook,
 	}
 	if containerd := typed.ContainerdConfig; containerd != nil && !containerd.SkipInstall {
 		boot.Containerd, _ = model.ParseVersion(ptr.Deref(containerd.Version, ""))
@@ -169,6 +161,9 @@ func decodeGroupConfig(config *inspect.Config, group model.Group, read published
 		}
 		config.ControlPlaneImages = append(config.ControlPlaneImages, manifestImages(manifest)...)
 		config.EtcdBinaries[etcd] = distinctMatches(etcdBinary, manifest)
+		if config.EtcdLinks[etcd], err = decodeEtcdLinks(manifest); err != nil {
+			return fmt.Errorf("decoding the manifest of etcd %s: %w", etcd, err)
+		}
 	}
 	return nil
 }
@@ -217,4 +212,15 @@ func distinctMatches(pattern *regexp.Regexp, text []byte) []string {
 	}
 	slices.Sort(found)
 	return slices.Compact(found)
+}
+
+func registrationIn(config *nodeup.Config) model.Registration {
+	registration := model.Registration{Labels: config.KubeletConfig.NodeLabels}
+	for _, taint := range config.KubeletConfig.Taints {
+		// It is written as key=value:Effect, where the value is optional.
+		pair, effect, _ := strings.Cut(taint, ":")
+		key, value, _ := strings.Cut(pair, "=")
+		registration.Taints = append(registration.Taints, corev1.Taint{Key: key, Value: value, Effect: corev1.TaintEffect(effect)})
+	}
+	return registration
 }

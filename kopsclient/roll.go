@@ -33,12 +33,6 @@ func (c *Client) DrainGroup(ctx context.Context, group string, options RollOptio
 	return c.untilDrained(ctx, c.rollCommand(group, options))
 }
 
-// DeleteInstance drains and terminates one instance. Unlike a roll, it does not need the cluster to validate.
-// An upgrade does not call it.
-func (c *Client) DeleteInstance(ctx context.Context, id string) error {
-	return c.write(ctx, slices.Concat(c.on("delete", "instance", id, "--yes", "--surge=false", "--fail-on-drain-error=true"), c.apiAccess())...)
-}
-
 func (c *Client) rollCommand(group string, options RollOptions) command {
 	args := c.on("rolling-update", "cluster", "--yes", "--instance-group="+group,
 		"--fail-on-drain-error=true", "--fail-on-validate-error=true",

@@ -135,7 +135,7 @@ func (s *Store) NodeConfig(ctx context.Context, group model.Group) (model.NodeCo
 	if err != nil {
 		return model.NodeConfig{}, fmt.Errorf("decoding %s: %w", s.published.URL(key), err)
 	}
-	published := model.NodeConfig{Raw: raw, Version: version}
+	published := model.NodeConfig{Raw: raw, Version: version, Registration: registrationIn(&config)}
 	if config.KubeProxy != nil {
 		published.KubeProxy = model.ImageVersion(config.KubeProxy.Image)
 	}
@@ -186,7 +186,8 @@ func (s *Store) Addons(ctx context.Context) ([]model.Addon, error) {
 	}
 	var addons []model.Addon
 	for _, addon := range listed {
-		addons = append(addons, model.Addon{Name: addon.Name, ID: addon.ID, Hash: addon.ManifestHash})
+		// "control-plane" marks nothing: it selects by the label node-role.kubernetes.io/master, which kops no longer sets.
+		addons = append(addons, model.Addon{Name: addon.Name, ID: addon.ID, Hash: addon.ManifestHash, MarksAllNodes: addon.NeedsRollingUpdate == "all"})
 	}
 	return addons, nil
 }

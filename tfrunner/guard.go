@@ -120,6 +120,11 @@ func (g Guard) breach(resource *tfjson.ResourceChange, fields map[string]verdict
 				return lostHoldBack
 			}
 			return ""
+		case held.version != "" && resource.Type == "aws_autoscaling_group" && after.Name == held.template:
+			if !namesVersion(fields, held.version) {
+				return "it would not launch version " + held.version + " of its template, which is the one to go back to"
+			}
+			return ""
 		case held.template != "" && resource.Type == "aws_launch_template" && slices.Contains([]string{before.Name, after.Name}, held.template):
 			image := fields["image_id"]
 			if differs("user_data", before.UserData, after.UserData, base64.StdEncoding.EncodeToString(held.live)) ||
@@ -135,6 +140,11 @@ func (g Guard) breach(resource *tfjson.ResourceChange, fields map[string]verdict
 		return "it is not the configuration for Kubernetes " + g.Version.String()
 	}
 	return ""
+}
+
+func namesVersion(fields map[string]verdict.Field, version string) bool {
+	plain, mixed := fields["launch_template.version"], fields["mixed_instances_policy.launch_template.launch_template_specification.version"]
+	return slices.Equal(slices.Concat(plain.After, mixed.After), []string{version})
 }
 
 func (g Guard) judged(change model.Change, resource *tfjson.ResourceChange, fields map[string]verdict.Field, inKopsModule bool) model.Change {

@@ -29,6 +29,8 @@ type Held struct {
 	// restores is set if AWS has yet to get it, and image then for a launch template.
 	restores bool
 	image    string
+	// version, if it is set, is that of the launch template which the group is to name instead of the latest.
+	version string
 	// channel is set for an addon. It is the file that lists the hash of each addon.
 	channel  string
 	liveHash string
@@ -39,6 +41,9 @@ func HoldGroup(group model.GroupView) []Held {
 	boot, restores := ptr.Deref(group.Goal.Restore, group.Boot()), group.Goal.Restore != nil
 	config := Held{file: objectFile("nodeupconfig-" + group.Name), key: group.Key("nodeupconfig.yaml"), live: boot.Config, restores: restores}
 	userData := Held{file: "aws_launch_template_" + group.ASG + "_user_data", template: group.ASG, live: boot.UserData, restores: restores, image: boot.Image}
+	if restores && boot.Digest != "" {
+		userData.version = model.VersionOf(boot.Revision)
+	}
 	if group.Template.Revision == "" {
 		userData = Held{file: objectFile("nodeupscript-" + group.Name), key: group.Key("nodeupscript.sh"), live: boot.UserData, restores: restores}
 	}
@@ -77,7 +82,7 @@ func (l Layout) HoldBack(held []Held) error {
 }
 
 // holdTemplates has terraform leave the held groups' launch templates and Auto Scaling groups alone, their images included.
-// A group that is restored gets its earlier image instead.
+// A group that is restored names its earlier version instead, or where that cannot be, gets its earlier image.
 func (l Layout) holdTemplates(held []Held) error {
 	templates := model.Where(held, func(h Held) bool { return h.template != "" })
 	if len(templates) == 0 {
@@ -96,6 +101,11 @@ func (l Layout) holdTemplates(held []Held) error {
 		switch template := resourceNamed(code, "aws_launch_template", h.template); {
 		case template == nil:
 			return unknownLayout(path)
+		case h.version != "":
+			ignoreAll(template)
+			if !pin(resourceNamed(code, "aws_autoscaling_group", h.template), h.version) {
+				return unknownLayout(path)
+			}
 		case h.restores:
 			template.SetAttributeValue("image_id", cty.StringVal(h.image))
 		default:
@@ -119,6 +129,18 @@ func resourceNamed(code *hclwrite.File, resourceType, name string) *hclwrite.Bod
 		}
 	}
 	return nil
+}
+
+// pin sets the launch template's version in a group, plain or mixed, and reports whether it has found one.
+func pin(body *hclwrite.Body, version string) bool {
+	if body == nil {
+		return false
+	}
+	if body.GetAttribute("version") != nil {
+		body.SetAttributeValue("version", cty.StringVal(version))
+		return true
+	}
+	return slices.ContainsFunc(body.Blocks(), func(block *hclwrite.Block) bool { return pin(block.Body(), version) })
 }
 
 func ignoreAll(resource *hclwrite.Body) {

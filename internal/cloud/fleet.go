@@ -129,7 +129,7 @@ func (f *Fleet) scalingGroup(ctx context.Context, asg asgtypes.AutoScalingGroup,
 		return model.ScalingGroup{}, err
 	}
 	group := model.ScalingGroup{
-		Desired: int(aws.ToInt32(asg.DesiredCapacity)), MaxSize: int(aws.ToInt32(asg.MaxSize)), Template: template, Pinned: isNumbered(spec),
+		Desired: int(aws.ToInt32(asg.DesiredCapacity)), MaxSize: int(aws.ToInt32(asg.MaxSize)), Template: template, Pinned: isNumbered(spec), Overrides: overridesOf(asg),
 		LoadBalancers: model.LoadBalancers{TargetGroups: asg.TargetGroupARNs, Classic: asg.LoadBalancerNames},
 		Subnets:       strings.FieldsFunc(aws.ToString(asg.VPCZoneIdentifier), func(r rune) bool { return r == ',' || r == ' ' }),
 	}
@@ -159,17 +159,33 @@ func (f *Fleet) scalingGroup(ctx context.Context, asg asgtypes.AutoScalingGroup,
 		}
 		instance := model.Instance{
 			ID: id, Zone: live.zone, State: stateOf(member.LifecycleState), LaunchedAt: live.launchedAt,
-			Revision: launchedFrom.Revision, ConfigHash: launchedFrom.ConfigHash,
+			Revision: launchedFrom.Revision, Digest: launchedFrom.Digest, ConfigHash: launchedFrom.ConfigHash,
 		}
 		// One that someone else is detaching, without kops's tag, is theirs.
 		if instance.State != model.Detached || live.detachedFrom != "" {
 			group.Instances = append(group.Instances, instance)
+		} else {
+			group.Unlisted = append(group.Unlisted, id)
 		}
 	}
 	for id, live := range alive {
-		if live.detachedFrom == aws.ToString(asg.AutoScalingGroupName) && !listed[id] {
+		switch {
+		case listed[id]:
+		case live.detachedFrom == aws.ToString(asg.AutoScalingGroupName):
 			group.Instances = append(group.Instances, model.Instance{ID: id, Zone: live.zone, State: model.Detached, LaunchedAt: live.launchedAt})
+		default:
+			group.Unlisted = append(group.Unlisted, id)
 		}
+	}
+	for instance := range model.Pointers(group.Instances) {
+		if instance.Revision != "" {
+			continue
+		}
+		launchedFrom, err := f.launchedFrom(ctx, alive[instance.ID])
+		if err != nil {
+			return model.ScalingGroup{}, err
+		}
+		instance.Revision, instance.Digest = launchedFrom.Revision, launchedFrom.Digest
 	}
 	slices.SortFunc(group.Instances, func(a, b model.Instance) int { return strings.Compare(a.ID, b.ID) })
 	return group, nil

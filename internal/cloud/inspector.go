@@ -57,6 +57,11 @@ func (i Inspector) AutoScalingGroupNames(ctx context.Context) (names []string, e
 	return names, nil
 }
 
+// TerminationHooks is the fleet's.
+func (i Inspector) TerminationHooks(ctx context.Context, group model.Group) ([]string, error) {
+	return i.fleet.TerminationHooks(ctx, group)
+}
+
 // LaunchAttempts is the fleet's.
 func (i Inspector) LaunchAttempts(ctx context.Context, group model.Group) ([]model.LaunchAttempt, error) {
 	return i.fleet.LaunchAttempts(ctx, group)

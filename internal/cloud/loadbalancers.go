@@ -16,8 +16,8 @@ import (
 
 // registration is one instance in one load balancer.
 type registration struct {
-	instance string
-	state    model.TargetState
+	balancer, instance string
+	state              model.TargetState
 	// deregister takes it out.
 	deregister func(context.Context) error
 }
@@ -27,9 +27,7 @@ func (f *Fleet) Targets(ctx context.Context, balancers model.LoadBalancers) (mod
 	registrations, err := f.registrations(ctx, balancers)
 	targets := model.Targets{}
 	for _, r := range registrations {
-		if earliest, known := targets[r.instance]; !known || r.state < earliest {
-			targets[r.instance] = r.state
-		}
+		targets.Set(r.balancer, r.instance, r.state)
 	}
 	return targets, err
 }
@@ -53,6 +51,23 @@ func (f *Fleet) Deregister(ctx context.Context, balancers model.LoadBalancers, i
 		}
 	}
 	return draining, nil
+}
+
+// Register puts an instance back into load balancers. It is no error if it is there.
+func (f *Fleet) Register(ctx context.Context, balancers model.LoadBalancers, id string) error {
+	for _, arn := range balancers.TargetGroups {
+		_, err := f.elbv2.RegisterTargets(ctx, &elbv2.RegisterTargetsInput{TargetGroupArn: &arn, Targets: []elbv2types.TargetDescription{{Id: &id}}})
+		if err != nil {
+			return classify("registering "+id+" with "+arn, err)
+		}
+	}
+	for _, name := range balancers.Classic {
+		_, err := f.elb.RegisterInstancesWithLoadBalancer(ctx, &elb.RegisterInstancesWithLoadBalancerInput{LoadBalancerName: &name, Instances: []elbtypes.Instance{{InstanceId: &id}}})
+		if err != nil {
+			return classify("registering "+id+" with "+name, err)
+		}
+	}
+	return nil
 }
 
 func (f *Fleet) registrations(ctx context.Context, balancers model.LoadBalancers) (all []registration, err error) {
@@ -83,13 +98,17 @@ func (f *Fleet) inTargetGroup(ctx context.Context, arn string) (found []registra
 		if target.Target == nil || target.TargetHealth == nil || target.TargetHealth.State == elbv2types.TargetHealthStateEnumUnused {
 			continue
 		}
-		r := registration{instance: aws.ToString(target.Target.Id), state: model.TargetRegistered, deregister: func(ctx context.Context) error {
+		r := registration{balancer: arn, instance: aws.ToString(target.Target.Id), state: model.TargetUnhealthy, deregister: func(ctx context.Context) error {
 			_, err := f.elbv2.DeregisterTargets(ctx, &elbv2.DeregisterTargetsInput{TargetGroupArn: &arn, Targets: []elbv2types.TargetDescription{*target.Target}})
 			return err
 		}}
-		if state := target.TargetHealth.State; state == elbv2types.TargetHealthStateEnumInitial {
+		switch state := target.TargetHealth.State; {
+		case state == elbv2types.TargetHealthStateEnumInitial:
 			r.state = model.TargetInitial
-		} else if strings.HasSuffix(string(state), "draining") {
+		// A target group with no health checks calls every target unavailable, and uses it.
+		case state == elbv2types.TargetHealthStateEnumHealthy, state == elbv2types.TargetHealthStateEnumUnavailable:
+			r.state = model.TargetHealthy
+		case strings.HasSuffix(string(state), "draining"):
 			r.state = model.TargetDraining
 		}
 		found = append(found, r)
@@ -103,7 +122,7 @@ func (f *Fleet) inClassic(ctx context.Context, name string) (found []registratio
 		return nil, err
 	}
 	for _, instance := range health.InstanceStates {
-		r := registration{instance: aws.ToString(instance.InstanceId), state: model.TargetRegistered, deregister: func(ctx context.Context) error {
+		r := registration{balancer: name, instance: aws.ToString(instance.InstanceId), state: model.TargetUnhealthy, deregister: func(ctx context.Context) error {
 			_, err := f.elb.DeregisterInstancesFromLoadBalancer(ctx, &elb.DeregisterInstancesFromLoadBalancerInput{
 				LoadBalancerName: &name, Instances: []elbtypes.Instance{{InstanceId: instance.InstanceId}},
 			})
@@ -117,6 +136,8 @@ func (f *Fleet) inClassic(ctx context.Context, name string) (found []registratio
 			r.state = model.TargetDraining
 		case strings.Contains(description, "registration"):
 			r.state = model.TargetInitial
+		case aws.ToString(instance.State) == "InService":
+			r.state = model.TargetHealthy
 		}
 		found = append(found, r)
 	}

@@ -45,10 +45,10 @@ func (f *Fleet) Terminate(ctx context.Context, id string) error {
 	return classify("terminating "+id, err)
 }
 
-// TerminateInGroup ends a member through its group, which runs its lifecycle hooks and launches another.
-func (f *Fleet) TerminateInGroup(ctx context.Context, id string) error {
+// TerminateInGroup ends a member through its group, which runs its lifecycle hooks. Unless it shrinks, it launches another.
+func (f *Fleet) TerminateInGroup(ctx context.Context, id string, shrink bool) error {
 	_, err := f.asg.TerminateInstanceInAutoScalingGroup(ctx, &autoscaling.TerminateInstanceInAutoScalingGroupInput{
-		InstanceId: &id, ShouldDecrementDesiredCapacity: aws.Bool(false),
+		InstanceId: &id, ShouldDecrementDesiredCapacity: &shrink,
 	})
 	return classifyRace("terminating "+id, err)
 }

@@ -59,7 +59,7 @@ func TestDetachTagsFirstAndKeepsTheGroupsSize(t *testing.T) {
 func TestAnInstanceThatLeftItsGroupIsWorthAnotherLook(t *testing.T) {
 	fleet, _ := fleetAnswering(t, map[string]string{"CreateTags": ""})
 	require.True(t, fault.IsTransient(fleet.Detach(t.Context(), rolledGroup, []string{"i-1"})))
-	require.True(t, fault.IsTransient(fleet.TerminateInGroup(t.Context(), "i-1")))
+	require.True(t, fault.IsTransient(fleet.TerminateInGroup(t.Context(), "i-1", false)))
 }
 
 func TestDeregisterWaitsOutDraining(t *testing.T) {
@@ -103,7 +103,7 @@ func TestInstancesAndHooks(t *testing.T) {
 	groups, err := fleet.Instances(t.Context(), []model.Group{rolledGroup})
 	require.NoError(t, err)
 	require.Equal(t, model.ScalingGroup{
-		Desired: 3, Terminating: []string{"i-4"}, LoadBalancers: model.LoadBalancers{TargetGroups: []string{"arn"}}, Subnets: []string{},
+		Desired: 3, Terminating: []string{"i-4"}, Unlisted: []string{"i-5"}, LoadBalancers: model.LoadBalancers{TargetGroups: []string{"arn"}}, Subnets: []string{},
 		Instances: []model.Instance{
 			{ID: "i-0", Zone: "a", State: model.InService}, {ID: "i-1", Zone: "a", State: model.Pending},
 			{ID: "i-2", Zone: "a", State: model.Detached}, {ID: "i-3", Zone: "a", State: model.Detached}, {ID: "i-6", Zone: "a", State: model.Standby},
@@ -119,14 +119,15 @@ func TestClassicLoadBalancersTellTheirStatesInWords(t *testing.T) {
 	states := ""
 	for i, description := range []string{
 		"N/A", "Instance registration is still in progress.", "Instance deregistration currently in progress.",
-		"Instance is not currently registered with the LoadBalancer.",
+		"Instance is not currently registered with the LoadBalancer.", "Instance has failed at least the UnhealthyThreshold number of health checks consecutively.",
 	} {
-		states += fmt.Sprintf("<member><InstanceId>i-%d</InstanceId><Description>%s</Description></member>", i, description)
+		state := map[bool]string{true: "InService", false: "OutOfService"}[description == "N/A"]
+		states += fmt.Sprintf("<member><InstanceId>i-%d</InstanceId><State>%s</State><Description>%s</Description></member>", i, state, description)
 	}
 	fleet, _ := fleetAnswering(t, map[string]string{"DescribeInstanceHealth": "<InstanceStates>" + states + "</InstanceStates>"})
 	targets, err := fleet.Targets(t.Context(), model.LoadBalancers{Classic: []string{"web"}})
 	require.NoError(t, err)
-	require.Equal(t, model.Targets{"i-0": model.TargetRegistered, "i-1": model.TargetInitial, "i-2": model.TargetDraining}, targets)
+	require.Equal(t, model.Targets{"web": {"i-0": model.TargetHealthy, "i-1": model.TargetInitial, "i-2": model.TargetDraining, "i-4": model.TargetUnhealthy}}, targets)
 }
 
 // Karpenter 1 from Helm, beside a kops that still makes a launch template for its group.

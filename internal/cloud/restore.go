@@ -59,13 +59,18 @@ func (r Restorer) SetAddonHash(ctx context.Context, from, to string) error {
 	return err
 }
 
-// AddTemplateVersion copies the version that a group launches, but for its user data and its image.
+// AddTemplateVersion copies the version that the boot came from. Where that is not known, it copies the one that the group
+// launches, but for its user data and its image.
 func (r Restorer) AddTemplateVersion(ctx context.Context, group model.GroupView, boot model.Boot) error {
 	id, version, _ := strings.Cut(group.Template.Revision, ":")
-	created, err := r.fleet.ec2.CreateLaunchTemplateVersion(ctx, &ec2.CreateLaunchTemplateVersionInput{
+	input := &ec2.CreateLaunchTemplateVersionInput{
 		LaunchTemplateId: &id, SourceVersion: &version,
 		LaunchTemplateData: &ec2types.RequestLaunchTemplateData{ImageId: &boot.Image, UserData: aws.String(base64.StdEncoding.EncodeToString(boot.UserData))},
-	})
+	}
+	if boot.Digest != "" {
+		input.SourceVersion, input.VersionDescription = aws.String(model.VersionOf(boot.Revision)), aws.String(copyOf+boot.Digest)
+	}
+	created, err := r.fleet.ec2.CreateLaunchTemplateVersion(ctx, input)
 	if err == nil {
 		// kops keeps the latest version the default too.
 		number := strconv.FormatInt(aws.ToInt64(created.LaunchTemplateVersion.VersionNumber), 10)
@@ -78,6 +83,14 @@ func (r Restorer) AddTemplateVersion(ctx context.Context, group model.GroupView,
 func (r Restorer) SetMaxSize(ctx context.Context, group model.Group, size int) error {
 	_, err := r.fleet.asg.UpdateAutoScalingGroup(ctx, &autoscaling.UpdateAutoScalingGroupInput{AutoScalingGroupName: &group.ASG, MaxSize: aws.Int32(int32(size))})
 	return classifyRace("setting the maximum size of "+group.Name, err)
+}
+
+// Grow raises a group's desired capacity, and its limit with it where that is needed.
+func (r Restorer) Grow(ctx context.Context, group model.Group, desired, maxSize int) error {
+	_, err := r.fleet.asg.UpdateAutoScalingGroup(ctx, &autoscaling.UpdateAutoScalingGroupInput{
+		AutoScalingGroupName: &group.ASG, DesiredCapacity: aws.Int32(int32(desired)), MaxSize: aws.Int32(int32(max(desired, maxSize))),
+	})
+	return classifyRace("raising the desired capacity of "+group.Name, err)
 }
 
 // Attach puts an instance into a group, which then wants one more.

@@ -3,13 +3,16 @@ package cloud
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"encoding/base64"
+	"encoding/json"
 	"fmt"
 	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	asgtypes "github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 )
@@ -60,6 +63,48 @@ func (f *Fleet) template(ctx context.Context, spec *asgtypes.LaunchTemplateSpeci
 	if found.LaunchTemplateData != nil {
 		template.Image, template.InstanceType = aws.ToString(found.LaunchTemplateData.ImageId), string(found.LaunchTemplateData.InstanceType)
 	}
+	if template.Digest, err = digestOf(found); err != nil {
+		return model.Template{}, err
+	}
 	f.templates.Store(template.Revision, template)
 	return template, nil
+}
+
+// copyOf begins the description of a version that we have copied from another, and its digest follows. So a copy is known
+// for one, in whatever order AWS lists its content.
+const copyOf = "kops-safe-upgrade: a copy of "
+
+func digestOf(version ec2types.LaunchTemplateVersion) (string, error) {
+	if digest, isCopy := strings.CutPrefix(aws.ToString(version.VersionDescription), copyOf); isCopy {
+		return digest, nil
+	}
+	content, err := json.Marshal(version.LaunchTemplateData)
+	return fmt.Sprintf("%.16x", sha256.Sum256(content)), err
+}
+
+// Template reads a version by its Revision. One that was deleted gives the zero Template.
+func (i Inspector) Template(ctx context.Context, revision string) (model.Template, error) {
+	id, version, isKnown := strings.Cut(revision, ":")
+	if !isKnown {
+		return model.Template{}, nil
+	}
+	return i.fleet.template(ctx, &asgtypes.LaunchTemplateSpecification{LaunchTemplateId: &id, Version: &version})
+}
+
+// launchedFrom goes by EC2's own tags, since a group says nothing of an instance that is detached, or was attached.
+func (f *Fleet) launchedFrom(ctx context.Context, instance liveInstance) (model.Template, error) {
+	id, version := tagValue(instance.tags, "aws:ec2launchtemplate:id"), tagValue(instance.tags, "aws:ec2launchtemplate:version")
+	if id == "" {
+		return model.Template{}, nil
+	}
+	return f.template(ctx, &asgtypes.LaunchTemplateSpecification{LaunchTemplateId: &id, Version: &version})
+}
+
+func overridesOf(asg asgtypes.AutoScalingGroup) (types []string) {
+	if policy := asg.MixedInstancesPolicy; policy != nil && policy.LaunchTemplate != nil {
+		for _, override := range policy.LaunchTemplate.Overrides {
+			types = append(types, aws.ToString(override.InstanceType))
+		}
+	}
+	return types
 }

@@ -6,8 +6,6 @@ import (
 	"maps"
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/kops/pkg/apis/kops/v1alpha2"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
@@ -38,6 +36,8 @@ type Config struct {
 	ControlPlaneImages []string
 	// EtcdBinaries gives, by etcd cluster, the versions that its manifests can run.
 	EtcdBinaries map[string][]string
+	// EtcdLinks gives, by etcd cluster, the binary that really runs for each of those that is only another name for a later patch.
+	EtcdLinks map[string]map[string]string
 	// WorkerRole is the workers' role, if kops manages it, and WorkerPolicies its inline policies. Only a render has them.
 	WorkerRole     string
 	WorkerPolicies []Policy
@@ -48,10 +48,10 @@ type GroupConfig struct {
 	// Only a render has the ID of the AMI, the instance type and the user data.
 	MachineImage, InstanceType string
 	UserData                   []byte
-	Settings                   specdiff.Settings
-	// Labels and Taints are those that its Nodes register with.
-	Labels labels.Set
-	Taints []corev1.Taint
+	// Fingerprint is the same for each render that gives the group the same machines.
+	Fingerprint string
+	Settings    specdiff.Settings
+	model.Registration
 	// CompletesHook is set if its instances wait, as they launch, for nodeup to complete a warm pool's lifecycle hook.
 	CompletesHook bool
 	// Containerd is the version that nodeup installs, or zero if the machine image brings its own.
@@ -94,6 +94,17 @@ type Addon struct {
 type Policy struct {
 	Role, Name string
 	Document   []byte
+}
+
+// EtcdVersion is that of one etcd cluster, or zero if it cannot be read.
+func (c Config) EtcdVersion(name string) (version model.Version, exists bool) {
+	for _, etcd := range c.Completed.EtcdClusters {
+		if etcd.Name == name {
+			version, _ = model.ParseVersion(etcd.Version)
+			return version, true
+		}
+	}
+	return version, false
 }
 
 // Images lists, sorted and each once, every container image that the configuration names.

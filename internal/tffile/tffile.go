@@ -42,6 +42,8 @@ func ClusterName(dir string) (string, error) {
 // Resource is one resource block.
 type Resource struct {
 	Type, Name string
+	// Source is the block as it is written.
+	Source     []byte
 	attributes hclsyntax.Attributes
 }
 
@@ -61,7 +63,7 @@ func Resources(dir string) ([]Resource, error) {
 	var resources []Resource
 	for _, block := range blocks {
 		if block.Type == "resource" && len(block.Labels) == 2 {
-			resources = append(resources, Resource{Type: block.Labels[0], Name: block.Labels[1], attributes: block.Body.Attributes})
+			resources = append(resources, Resource{Type: block.Labels[0], Name: block.Labels[1], Source: block.Range().SliceBytes(source), attributes: block.Body.Attributes})
 		}
 	}
 	return resources, nil
