@@ -1,8 +1,7 @@
 // Package roller is the engine that replaces nodes, and the only part of the program that ends a machine.
 //
-// A roll works in rounds. It takes in what has changed, asks its gates whether anything may begin, lets each group's
-// strategy decide, journals once, and acts. All that it needs in order to resume is the tags, taints and cordons that
-// kops would leave too.
+// A roll is a loop over small parts. In each round it takes in what has changed, advances the drains, gives their nodes back
+// to the workloads that have failed, asks its gates, lets each replacer begin what it may, journals once, and acts.
 package roller
 
 import (
@@ -12,15 +11,29 @@ import (
 	"slices"
 	"time"
 
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/eviction"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/placement"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/quorum"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/snapshot"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
+// goneTimeout allows for EC2, whose reads can lag behind a termination.
+const goneTimeout = time.Minute
+
+// Policy is what a program asks of the engine. The zero value is an upgrade's.
+type Policy struct {
+	// GroupsDiffer is set if each group has a change of its own, so that a new node of one proves nothing for another.
+	GroupsDiffer bool
+	// OutdatedAreBad is set if the nodes to be replaced are the suspects, beside good ones that kops would take for outdated.
+	OutdatedAreBad bool
+}
+
 // Engine replaces the nodes of one cluster, for one hop.
 type Engine struct {
 	Cloud Cloud
+	Sizes Sizes
 	Kube  Kube
 	Kops  Kops
 	// Reader reads live.
@@ -29,41 +42,42 @@ type Engine struct {
 	Run      Run
 	Operator Operator
 
-	Kind    state.RunKind
+	Policy
 	Cluster model.Cluster
 	Version model.Version
 	Options state.Options
+	Consent eviction.Consent
 	// Waived names the owners of critical pods that were not ready before the run, and that the user has let it pass.
 	Waived []string
+	// Hold is how long a workload's first pod on a new node must stay ready.
+	Hold time.Duration
+	// Autoscaled is set if cluster-autoscaler adds nodes for pods that have none.
+	Autoscaled bool
 
 	// gone has the IDs of the instances that its rolls have seen end.
 	gone map[string]bool
+	// moved has the workloads whose pods they have evicted.
+	moved map[model.Owner]bool
 }
 
 // RollControlPlane replaces what selects finds in the groups that run API servers, an instance at a time. The whole
 // control plane must be healthy before each, and at the end.
 func (e *Engine) RollControlPlane(ctx context.Context, selects model.Selector) error {
-	r, err := e.newRoll(ctx, e.Cluster.APIGroups(), selects, 1)
-	if err != nil {
-		return err
-	}
-	r.ofServers, r.endsWithOpenGates = true, true
-	// A pause comes after the control plane's health, so that it is left whole.
-	r.gates = []*gate{
-		r.otherWritersGate(), r.intervalGate(e.Options.ControlPlaneInterval.Duration), r.controlPlaneGate(), r.pauseGate(),
-		r.criticalPodsGate(), r.afterHooksGate(), r.userGate(), r.bakeGate(controlPlaneKind),
-	}
-	return r.run(ctx)
+	left := &outcome{}
+	return left.report(e.roll(ctx, job{groups: e.Cluster.APIGroups(), selects: selects, allowance: 1, by: byControlPlane}, left))
 }
 
 // View reads all groups live, once EC2 no longer lists the instances that this engine has seen go.
 func (e *Engine) View(ctx context.Context) (model.View, error) {
 	isGone := func(instance model.Instance) bool { return e.gone[instance.ID] }
+	lags := func(g model.GroupView) bool { return slices.ContainsFunc(g.Instances, isGone) }
 	for began := time.Now(); ; {
 		view, err := e.Reader.View(ctx, e.Cluster.Groups)
-		lags := slices.ContainsFunc(view.Groups, func(g model.GroupView) bool { return slices.ContainsFunc(g.Instances, isGone) })
-		if err != nil || !lags || time.Since(began) > goneTimeout {
+		if err != nil {
 			return view, err
+		}
+		if !slices.ContainsFunc(view.Groups, lags) || time.Since(began) > goneTimeout {
+			return view, nil
 		}
 		if err := sleep(ctx, refreshSoon); err != nil {
 			return view, err
@@ -74,88 +88,105 @@ func (e *Engine) View(ctx context.Context) (model.View, error) {
 // RollNodes replaces what is stale in a view of all groups, once. A node that cannot be replaced holds up no other,
 // and is named in the error at the end.
 func (e *Engine) RollNodes(ctx context.Context, view model.View) error {
-	servers, workers := 0, 0
+	parallel, err := e.parallel()
+	if err != nil {
+		return err
+	}
+	stale := map[string]bool{}
 	for _, group := range view.Groups {
-		e.emitCount(group.Name, view.Stale(group))
-		if group.Role.ServesAPI() {
-			servers += group.Desired
-		} else if group.Role == model.Worker {
-			workers += group.Desired
-		}
+		instances := view.Stale(group)
+		e.emitCount(group.Name, instances)
+		stale[group.Name] = len(instances) > 0
 	}
-	isStale := func(groups []model.Group) bool {
-		return slices.ContainsFunc(view.GroupsWith(model.View.Stale), func(stale model.GroupView) bool {
-			return slices.ContainsFunc(groups, func(group model.Group) bool { return group.Name == stale.Name })
-		})
-	}
-	if isStale(e.Cluster.APIGroups()) {
+	isStale := func(group model.Group) bool { return stale[group.Name] }
+	if slices.ContainsFunc(e.Cluster.APIGroups(), isStale) {
 		e.Run.Log().Info("The control plane is outdated again, so it is replaced first.")
 		if err := e.RollControlPlane(ctx, model.View.Stale); err != nil {
 			return err
 		}
 	}
-
-	var left setAside
-	rollStale := func(groups []model.Group) error {
-		if !isStale(groups) {
-			return nil
-		}
-		// The nodes of a group that a roll does not change prove nothing for one that it does.
-		if e.Kind == state.KindRoll {
-			groups = model.Where(groups, func(group model.Group) bool { return isStale([]model.Group{group}) })
-		}
-		return e.rollGroups(ctx, groups, servers, workers, &left)
-	}
-	var err error
-	for _, turn := range e.workerTurns() {
-		if err == nil {
-			err = rollStale(turn)
+	left := &outcome{}
+	for _, turn := range e.turns(view, isStale) {
+		turn.selects, turn.allowance = model.View.Stale, parallel.Of(sizeOf(view, model.Worker))
+		turn.servers, turn.growable = sizeOf(view, model.ControlPlane, model.APIServer), e.growableIn(view)
+		if err := e.roll(ctx, turn, left); err != nil {
+			return left.report(err)
 		}
 	}
-	if err == nil && len(view.Drifted(e.Version)) > 0 {
-		err = e.paceKarpenter(ctx)
-	}
-	// What drift does not replace: the nodes of Karpenter 0.31, and any that an addon has marked.
-	if err == nil {
-		err = rollStale(e.Cluster.KarpenterGroups())
-	}
-	// Bastions go last, since the user may be reaching the cluster through one.
-	if err == nil {
-		err = rollStale(e.Cluster.GroupsOf(model.Bastion))
-	}
-	return left.report(err)
+	return left.report(nil)
 }
 
-// workerTurns has the Auto Scaling groups all in one turn, unless the user has named them in an order.
-func (e *Engine) workerTurns() (turns [][]model.Group) {
-	groups := model.Where(e.Cluster.GroupsOf(model.Worker), func(group model.Group) bool { return !group.Karpenter && !group.Goal.LeftOut })
+// Recover sees to the workloads whose pods a roll had evicted when it was cut short. It replaces nothing: a successor that
+// works is left where it is, and a workload whose successors fail gets its node back, of those that isOld selects.
+func (e *Engine) Recover(ctx context.Context, isOld model.Selector) error {
+	if !slices.ContainsFunc(e.Run.Losses(), func(loss state.Loss) bool { return !loss.Inherited }) {
+		return nil
+	}
+	left := &outcome{}
+	return left.report(e.roll(ctx, job{groups: e.Cluster.GroupsOf(model.Worker), selects: isOld, by: byNobody}, left))
+}
+
+// Verify waits until each workload in the journal's losses has its replicas back, and names those that have not. Only with
+// inherited set does it answer for what an earlier run has left short.
+func (e *Engine) Verify(ctx context.Context, inherited bool) error {
+	losses := model.Where(e.Run.Losses(), func(loss state.Loss) bool { return inherited || !loss.Inherited })
+	if len(losses) == 0 {
+		return nil
+	}
+	for i := range losses {
+		losses[i].Inherited = false
+	}
+	left := &outcome{}
+	return left.report(e.roll(ctx, job{groups: e.Cluster.GroupsOf(model.Worker), selects: model.View.Stale, by: byNobody, insistsOn: losses}, left))
+}
+
+// turns lists the rolls that a view calls for, in order.
+func (e *Engine) turns(view model.View, isStale func(model.Group) bool) (turns []job) {
+	add := func(groups []model.Group) {
+		if !slices.ContainsFunc(groups, isStale) {
+			return
+		}
+		if e.GroupsDiffer {
+			groups = model.Where(groups, isStale)
+		}
+		turns = append(turns, job{groups: groups, by: byGroups})
+	}
+	scaled := model.Where(e.Cluster.GroupsOf(model.Worker), func(g model.Group) bool { return !g.Karpenter && !g.Goal.LeftOut })
 	if len(e.Options.Groups) == 0 {
-		return [][]model.Group{groups}
+		add(scaled)
 	}
 	for _, name := range e.Options.Groups {
-		turns = append(turns, model.Where(groups, func(group model.Group) bool { return group.Name == name }))
+		add(model.Where(scaled, func(g model.Group) bool { return g.Name == name }))
 	}
+	if len(view.Drifted(e.Version)) > 0 {
+		turns = append(turns, job{groups: e.Cluster.KarpenterGroups(), by: byKarpenter})
+	}
+	// What drift does not replace: the nodes of Karpenter 0.31, and any that an addon has marked.
+	add(e.Cluster.KarpenterGroups())
+	// Bastions go last, since the user may be reaching the cluster through one.
+	add(e.Cluster.GroupsOf(model.Bastion))
 	return turns
 }
 
-func (e *Engine) rollGroups(ctx context.Context, groups []model.Group, servers, workers int, left *setAside) error {
-	parallel, err := e.parallel()
-	if err != nil {
-		return err
+func sizeOf(view model.View, roles ...model.Role) (size int) {
+	for _, group := range view.Groups {
+		if slices.Contains(roles, group.Role) {
+			size += group.Desired
+		}
 	}
-	r, err := e.newRoll(ctx, groups, model.View.Stale, parallel.Of(workers))
-	if err != nil {
-		return err
+	return size
+}
+
+func (e *Engine) growableIn(view model.View) (machines []placement.Machine) {
+	if !e.Autoscaled {
+		return nil
 	}
-	r.left = left
-	r.gates = []*gate{
-		r.pauseGate(), r.otherWritersGate(), r.intervalGate(e.Options.NodeInterval.Duration), r.serversGate(servers),
-		r.criticalPodsGate(), r.afterHooksGate(), r.userGate(),
+	for _, group := range view.Groups {
+		if group.Role == model.Worker && group.Desired < group.MaxSize {
+			machines = append(machines, placement.Machine{Registration: group.Config.Registration})
+		}
 	}
-	if groups[0].Role == model.Worker && !groups[0].Karpenter {
-		r.gates = append(r.gates, r.canaryGate(), r.bakeGate(r.canaryKind()))
-	}
-	return r.run(ctx)
+	return machines
 }
 
 // byKops reports whether the user has left the rolls to `kops rolling-update`.
@@ -172,3 +203,5 @@ func (e *Engine) parallel() (model.Parallel, error) {
 
 // readyTimeout bounds each wait for nodes, or for the cluster's health.
 func (e *Engine) readyTimeout() time.Duration { return e.Options.ValidationTimeout.Duration }
+
+func (e *Engine) drainTimeout() time.Duration { return e.Options.DrainTimeout.Duration }

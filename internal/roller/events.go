@@ -38,39 +38,38 @@ func (e *Engine) emitCount(group string, stale []model.Instance) {
 	e.Run.Emit(event)
 }
 
-func (r *roll) noteBegun(m *instance) {
+func (m *instance) emit(kind EventKind, took time.Duration) {
+	m.fleet.Run.Emit(Event{Kind: kind, Group: m.group.Name, Instance: m.ID, Node: m.nodeName, Took: took, OfServer: m.fleet.ofServers})
+}
+
+func (m *instance) noteBegun() {
 	if m.stale && !m.begun {
 		m.begun = true
-		r.Run.Emit(Event{Kind: Began, Group: m.group.Name, Instance: m.ID, Node: m.node})
+		m.emit(Began, 0)
 	}
 }
 
 // noteGone drops an instance that has ended, whatever AWS still lists.
-func (r *roll) noteGone(m *instance) {
+func (m *instance) noteGone() {
+	f := m.fleet
 	if m.stale && !m.gone {
-		r.replaced++
-		r.Run.Emit(Event{Kind: Replaced, Group: m.group.Name, Instance: m.ID, Node: m.node})
+		f.replaced++
+		m.emit(Replaced, 0)
 		if m.drain != nil {
-			r.emitTime(Drained, m, m.drain.began)
+			m.emit(Drained, time.Since(m.drain.admitted))
 		}
-		if r.Operator.AfterTerminate != nil {
-			r.ended = append(r.ended, m.reference())
-		}
+		f.ended = append(f.ended, m)
 	}
-	m.gone, r.gone[m.ID] = true, true
+	m.gone, f.gone[m.ID], m.drain = true, true, nil
 	// Its Node is about to go, which is then no news.
-	delete(r.instances, m.ID)
+	delete(f.instances, m.ID)
 }
 
 // noteServing times a boot, if the roll has seen it from the start.
-func (r *roll) noteServing(m *instance) {
+func (m *instance) noteServing() {
 	if !m.launchSeenAt.IsZero() {
-		r.emitTime(Booted, m, m.launchSeenAt)
+		m.emit(Booted, time.Since(m.launchSeenAt))
 		m.launchSeenAt = time.Time{}
 		m.group.booting--
 	}
-}
-
-func (r *roll) emitTime(kind EventKind, m *instance, since time.Time) {
-	r.Run.Emit(Event{Kind: kind, Group: m.group.Name, Instance: m.ID, Node: m.node, Took: time.Since(since), OfServer: r.ofServers})
 }

@@ -3,7 +3,6 @@ package roller
 import (
 	"cmp"
 	"context"
-	"slices"
 	"time"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
@@ -12,76 +11,119 @@ import (
 
 // A gate says whether anything may begin. Drains that have begun go on whatever it says.
 type gate struct {
-	// ask answers go with "", wait with a reason, and stop with an error. A retryable error counts as an outage.
-	ask func(context.Context) (reason string, err error)
+	// ask only reads.
+	ask func(context.Context) answer
+	// meanwhile, if it is set, is called in each round in which this is the gate that is closed. It does what would open it.
+	meanwhile func(context.Context, *round)
 	// what is the thing waited for. After timeout, if it is set, the roll fails with fix.
 	what    string
 	timeout time.Duration
 	fix     string
-	// meanwhile begins what would open the gate.
-	meanwhile func(*decision)
 	// watchesAWS has every group read while the gate is closed.
 	watchesAWS bool
-	// byUser is set for a gate that holds Karpenter too, and whose time counts against no gate after it.
-	byUser bool
+	// isUnhurried is set for one whose time counts against no gate after it.
+	isUnhurried bool
 
 	reason      string
 	closedSince time.Time
 }
 
-// askGates stops at the first gate that is closed.
-func (r *roll) askGates(ctx context.Context) error {
-	if !r.mayBeginMore() {
-		r.closed = nil
-		return nil
+// answer is go if it is empty.
+type answer struct {
+	wait string
+	// isMoving is set if what is waited for has a timeout of its own, or none.
+	isMoving bool
+	// stop ends the roll, unless it is retryable, and then counts as an outage.
+	stop error
+}
+
+// listGates is the one list, in the order in which they are asked. Each is open where it does not apply.
+func listGates(r *roll, wave firstWave) []*gate {
+	f, user := r.fleet, r.user
+	resume := func(ctx context.Context, now *round) { r.drains.resume(ctx, now, r.replacer.inTurn()) }
+	pause := &pauseGate{user: user, recovering: r.recovery.waitsFor, underWay: r.replacer.underWay}
+	critical := criticalPodsGate{index: f.index, waived: f.Waived, onlyServers: f.workersAhead || f.OutdatedAreBad}
+	canaries := newCanaryGate(f, wave)
+	return []*gate{
+		{ask: (&writersGate{fleet: f}).ask},
+		{what: "the interval", ask: intervalGate{fleet: f, user: user}.ask},
+		// This comes before a pause, so that the control plane is left whole.
+		{what: "a healthy control plane", timeout: f.readyTimeout() + stablePeriod, fix: quorumFix, watchesAWS: true, ask: (&quorumGate{fleet: f}).ask},
+		{
+			what: "the current drains, before the pause", timeout: f.readyTimeout() + f.drainTimeout(), fix: diagnoseFix, isUnhurried: true, ask: pause.ask,
+			meanwhile: func(ctx context.Context, now *round) {
+				if user.finishesDrains {
+					resume(ctx, now)
+				}
+			},
+		},
+		{what: "a healthy control plane", timeout: f.readyTimeout(), ask: serversGate{index: f.index, wanted: f.servers, ofServers: f.ofServers}.ask},
+		{what: "the workloads", isUnhurried: true, ask: func(context.Context) answer { return answer{wait: r.recovery.holdsFor()} }},
+		// A critical pod may be waiting for the replacement of a node that is half drained.
+		{what: "a healthy cluster", timeout: f.readyTimeout(), ask: critical.ask, meanwhile: resume},
+		{what: "your hook", ask: user.askAfterHooks},
+		{what: "your gates", isUnhurried: true, ask: user.askGates},
+		{what: "the canaries", timeout: canaries.timeout(), fix: canaries.fix, watchesAWS: true, ask: canaries.ask, meanwhile: canaries.meanwhile},
+		bakeGate(r, wave),
 	}
-	for i, g := range r.gates {
-		reason, err := g.ask(ctx)
-		switch {
-		case fault.IsTransient(err) || ctx.Err() != nil:
-			return cmp.Or(ctx.Err(), err)
-		case err != nil:
-			r.fail(err)
-			return nil
-		case reason != "":
-			r.waitAt(g, reason)
-			if g.byUser {
-				r.waitForUser(r.gates[i+1:])
-			}
-			return nil
+}
+
+func bakeGate(r *roll, wave firstWave) *gate {
+	f := r.fleet
+	if f.Options.Bake.Duration == 0 || f.Operator.Bakes == nil {
+		return &gate{ask: func(context.Context) answer { return answer{} }}
+	}
+	b := &bake{fleet: f, wave: wave, hasMore: r.replacer.hasMore, watched: f.Operator.Bakes.Baked(wave.kind())}
+	r.user.bake = b
+	return &gate{what: "the bake", timeout: f.readyTimeout(), fix: diagnoseFix, watchesAWS: true, ask: b.ask, meanwhile: b.meanwhile}
+}
+
+// gates asks a list of them, and times the waits.
+type gates struct {
+	list []*gate
+	// closed is the one that keeps anything from beginning, if one does.
+	closed *gate
+}
+
+// ask stops at the first gate that is closed. outage is an error that may pass.
+func (gs *gates) ask(ctx context.Context) (stop, outage error) {
+	for i, g := range gs.list {
+		switch answer := g.ask(ctx); {
+		case fault.IsTransient(answer.stop) || ctx.Err() != nil:
+			return nil, cmp.Or(ctx.Err(), answer.stop)
+		case answer.stop != nil:
+			return answer.stop, nil
+		case answer.wait != "":
+			return gs.waitAt(i, answer), nil
 		}
 		g.closedSince = time.Time{}
 	}
-	r.closed = nil
+	gs.closed = nil
+	return nil, nil
+}
+
+func (gs *gates) waitAt(i int, answer answer) (stop error) {
+	g := gs.list[i]
+	if g.closedSince.IsZero() || answer.isMoving {
+		g.closedSince = time.Now()
+	}
+	gs.closed, g.reason = g, answer.wait
+	if g.isUnhurried {
+		for _, later := range gs.list[i+1:] {
+			later.closedSince = time.Time{}
+		}
+	}
+	if g.timeout > 0 && time.Since(g.closedSince) > g.timeout {
+		return gaveUp(g.what, g.timeout, g.reason).WithFix("%s", g.fix)
+	}
 	return nil
 }
 
-func (r *roll) waitForUser(later []*gate) {
-	for _, g := range later {
-		g.closedSince = time.Time{}
-	}
-	if r.drift != nil {
-		r.drift.stop()
-	}
-}
+func (gs *gates) watchAWS() bool { return gs.closed != nil && gs.closed.watchesAWS }
 
-func (r *roll) mayBeginMore() bool {
-	switch {
-	case r.failure != nil || r.kops != nil || r.ofServers && slices.ContainsFunc(r.groups, (*group).isDraining):
-		return false
-	case r.endsWithOpenGates:
-		return true
-	}
-	return slices.ContainsFunc(r.groups, func(g *group) bool { return !g.isSetAside && len(g.stale) > len(g.draining) })
-}
-
-func (r *roll) waitAt(g *gate, reason string) {
-	if g.closedSince.IsZero() {
-		g.closedSince = time.Now()
-	}
-	r.closed, g.reason = g, reason
-	if g.timeout > 0 && time.Since(g.closedSince) > g.timeout {
-		r.fail(gaveUp(g.what, g.timeout, reason).WithFix("%s", g.fix))
+func (gs *gates) postpone(outage time.Duration) {
+	if gs.closed != nil {
+		gs.closed.closedSince = gs.closed.closedSince.Add(outage)
 	}
 }
 

@@ -25,7 +25,7 @@ func LimitsFor(group model.GroupView, hasHooks bool, parallel model.Parallel) (L
 		return Limits{}, err
 	}
 
-	// A termination hook never sees a detached instance, so as few as possible are detached.
+	// A detached instance must be put back into its group for a termination hook to see it, so as few as possible are detached.
 	limits := Limits{Surge: max(1, size), InPlace: hasHooks}
 	switch {
 	case group.MayHoldEtcd():
@@ -47,6 +47,8 @@ func LimitsFor(group model.GroupView, hasHooks bool, parallel model.Parallel) (L
 	}
 	return limits, nil
 }
+
+func (l Limits) surgesInPlace() bool { return l.InPlace && l.Surge > 0 }
 
 // AtOnce is the most instances of the group that are under replacement together.
 func (l Limits) AtOnce() int { return l.Surge + l.Unavailable }

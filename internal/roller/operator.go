@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
@@ -21,6 +22,9 @@ type Operator struct {
 
 	BeforeDrain, AfterTerminate func(context.Context, state.Instance) error
 
+	// Excuses tells the workloads whose successors need not be waited for.
+	Excuses func(model.Owner) bool
+
 	// Bakes must be set if the options have a bake.
 	Bakes Bakes
 }
@@ -35,23 +39,15 @@ type Bakes interface {
 	SetBaked(kind CanaryKind, watched time.Duration)
 }
 
-// Paused is the error of a roll that has finished what it had begun, and begun nothing more.
-type Paused struct {
-	state.Pause
-	Reason string
-}
-
-func (p *Paused) Error() string { return p.Reason }
-
-// task is a call into the user's code, which the rounds do not wait for.
+// task is a call into the user's code, or into kops, which the rounds do not wait for.
 type task struct {
 	done chan struct{}
 	err  error
 }
 
-func (r *roll) startTask(ctx context.Context, call func(context.Context) error) *task {
+func (f *fleet) startTask(ctx context.Context, call func(context.Context) error) *task {
 	t := &task{done: make(chan struct{})}
-	r.tasks.Go(func() {
+	f.tasks.Go(func() {
 		defer close(t.done)
 		t.err = call(ctx)
 	})
@@ -64,23 +60,5 @@ func (t *task) isDone() bool {
 		return true
 	default:
 		return false
-	}
-}
-
-// updateOperator does the user's part of a round. It comes before the gates.
-func (r *roll) updateOperator(ctx context.Context) {
-	r.collectGateAnswer()
-	r.runAfterTerminate(ctx)
-	for _, g := range r.groups {
-		// Counting notices the end of a boot, which the pace must have before the deadline is judged.
-		if g.booting > 0 {
-			r.capacity(g)
-		}
-	}
-	r.updatePause(ctx)
-	for _, g := range r.groups {
-		for _, m := range g.draining {
-			r.clearForDrain(ctx, m)
-		}
 	}
 }

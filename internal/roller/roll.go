@@ -1,17 +1,14 @@
 package roller
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"slices"
-	"sync"
 	"time"
-
-	"go.uber.org/zap"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/placement"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/snapshot"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
@@ -19,208 +16,282 @@ import (
 // tick is the longest that a round waits for news, and so the precision of every deadline and retry.
 const tick = time.Second
 
-// roll replaces the stale instances of some groups. Only the goroutine that runs it touches it.
-type roll struct {
-	*Engine
-	log     *zap.Logger
+// job is what one roll is to do.
+type job struct {
+	groups  []model.Group
 	selects model.Selector
-	// maxInFlight is how many instances may be under replacement at once.
-	maxInFlight int
-	// ofServers is set for the groups that run API servers, which take turns.
-	ofServers bool
-	// endsWithOpenGates keeps the roll from ending while a gate is closed.
-	endsWithOpenGates bool
-	gates             []*gate
+	by      method
+	// allowance is how many instances may be under replacement at once, whoever replaces them.
+	allowance int
+	// servers is the size of the control plane, and growable what an autoscaler may add.
+	servers  int
+	growable []placement.Machine
+	// insistsOn, if it is set, takes the place of the journal's losses. They are waited for even with no old node to go back to.
+	insistsOn []state.Loss
+}
 
-	// index is nil until the API has first answered.
-	index  *index
-	groups []*group
-	// instances is by ID.
-	instances map[string]*instance
-	// workersAhead is set in a rescue, when workers are too new for their pods to start.
-	workersAhead bool
+// method says which replacer a roll has.
+type method int
 
-	// closed is the gate that keeps anything from beginning, if one does.
-	closed   *gate
-	kops     *kopsRoll
-	services serviceBalancers
-	left     *setAside
-	reporter
-	// drift is set where Karpenter replaces the nodes, and bake where the user has asked for one.
-	drift *drift
-	bake  *bake
+const (
+	byGroups method = iota
+	byControlPlane
+	byKarpenter
+	// byNobody only sees to the workloads that an earlier roll has left short.
+	byNobody
+)
 
-	// pause is set while nothing may begin, and onlyDetached while the deadline leaves time for no more than a drain.
-	pause         *Paused
-	onlyDetached  bool
-	kopsStoppedAt time.Time
-	userGates     userGates
-	// ended has the instances whose after-terminate hook has yet to start.
-	ended      []state.Instance
-	afterHooks []*task
-	tasks      sync.WaitGroup
+// A replacer begins replacements. All share the job's allowance, and one list of gates.
+type replacer interface {
+	// follow is called in every round, before the gates are asked, to keep up with what it has begun.
+	follow() error
+	// begin is called while all gates are open.
+	begin(ctx context.Context, r *round)
+	// publish is called in every round, once all has been decided.
+	publish()
+	// inTurn returns the groups in which the engine may drain now.
+	inTurn() []*group
+	// hasMore reports whether the roll will not end with what is under way.
+	hasMore() bool
+	// underWay says what must finish before a pause, other than a drain, or returns "".
+	underWay() string
+	// isBusy holds while nothing else may begin, and isDone once it has nothing left to do or to wait for.
+	isBusy() bool
+	isDone() bool
+}
 
-	readAt, strandedAt, terminatedAt time.Time
-	// hasUnknownNode is set when a Node of an instance that we do not know has appeared.
-	hasUnknownNode bool
+// roll replaces the stale instances of some groups. Only the goroutine that runs it touches it or its parts.
+type roll struct {
+	fleet    *fleet
+	drains   *drains
+	recovery *recovery
+	user     *user
+	replacer replacer
+	gates    *gates
+	reporter reporter
 	// hasFollowUp is set after a round whose actions lead straight to others.
 	hasFollowUp bool
-	// failure is the first. From then on only the drains that have begun go on.
-	failure error
 }
 
-func (e *Engine) newRoll(ctx context.Context, groups []model.Group, selects model.Selector, maxInFlight int) (*roll, error) {
-	if e.gone == nil {
-		e.gone = map[string]bool{}
+func (e *Engine) roll(ctx context.Context, work job, left *outcome) error {
+	f, err := newFleet(ctx, e, work, left)
+	if err != nil {
+		return err
 	}
-	r := &roll{Engine: e, log: e.Run.Log(), selects: selects, maxInFlight: maxInFlight, instances: map[string]*instance{}}
-	views, err := e.Reader.Groups(ctx, groups)
-	for _, view := range views {
-		r.groups = append(r.groups, &group{GroupView: view, known: map[string]*instance{}})
-	}
-	return r, err
-}
+	r := &roll{fleet: f, user: &user{fleet: f}, recovery: newRecovery(f), gates: &gates{}}
+	r.drains = &drains{fleet: f, user: r.user, recovery: r.recovery}
 
-func (r *roll) run(ctx context.Context) error {
-	feed := r.Kube.Snapshot().Follow()
+	feed := e.Kube.Snapshot().Follow()
 	defer feed.Close()
-	defer r.stopKops()
-	defer r.tasks.Wait()
+	defer f.tasks.Wait()
 	ctx, stopTasks := context.WithCancel(ctx)
 	defer stopTasks()
+	return r.run(ctx, feed)
+}
 
+func (r *roll) run(ctx context.Context, feed *snapshot.Feed) error {
+	f := r.fleet
 	var trouble backoff
 	for wait := time.Duration(0); ; {
 		began := time.Now()
-		done, err := r.round(ctx, feed, wait)
+		err := r.round(ctx, feed, wait)
+		if err == nil && r.isDone() {
+			if err = r.recovery.finish(ctx); err == nil {
+				return f.failure
+			}
+		}
 		switch {
 		case ctx.Err() != nil:
 			return ctx.Err()
-		case err == nil && done:
-			return r.failure
 		case err == nil:
 			trouble, wait = backoff{}, tick
 			continue
 		case !fault.IsTransient(err):
-			return errors.Join(r.failure, err)
+			return errors.Join(f.failure, err)
 		}
-		if err := trouble.pause(ctx, r.Run, max(r.readyTimeout(), fault.OutageTimeout), err); err != nil {
-			return errors.Join(r.failure, err)
+		if err := trouble.pause(ctx, f.Run, max(f.readyTimeout(), fault.OutageTimeout), err); err != nil {
+			return errors.Join(f.failure, err)
 		}
 		wait = 0
 		r.postponeTimeouts(time.Since(began))
 	}
 }
 
-func (r *roll) round(ctx context.Context, feed *snapshot.Feed, wait time.Duration) (done bool, err error) {
-	if err := r.collectKops(); err != nil {
-		return false, err
+func (r *roll) round(ctx context.Context, feed *snapshot.Feed, wait time.Duration) error {
+	if err := r.observe(ctx, feed, wait); err != nil {
+		return err
 	}
+	if err := r.replacer.follow(); err != nil {
+		return err
+	}
+	r.user.update(ctx, r.hasMoreToBegin())
+	if err := r.askGates(ctx); err != nil {
+		return err
+	}
+	now := &round{fleet: r.fleet, drains: r.drains}
+	r.recovery.update(now)
+	r.drains.advance(ctx, now)
+	r.begin(ctx, now)
+	r.replacer.publish()
+	if err := now.perform(ctx); err != nil {
+		return err
+	}
+	r.hasFollowUp = now.haveFollowUp()
+	// kops speaks for itself.
+	if !r.hasFollowUp && !r.isKopsRunning() {
+		r.reporter.report(r.fleet, r.gates, r.recovery)
+	}
+	return nil
+}
+
+func (r *roll) observe(ctx context.Context, feed *snapshot.Feed, wait time.Duration) error {
 	// AWS is read first, so that what is decided rests on pods as they were a moment ago.
-	refreshed, err := r.refresh(ctx)
+	refreshed, err := r.fleet.refresh(ctx, r.gates.watchAWS())
 	if err != nil {
-		return false, err
+		return err
 	}
 	if refreshed || r.hasFollowUp {
 		wait = 0
 	}
 	delta, err := feed.Next(ctx, wait)
 	if err != nil {
-		return false, cmp.Or(r.perform(ctx, r.decideWithoutAPI()), error(apiDown{err}))
+		return apiDown{err}
 	}
-	if err := r.applyDelta(ctx, delta); err != nil {
-		return false, err
+	r.fleet.apply(delta)
+	if r.replacer == nil {
+		if err := r.assemble(ctx); err != nil {
+			return err
+		}
 	}
-	if err := r.replaceStranded(ctx); err != nil {
-		return false, err
+	if r.fleet.by == byNobody {
+		return nil
 	}
-	r.updateOperator(ctx)
-	if err := r.askGates(ctx); err != nil {
-		return false, err
-	}
-
-	actions := r.decide()
-	if err := r.perform(ctx, actions); err != nil {
-		return false, err
-	}
-	r.hasFollowUp = actions.haveFollowUp()
-	r.report()
-	return r.isDone(), nil
-}
-
-func (r *roll) applyDelta(ctx context.Context, delta snapshot.Delta) error {
-	if r.index == nil {
-		r.index = newIndex()
-	}
-	for name, node := range delta.Nodes {
-		r.noteNode(r.index.nodes[name], node)
-	}
-	r.outdateCapacity(delta)
-	r.index.apply(delta)
-	if r.readAt.IsZero() {
-		return r.prepare(ctx)
+	if r.fleet.failure == nil && !r.isKopsRunning() {
+		return r.fleet.replaceStranded(ctx)
 	}
 	return nil
 }
 
-func (r *roll) noteNode(was, is *model.Node) {
-	if is == nil {
-		if m := r.instanceOf(was); m != nil {
-			m.group.needsRead = true
+// assemble completes the roll, once the Nodes are first known.
+func (r *roll) assemble(ctx context.Context) error {
+	f := r.fleet
+	if err := f.prepare(ctx); err != nil {
+		return err
+	}
+	workers := newGroupReplacer(f)
+	kops := &kopsReplacer{groupReplacer: workers, user: r.user, drains: r.drains, recovery: r.recovery}
+	var first firstWave
+	switch f.by {
+	case byControlPlane:
+		servers := &controlPlaneReplacer{groupReplacer: workers, kops: kops}
+		r.replacer, first = servers, servers
+	case byKarpenter:
+		drift := newKarpenterReplacer(f)
+		r.replacer, first = drift, drift
+	case byGroups:
+		r.replacer, first = workers, workers
+		if slices.ContainsFunc(f.groups, (*group).isLeftToKops) {
+			r.replacer = kops
 		}
-		return
-	}
-	m := r.instanceOf(is)
-	if m == nil {
-		r.hasUnknownNode = r.hasUnknownNode || was == nil || was.Ready != is.Ready || was.InstanceID != is.InstanceID
-		return
-	}
-	m.node = is.Name
-	if is.Draining || is.Cordoned && is.Karpenter {
-		r.noteBegun(m)
-	}
-}
-
-func (r *roll) instanceOf(node *model.Node) *instance {
-	if node == nil {
+	case byNobody:
+		r.replacer = idleReplacer{}
+		r.recovery.halt()
 		return nil
 	}
-	return r.instances[node.InstanceID]
+	r.gates.list = listGates(r, first)
+	r.reporter.announce(f)
+	return nil
 }
 
-// nodeOf returns nil for an instance that has not joined.
-func (r *roll) nodeOf(m *instance) *model.Node { return r.index.byInstance[m.ID] }
-
-// postponeTimeouts keeps an outage from counting against a node.
-func (r *roll) postponeTimeouts(outage time.Duration) {
-	if r.closed != nil {
-		r.closed.closedSince = r.closed.closedSince.Add(outage)
+func (r *roll) askGates(ctx context.Context) error {
+	f := r.fleet
+	if !r.mayBegin() || !r.needsGates() {
+		r.gates.closed = nil
+		return nil
 	}
-	for _, g := range r.groups {
-		g.waitingSince = g.waitingSince.Add(outage)
-		for _, m := range g.draining {
-			m.drain.since = m.drain.since.Add(outage)
-		}
+	stop, err := r.gates.ask(ctx)
+	if stop != nil {
+		f.fail(stop)
 	}
+	return err
 }
 
-func (r *roll) fail(err error) {
-	if r.failure != nil {
-		r.log.Warn(err.Error())
+func (r *roll) needsGates() bool {
+	switch r.fleet.by {
+	// These end only with every gate open.
+	case byControlPlane, byKarpenter:
+		return true
+	}
+	return r.replacer.hasMore()
+}
+
+func (r *roll) mayBegin() bool { return r.fleet.failure == nil && !r.replacer.isBusy() }
+
+func (r *roll) begin(ctx context.Context, now *round) {
+	if !r.mayBegin() {
 		return
 	}
-	r.failure = err
-	if slices.ContainsFunc(r.groups, (*group).isDraining) {
-		r.log.Warn("Starting nothing new, and letting the drains under way finish: " + err.Error())
+	switch closed := r.gates.closed; {
+	case r.recovery.isActive():
+	case closed == nil:
+		r.replacer.begin(ctx, now)
+		return
+	case closed.meanwhile != nil:
+		closed.meanwhile(ctx, now)
+	}
+	// No group has had its chance, so none has waited in vain.
+	for _, g := range r.fleet.groups {
+		g.waitingSince = time.Now()
+	}
+}
+
+func (r *roll) isKopsRunning() bool { return r.replacer.isBusy() && !r.fleet.isDraining() }
+
+// hasMoreToBegin reports whether the roll will not end with what is under way. The control plane's bake is owed to the workers.
+func (r *roll) hasMoreToBegin() bool {
+	if r.fleet.ofServers && r.user.bake.isDue() {
+		return true
+	}
+	return r.replacer.hasMore()
+}
+
+// postponeTimeouts keeps an outage from counting against a node or a workload.
+func (r *roll) postponeTimeouts(outage time.Duration) {
+	r.gates.postpone(outage)
+	r.recovery.postpone(outage)
+	for _, g := range r.fleet.groups {
+		g.waitingSince = g.waitingSince.Add(outage)
+		for _, m := range g.draining {
+			m.drain.postpone(outage)
+		}
 	}
 }
 
 func (r *roll) isDone() bool {
-	switch {
-	case r.kops != nil || slices.ContainsFunc(r.groups, (*group).isDraining) || r.hasAfterHooks():
+	switch f := r.fleet; {
+	case r.replacer.isBusy() || f.isDraining():
 		return false
-	case r.failure != nil:
+	case r.user.hasAfterHooks():
+		return false
+	case r.recovery.waitsFor() != "":
+		return false
+	case f.failure != nil:
 		return true
+	// The gates must be asked once more after a control-plane machine has gone.
+	case f.ofServers && r.hasFollowUp:
+		return false
 	}
-	return !slices.ContainsFunc(r.groups, (*group).hasWork) && (!r.endsWithOpenGates || r.closed == nil && !r.hasFollowUp)
+	return r.replacer.isDone() && r.gates.closed == nil
 }
+
+// idleReplacer replaces nothing.
+type idleReplacer struct{}
+
+func (idleReplacer) follow() error                 { return nil }
+func (idleReplacer) begin(context.Context, *round) {}
+func (idleReplacer) publish()                      {}
+func (idleReplacer) inTurn() []*group              { return nil }
+func (idleReplacer) hasMore() bool                 { return false }
+func (idleReplacer) underWay() string              { return "" }
+func (idleReplacer) isBusy() bool                  { return false }
+func (idleReplacer) isDone() bool                  { return true }

@@ -1,0 +1,144 @@
+package roller
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/quorum"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/workloads"
+)
+
+// stablePeriod is how long the control plane must stay healthy if an etcd cluster is one that no API server can tell us about.
+const stablePeriod = time.Minute
+
+const quorumFix = "Repair the machine or etcd member that is named. Until then, terminate no other control-plane machine. " +
+	"A running machine whose Node was deleted registers again when its kubelet is restarted."
+
+// quorumGate opens, in a roll of the control plane, when all of that is healthy, so that it can spare a node.
+type quorumGate struct {
+	*fleet
+	health, hook streak
+}
+
+// inHook names a machine that a lifecycle hook keeps running. Its replacement cannot have its etcd volume yet.
+func (g *quorumGate) inHook() string {
+	for _, group := range g.groups {
+		for _, id := range group.Terminating {
+			if g.index.ByInstance[id].IsReady() {
+				return fmt.Sprintf("%s of %s is still terminating", id, group.Name)
+			}
+		}
+	}
+	return ""
+}
+
+func (g *quorumGate) ask(ctx context.Context) answer {
+	if !g.ofServers {
+		return answer{}
+	}
+	held := g.inHook()
+	if heldFor := g.hook.lasts(held != ""); held != "" {
+		return answer{wait: held, isMoving: heldFor < model.LongestHook}
+	}
+	var faults []string
+	for _, group := range g.groups {
+		faults = append(faults, group.capacity().faults...)
+	}
+	var members quorum.Report
+	var err error
+	if len(faults) == 0 {
+		members, err = g.Quorum.Inspect(ctx)
+		faults = members.Faults()
+	}
+	if err != nil || len(faults) > 0 {
+		g.health = streak{}
+		return answer{wait: model.Brief(faults), stop: err}
+	}
+	if g.health.lasts(true) < stablePeriod && members.PodOnly {
+		return answer{wait: fmt.Sprintf("cannot check one etcd cluster through the API servers; its pods must stay Ready for %s instead", stablePeriod)}
+	}
+	return answer{}
+}
+
+// serversGate holds the other nodes while the control plane lacks one of its own.
+type serversGate struct {
+	index     *workloads.Index
+	wanted    int
+	ofServers bool
+}
+
+func (g serversGate) ask(context.Context) answer {
+	// In the control plane's own roll, a Node may outlast the machine that has just been replaced.
+	if g.ofServers {
+		return answer{}
+	}
+	var faults []string
+	for name, node := range g.index.Servers {
+		if !node.Ready {
+			faults = append(faults, fmt.Sprintf("control-plane node %s is not Ready", name))
+		}
+	}
+	if len(g.index.Servers) < g.wanted {
+		faults = append(faults, fmt.Sprintf("the control plane has %d of %d nodes", len(g.index.Servers), g.wanted))
+	}
+	slices.Sort(faults)
+	return answer{wait: model.Brief(faults)}
+}
+
+// criticalPodsGate is the part of kops's validation that concerns every group: the pods that the whole cluster depends on.
+type criticalPodsGate struct {
+	index  *workloads.Index
+	waived []string
+	// onlyServers is set where the roll is the cure for what does not work on the workers, as a rollback is.
+	onlyServers bool
+}
+
+func (g criticalPodsGate) ask(context.Context) answer {
+	var faults []string
+	for _, p := range g.index.UnreadyCritical {
+		if g.concernsAll(p.Pod) && !isExcused(p.Pod, g.waived) {
+			faults = append(faults, fmt.Sprintf("critical pod %s is not ready", p))
+		}
+	}
+	slices.Sort(faults)
+	return answer{wait: model.Brief(faults)}
+}
+
+func (g criticalPodsGate) concernsAll(pod *model.Pod) bool {
+	node := g.index.Nodes[pod.Node]
+	switch {
+	case node != nil && node.ServesAPI:
+		return true
+	case g.onlyServers:
+		return false
+	// What is pinned to a worker is that worker's concern: in a busy roll, one is always starting.
+	case pod.Pinned():
+		return false
+	case pod.Node == "":
+		return true
+	}
+	// Replacing a node that is down is what cures its pods.
+	return !pod.NodeCritical && node.IsReady()
+}
+
+// writersGate stops the roll if someone else has changed what a new node would boot. It looks once a minute, and before each
+// control-plane node.
+type writersGate struct {
+	*fleet
+	checkedAt time.Time
+}
+
+func (g *writersGate) ask(ctx context.Context) answer {
+	isAfterAServer := g.ofServers && !g.checkedAt.After(g.terminatedAt)
+	if time.Since(g.checkedAt) < time.Minute && !isAfterAServer {
+		return answer{}
+	}
+	if err := g.Run.CheckWriters(ctx); err != nil {
+		return answer{stop: err}
+	}
+	g.checkedAt = time.Now()
+	return answer{}
+}

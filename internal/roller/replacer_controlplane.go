@@ -1,0 +1,52 @@
+package roller
+
+import (
+	"context"
+	"slices"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+)
+
+// controlPlaneReplacer replaces the machines that run API servers in place, one at a time.
+type controlPlaneReplacer struct {
+	*groupReplacer
+	// kops drains them, if the user has left that to it.
+	kops *kopsReplacer
+}
+
+func (s *controlPlaneReplacer) follow() error { return s.kops.follow() }
+func (s *controlPlaneReplacer) isBusy() bool  { return s.kops.isBusy() || s.isDraining() }
+
+// inTurn returns the one group that may begin something. Any that is half done goes first.
+func (s *controlPlaneReplacer) inTurn() []*group {
+	groups := model.Where(s.groups, func(g *group) bool { return len(g.stale) > 0 })
+	isBegun := func(g *group) bool { return slices.ContainsFunc(g.stale, func(m *instance) bool { return m.begun }) }
+	if i := slices.IndexFunc(groups, isBegun); i >= 0 {
+		return groups[i : i+1]
+	}
+	return groups[:min(1, len(groups))]
+}
+
+func (s *controlPlaneReplacer) begin(ctx context.Context, r *round) {
+	// The control plane's gate has seen each group at full strength.
+	for _, g := range s.groups {
+		g.active = g.active && len(g.stale) > 0
+	}
+	if turn := s.inTurn(); len(turn) > 0 && turn[0].byKops {
+		s.kops.beginIn(ctx, r, turn)
+	} else {
+		s.beginIn(ctx, r, turn)
+	}
+}
+
+func (*controlPlaneReplacer) kind() CanaryKind                  { return controlPlaneKind }
+func (*controlPlaneReplacer) canaries() canaries                { return nil }
+func (*controlPlaneReplacer) beginBake(context.Context, *round) {}
+
+// bakeState takes the first node for the first wave, which needs no help.
+func (s *controlPlaneReplacer) bakeState(bakes Bakes) bakeState {
+	if hasReplaced(bakes, s.groups) {
+		return waveDone
+	}
+	return noBake
+}
