@@ -6,9 +6,106 @@ import (
 	"slices"
 	"time"
 
+	"go.uber.org/zap"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/drain"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 )
+
+// balancing is what a group knows of its own load balancers.
+type balancing struct {
+	// servedByAll has those in which all of its members were healthy at the start, so that a new one should be too.
+	servedByAll []string
+	hasLooked   bool
+	// onTrial is the one new instance that counts although it is not healthy there. It may be only once it has a pod that has
+	// yet to move, such as an ingress controller's.
+	onTrial *instance
+}
+
+// readTargets finds out which of a group's instances its load balancers use.
+func (g *group) readTargets(ctx context.Context) error {
+	waiting := model.Where(g.running, awaitsRegistration)
+	if g.LoadBalancers.Any() && len(waiting)+len(g.stale) > 0 {
+		targets, err := g.fleet.Cloud.Targets(ctx, g.LoadBalancers)
+		if err != nil {
+			return err
+		}
+		for _, balancer := range g.LoadBalancers.All() {
+			g.fleet.targets[balancer] = targets[balancer]
+		}
+		g.lookAtOldTargets(targets)
+	}
+	if !slices.Contains(waiting, g.onTrial) {
+		g.onTrial = nil
+	}
+	for _, m := range waiting {
+		g.judgeTarget(m)
+	}
+	return nil
+}
+
+func awaitsRegistration(m *instance) bool {
+	if m.stale {
+		return false
+	}
+	return !m.registered && m.State == model.InService
+}
+
+func (g *group) lookAtOldTargets(targets model.Targets) {
+	if g.hasLooked {
+		return
+	}
+	old := model.Where(g.stale, func(m *instance) bool { return m.IsMember() && !m.isHalfDrained() })
+	if g.hasLooked = true; len(old) == 0 {
+		return
+	}
+	g.servedByAll = model.Where(g.LoadBalancers.All(), func(balancer string) bool {
+		return !slices.ContainsFunc(old, func(m *instance) bool { return targets[balancer][m.ID] != model.TargetHealthy })
+	})
+}
+
+func (g *group) judgeTarget(m *instance) {
+	targets, node := g.fleet.targets, m.node()
+	if targets.Earliest(m.ID) == model.TargetInitial {
+		return
+	}
+	m.registered = !slices.ContainsFunc(g.servedByAll, func(balancer string) bool { return targets[balancer][m.ID] == model.TargetUnhealthy })
+	switch {
+	case m.registered:
+		if g.onTrial == m {
+			g.onTrial = nil
+		}
+	case g.onTrial != nil:
+	case node != nil && time.Since(node.Since) > startupTime:
+		g.onTrial = m
+	}
+}
+
+// isLastTarget reports whether a load balancer would have no healthy target without the instance.
+func (m *instance) isLastTarget() bool {
+	if !m.group.LoadBalancers.Any() || m.isDetached() {
+		return false
+	}
+	f := m.fleet
+	return f.targets.IsLastHealthy(m.ID, func(id string) bool {
+		if other := f.instances[id]; other != nil {
+			return other.leavesBalancers
+		}
+		return f.gone[id]
+	})
+}
+
+// Reregister undoes a drain's deregistration, or a detach's. It must come before the uncordon, which removes the only sign of the drain.
+// A denial does not keep the node from its pods.
+func Reregister(ctx context.Context, cloud Cloud, log *zap.Logger, balancers model.LoadBalancers, id string) error {
+	err := cloud.Register(ctx, balancers, id)
+	if err == nil || fault.IsTransient(err) {
+		return err
+	}
+	log.Warn(fmt.Sprintf("%s stays out of its load balancers until you register it: %v", id, err))
+	return ctx.Err()
+}
 
 const (
 	// servicesEvery spaces out the reads of Services' load balancers, of which there may be a hundred.
@@ -17,96 +114,65 @@ const (
 	controllerTime = 2 * time.Minute
 )
 
-// leavesLoadBalancers is false for the only API server, which must answer until its drain is over.
-func (r *roll) leavesLoadBalancers(g *group) bool {
-	return g.LoadBalancers.Any() && (!g.Role.ServesAPI() || len(r.index.servers) > 1)
-}
-
-// readTargets finds out which of a group's new instances its load balancers have begun to use.
-func (r *roll) readTargets(ctx context.Context, g *group) (err error) {
-	waiting := model.Where(g.running, func(m *instance) bool { return !m.stale && !m.registered && m.State == model.InService })
-	var targets model.Targets
-	if len(waiting) > 0 && g.LoadBalancers.Any() {
-		if targets, err = r.Cloud.Targets(ctx, g.LoadBalancers); err != nil {
-			return err
-		}
-	}
-	for _, m := range waiting {
-		m.registered = targets[m.ID] != model.TargetInitial
-	}
-	return nil
-}
-
-func (r *roll) deregisterRequest(g *group, instances []*instance) request {
-	var draining []string
-	return request{
-		send: func(ctx context.Context) (err error) {
-			draining, err = r.Cloud.Deregister(ctx, g.LoadBalancers, idsOf(instances))
-			return err
-		},
-		then: func(err error) error {
-			if err != nil {
-				return r.failDrains(err, instances...)
-			}
-			for _, m := range instances {
-				// One time for all, so that they keep sharing a call. It comes later the longer the wait has been.
-				every := min(retryAfter, time.Since(m.drain.since).Truncate(tick)/2+tick)
-				m.drain.askAt = time.Now().Truncate(every).Add(every)
-				if !slices.Contains(draining, m.ID) {
-					m.drain.enter(evicting)
-				}
-			}
-			return nil
-		},
-	}
-}
-
 // serviceBalancers are those that controllers keep for Services. They take a node out when it gets the label of a cordon.
 type serviceBalancers struct {
 	model.LoadBalancers
 	targets         model.Targets
 	foundAt, readAt time.Time
 	unreadable      bool
+	// isWanted is set when a drain has found the last read too old.
+	isWanted bool
 }
 
-func (d *decision) serviceConnectionsLeft(m *instance) string {
-	s, age := &d.services, time.Since(m.drain.began)
-	knownNone := !s.Any() && time.Since(s.foundAt) < findServicesEvery
-	if m.group.Role != model.Worker || m.node == "" || s.unreadable || knownNone {
-		return ""
+// hold reports whether one of them may still have connections to the instance.
+func (s *serviceBalancers) hold(m *instance) bool {
+	switch {
+	case s.unreadable:
+		return false
+	case m.group.Role != model.Worker || m.nodeName == "":
+		return false
+	case !s.Any() && time.Since(s.foundAt) < findServicesEvery:
+		return false
+	case time.Since(s.readAt) >= servicesEvery:
+		s.isWanted = true
+		return true
 	}
-	if time.Since(s.readAt) >= servicesEvery {
-		d.readServices = true
-	} else if state := s.targets[m.ID]; state == 0 {
-		return ""
-	} else if age > deregisterTimeout || state != model.TargetDraining && age > controllerTime {
-		d.log.Warn(fmt.Sprintf("%s is still in the load balancer of a Service after %s. Going on.", m, age.Round(time.Second)))
-		return ""
+	patience := controllerTime
+	switch s.targets.Earliest(m.ID) {
+	case 0:
+		return false
+	case model.TargetDraining:
+		patience = drain.DeregisterTimeout
 	}
-	return fmt.Sprintf("%s is still leaving the load balancer of a Service", m)
+	if age := time.Since(m.drain.admitted); age > patience {
+		m.fleet.log.Warn(fmt.Sprintf("%s is still in the load balancer of a Service after %s. Going on.", m, age.Round(time.Second)))
+		return false
+	}
+	return true
 }
 
-func (r *roll) readServicesRequest() request {
-	s := r.services
+func (s *serviceBalancers) readRequest(cloud Cloud, log *zap.Logger) request {
+	s.isWanted = false
+	read := *s
 	return request{
 		send: func(ctx context.Context) (err error) {
-			if time.Since(s.foundAt) >= findServicesEvery {
-				if s.LoadBalancers, err = r.Cloud.ServiceLoadBalancers(ctx); err != nil {
+			if time.Since(read.foundAt) >= findServicesEvery {
+				if read.LoadBalancers, err = cloud.ServiceLoadBalancers(ctx); err != nil {
 					return err
 				}
-				s.foundAt = time.Now()
+				read.foundAt = time.Now()
 			}
-			s.targets, err = r.Cloud.Targets(ctx, s.LoadBalancers)
-			s.readAt = time.Now()
+			read.targets, err = cloud.Targets(ctx, read.LoadBalancers)
+			read.readAt = time.Now()
 			return err
 		},
 		then: func(err error) error {
 			switch {
 			case err == nil:
-				r.services = s
+				*s = read
 			case !fault.IsTransient(err):
-				r.services.unreadable = true
-				r.log.Warn("Cannot read the Services' load balancers, so the run does not wait for their connections to drain: " + err.Error())
+				s.unreadable = true
+				log.Warn("Cannot read the Services' load balancers, so the run does not wait for their connections to drain: " + err.Error())
 				return nil
 			}
 			return err

@@ -3,76 +3,71 @@ package roller
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/workloads"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
 // prepare works out what is stale and how each group may be rolled, when the Nodes are first known.
-func (r *roll) prepare(ctx context.Context) error {
-	views := make([]model.GroupView, len(r.groups))
-	for i, g := range r.groups {
-		views[i] = g.GroupView
-	}
-	nodes := make([]model.Node, 0, len(r.index.nodes))
-	for _, node := range r.index.nodes {
+func (f *fleet) prepare(ctx context.Context) error {
+	nodes := make([]model.Node, 0, len(f.index.Nodes))
+	for _, node := range f.index.Nodes {
 		nodes = append(nodes, *node)
 	}
-	view := model.NewView(views, nodes)
-	r.workersAhead = r.ofServers && view.HasWorkersAhead()
-
-	for _, g := range r.groups {
-		if err := r.prepareGroup(ctx, g, view); err != nil {
+	view := model.NewView(each(f.groups, func(g *group) model.GroupView { return g.GroupView }), nodes)
+	f.workersAhead = f.ofServers && view.HasWorkersAhead()
+	for _, g := range f.groups {
+		if err := g.prepare(ctx, view); err != nil {
 			return err
 		}
 	}
-	recorded, earlier, err := r.Run.Baseline(r.index.shortWorkloads())
-	if err != nil {
+	f.total = 0
+	for _, g := range f.groups {
+		f.emitCount(g.Name, f.selects(view, g.GroupView))
+		g.update(g.ScalingGroup)
+		g.startSize, g.needsRead = len(g.Members()), true
+		f.total += len(g.stale)
+		g.ignoreExistingFaults()
+	}
+	f.adoptGrowth()
+	// The groups may have been read long before the API answered.
+	f.readAt = time.Now().Add(-refreshAtMost)
+	if _, err := f.refresh(ctx, false); err != nil {
 		return err
 	}
-	r.index.setBaseline(recorded, earlier)
-	for _, g := range r.groups {
-		r.emitCount(g.Name, r.selects(view, g.GroupView))
-		r.update(g, g.ScalingGroup)
-		g.startSize, g.needsRead = len(g.Members()), true
-		r.total += len(g.stale)
-		r.ignoreExistingFaults(g)
-	}
-	r.announce()
-	// The groups may have been read long before the API answered.
-	r.readAt = time.Now().Add(-refreshAtMost)
-	_, err = r.refresh(ctx)
-	return err
+	return f.openBooks()
 }
 
-func (r *roll) prepareGroup(ctx context.Context, g *group, view model.View) (err error) {
+func (g *group) prepare(ctx context.Context, view model.View) (err error) {
+	f := g.fleet
 	for _, outdated := range view.Outdated(g.GroupView) {
 		g.instance(outdated.ID).outdated = true
 	}
-	stale := r.selects(view, g.GroupView)
+	stale := f.selects(view, g.GroupView)
 	for _, each := range stale {
 		g.instance(each.ID).stale = true
 	}
-	if len(stale) == 0 || g.strategy == byKarpenter {
+	if len(stale) == 0 {
+		return nil
+	}
+	switch f.by {
+	case byKarpenter, byNobody:
 		return nil
 	}
 	if !g.Bootable() {
 		return fault.New(fault.Failed, "a replacement in %s could not boot: its launch template and its nodeupconfig do not match", g.Name)
 	}
-	// kops would choose which of several machines with etcd to drain, and we must terminate that very one.
-	// In a rescue its validation fails, so that it would roll nothing.
-	// In a rollback it would replace the old nodes too.
-	if r.byKops() && !r.workersAhead && r.Kind != state.KindRollback && (!g.MayHoldEtcd() || len(g.Instances) == 1) {
-		g.strategy = byKops
-	}
-	if g.Role == model.Worker && !g.Karpenter {
-		if g.hooks, err = r.Cloud.TerminationHooks(ctx, g.Group); err != nil {
+	if !g.Karpenter {
+		if g.hooks, err = f.Cloud.TerminationHooks(ctx, g.Group); err != nil {
 			return err
 		}
 	}
-	parallel, err := r.parallel()
+	g.byKops = f.byKops() && g.suitsKops()
+	parallel, err := f.parallel()
 	if err == nil {
 		g.Limits, err = LimitsFor(g.GroupView, len(g.hooks) > 0, parallel)
 	}
@@ -80,4 +75,67 @@ func (r *roll) prepareGroup(ctx context.Context, g *group, view model.View) (err
 		return fmt.Errorf("%s: %w", g.Name, err)
 	}
 	return nil
+}
+
+// suitsKops is false for a group that the engine rolls whatever the user has chosen.
+func (g *group) suitsKops() bool {
+	switch f := g.fleet; {
+	// In a rescue its validation fails, so that it would roll nothing.
+	case f.workersAhead:
+	// In a rollback it would replace the old nodes too.
+	case f.OutdatedAreBad:
+	// It would choose which of several machines with etcd to drain, and we must terminate that very one.
+	case g.MayHoldEtcd() && len(g.Instances) > 1:
+	// It ends machines through EC2, and so past a lifecycle hook.
+	case len(g.hooks) > 0 && !g.MayHoldEtcd():
+	// It would not make the group smaller again.
+	case slices.ContainsFunc(f.Sizes.Grown(), func(growth state.Growth) bool { return growth.Group == g.Name }):
+	default:
+		return true
+	}
+	return false
+}
+
+// adoptGrowth takes up the instances for which an earlier process has made their group larger.
+func (f *fleet) adoptGrowth() {
+	for _, growth := range f.Sizes.Grown() {
+		m := f.instances[growth.Instance]
+		if m == nil {
+			continue
+		}
+		if m.IsMember() && m.group.Desired > growth.Desired {
+			m.group.extra = m
+			m.group.sort()
+		}
+	}
+}
+
+func (f *fleet) openBooks() error {
+	ledger := f.index.Ledger
+	earlier := workloads.Earlier{Short: ledger.Short(), Losses: f.Run.Losses(), OnlyCount: f.workersAhead}
+	if f.insistsOn != nil {
+		earlier.Losses = f.insistsOn
+	}
+	hasBegun := false
+	if f.by != byNobody {
+		var err error
+		if earlier.Short, hasBegun, err = f.Run.Baseline(earlier.Short); err != nil {
+			return err
+		}
+	}
+	if hasBegun {
+		earlier.Unrecorded = unrecordedDrains(f.instances, earlier.Losses)
+	}
+	ledger.Restore(earlier, func(node string) bool { return f.isOld(f.index.Nodes[node]) })
+	return nil
+}
+
+func unrecordedDrains(instances map[string]*instance, losses []state.Loss) (nodes []string) {
+	for _, m := range instances {
+		isRecorded := func(loss state.Loss) bool { return slices.Contains(loss.Nodes, m.nodeName) }
+		if m.isHalfDrained() && !slices.ContainsFunc(losses, isRecorded) {
+			nodes = append(nodes, m.nodeName)
+		}
+	}
+	return nodes
 }

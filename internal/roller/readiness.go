@@ -8,71 +8,127 @@ import (
 	"time"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/workloads"
 )
 
 // startupTime is how long a Ready node is given for its start-up taints and for DaemonSets that are not critical.
-// kops waits for neither, so they must not stop a roll whose canaries have passed.
+// kops waits for neither, so they must not stop a roll once they have worked on one new node of the group.
 const startupTime = 5 * time.Minute
 
 // unready says what keeps an instance from carrying its share of the group's work, or returns "".
-func (r *roll) unready(m *instance) string {
-	g, node := m.group, r.nodeOf(m)
-	switch {
-	case g.Role == model.Bastion:
-	case node == nil && m.keptBecause != "":
-		return fmt.Sprintf("%s of %s has no Node, and is kept because %s", m.ID, g.Name, m.keptBecause)
-	case node == nil:
-		return fmt.Sprintf("%s of %s has no Node", m.ID, g.Name)
-	case !node.Ready:
-		return fmt.Sprintf("node %s is not Ready", m)
-	case g.Role.ServesAPI():
-		if faults := g.StaticPodFaults(node, r.index.staticPodsOn(node)); len(faults) > 0 {
-			return faults[0]
-		}
+func (m *instance) unready() string {
+	if fault := m.nodeFault(); fault != "" {
+		return fault
 	}
+	g, node := m.group, m.node()
 	switch {
 	case m.State == model.Pending:
 		g.pollsAWS = true
 		return m.ID + " is not yet in service in its Auto Scaling group"
 	case m.stale:
 		return ""
-	case !m.registered:
+	case !m.registered && g.onTrial != m:
 		g.pollsAWS = true
-		return m.ID + " is still being registered with its load balancers"
+		return m.ID + " is not yet a healthy target of its load balancers"
 	case m.started || node == nil:
 		return ""
 	}
-	fault := r.criticalPodFault(node)
+	fault := m.criticalPodFault()
 	if time.Since(node.Since) < startupTime {
-		fault = cmp.Or(fault, r.startupFault(node, g.oldFaults))
+		fault = cmp.Or(fault, startupFault(m.fleet.index, node, g.oldFaults))
+	} else if !g.hasStartedOne {
+		fault = cmp.Or(fault, m.daemonPodFault())
 	}
-	m.started = fault == ""
+	if m.started = fault == ""; m.started {
+		g.hasStartedOne = true
+	}
 	return fault
 }
 
-// mayYetJoin holds for an instance that may be about to get a Node, and then pods.
-func (r *roll) mayYetJoin(m *instance) bool {
-	return m.node == "" && m.group.Role != model.Bastion && time.Since(m.LaunchedAt) < r.readyTimeout()
-}
-
-func (r *roll) criticalPodFault(node *model.Node) string {
+// daemonPodFault names a DaemonSet whose pod is on the node, and does not work there. The canary may have been another
+// group's, which does not run it.
+func (m *instance) daemonPodFault() string {
 	var faults []string
-	for _, p := range r.index.podsOn[node.Name] {
-		if p.Critical && p.Pinned() && !p.Ready && !p.Terminating() {
-			faults = append(faults, fmt.Sprintf("critical pod %s is not ready on %s", p, node.Name))
+	for pod := range m.fleet.index.StatesOn(m.node()) {
+		if pod.Controller != model.KindDaemonSet || pod.Ready {
+			continue
+		}
+		if set := pod.Owner().Ref.String(); !m.group.daemonSets[set] && !isExcused(pod, m.fleet.Waived) {
+			faults = append(faults, fmt.Sprintf("DaemonSet %s has no Ready pod on %s: %s", set, m.nodeName, pod.Trouble()))
 		}
 	}
 	return first(faults)
 }
 
-// startupFault also misses a DaemonSet's pod that has yet to be created, as many are when a node first turns Ready.
-func (r *roll) startupFault(node *model.Node, excused oldFaults) string {
-	faults := r.index.daemonSetFaults(node)
-	maps.DeleteFunc(faults, func(set, _ string) bool { return excused.daemonSets[set] })
-	if len(faults) == 0 && node.StartupTaint != "" && node.StartupTaint != excused.taint {
-		return fmt.Sprintf("node %s still has the taint %s", node.Name, node.StartupTaint)
+func (m *instance) nodeFault() string {
+	switch g, node := m.group, m.node(); {
+	case g.Role == model.Bastion:
+	case node == nil:
+		if m.keptBecause != "" {
+			return fmt.Sprintf("%s of %s has no Node, and is kept because %s", m.ID, g.Name, m.keptBecause)
+		}
+		return fmt.Sprintf("%s of %s has no Node", m.ID, g.Name)
+	case !node.Ready:
+		return fmt.Sprintf("node %s is not Ready", m)
+	case g.Role.ServesAPI():
+		var static []model.Pod
+		for pod := range m.fleet.index.StatesOn(node) {
+			if pod.Static {
+				static = append(static, *pod)
+			}
+		}
+		if faults := g.StaticPodFaults(node, static); len(faults) > 0 {
+			return faults[0]
+		}
 	}
-	return first(slices.Collect(maps.Values(faults)))
+	return ""
+}
+
+func (m *instance) criticalPodFault() string {
+	var faults []string
+	for uid, p := range m.fleet.index.PodsOn(m.node()) {
+		if m.fleet.index.UnreadyCritical[uid] == nil {
+			continue
+		}
+		if p.Pinned() && !isExcused(p.Pod, m.fleet.Waived) {
+			faults = append(faults, fmt.Sprintf("critical pod %s is not ready on %s", p, m.nodeName))
+		}
+	}
+	return first(faults)
+}
+
+// isExcused holds for a critical pod that says nothing of whether a roll may go on. kops-channels is not ready while any
+// addon is not, and the steps wait for those by name.
+func isExcused(pod *model.Pod, waived []string) bool {
+	if pod.Static && pod.Workload == "kops-channels" {
+		return true
+	}
+	return slices.Contains(waived, pod.Owner().String())
+}
+
+// startupFault also misses a DaemonSet's pod that has yet to be created, as many are when a node first turns Ready.
+func startupFault(index *workloads.Index, node *model.Node, excused oldFaults) string {
+	faults := daemonSetFaults(index, node)
+	maps.DeleteFunc(faults, func(set, _ string) bool { return excused.daemonSets[set] })
+	if len(faults) > 0 {
+		return first(slices.Collect(maps.Values(faults)))
+	}
+	switch node.StartupTaint {
+	case "", excused.taint:
+		return ""
+	}
+	return fmt.Sprintf("node %s still has the taint %s", node.Name, node.StartupTaint)
+}
+
+func canaryFault(index *workloads.Index, node *model.Node, excused oldFaults) string {
+	if !node.Ready {
+		return "node " + node.Name + " is not Ready"
+	}
+	return startupFault(index, node, excused)
+}
+
+func daemonSetFaults(index *workloads.Index, node *model.Node) map[string]string {
+	return model.DaemonSetFaults(node, maps.Values(index.DaemonSets), index.StatesOn(node))
 }
 
 func first(faults []string) string {
@@ -88,20 +144,20 @@ type oldFaults struct {
 	taint      string
 }
 
-func (x *index) faultsSharedBy(old []*model.Node) oldFaults {
+func faultsSharedBy(index *workloads.Index, old []*model.Node) oldFaults {
 	shared, works := oldFaults{daemonSets: map[string]bool{}}, map[string]bool{}
-	for i, node := range model.Where(old, func(node *model.Node) bool { return node != nil && node.Ready }) {
+	for i, node := range model.Where(old, (*model.Node).IsReady) {
 		if i == 0 {
 			shared.taint = node.StartupTaint
 		} else if shared.taint != node.StartupTaint {
 			shared.taint = ""
 		}
-		for set := range x.daemonSetFaults(node) {
+		for set := range daemonSetFaults(index, node) {
 			shared.daemonSets[set] = true
 		}
-		for _, p := range x.podsOn[node.Name] {
-			if p.Controller == model.KindDaemonSet && p.Ready {
-				works[p.Owner().Ref.String()] = true
+		for pod := range index.StatesOn(node) {
+			if pod.Controller == model.KindDaemonSet && pod.Ready {
+				works[pod.Owner().Ref.String()] = true
 			}
 		}
 	}
@@ -109,13 +165,9 @@ func (x *index) faultsSharedBy(old []*model.Node) oldFaults {
 	return shared
 }
 
-func (r *roll) ignoreExistingFaults(g *group) {
-	var old []*model.Node
-	for _, m := range g.stale {
-		old = append(old, r.nodeOf(m))
-	}
-	g.oldFaults = r.index.faultsSharedBy(old)
+func (g *group) ignoreExistingFaults() {
+	g.oldFaults = faultsSharedBy(g.fleet.index, each(g.stale, (*instance).node))
 	for _, set := range slices.Sorted(maps.Keys(g.daemonSets)) {
-		r.log.Warn(fmt.Sprintf("DaemonSet %s is ready on no old node of %s, so new nodes there do not wait for it.", set, g.Name))
+		g.fleet.log.Warn(fmt.Sprintf("DaemonSet %s is ready on no old node of %s, so new nodes there do not wait for it.", set, g.Name))
 	}
 }

@@ -1,10 +1,33 @@
 package roller
 
-import "context"
+import (
+	"context"
+	"errors"
+	"slices"
 
-func (r *roll) taintRequest(m *instance) request {
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/workloads"
+)
+
+func idsOf(instances []*instance) []string {
+	return each(instances, func(m *instance) string { return m.ID })
+}
+
+// failDrains gives up on the instances if an error will not pass, and returns it if it may.
+func failDrains(err error, instances ...*instance) error {
+	if fault.IsTransient(err) {
+		return err
+	}
+	for _, m := range instances {
+		m.setAside()
+	}
+	return fault.Permanent(err)
+}
+
+func taintRequest(m *instance) request {
 	return request{
-		send: func(ctx context.Context) error { return r.Kube.Taint(ctx, m.node) },
+		send: func(ctx context.Context) error { return m.fleet.Kube.Taint(ctx, m.nodeName) },
 		then: func(err error) error {
 			m.tainted = err == nil
 			return err
@@ -12,18 +35,18 @@ func (r *roll) taintRequest(m *instance) request {
 	}
 }
 
-func (r *roll) detachRequest(g *group, instances []*instance) request {
+func detachRequest(g *group, instances []*instance) request {
 	return request{
-		send: func(ctx context.Context) error { return r.Cloud.Detach(ctx, g.Group, idsOf(instances)) },
+		send: func(ctx context.Context) error { return g.fleet.Cloud.Detach(ctx, g.Group, idsOf(instances)) },
 		then: func(err error) error {
 			g.active = true
 			if err != nil {
-				r.readAgain(g)
+				g.readAgain()
 				return err
 			}
 			for _, m := range instances {
 				m.detached = true
-				r.noteBegun(m)
+				m.noteBegun()
 			}
 			g.sort()
 			return nil
@@ -31,27 +54,78 @@ func (r *roll) detachRequest(g *group, instances []*instance) request {
 	}
 }
 
-// readAgain has a group read before the next decision, after a write that may or may not have landed.
-func (r *roll) readAgain(g *group) {
-	g.needsRead, g.counted, r.readAt = true, nil, r.readAt.Add(-refreshAtMost)
+// growRequest is the surge for an instance that must stay in its load balancers, which a detached one leaves at once.
+func growRequest(m *instance) request {
+	g := m.group
+	return request{
+		send: func(ctx context.Context) error { return m.fleet.Sizes.Grow(ctx, g.Group, m.ID) },
+		then: func(err error) error {
+			g.active = true
+			g.readAgain()
+			if err == nil {
+				g.extra = m
+				m.noteBegun()
+			}
+			return err
+		},
+	}
 }
 
-func (r *roll) cordonRequest(m *instance) request {
-	node := r.nodeOf(m)
+func cordonRequest(m *instance) request {
+	node, drain := m.node(), m.drain
 	return request{
 		send: func(ctx context.Context) error {
 			if node == nil {
 				return nil
 			}
-			return r.Kube.Cordon(ctx, node.Name)
+			return m.fleet.Kube.Cordon(ctx, node.Name)
+		},
+		then: func(err error) error {
+			// A call that fails may have landed.
+			m.cordoned = node != nil
+			if err != nil {
+				return failDrains(err, m)
+			}
+			drain.Cordoned(node != nil)
+			return nil
+		},
+	}
+}
+
+func deregisterRequest(g *group, instances []*instance) request {
+	var draining []string
+	return request{
+		send: func(ctx context.Context) (err error) {
+			draining, err = g.fleet.Cloud.Deregister(ctx, g.LoadBalancers, idsOf(instances))
+			return err
 		},
 		then: func(err error) error {
 			if err != nil {
-				return r.failDrains(err, m)
+				return failDrains(err, instances...)
 			}
-			m.cordoned = node != nil
-			m.drain.enter(deregistering)
+			for _, m := range model.Where(instances, func(m *instance) bool { return m.drain != nil }) {
+				m.drain.Deregistered(!slices.Contains(draining, m.ID))
+			}
 			return nil
+		},
+	}
+}
+
+// evictRequest keeps a pod's trouble to itself: the others go on, and it is the drain's timeout that ends the retries.
+func evictRequest(m *instance, p *workloads.Pod) request {
+	drain := m.drain
+	return request{
+		send: func(ctx context.Context) error { return m.fleet.Kube.EvictPod(ctx, p.Namespace, p.Name, p.UID) },
+		then: func(err error) error {
+			drain.Evicted(p, err)
+			if err == nil {
+				return nil
+			}
+			if errors.Is(err, model.ErrEvictionRefused) || fault.IsTransient(err) {
+				return nil
+			}
+			m.fleet.index.SetGoing(p, false)
+			return failDrains(err, m)
 		},
 	}
 }

@@ -5,41 +5,72 @@ import (
 	"math"
 	"slices"
 
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/drain"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/workloads"
 )
 
 // lookahead is how many of a group's nodes are compared for each one that is chosen.
 const lookahead = 32
 
-// surge detaches as many instances as may yet be in flight, so that their replacements boot while others drain.
-func (d *decision) surge(groups []*group) {
-	if d.inFlight >= d.maxInFlight || d.onlyDetached {
+// surge launches as many replacements as may yet be in flight, so that they boot while others drain.
+func surge(r *round, groups []*group) {
+	if r.inFlight >= r.allowance || r.onlySurged {
 		return
 	}
 	var claims claimQueue
 	for _, g := range groups {
-		if detached := d.capacity(g).detached; g.strategy == byDrain && detached < g.Surge {
-			claims = claims.with(&claim{group: g, waiting: g.detachable(), detached: detached}, d.goesLast)
+		if surged := g.capacity().surged; surged < g.Surge {
+			claims = claims.with(&claim{group: g, waiting: g.surgeable(), surged: surged})
 		}
 	}
 	if len(claims) == 0 {
 		return
 	}
-	for outgoing := d.outgoing(); d.inFlight < d.maxInFlight && len(claims) > 0; d.inFlight++ {
+	for outgoing := outgoingDemand(r.fleet); r.inFlight < r.allowance && len(claims) > 0; {
 		c := claims[len(claims)-1]
-		i := d.pick(c.group, c.waiting, outgoing)
-		d.index.addDemand(outgoing, d.nodeOf(c.waiting[i]))
-		d.detach = append(d.detach, c.waiting[i])
-		c.waiting, c.detached = slices.Delete(c.waiting, i, i+1), c.detached+1
-		claims = claims[:len(claims)-1].with(c, d.goesLast)
+		i := pick(c.waiting, outgoing)
+		if m := c.waiting[i]; surgeFor(r, m) {
+			outgoing.Add(r.index, m.node())
+			c.surged++
+			r.inFlight++
+		}
+		c.waiting = slices.Delete(c.waiting, i, i+1)
+		claims = claims[:len(claims)-1].with(c)
+	}
+}
+
+// surgeFor has an instance's replacement launched, unless that would be in vain or must wait.
+func surgeFor(r *round, m *instance) bool {
+	if obstacle := drain.Irreplaceable(m.node(), r.index, r.Consent); obstacle != nil {
+		r.setNodeAside(m, *obstacle)
+		return false
+	}
+	if !m.isLastTarget() {
+		m.leavesBalancers, r.detach = true, append(r.detach, m)
+		return true
+	}
+	// A group is made larger for one instance at a time.
+	if m.group.extra != nil || slices.ContainsFunc(r.grow, func(other *instance) bool { return other.group == m.group }) {
+		return false
+	}
+	r.grow = append(r.grow, m)
+	return true
+}
+
+// surgeOne is for the first wave, which does not count against the allowance.
+func surgeOne(r *round, g *group) {
+	if waiting := g.surgeable(); len(waiting) > 0 && !r.onlySurged {
+		m := waiting[pick(waiting, workloads.Demand{})]
+		m.isEarly = surgeFor(r, m)
 	}
 }
 
 // claim is a group's call on what may be in flight.
 type claim struct {
-	group    *group
-	waiting  []*instance
-	detached int
+	group   *group
+	waiting []*instance
+	surged  int
 	// need is in proportion to the work left, so that the groups finish together.
 	need float64
 }
@@ -47,36 +78,48 @@ type claim struct {
 // claimQueue has the neediest claim last.
 type claimQueue []*claim
 
-// with adds a claim, unless its group can detach no more.
-func (q claimQueue) with(c *claim, goesLast func(*instance) bool) claimQueue {
-	if len(c.waiting) == 0 || c.detached >= c.group.Surge {
+// with adds a claim, unless its group can surge no more.
+func (q claimQueue) with(c *claim) claimQueue {
+	if len(c.waiting) == 0 || c.surged >= c.group.Surge {
 		return q
 	}
 	c.need = 0
-	if slices.ContainsFunc(c.waiting, func(m *instance) bool { return !goesLast(m) }) {
-		c.need = float64(len(c.waiting)) / float64(c.detached+1)
+	if slices.ContainsFunc(c.waiting, func(m *instance) bool { return !m.goesLast() }) {
+		c.need = float64(len(c.waiting)) / float64(c.surged+1)
 	}
 	place, _ := slices.BinarySearchFunc(q, c.need, func(other *claim, need float64) int { return cmp.Compare(other.need, need) })
 	return slices.Insert(q, place, c)
 }
 
-func (g *group) detachable() []*instance {
+func (g *group) surgeable() []*instance {
+	switch {
+	case g.needsRead:
+		return nil
 	// Detaching gains nothing in a group that lacks instances already.
-	isShort := g.cannotLaunch() || !g.shortSince.IsZero() && !g.active
-	if g.needsRead || g.isSetAside || isShort || slices.ContainsFunc(g.stale, func(m *instance) bool { return m.State == model.Warmed }) {
+	case g.cannotGoOn() || g.wasShortBefore():
+		return nil
+	// A stale warm instance would be the replacement.
+	case slices.ContainsFunc(g.stale, (*instance).isWarm):
 		return nil
 	}
-	// AWS detaches only an instance that is in service.
-	return model.Where(g.stale, func(m *instance) bool { return m.State == model.InService && !m.detached && m.drain == nil })
+	return model.Where(g.stale, canSurge)
 }
 
-// outgoing is the demand of every node that is detached or draining.
-func (d *decision) outgoing() demand {
-	outgoing := demand{}
-	for _, g := range d.groups {
+func canSurge(m *instance) bool {
+	// AWS detaches only an instance that is in service.
+	if m.State != model.InService {
+		return false
+	}
+	return !m.isSurged() && m.drain == nil
+}
+
+// outgoingDemand is that of every node that is surged or draining.
+func outgoingDemand(f *fleet) workloads.Demand {
+	outgoing := workloads.Demand{}
+	for _, g := range f.groups {
 		for _, m := range g.stale {
-			if m.isDetached() || m.drain != nil {
-				d.index.addDemand(outgoing, d.nodeOf(m))
+			if m.isSurged() || m.drain != nil {
+				outgoing.Add(f.index, m.node())
 			}
 		}
 	}
@@ -84,12 +127,7 @@ func (d *decision) outgoing() demand {
 }
 
 // pick prefers a node that is of no use anyway, and then the one that shares least with the outgoing.
-func (d *decision) pick(g *group, instances []*instance, outgoing demand) int {
-	serving := d.capacity(g).serving
-	isOfNoUse := func(m *instance) bool {
-		node := d.nodeOf(m)
-		return !serving[m] || node != nil && node.Cordoned && !d.goesLast(m)
-	}
+func pick(instances []*instance, outgoing workloads.Demand) int {
 	if i := slices.IndexFunc(instances, isOfNoUse); i >= 0 {
 		return i
 	}
@@ -98,13 +136,28 @@ func (d *decision) pick(g *group, instances []*instance, outgoing demand) int {
 		if least == 0 || compared == lookahead {
 			break
 		}
-		if d.goesLast(m) {
+		if m.goesLast() {
 			continue
 		}
 		compared++
-		if rounds := d.index.contention(d.nodeOf(m), outgoing); rounds < least {
+		if rounds := outgoing.Contention(m.fleet.index, m.node()); rounds < least {
 			best, least = i, rounds
 		}
 	}
 	return best
+}
+
+func isOfNoUse(m *instance) bool {
+	if !m.group.capacity().serving[m] {
+		return true
+	}
+	if m.goesLast() {
+		return false
+	}
+	// Its failing pod may be what uses up the budget that the other nodes wait for.
+	if m.fleet.OutdatedAreBad && m.hasPod((*workloads.Pod).IsFailing) {
+		return true
+	}
+	node := m.node()
+	return node != nil && node.Cordoned
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/drain"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 )
@@ -18,7 +19,7 @@ func (e *Engine) ReplaceUnjoined(ctx context.Context, group model.Group, id, wha
 		return blocked, err
 	}
 	err = e.Run.Change(ctx, what, terminateTimeout, func(ctx context.Context) (err error) {
-		blocked, err = e.terminate(ctx, group, id, false)
+		blocked, err = e.terminate(ctx, group, id, throughEC2)
 		return err
 	})
 	return blocked, err
@@ -64,18 +65,17 @@ func (e *Engine) replaceOneStranded(ctx context.Context, group model.Group, inst
 }
 
 // replaceStranded acts on what the snapshot suggests, after a live look.
-func (r *roll) replaceStranded(ctx context.Context) error {
-	isBusy := r.kops != nil || r.failure != nil
-	if isBusy || time.Since(r.strandedAt) < retryAfter {
+func (f *fleet) replaceStranded(ctx context.Context) error {
+	if time.Since(f.strandedAt) < drain.RetryAfter {
 		return nil
 	}
-	r.strandedAt = time.Now()
-	for _, g := range r.groups {
-		suspects := model.Where(g.running, func(m *instance) bool { return m.drain == nil && r.nodeOf(m) == nil && g.Strands(m.Instance) })
+	f.strandedAt = time.Now()
+	for _, g := range f.groups {
+		suspects := model.Where(g.running, seemsStranded)
 		if len(suspects) == 0 || g.needsRead {
 			continue
 		}
-		blocked, err := r.Quorum.Check(ctx, g.Group)
+		blocked, err := f.Quorum.Check(ctx, g.Group)
 		if err != nil {
 			return err
 		}
@@ -85,17 +85,24 @@ func (r *roll) replaceStranded(ctx context.Context) error {
 		if blocked != "" {
 			continue
 		}
-		replaced, err := r.ReplaceStranded(ctx, []model.Group{g.Group})
+		replaced, err := f.ReplaceStranded(ctx, []model.Group{g.Group})
 		for _, id := range replaced {
 			m := g.instance(id)
 			m.ID = id
-			r.noteGone(m)
+			m.noteGone()
 		}
 		g.sort()
-		r.readAgain(g)
+		g.readAgain()
 		if err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func seemsStranded(m *instance) bool {
+	if m.drain != nil {
+		return false
+	}
+	return m.node() == nil && m.group.Strands(m.Instance)
 }
