@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/autoscalers"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
@@ -15,6 +16,7 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/snapshot"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/testing/podsim"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
 var (
@@ -64,7 +66,7 @@ func (w *world) Change(ctx context.Context, _ string, _ time.Duration, do func(c
 }
 
 func (*world) Log() *zap.Logger                              { return zap.NewNop() }
-func (*world) Doing(string)                                  {}
+func (w *world) Doing(activity string)                       { w.activity = activity }
 func (w *world) Emit(event roller.Event)                     { w.events = append(w.events, event) }
 func (w *world) CheckWriters(ctx context.Context) error      { return w.ask(ctx, "check") }
 func (*world) RecordEtcdBackups(context.Context) error       { return errors.ErrUnsupported }
@@ -75,7 +77,11 @@ func (*world) MarkNeedsUpdate(context.Context, string) error { return errors.Err
 func (*world) ServerNodes(context.Context) ([]model.Node, error)       { return nil, errors.ErrUnsupported }
 func (*world) BootScript(context.Context, model.Group) ([]byte, error) { return nil, nil }
 
-func (*world) NodeConfig(context.Context, model.Group) (model.NodeConfig, error) { return config, nil }
+func (*world) NodeConfig(_ context.Context, group model.Group) (model.NodeConfig, error) {
+	own := config
+	own.Labels = map[string]string{"group": group.Name}
+	return own, nil
+}
 
 func (w *world) PassCanaries(_ context.Context, _ roller.CanaryKind, _ []string, all bool) error {
 	time.Sleep(w.hookTime)
@@ -89,6 +95,57 @@ func (w *world) Baseline(short map[string]int) (map[string]int, bool, error) {
 		w.baseline = short
 	}
 	return w.baseline, earlier, nil
+}
+
+func (w *world) Losses() []state.Loss { return w.losses }
+
+func (w *world) RecordLosses(losses []state.Loss) error {
+	w.losses = losses
+	return nil
+}
+
+func (w *world) Grown() []state.Growth {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return slices.Clone(w.grown)
+}
+
+// grow is false if the group is larger for the instance already.
+func (w *world) grow(m *machine) bool {
+	if slices.ContainsFunc(w.grown, func(growth state.Growth) bool { return growth.Instance == m.ID }) {
+		return false
+	}
+	w.grown = append(w.grown, state.Growth{Group: m.pool.name, Instance: m.ID, Desired: m.pool.desired})
+	m.pool.desired++
+	return true
+}
+
+func (w *world) Grow(ctx context.Context, _ model.Group, id string) error {
+	return w.call(ctx, "grow", func() error {
+		if m := w.machines[id]; w.grow(m) {
+			w.extra++
+			w.mostExtra = max(w.mostExtra, w.extra)
+			w.note("grow", m)
+			w.refill(m.pool)
+		}
+		return nil
+	})
+}
+
+func (w *world) Rejoin(ctx context.Context, _ model.Group, id string) error {
+	return w.call(ctx, "rejoin", func() error {
+		if m := w.machines[id]; w.grow(m) {
+			m.State = model.InService
+		}
+		return nil
+	})
+}
+
+func (w *world) Shrunk(_ context.Context, _ model.Group, id string) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.grown = slices.DeleteFunc(w.grown, func(growth state.Growth) bool { return growth.Instance == id })
+	return nil
 }
 
 func (w *world) group(name string) *pool {
@@ -121,6 +178,10 @@ func (w *world) Instances(ctx context.Context, groups []model.Group) (map[string
 			}
 			scaling := model.ScalingGroup{Desired: g.desired, LoadBalancers: g.balancers}
 			for _, m := range g.machines {
+				if w.isUnlisted != nil && w.isUnlisted(m) {
+					scaling.Unlisted = append(scaling.Unlisted, m.ID)
+					continue
+				}
 				instance := m.Instance
 				instance.State = w.stateOf(m)
 				if !m.old {
@@ -162,7 +223,8 @@ func (w *world) Detach(ctx context.Context, _ model.Group, ids []string) error {
 		}
 		for _, id := range ids {
 			m := w.machines[id]
-			m.State, m.deregistered = model.Detached, time.Now()
+			m.State = model.Detached
+			w.leaveBalancers(m)
 			w.extra++
 			w.mostExtra, m.pool.mostDetached = max(w.mostExtra, w.extra), max(m.pool.mostDetached, m.pool.count((*machine).isDetached))
 			w.note("detach", m)
@@ -176,7 +238,7 @@ func (w *world) Deregister(ctx context.Context, _ model.LoadBalancers, ids []str
 	err = w.call(ctx, "deregister", func() error {
 		for _, id := range ids {
 			m := w.machines[id]
-			m.deregistered = cmp.Or(m.deregistered, time.Now())
+			w.leaveBalancers(m)
 			if !w.hasLeftBalancers(m) {
 				draining = append(draining, id)
 			}
@@ -184,6 +246,13 @@ func (w *world) Deregister(ctx context.Context, _ model.LoadBalancers, ids []str
 		return nil
 	})
 	return draining, err
+}
+
+func (w *world) Register(ctx context.Context, _ model.LoadBalancers, id string) error {
+	return w.call(ctx, "register", func() error {
+		w.machines[id].deregistered = time.Time{}
+		return nil
+	})
 }
 
 func (w *world) ServiceLoadBalancers(ctx context.Context) (found model.LoadBalancers, err error) {
@@ -205,18 +274,50 @@ func (w *world) Targets(ctx context.Context, balancers model.LoadBalancers) (mod
 	ofService := slices.Equal(balancers.Classic, serviceBalancer.Classic)
 	return targets, w.call(ctx, "targets", func() error {
 		for id, m := range w.machines {
-			if ofService && w.isBehindService(m) {
-				targets[id] = model.TargetDraining
-			} else if !ofService && w.isRegistering(m) {
-				targets[id] = model.TargetInitial
+			for _, balancer := range balancers.All() {
+				if ofService && w.isBehindService(m) {
+					targets.Set(balancer, id, model.TargetDraining)
+				} else if state := w.targetState(m); state != 0 && slices.Contains(m.pool.balancers.All(), balancer) {
+					targets.Set(balancer, id, state)
+				}
 			}
 		}
 		return nil
 	})
 }
 
-func (w *world) TerminateInGroup(ctx context.Context, id string) error {
-	return w.call(ctx, "terminate in group", func() error { return w.terminate(w.machines[id]) })
+func (w *world) targetState(m *machine) model.TargetState {
+	switch {
+	case m.finished || w.hasLeftBalancers(m) || m.State == model.Warmed:
+		return 0
+	case !m.deregistered.IsZero():
+		return model.TargetDraining
+	case w.isRegistering(m):
+		return model.TargetInitial
+	case !m.old && m.pool.failsHealthChecks:
+		return model.TargetUnhealthy
+	}
+	return model.TargetHealthy
+}
+
+// leaveBalancers counts the healthy targets that it leaves behind.
+func (w *world) leaveBalancers(m *machine) {
+	m.deregistered = cmp.Or(m.deregistered, time.Now())
+	m.pool.fewestTargets = min(m.pool.fewestTargets, m.pool.count(func(m *machine) bool { return w.targetState(m) == model.TargetHealthy }))
+}
+
+func (w *world) TerminateInGroup(ctx context.Context, id string, shrink bool) error {
+	return w.call(ctx, "terminate in group", func() error {
+		m := w.machines[id]
+		if m.isDetached() {
+			return errors.New("not part of the Auto Scaling group")
+		}
+		if shrink && !m.finished {
+			m.pool.desired--
+			w.extra--
+		}
+		return w.terminate(m)
+	})
 }
 
 func (w *world) Terminate(ctx context.Context, id string) error {
@@ -293,6 +394,29 @@ func (w *world) Cordon(ctx context.Context, name string) error {
 		w.note("cordon", m)
 		return nil
 	})
+}
+
+func (w *world) ClearRollMarks(ctx context.Context, name string, uncordon bool) error {
+	return w.call(ctx, "clear marks", func() error {
+		w.editNode(name, func(node *model.Node) { node.Tainted, node.Repels = false, "" })
+		if m := w.machines[name]; uncordon && m.cordoned && !m.finished {
+			w.editNode(name, func(node *model.Node) { node.Cordoned, node.Draining = false, false })
+			m.cordoned, w.cordoned = false, w.cordoned-1
+			w.note("uncordon", m)
+		}
+		return nil
+	})
+}
+
+func (w *world) Repel(ctx context.Context, name string, effect corev1.TaintEffect) error {
+	return w.call(ctx, "repel", func() error {
+		w.editNode(name, func(node *model.Node) { node.Repels = effect })
+		return nil
+	})
+}
+
+func (w *world) RestartUnreadyPod(ctx context.Context, namespace, name, _ string) error {
+	return w.call(ctx, "restart", func() error { return w.pods.Restart(model.Ref{Namespace: namespace, Name: name}) })
 }
 
 func (w *world) EvictPod(ctx context.Context, namespace, name, _ string) error {

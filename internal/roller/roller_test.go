@@ -128,7 +128,7 @@ func TestRoll(t *testing.T) {
 		w := twoGroups(web)
 		w.pods.RemoveNode(w.groups[0].machines[3].ID)
 		w.mustRoll(t, 1)
-		require.Equal(t, 2, w.calls["nodes"], "the API server was asked at the start, and again first")
+		require.Equal(t, 3, w.calls["nodes"], "the API server was asked at the start, to confirm, and in one breath with the termination")
 	})
 
 	inBubble(t, "sees that a node is empty though that round failed", func(t *testing.T) {
@@ -184,9 +184,10 @@ func TestGroups(t *testing.T) {
 		require.Equal(t, 6, w.groups[0].fewest)
 	})
 
-	inBubble(t, "a termination hook sees all but the one instance that surges", func(t *testing.T) {
+	inBubble(t, "a termination hook sees every instance, also the one that surges", func(t *testing.T) {
 		w := roll(t, &pool{hooks: []string{"flush"}}, nil)
-		require.Equal(t, 7, w.calls["terminate in group"])
+		require.Equal(t, []int{8, 0}, []int{w.calls["terminate in group"], w.calls["terminate"]})
+		require.Empty(t, w.grown)
 	})
 
 	inBubble(t, "a replacement counts once its load balancer uses it", func(t *testing.T) {
@@ -243,7 +244,7 @@ func TestZonalVolumes(t *testing.T) {
 		w.deploy(zonal)
 		w.groups[0].launchIn = "b"
 		_, err := w.roll(t.Context(), 1)
-		require.ErrorContains(t, err, "the volumes on i-00000 need another worker in a")
+		require.ErrorContains(t, err, "no other node would take its pod default/db-0")
 		require.Zero(t, w.calls["cordon"])
 	})
 }
@@ -277,8 +278,9 @@ func TestFailures(t *testing.T) {
 		w.wait(stuck.Startup)
 		for range 2 {
 			_, err := w.roll(t.Context(), 3)
-			require.ErrorContains(t, err, "StatefulSet default/db has no PodDisruptionBudget, and is already missing 1")
-			require.Equal(t, 1, w.pods.Evictions)
+			require.ErrorContains(t, err, "StatefulSet default/db")
+			require.Equal(t, 2, w.pods.Ready("db"))
+			require.Equal(t, 2, w.pods.Fewest("db"))
 		}
 	})
 

@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	scaleBoot, scaleDrain = 120 * time.Second, 30 * time.Second
+	scaleBoot, scaleDrain, scaleStart = 120 * time.Second, 30 * time.Second, 10 * time.Second
 	// daemonsUp is the part of the boot that comes after a node is Ready.
 	daemonsUp                    = 7 * time.Second
 	workersPerGroup, podsPerNode = 25, 30
@@ -40,11 +40,11 @@ func largeCluster(workers int) *world {
 	apps := []podsim.App{{Name: "cni", Kind: model.KindDaemonSet, Startup: 5 * time.Second}, {Name: "logs", Kind: model.KindDaemonSet, Startup: 5 * time.Second}}
 	// No drain begins while one of these is unready. Its autoscaler gives it a replica for every 16 nodes.
 	apps = append(apps, podsim.App{
-		Name: "coredns", Pod: model.Pod{Critical: true}, Replicas: workers / 16, MinAvailable: workers / 32, Startup: 10 * time.Second, Grace: scaleDrain,
+		Name: "coredns", Pod: model.Pod{Critical: true}, Replicas: workers / 16, MinAvailable: workers / 32, Startup: scaleStart, Grace: scaleDrain,
 	})
 	for range workers * podsPerNode / 300 {
 		for _, app := range mix {
-			app.Name, app.Startup, app.Grace = fmt.Sprint("app", len(apps)), 10*time.Second, scaleDrain
+			app.Name, app.Startup, app.Grace = fmt.Sprint("app", len(apps)), scaleStart, scaleDrain
 			apps = append(apps, app)
 		}
 	}
@@ -65,7 +65,7 @@ func BenchmarkSimulatedRoll(b *testing.B) {
 				calls += w.calls[call]
 			}
 			b.ReportMetric(result.took.Seconds(), "simulated-s")
-			b.ReportMetric(result.took.Seconds()/(10*(scaleBoot+scaleDrain)).Seconds(), "x-lower-bound")
+			b.ReportMetric(result.took.Seconds()/(10*(scaleBoot+scaleDrain+scaleStart)).Seconds(), "x-lower-bound")
 			b.ReportMetric(float64(w.pods.Evictions)/float64(workers*podsPerNode+workers/16), "evictions/pod")
 			b.ReportMetric(float64(w.pods.Refusals), "refusals")
 			b.ReportMetric(float64(calls)/float64(workers), "calls/worker")

@@ -20,9 +20,9 @@ var endsMachines = map[string][]string{
 	"TerminateInstances":                  {"internal/cloud/replace.go Terminate"},
 	"TerminateInstanceInAutoScalingGroup": {"internal/cloud/replace.go TerminateInGroup"},
 	// With --parallel 0, and never for a group with etcd.
-	"Roll": {"internal/roller/kops.go runKops"},
-	// A rollback changes a group's maximum size, and never to less than its desired capacity.
-	"UpdateAutoScalingGroup": {"internal/cloud/restore.go SetMaxSize"},
+	"Roll": {"internal/roller/replacer_kops.go runKops"},
+	// A group's maximum size is never set below its desired capacity, and that is only ever raised.
+	"UpdateAutoScalingGroup": {"internal/cloud/restore.go SetMaxSize", "internal/cloud/restore.go Grow"},
 
 	"DeleteInstance": nil, "StopInstances": nil, "SetDesiredCapacity": nil, "SetInstanceHealth": nil, "StartInstanceRefresh": nil,
 	"DeleteAutoScalingGroup": nil,

@@ -409,6 +409,17 @@ func TestCanaries(t *testing.T) {
 		require.Less(t, w.mustRoll(t, auto), 5*time.Minute)
 	})
 
+	inBubble(t, "are launched although an earlier run has left an instance detached", func(t *testing.T) {
+		w := oneGroup(2, web)
+		require.NoError(t, w.Detach(t.Context(), model.Group{}, []string{"i-00000"}))
+		w.machines["i-00002"].old, w.wantsCanaries = true, true
+		w.wait(time.Hour)
+		w.wait(time.Hour)
+		_, err := w.roll(t.Context(), auto)
+		require.NoError(t, err)
+		w.requireRolled(t, 2)
+	})
+
 	inBubble(t, "may have a hook that outlasts the timeout", func(t *testing.T) {
 		w := oneGroup(2)
 		w.wantsCanaries, w.hookTime = true, time.Hour

@@ -10,12 +10,16 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/eviction"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/quorum"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/snapshot"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/testing/podsim"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/upgrade"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/workloads"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
@@ -38,6 +42,14 @@ type world struct {
 	hookTime      time.Duration
 	baseline      map[string]int
 	waived        []string
+	operator      roller.Operator
+	losses        []state.Loss
+	grown         []state.Growth
+	activity      string
+	// afterRoll is called between a roll and its verification.
+	afterRoll func()
+	// isUnlisted, if it is set, tells the instances that EC2 does not show for the moment.
+	isUnlisted func(*machine) bool
 	// history has each detach, cordon and termination, as "VERB GROUP ID".
 	history []string
 	events  []roller.Event
@@ -67,9 +79,11 @@ type pool struct {
 	// mayLack is how far the group may fall below its size.
 	mayLack               int
 	neverBoot, noCapacity bool
+	// failsHealthChecks is for its new machines.
+	failsHealthChecks bool
 
-	machines             []*machine
-	mostDetached, fewest int
+	machines                            []*machine
+	mostDetached, fewest, fewestTargets int
 }
 
 type machine struct {
@@ -83,10 +97,10 @@ type machine struct {
 
 func newWorld(boot time.Duration, groups ...*pool) *world {
 	w := &world{pods: podsim.New(), boot: boot, groups: groups, machines: map[string]*machine{}, calls: map[string]int{}}
-	w.options = upgrade.DefaultOptions()
+	w.options, w.afterRoll = upgrade.DefaultOptions(), func() {}
 	w.pods.SetNode(model.Node{Name: "control-plane", InstanceID: "i-control-plane", Ready: true, ServesAPI: true}, "")
 	for _, g := range groups {
-		g.fewest = g.desired
+		g.fewest, g.fewestTargets = g.desired, g.desired
 		w.refill(g)
 	}
 	for _, m := range w.machines {
@@ -160,7 +174,7 @@ func (w *world) advance() {
 	w.pods.Advance()
 	for len(w.booting) > 0 && time.Since(w.booting[0].LaunchedAt) >= w.boot {
 		if m := w.booting[0]; !m.finished {
-			w.pods.SetNode(model.Node{Name: m.ID, InstanceID: m.ID, Kubelet: version, Ready: true}, m.Zone)
+			w.pods.SetNode(model.Node{Name: m.ID, InstanceID: m.ID, Kubelet: version, Ready: true, Labels: labels.Set{"group": m.pool.name}}, m.Zone)
 		}
 		w.booting = w.booting[1:]
 	}
@@ -233,7 +247,8 @@ func (w *world) roll(ctx context.Context, inFlight int) (took time.Duration, err
 	c := clients{world: w, snapshot: snapshot.New(func() snapshot.Source { return source{w, w.pods.Watch()} })}
 	engine := &roller.Engine{
 		Cloud: c, Kube: c, Run: c, Reader: snapshot.Reader{Store: c, Cloud: c, Nodes: c.Nodes}, Quorum: &quorum.Gate{},
-		Version: version, Options: w.options, Waived: w.waived,
+		Version: version, Options: w.options, Waived: w.waived, Sizes: c, Operator: w.operator, Hold: workloads.Hold,
+		Consent: eviction.Consent{Skipped: w.options.SkipChecks, EndsJobs: w.options.JobTimeoutIsGiven},
 	}
 	if inFlight > 0 {
 		engine.Options.Parallel = strconv.Itoa(inFlight)
@@ -245,6 +260,10 @@ func (w *world) roll(ctx context.Context, inFlight int) (took time.Duration, err
 	view, err := engine.View(ctx)
 	if err == nil {
 		err = engine.RollNodes(ctx, view)
+	}
+	if err == nil {
+		w.afterRoll()
+		err = engine.Verify(ctx, false)
 	}
 	return time.Since(began), err
 }
