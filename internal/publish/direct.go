@@ -19,8 +19,13 @@ func (direct) Titles(phase model.Phase) (update, apply string) {
 
 func (direct) Apply(context.Context, *orchestrator.Session, model.Phase) error { return nil }
 
-// RevertPhase is the second, since only a full update gives kops's cluster-autoscaler its node groups back.
-func (direct) RevertPhase() model.Phase { return model.NodesPhase }
+// RevertPhase is the second where only a full update gives kops's cluster-autoscaler its node groups back.
+func (p direct) RevertPhase() model.Phase {
+	if p.CanHoldGroups() {
+		return model.ControlPlanePhase
+	}
+	return model.NodesPhase
+}
 
 func (p direct) Preview(ctx context.Context, _ func(string, error)) (model.Changes, error) {
 	if p.restores() {
@@ -49,7 +54,7 @@ func (p direct) Update(ctx context.Context, s *orchestrator.Session, phase model
 	if err != nil {
 		return err
 	}
-	if phase == model.ControlPlanePhase && p.Cluster.ManagedAutoscaler && model.FilterLeaks(p.KopsVersion) {
+	if phase == model.ControlPlanePhase && p.DropsNodeGroups() {
 		if skipped, err := p.skipIfOnlyWorkersChange(ctx, s, changes); err != nil || skipped {
 			return err
 		}

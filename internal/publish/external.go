@@ -1,6 +1,7 @@
 package publish
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -10,7 +11,6 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
 // external renders, and leaves the apply to the user's pipeline.
@@ -81,15 +81,23 @@ func (p external) unappliedChanges(ctx context.Context, phase model.Phase) (mode
 		return p.restoreChanges(ctx)
 	}
 	changes, err := p.unappliedFiles(ctx)
-	if err != nil || p.Kind != state.KindRoll {
+	if err != nil || !p.KeepsVersion {
 		return changes, err
 	}
 	future, errFuture := p.Future(ctx)
 	groups, errGroups := p.Reader.Groups(ctx, slices.DeleteFunc(slices.Clone(p.groupsOf(phase)), isHeld))
 	for _, group := range groups {
-		if next := future.Groups[group.Name]; len(next.UserData) > 0 && !group.HasTemplateOf(model.Boot{UserData: next.UserData, Image: next.MachineImage}) {
-			changes = append(changes, model.Change{Address: "LaunchTemplate/" + group.ASG, Action: "update", Kind: model.Routine})
+		change := model.Change{Address: "LaunchTemplate/" + group.ASG, Action: "update", Kind: model.Routine}
+		switch next := future.Groups[group.Name]; {
+		case len(next.UserData) == 0:
+			continue
+		// It carries the hash of a nodeupconfig that has changed.
+		case !bytes.Equal(group.Template.UserData, next.UserData):
+			change.Kind = model.Content
+		case group.Template.Image == next.MachineImage && group.Template.InstanceType == next.InstanceType:
+			continue
 		}
+		changes = append(changes, change)
 	}
 	return changes, cmp.Or(errFuture, errGroups)
 }

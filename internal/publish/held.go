@@ -4,14 +4,7 @@ import (
 	"slices"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
-
-// CanHoldGroups reports whether the second update can leave a group's configuration as it is. A filtered update of kops up to
-// 1.36 would take the group from cluster-autoscaler, or delete its NodePool.
-func (p *Publisher) CanHoldGroups() bool {
-	return p.Options.Mode != state.Direct || !model.FilterLeaks(p.KopsVersion) || !p.Cluster.ManagedAutoscaler && !p.generatesNodePools()
-}
 
 func isHeld(group model.Group) bool { return group.Goal.Held }
 

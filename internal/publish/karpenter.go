@@ -14,16 +14,6 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
-func (p *Publisher) generatesNodePools() bool {
-	return p.Cluster.HasGeneratedPools(p.KopsVersion)
-}
-
-// PinsKarpenter reports whether the first update must include Karpenter's groups. Left out, their NodePools would
-// drop out of an addon that deletes what it no longer lists, and their nodes would go with them.
-func (p *Publisher) PinsKarpenter() bool {
-	return p.Options.Mode == state.Direct && p.generatesNodePools() && model.FilterLeaks(p.KopsVersion) && p.Kind != state.KindRollback
-}
-
 func (p *Publisher) scopeOf(ctx context.Context, phase model.Phase) (model.Scope, error) {
 	scope := model.Scope{Phase: phase}
 	if phase == model.NodesPhase {

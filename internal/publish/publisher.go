@@ -44,6 +44,14 @@ type Terraform interface {
 	ForceUnlock(ctx context.Context, id string) error
 }
 
+// Policy is what a program asks of its publisher. The zero value is an upgrade's.
+type Policy struct {
+	// OnlyRestores is set if nothing that kops renders may go out.
+	OnlyRestores bool
+	// KeepsVersion is set if the version does not show whether a launch template has been published.
+	KeepsVersion bool
+}
+
 // Publisher has what every mode needs in order to publish one version of one cluster.
 type Publisher struct {
 	Kops   Kops
@@ -62,7 +70,7 @@ type Publisher struct {
 	Credentials func(context.Context) model.Credentials
 	AfterRender func(context.Context, *orchestrator.Session, model.Phase) error
 
-	Kind    state.RunKind
+	Policy
 	Cluster model.Cluster
 	Version model.Version
 	// RollsWorkers is set if the second phase follows at this version.
@@ -90,10 +98,10 @@ type Mode interface {
 
 // Mode returns the one that the options name.
 func (p *Publisher) Mode() Mode {
-	switch p.Options.Mode {
-	case state.Terraform:
+	switch can := p.Can(); {
+	case can.RunsTerraform:
 		return terraform{p}
-	case state.External:
+	case can.AwaitsUser:
 		return external{terraform{p}}
 	}
 	return direct{p}

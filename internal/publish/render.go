@@ -65,7 +65,7 @@ func (p *Publisher) heldIn(ctx context.Context, phase model.Phase) ([]tfrunner.H
 	if saved := p.savedAddon(); saved != nil {
 		return append(held, tfrunner.HoldAddon(p.Cluster.Name, saved.Addon, saved.Manifest)), nil
 	}
-	if !p.generatesNodePools() || !slices.ContainsFunc(groups, func(g model.Group) bool { return g.Karpenter }) {
+	if !p.Cluster.HasGeneratedPools(p.KopsVersion) || !slices.ContainsFunc(groups, func(g model.Group) bool { return g.Karpenter }) {
 		return held, nil
 	}
 	// This addon carries the user data of Karpenter's groups, so it moves with the workers.

@@ -9,7 +9,6 @@ import (
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
 // Restorer puts back bytes that kops once published. It is the only way in which we publish without kops.
@@ -21,7 +20,7 @@ type Restorer interface {
 
 // restores holds in a rollback even if its groups have been deleted since.
 func (p *Publisher) restores() bool {
-	return p.Kind == state.KindRollback || len(p.Cluster.Restored()) > 0
+	return p.OnlyRestores || len(p.Cluster.Restored()) > 0
 }
 
 // Boots reads what each group launches now, by name. It leaves out one that cannot boot.
@@ -34,7 +33,7 @@ func (p *Publisher) Boots(ctx context.Context) (map[string]model.Boot, error) {
 	for _, group := range model.Where(groups, model.GroupView.Bootable) {
 		boot := group.Boot()
 		boot.SavedAt = time.Now().UTC()
-		if group.Karpenter && p.generatesNodePools() {
+		if group.Karpenter && p.Cluster.HasGeneratedPools(p.KopsVersion) {
 			addon, manifest, err := p.karpenterAddon(ctx)
 			if err != nil {
 				return nil, err

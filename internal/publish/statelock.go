@@ -48,6 +48,15 @@ func explainLock(err error) error {
 	return err
 }
 
+// ReleaseStateLock frees the lock that a killed terraform of this run may have left. Only a plan shows whether there is one.
+func (p *Publisher) ReleaseStateLock(ctx context.Context, s *orchestrator.Session) error {
+	if p.Terraform == nil || len(s.Run().TerraformCalls) == 0 {
+		return nil
+	}
+	_, err := p.unlockAndPlan(ctx, s)
+	return err
+}
+
 // unlockAndPlan plans, after releasing a lock that a dead process of this run left.
 func (p *Publisher) unlockAndPlan(ctx context.Context, s *orchestrator.Session) (plan *tfrunner.Plan, err error) {
 	attempt := func(waitForLock bool) error {

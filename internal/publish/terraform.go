@@ -8,7 +8,6 @@ import (
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/tfrunner"
 )
 
@@ -92,7 +91,7 @@ func (p *Publisher) JudgePlan(ctx context.Context, plan *tfjson.Plan, phase mode
 
 func (p *Publisher) guard(layout tfrunner.Layout) (tfrunner.Guard, error) {
 	rendered, err := layout.Resources()
-	return tfrunner.Guard{Cluster: p.Cluster.Name, Folder: p.Cluster.Folder(), Rendered: rendered, Version: p.Version, RollsBack: p.Kind == state.KindRollback}, err
+	return tfrunner.Guard{Cluster: p.Cluster.Name, Folder: p.Cluster.Folder(), Rendered: rendered, Version: p.Version, RollsBack: p.OnlyRestores}, err
 }
 
 // Preview judges the plan of the second phase, made in a stand-in for the user's directory.
