@@ -1,6 +1,7 @@
 package checks
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -44,8 +45,10 @@ func awsPermissions(facts Facts) (Finding, error) {
 	if err != nil {
 		return Finding{}, err
 	}
-	denials, err := facts.Denials(needsOf(groups, facts.Options))
-	if len(denials) == 0 && err != nil {
+	own, errHooks := growthNeeds(facts, groups)
+	others := model.Where(needsOf(groups, facts.Options), func(need inspect.Need) bool { return !hasNeed(own, need) })
+	denials, err := facts.Denials(slices.Concat(others, own))
+	if err = cmp.Or(err, errHooks); len(denials) == 0 && err != nil {
 		return Finding{}, err
 	}
 	const fix = "Upgrade with credentials that have the policies in docs/permissions.md."
@@ -53,7 +56,8 @@ func awsPermissions(facts Facts) (Finding, error) {
 	for _, denial := range denials {
 		result := Fail
 		// A plan is often made with a read-only role, and terraform's provider may have a role of its own.
-		if facts.PlanOnly || facts.Options.Mode == state.Terraform && slices.Contains(publishActions, denial.Action) {
+		isTerraforms := facts.Options.Mode == state.Terraform && slices.Contains(publishActions, denial.Action) && !hasNeed(own, denial.Need)
+		if facts.PlanOnly || isTerraforms {
 			result = Warn
 		}
 		denied.add(result, fix, "AWS would deny %s for %s: %s", denial.Action, denial.Group.Name, denial.Reason)
@@ -92,4 +96,32 @@ func needsOf(groups []model.GroupView, options state.Options) (needs []inspect.N
 		needs = append(needs, inspect.Need{Action: inspect.AttachInstances, Group: groups[i].Group})
 	}
 	return needs
+}
+
+func hasNeed(needs []inspect.Need, wanted inspect.Need) bool {
+	return slices.ContainsFunc(needs, func(need inspect.Need) bool {
+		return need.Action == wanted.Action && need.Group.Name == wanted.Group.Name
+	})
+}
+
+// growthNeeds are those of a worker group that is made larger for a moment: for its termination hook, or else for a load
+// balancer's only target.
+func growthNeeds(facts Facts, groups []model.GroupView) (needs []inspect.Need, err error) {
+	for _, group := range groups {
+		if group.Role != model.Worker || group.Karpenter || group.Goal.LeftOut || group.RollingUpdate.ForbidsSurge() || len(group.Instances) == 0 {
+			continue
+		}
+		need := func(action inspect.Action) inspect.Need {
+			return inspect.Need{Action: action, Group: group.Group, Instance: group.Instances[0].ID}
+		}
+		switch hooks, err := facts.TerminationHooks(group.Group); {
+		case err != nil:
+			return needs, err
+		case len(hooks) > 0:
+			return []inspect.Need{need(inspect.UpdateGroup), need(inspect.TerminateInGroup), need(inspect.AttachInstances)}, nil
+		case group.LoadBalancers.Any() && len(group.Instances) == 1:
+			needs = []inspect.Need{need(inspect.UpdateGroup), need(inspect.TerminateInGroup)}
+		}
+	}
+	return needs, nil
 }

@@ -3,6 +3,7 @@ package checks
 import (
 	"cmp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
@@ -163,7 +164,39 @@ func addonsApplied(facts Facts) (Finding, error) {
 			"With --skip-check addons-applied, the upgrade does not wait for it.",
 			"the addon %s is published but not applied, and the upgrade waits for addons", addon.Name)
 	}
-	finding := lagging.or("every addon of kops is applied")
+	finding := append(lagging, addonPodProblems(facts, view)...).or("every addon of kops is applied")
 	finding.Faulty = names
+	if finding.Result == Fail && kopsWaitsForAddonPod(facts) {
+		finding.unwaivable = true
+		finding.Fix = "Read the log of protokube or kops-channels on a control-plane node, and repair the addon. " +
+			"With --parallel 0 this cannot be skipped: kops rolls no worker while kops-channels is not ready."
+	}
 	return finding, nil
+}
+
+func kopsWaitsForAddonPod(facts Facts) bool {
+	return facts.Options.Parallel == "" && model.HasAddonPod(facts.KopsVersion)
+}
+
+// addonPodProblems goes by kops-channels, which is the only sign that an addon of spec.addons fails.
+func addonPodProblems(facts Facts, view model.View) (wrong problems) {
+	// The other checks say so if these cannot be read.
+	failures, _ := facts.Validation()
+	spec, _ := facts.Spec()
+	lastKops, _ := facts.LastKopsVersion()
+	result := Fail
+	if view.HasWorkersAhead() {
+		result = Warn
+	}
+	if unready := model.Where(failures, model.Failure.IsOfAddonPod); len(unready) > 0 {
+		_, pod, _ := strings.Cut(unready[0].Name, "/")
+		wrong.add(result, "Its log names the addon: `kubectl logs -n kube-system "+model.ShellQuote(pod)+"`. "+
+			"With --skip-check addons-applied, the upgrade does not wait for that pod.",
+			"%s is not ready, so an addon fails, perhaps one of spec.addons, and the cluster would not validate after the upgrade", unready[0].Name)
+	}
+	if kopsWaitsForAddonPod(facts) && !model.HasAddonPod(lastKops) && len(spec.Cluster.Addons) > 0 {
+		wrong.add(Warn, "See that `journalctl -u protokube` on a control-plane node shows no error, or leave --parallel 0 out.",
+			"from kops 1.36, kops rolls no worker while an addon of spec.addons fails, and nothing shows yet whether one does")
+	}
+	return wrong
 }

@@ -106,12 +106,17 @@ var awsScenarios = []scenario{
 	{"aws-permissions", "in a plan", Warn, func(c *cluster) { c.denied, c.planOnly = inspect.DetachInstances, true }, "DetachInstances", ""},
 	{"aws-permissions", "of what terraform calls", Warn, func(c *cluster) { c.denied, c.options.Mode = inspect.CreateLaunchTemplateVersion, state.Terraform }, "control-plane-a", ""},
 	{"aws-permissions", "of what a pipeline calls", Pass, func(c *cluster) { c.denied, c.options.Mode = inspect.CreateLaunchTemplateVersion, state.External }, "", ""},
+	{"aws-permissions", "of what a termination hook needs", Fail, func(c *cluster) {
+		c.denied, c.options.Mode, c.hooks = inspect.UpdateGroup, state.Terraform, []string{"backup"}
+	}, "UpdateAutoScalingGroup for nodes", ""},
+	{"aws-permissions", "of what an only target needs", Fail, func(c *cluster) {
+		c.denied, c.options.Mode = inspect.UpdateGroup, state.External
+		c.workers().Instances, c.workers().LoadBalancers.Classic = c.workers().Instances[:1], []string{"web"}
+	}, "UpdateAutoScalingGroup for nodes", ""},
 	{"autoscalers-running", "no replicas", Warn, func(c *cluster) { c.autoscalers = []model.Autoscaler{{Namespace: "scaling", Name: "aws"}} }, "scaling/aws has 0 replicas", "earlier run"},
 	{"autoscalers-running", "a limit of 0", Warn, func(c *cluster) {
 		c.pools = []model.Pool{{Kind: model.NodePool, Name: "spot", Spec: []byte(`{"limits":{"cpu":"0"}}`)}}
 	}, "NodePool spot has a limit of 0", ""},
-	{"etcd-backup", "none", Warn, func(c *cluster) { c.backup = time.Time{} }, "no backup in s3://b/main", ""},
-	{"etcd-backup", "stale", Warn, func(c *cluster) { c.backup = time.Now().Add(-2 * time.Hour) }, "last backup", ""},
 	{"single-control-plane", "one", Warn, func(c *cluster) { c.Groups = c.Groups[2:] }, "API is down", ""},
 	{"spot-control-plane", "a price", Warn, func(c *cluster) { c.spec.Groups["control-plane-a"] = v1alpha2.InstanceGroupSpec{MaxPrice: new("1")} }, "control-plane-a", "--unset spec.maxPrice"},
 	{"spot-control-plane", "a mix", Warn, func(c *cluster) {

@@ -8,8 +8,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/selection"
-	"k8s.io/apimachinery/pkg/util/intstr"
 
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/eviction"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 )
 
@@ -61,11 +61,6 @@ func (index podIndex) selected(namespace string, selector labels.Selector) []*mo
 	return matching
 }
 
-// isSubjectToPDB reports whether evicting the pod asks its budget. The API server lets a pending or terminating pod go.
-func isSubjectToPDB(pod *model.Pod) bool {
-	return pod.Evictable() && !pod.Pending && pod.DeleteBy.IsZero()
-}
-
 func disruptionBudgets(facts Facts) (Finding, error) {
 	pdbs, errPDBs := facts.PDBs()
 	pods, errPods := facts.Pods()
@@ -82,15 +77,17 @@ func disruptionBudgets(facts Facts) (Finding, error) {
 	var wrong problems
 	for _, pdb := range pdbs {
 		selected := index.selected(pdb.Namespace, pdb.Selector)
-		if !slices.ContainsFunc(selected, func(pod *model.Pod) bool { return isSubjectToPDB(pod) && !staying[pod.Node] }) {
+		if !slices.ContainsFunc(selected, func(pod *model.Pod) bool { return eviction.Asks(pod) && !staying[pod.Node] }) {
 			continue
 		}
-		checkPDB(&wrong, pdb, selected, down)
+		if !isCuredByGoingBack(facts, &pdb, selected) {
+			checkPDB(&wrong, pdb, selected, down)
+		}
 		overlaps := map[model.Ref]bool{}
 		for _, pod := range selected {
 			if other, covered := coveredBy[pod]; !covered {
 				coveredBy[pod] = pdb.Ref
-			} else if isSubjectToPDB(pod) && !overlaps[other] {
+			} else if eviction.Asks(pod) && !overlaps[other] {
 				overlaps[other] = true
 				wrong.add(Fail, "Narrow one of the selectors, or run `"+kubectl("delete poddisruptionbudget", pdb.Ref)+"`.",
 					"the PodDisruptionBudgets %s and %s both cover the pod %s, which therefore cannot be evicted", other, pdb.Ref, pod.Name)
@@ -100,59 +97,45 @@ func disruptionBudgets(facts Facts) (Finding, error) {
 	return wrong.or("%s, and none blocks a drain", model.Count(len(pdbs), "PodDisruptionBudget")), nil
 }
 
-// checkPDB follows the disruption controller's sums, for the best case in which every pod is ready.
-func checkPDB(wrong *problems, pdb model.PDB, pods []*model.Pod, down map[string]bool) {
-	patch := func(spec string) string {
-		return run(kubectl("patch poddisruptionbudget", pdb.Ref, "--type merge --patch", model.ShellQuote(`{"spec":{`+spec+`}}`)))
+// isCuredByGoingBack holds for a budget that failing pods have used up, and that lets them go to where they work.
+func isCuredByGoingBack(facts Facts, pdb *model.PDB, pods []*model.Pod) bool {
+	if len(facts.Cluster.Restored()) == 0 || eviction.WhyNever(pdb, len(pods)) != "" {
+		return false
 	}
-	// Only a whole number in minAvailable works for pods whose controller has no scale.
-	byCount := patch(fmt.Sprintf(`"maxUnavailable":null,"minAvailable":%d`, len(pods)-1))
-	allowOne := patch(`"minAvailable":null,"maxUnavailable":1`)
-	if slices.ContainsFunc(pods, func(pod *model.Pod) bool { return !scalable[pod.Controller] }) {
-		allowOne = byCount
-	}
-	never := func(fix, why string, args ...any) {
-		if pdb.Managed {
-			wrong.add(Warn, "Make sure that its operator moves the pod, or relaxes the PodDisruptionBudget, when a node is cordoned.",
-				"the PodDisruptionBudget %s, which an operator owns, allows no eviction: %s", pdb.Ref, fmt.Sprintf(why, args...))
-			return
-		}
-		wrong.add(Fail, fix, "the PodDisruptionBudget %s can never allow an eviction: %s", pdb.Ref, fmt.Sprintf(why, args...))
-	}
+	return slices.ContainsFunc(pods, func(pod *model.Pod) bool { return !pod.Ready && eviction.Judge(pod, pdb) == eviction.Allowed })
+}
 
-	expected := len(pods)
-	if countsPods := pdb.MinAvailable != nil && pdb.MinAvailable.Type == intstr.Int; !countsPods && pdb.Observed {
-		expected = pdb.Expected
-	}
-	scaled := func(limit *intstr.IntOrString) int {
-		// The API server has validated it.
-		value, _ := intstr.GetScaledValueFromIntOrPercent(limit, expected, true)
-		return value
-	}
-	switch {
-	case pdb.SyncFailure != "":
-		never(byCount, "its controller fails with %q", pdb.SyncFailure)
-	case pdb.MinAvailable == nil && pdb.MaxUnavailable == nil:
-		never(allowOne, "it sets neither minAvailable nor maxUnavailable")
-	case expected == 0:
-		never(byCount, "its pods have no controller that says how many there should be")
-	case pdb.MaxUnavailable != nil && scaled(pdb.MaxUnavailable) == 0:
-		never(allowOne, "maxUnavailable is %s", pdb.MaxUnavailable)
-	case pdb.MinAvailable != nil && scaled(pdb.MinAvailable) >= expected:
-		never(allowOne, "minAvailable is %s, of %s", pdb.MinAvailable, model.Count(expected, "pod"))
+func checkPDB(wrong *problems, pdb model.PDB, pods []*model.Pod, down map[string]bool) {
+	switch why := eviction.WhyNever(&pdb, len(pods)); {
+	case why != "" && eviction.IsOperators(&pdb, pods...):
+		wrong.add(Warn, "Make sure that its operator moves the pod, or relaxes the PodDisruptionBudget, when a node is cordoned.",
+			"the PodDisruptionBudget %s, which an operator owns, allows no eviction: %s", pdb.Ref, why)
+	case why != "":
+		wrong.add(Fail, allowOneEviction(pdb, pods), "the PodDisruptionBudget %s can never allow an eviction: %s", pdb.Ref, why)
 	case pdb.Observed && pdb.Allowed == 0:
-		checkExhaustedPDB(wrong, pdb, pods, expected, down)
+		checkExhaustedPDB(wrong, pdb, pods, down)
 	}
 }
 
+func allowOneEviction(pdb model.PDB, pods []*model.Pod) string {
+	spec := `"minAvailable":null,"maxUnavailable":1`
+	lacksScale := func(pod *model.Pod) bool { return !scalable[pod.Controller] }
+	// Only a whole number in minAvailable works for pods whose controller has no scale.
+	if pdb.SyncFailure != "" || eviction.Expected(&pdb, len(pods)) == 0 || slices.ContainsFunc(pods, lacksScale) {
+		spec = fmt.Sprintf(`"maxUnavailable":null,"minAvailable":%d`, len(pods)-1)
+	}
+	return run(kubectl("patch poddisruptionbudget", pdb.Ref, "--type merge --patch", model.ShellQuote(`{"spec":{`+spec+`}}`)))
+}
+
 // checkExhaustedPDB is for one that would allow an eviction if its pods were healthy.
-func checkExhaustedPDB(wrong *problems, pdb model.PDB, pods []*model.Pod, expected int, down map[string]bool) {
+func checkExhaustedPDB(wrong *problems, pdb model.PDB, pods []*model.Pod, down map[string]bool) {
 	const longEnough = 10 * time.Minute
+	expected := eviction.Expected(&pdb, len(pods))
 	unready := model.Where(pods, func(pod *model.Pod) bool { return !pod.Ready })
 	lasts := !pdb.Since.IsZero() && time.Since(pdb.Since) > longEnough ||
 		slices.ContainsFunc(unready, func(pod *model.Pod) bool { return pod.Failing.Crashed && pod.Failing.Restarts > 1 })
 	result := Warn
-	if lasts && !pdb.Managed && !slices.ContainsFunc(unready, func(pod *model.Pod) bool { return down[pod.Node] }) {
+	if lasts && !eviction.IsOperators(&pdb, pods...) && !slices.ContainsFunc(unready, func(pod *model.Pod) bool { return down[pod.Node] }) {
 		result = Fail
 	}
 	switch {

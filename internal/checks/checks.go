@@ -9,6 +9,7 @@ import (
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/publish"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/quorum"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
@@ -41,13 +42,25 @@ type Finding struct {
 	SameCauseAs string `json:"sameCauseAs,omitempty"`
 	// Faulty names what a run would wait for in vain, and so must not once the check is waived.
 	Faulty []string `json:"-"`
+	// unwaivable is set if the run would stall whatever was waived.
+	unwaivable bool
 	// cause is the error that the finding rests on.
 	cause error
+	// essential makes this one finding block when it is Unknown, as those of an essential check do.
+	essential bool
+}
+
+// Scope is what a program asks of the checks. The zero value is an upgrade's.
+type Scope struct {
+	// KeepsVersion is set if only the nodes of groups that change are replaced.
+	KeepsVersion bool
+	// OnlyRestores is set if kops publishes nothing, and only the checks in ofRollback apply.
+	OnlyRestores bool
 }
 
 // Facts are what checks judge. Each function looks only once, and may be called from several goroutines.
 type Facts struct {
-	Kind        state.RunKind
+	Scope
 	Cluster     model.Cluster
 	Options     state.Options
 	Hops        []model.Hop
@@ -132,7 +145,7 @@ func ValidateWaivers(ids []string) error {
 // Run runs all checks side by side.
 func Run(facts Facts) Report {
 	selected := all
-	if facts.Kind == state.KindRollback {
+	if facts.OnlyRestores {
 		selected = model.Where(all, func(c check) bool { return slices.Contains(ofRollback, c.id) })
 	}
 	if facts.Cluster.Cloud != "aws" {
@@ -175,8 +188,10 @@ func (c check) conclude(facts Facts, finding Finding, err error) Finding {
 	if isAwaited && finding.Result == Fail {
 		finding.Result, finding.Fix = Warn, "The run waits for this, or repairs it, before it goes on."
 	}
-	finding.Waived = finding.Result != Pass && !c.unwaivable && slices.Contains(facts.Options.SkipChecks, c.id)
-	finding.Blocks = !finding.Waived && (finding.Result == Fail || finding.Result == Unknown && c.essential && !isAwaited)
+	waivable := !c.unwaivable && !finding.unwaivable
+	finding.Waived = finding.Result != Pass && waivable && slices.Contains(facts.Options.SkipChecks, c.id)
+	isEssential := c.essential || finding.essential
+	finding.Blocks = !finding.Waived && (finding.Result == Fail || finding.Result == Unknown && isEssential && !isAwaited)
 	return finding
 }
 
@@ -205,4 +220,8 @@ func (f Finding) causedBy(err error) Finding {
 func (f Finding) about(objects []string) Finding {
 	f.Objects = objects
 	return f
+}
+
+func (f Facts) publishing() publish.Capabilities {
+	return publish.CapabilitiesOf(f.Options.Mode, f.KopsVersion)
 }

@@ -24,7 +24,7 @@ type scenario struct {
 	says, fix string
 }
 
-var scenarios = slices.Concat(basicScenarios, kopsScenarios, identityScenarios, startScenarios, drainScenarios, awsScenarios,
+var scenarios = slices.Concat(basicScenarios, kopsScenarios, identityScenarios, startScenarios, drainScenarios, awsScenarios, etcdScenarios,
 	settingScenarios, launchScenarios, workloadScenarios, lateScenarios, rollbackScenarios, gateScenarios)
 
 // of returns a check's first finding that is no pass, or else its last.

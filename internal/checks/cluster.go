@@ -10,7 +10,6 @@ import (
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
 func cloudProvider(facts Facts) (Finding, error) {
@@ -57,18 +56,24 @@ func clusterValidates(facts Facts) (Finding, error) {
 	if len(failures) == 0 {
 		return found(Pass, "kops finds the cluster healthy"), nil
 	}
+	if failures = slices.DeleteFunc(slices.Clone(failures), model.Failure.IsOfAddonPod); len(failures) == 0 {
+		return found(Pass, "kops finds the cluster healthy but for kops-channels, which %s judges", AddonsApplied), nil
+	}
 	// kops may have seen an instance that was launched after our first look.
 	view, err := facts.FreshView()
 	if err != nil {
 		return Finding{}, err
 	}
 	// What cannot be looked up excuses nothing.
-	pods, _ := facts.Pods()
+	pods, errPods := facts.Pods()
 	ignored, why := joiningObjects(view, pods), "workers are still joining or leaving, or cannot be launched"
+	if errPods == nil && len(bootingWorkers(view)) > 0 {
+		maps.Copy(ignored, unlistedPods(failures, pods))
+	}
 	lasting := model.Where(failures, func(f model.Failure) bool { return !ignored[f.Name] })
 	// kops would not roll a group that has such a node.
 	if len(lasting) > 0 && facts.Options.Parallel != "" {
-		ignored, why = view.DownAndDue(facts.lastHop().Version, pods), "some workers are not Ready, and are replaced first"
+		ignored, why = view.DownAndDue(facts.lastHop().Version, pods), "some outdated workers are not healthy, and are replaced"
 		lasting = model.Where(lasting, func(f model.Failure) bool { return !ignored[f.Name] })
 	}
 	if len(lasting) == 0 {
@@ -90,13 +95,15 @@ func clusterValidates(facts Facts) (Finding, error) {
 	return finding, nil
 }
 
-// FaultyObjects names a pod by its owner too, since a drain gives it another name.
+// FaultyObjects names a pod by its owner too, since a drain or a new node gives it another name.
 func FaultyObjects(failures []model.Failure, pods []model.Pod) (names []string) {
 	for _, failure := range failures {
 		names = append(names, failure.Name)
 	}
 	for i := range pods {
-		if pod := &pods[i]; pod.Critical && pod.Controller != "" && slices.Contains(names, pod.String()) {
+		pod := &pods[i]
+		comesBack := pod.Controller != "" || pod.Static
+		if pod.Critical && comesBack && slices.Contains(names, pod.String()) {
 			names = append(names, pod.Owner().String())
 		}
 	}
@@ -119,6 +126,18 @@ func joiningObjects(view model.View, pods []model.Pod) map[string]bool {
 		}
 	}
 	return joining
+}
+
+// unlistedPods names those that kops has seen and we have not, which are therefore seconds old.
+func unlistedPods(failures []model.Failure, pods []model.Pod) map[string]bool {
+	unlisted := map[string]bool{}
+	for _, failure := range model.Where(failures, func(f model.Failure) bool { return f.Type == "Pod" }) {
+		unlisted[failure.Name] = true
+	}
+	for i := range pods {
+		delete(unlisted, pods[i].String())
+	}
+	return unlisted
 }
 
 // bootingWorkers has the instance IDs and Node names of workers so new that they may still be starting,
@@ -159,7 +178,7 @@ func modeMatches(facts Facts) (Finding, error) {
 	if err != nil {
 		return Finding{}, err
 	}
-	direct := facts.Options.Mode == state.Direct
+	direct := !facts.publishing().RendersFiles
 	var mismatched []string
 	for _, group := range groups {
 		if group.Exists && group.Pinned == direct {

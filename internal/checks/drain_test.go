@@ -64,6 +64,10 @@ var drainScenarios = []scenario{
 	{"disruption-budgets", "a share that rounds up to one", Pass, withBudget(maxUnavailable("1%")), "", ""},
 	{"disruption-budgets", "all must stay", Fail, withBudget(minAvailable("2")), "minAvailable is 2, of 2 pods", allowOne},
 	{"disruption-budgets", "an operator's", Warn, withBudget(minAvailable("2"), func(b *model.PDB) { b.Managed = true }), "an operator owns", "cordoned"},
+	{"disruption-budgets", "over an operator's pods", Warn, func(c *cluster) {
+		c.addPods("manager", "InstanceManager", 1)
+		c.addBudget("manager", minAvailable("1"))
+	}, "operator", "cordoned"},
 	{"disruption-budgets", "100%", Fail, withBudget(minAvailable("100%")), "100%", allowOne},
 	{"disruption-budgets", "a share that rounds up to all", Fail, withBudget(minAvailable("51%")), "51%", allowOne},
 	{"disruption-budgets", "none may go", Fail, withBudget(maxUnavailable("0")), "maxUnavailable is 0", allowOne},
@@ -99,11 +103,13 @@ var drainScenarios = []scenario{
 	{"webhooks", "one pod, and exempt", Pass, withWebhook("pods", func(h *inspect.Webhook) { h.Backends, h.Namespaces = oneNode, elsewhere }), "", ""},
 	{"webhooks", "on two nodes", Pass, withWebhook("pods", func(h *inspect.Webhook) { h.Backends = []inspect.Backend{oneNode[0], {Pod: "web-1", Node: "nodes-1"}} }), "", ""},
 
-	{"bare-pods", "one", Warn, func(c *cluster) { c.addPods("debug", "", 1) }, "shop/debug-0", ""},
+	{"bare-pods", "one", Fail, func(c *cluster) { c.addPods("debug", "", 1) }, "shop/debug-0", "--skip-check bare-pods"},
+	{"bare-pods", "one that will end", Warn, func(c *cluster) { c.addPods("build", "", 1)[0].Ends, c.options.Parallel = true, "auto" }, "waits for it", ""},
 	{"bare-pods", "a static pod", Pass, func(c *cluster) { c.addPods("proxy", "", 1)[0].Static = true }, "", ""},
-	{"local-data", "a local volume", Warn, func(c *cluster) {
+	{"local-data", "a local volume", Fail, func(c *cluster) {
 		c.pods[0].Claims, c.volumes = []string{"data"}, []model.Volume{{Claim: model.Ref{Namespace: "shop", Name: "data"}, Local: true}}
 	}, "its volume data", ""},
+	{"local-data", "state in a hostPath", Fail, func(c *cluster) { c.addPods("db", "StatefulSet", 1)[0].HostData = true }, "shop/db-0", "--skip-check local-data"},
 	{"local-data", "state in an emptyDir", Warn, func(c *cluster) { c.addPods("db", "StatefulSet", 1)[0].DiskScratch = true }, "shop/db-0", ""},
 	{"local-data", "scratch space and a network volume", Pass, func(c *cluster) { c.pods[0].DiskScratch, c.pods[1].Claims = true, []string{"data"} }, "", ""},
 }

@@ -30,6 +30,8 @@ type cluster struct {
 	nodes    []model.Node
 	failures []model.Failure
 	etcdPods []model.Pod
+	jobs     map[model.Ref]*model.Job
+	hooks    []string
 
 	spec              inspect.Spec
 	published, future inspect.Config
@@ -275,6 +277,8 @@ func (c *cluster) facts() Facts {
 			DeploymentImages: func(model.Ref) ([]string, error) { return []string{c.autoscalerImage}, c.apiErr },
 
 			AutoScalingGroupNames: answer(c.strayASGs, c.awsErr),
+			TerminationHooks:      func(model.Group) ([]string, error) { return c.hooks, c.awsErr }, Jobs: answer(c.jobs, c.apiErr),
+			Template: func(string) (model.Template, error) { return model.Template{}, c.awsErr },
 			LaunchAttempts: func(model.Group) ([]model.LaunchAttempt, error) {
 				return []model.LaunchAttempt{{Failed: c.launchFailure != "", Message: c.launchFailure}}, c.awsErr
 			},

@@ -11,7 +11,6 @@ import (
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
 // statement is one of an IAM policy.
@@ -114,7 +113,7 @@ func roleGrants(facts Facts, role string) (grants []statement, err error) {
 func hookActionsLost(facts Facts, future inspect.Config) (actions []string) {
 	hasHook := slices.ContainsFunc(facts.Cluster.GroupsOf(model.Worker), func(g model.Group) bool { return future.Groups[g.Name].CompletesHook })
 	for _, action := range bootActions {
-		if action.when == withHook && hasHook && facts.Options.Mode == state.Direct && model.FilterLeaks(facts.KopsVersion) {
+		if action.when == withHook && hasHook && facts.publishing().FilterLeaks {
 			actions = append(actions, action.name)
 		}
 	}

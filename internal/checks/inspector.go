@@ -32,6 +32,7 @@ type KopsInspector interface {
 	AddonsAge(ctx context.Context) (time.Duration, error)
 	LastBackup(ctx context.Context, store string) (time.Time, error)
 	NewestBackup(ctx context.Context, store string) (string, error)
+	WantedEtcd(ctx context.Context, store string) (model.Version, error)
 }
 
 // KubeInspector reads the Kubernetes API.
@@ -42,6 +43,7 @@ type KubeInspector interface {
 	Webhooks(ctx context.Context) ([]inspect.Webhook, error)
 	NamespaceLabels(ctx context.Context) (map[string]labels.Set, error)
 	Volumes(ctx context.Context) ([]model.Volume, error)
+	Jobs(ctx context.Context) (map[model.Ref]*model.Job, error)
 	DaemonSets(ctx context.Context) ([]model.DaemonSet, error)
 	Deployments(ctx context.Context) (map[model.Ref]model.Workload, error)
 	SelfHealing(ctx context.Context) (map[string]bool, error)
@@ -53,6 +55,9 @@ type KubeInspector interface {
 type CloudInspector interface {
 	AutoScalingGroupNames(ctx context.Context) ([]string, error)
 	LaunchAttempts(ctx context.Context, group model.Group) ([]model.LaunchAttempt, error)
+	TerminationHooks(ctx context.Context, group model.Group) ([]string, error)
+	// Template reads a version by its Revision. One that was deleted gives the zero Template.
+	Template(ctx context.Context, revision string) (model.Template, error)
 	MachineImage(ctx context.Context, id string) (*inspect.MachineImage, error)
 	FreeAddresses(ctx context.Context, subnets []string) (map[string]int, error)
 	RolePolicy(ctx context.Context, role, name string) ([]byte, error)
@@ -96,6 +101,7 @@ type Inspected struct {
 	Webhooks         func() ([]inspect.Webhook, error)
 	NamespaceLabels  func() (map[string]labels.Set, error)
 	Volumes          func() ([]model.Volume, error)
+	Jobs             func() (map[model.Ref]*model.Job, error)
 	DaemonSets       func() ([]model.DaemonSet, error)
 	Deployments      func() (map[model.Ref]model.Workload, error)
 	SelfHealing      func() (map[string]bool, error)
@@ -104,6 +110,8 @@ type Inspected struct {
 
 	AutoScalingGroupNames func() ([]string, error)
 	LaunchAttempts        func(model.Group) ([]model.LaunchAttempt, error)
+	TerminationHooks      func(model.Group) ([]string, error)
+	Template              func(revision string) (model.Template, error)
 	// MachineImage is nil for an ID that no instance can be launched from.
 	MachineImage  func(id string) (*inspect.MachineImage, error)
 	FreeAddresses func(subnets []string) (map[string]int, error)
@@ -133,12 +141,14 @@ func (i Inspector) Look(ctx context.Context) Inspected {
 
 		Addresses: onceWith(ctx, i.Kube.Addresses),
 		Pods:      onceWith(ctx, i.Kube.Pods), PDBs: onceWith(ctx, i.Kube.PDBs), Volumes: onceWith(ctx, i.Kube.Volumes),
-		Webhooks: onceWith(ctx, i.Kube.Webhooks), NamespaceLabels: onceWith(ctx, i.Kube.NamespaceLabels),
+		Webhooks: onceWith(ctx, i.Kube.Webhooks), NamespaceLabels: onceWith(ctx, i.Kube.NamespaceLabels), Jobs: onceWith(ctx, i.Kube.Jobs),
 		DaemonSets: onceWith(ctx, i.Kube.DaemonSets), DeploymentImages: oncePerWith(ctx, i.Kube.DeploymentImages),
 		DeprecatedAPIs: onceWith(ctx, i.Kube.DeprecatedAPIs), Deployments: onceWith(ctx, i.Kube.Deployments), SelfHealing: onceWith(ctx, i.Kube.SelfHealing),
 
 		AutoScalingGroupNames: onceWith(ctx, i.Cloud.AutoScalingGroupNames),
 		LaunchAttempts:        func(group model.Group) ([]model.LaunchAttempt, error) { return i.Cloud.LaunchAttempts(ctx, group) },
+		TerminationHooks:      func(group model.Group) ([]string, error) { return i.Cloud.TerminationHooks(ctx, group) },
+		Template:              oncePerWith(ctx, i.Cloud.Template),
 		MachineImage:          oncePerWith(ctx, i.Cloud.MachineImage),
 		FreeAddresses:         func(subnets []string) (map[string]int, error) { return i.Cloud.FreeAddresses(ctx, subnets) },
 		RolePolicy:            func(role, name string) ([]byte, error) { return i.Cloud.RolePolicy(ctx, role, name) },

@@ -6,13 +6,14 @@ import (
 	"slices"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/publish"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
 // karpenterUpgradable makes sure that each of Karpenter's pools will get nodes of the new version.
 func karpenterUpgradable(facts Facts) (Finding, error) {
-	if facts.Options.Mode == state.Direct && facts.Options.PauseAutoscalers == state.PauseNever && facts.Cluster.HasGeneratedPools(facts.KopsVersion) &&
-		model.FilterLeaks(facts.KopsVersion) && facts.Kind != state.KindRollback {
+	publisher := publish.Publisher{Cluster: facts.Cluster, Options: facts.Options, KopsVersion: facts.KopsVersion}
+	if !facts.OnlyRestores && publisher.PinsKarpenter() && facts.Options.PauseAutoscalers == state.PauseNever {
 		return found(Fail, "this kops gives Karpenter's nodes a new kube-proxy before the control plane is done, so Karpenter must be paused").
 			withFix("Use --pause-autoscalers auto."), nil
 	}

@@ -28,6 +28,15 @@ var basicScenarios = []scenario{
 		c.pods = append(c.pods, model.Pod{Namespace: "kube-system", Name: "cni-x", Node: "nodes-0", Controller: "DaemonSet"})
 		c.failures = []model.Failure{{Name: "nodes-0"}, {Name: "kube-system/cni-x"}, {Name: "nodes"}}
 	}, "still joining", ""},
+	{"cluster-validates", "a pod that has come with a worker during the plan", Warn, func(c *cluster) {
+		c.workers().Instances[0].LaunchedAt = time.Now()
+		c.failures = []model.Failure{{Type: "Pod", Name: "kube-system/cni-x"}}
+	}, "still joining", ""},
+	{"cluster-validates", "a DaemonSet that fails on a canary which was taken back", Warn, func(c *cluster) {
+		c.options.Parallel, c.workers().Template.Digest, c.workers().Instances[0].Digest = model.AutoParallel, "good", "bad"
+		c.pods = append(c.pods, model.Pod{Namespace: "kube-system", Name: "cni-x", Node: "nodes-0", Controller: "DaemonSet"})
+		c.failures = []model.Failure{{Type: "Pod", Name: "kube-system/cni-x"}}
+	}, "replaced", ""},
 	{"cluster-validates", "workers that are too new", Warn, func(c *cluster) {
 		c.nodes[3].Kubelet, c.failures = v("1.31.9"), []model.Failure{{Name: "calico-node"}}
 	}, "finishing the control plane", ""},

@@ -11,7 +11,6 @@ import (
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
 // The facts in this file are from kops's release notes, docs/releases, and from pkg/apis/kops/validation.
@@ -107,7 +106,7 @@ func (k *kopsChange) changedBehaviour() {
 	}
 	withoutDNS := cluster.Topology != nil && cluster.Topology.LegacyDNS != nil && cluster.Topology.LegacyDNS.Type == "None"
 	// Only such a cluster has that target group already. Where we make terraform's plan, planned-changes judges that.
-	if k.crosses(36) && withoutDNS && k.Options.Mode == state.External {
+	if k.crosses(36) && withoutDNS && k.publishing().AwaitsUser {
 		k.add(Warn, "Run `kops-safe-upgrade check-plan` in your pipeline. It refuses such a plan, and prints the override that you need.",
 			"from 1.36, kops renders the health check of the kops-controller target group with no matcher, which can fail the first apply")
 	}

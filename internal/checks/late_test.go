@@ -33,10 +33,16 @@ func withLeavingWorker(c *cluster) {
 	c.failures = []model.Failure{{Name: "kube-system/cni-x"}}
 }
 
+func withUnreadyAddonPod(c *cluster) {
+	c.failures = []model.Failure{{Type: "Pod", Name: "kube-system/kops-channels-i-1", Message: "it is not ready"}}
+}
+
 var lateScenarios = []scenario{
 	{"addons-applied", "never recorded", Fail, func(c *cluster) { c.applied = nil }, "coredns", "--skip-check addons-applied"},
 	{"addons-applied", "behind for an hour", Fail, func(c *cluster) { c.applied[0].Hash, c.addonsAge = "old", time.Hour }, "coredns", ""},
 	{"addons-applied", "behind because of the run", Warn, func(c *cluster) { c.applied, c.underway = nil, true }, "coredns", "waits"},
+	{"addons-applied", "kops-channels is not ready", Fail, withUnreadyAddonPod, "spec.addons", "kubectl logs -n kube-system kops-channels-i-1"},
+	{"cluster-validates", "only kops-channels is not ready", Pass, withUnreadyAddonPod, "", ""},
 	{"autoscaler-managers", "self-heal", Fail, withArgo(map[string]bool{"infra": true}), "self-heal on", "argocd app set infra"},
 	{"autoscaler-managers", "no self-heal", Pass, withArgo(map[string]bool{"infra": false}), "", ""},
 	{"autoscaler-managers", "an application elsewhere", Warn, withArgo(nil), "may undo", ""},
@@ -78,7 +84,8 @@ const (
 var stops = map[string]stop{
 	"the whole cluster to be at":           {[]string{"groups-match/a Node with no group", "pinned-versions/the API server", "groups-roll/draining is off"}, later},
 	"every API server to be at":            {[]string{"admission-plugins/enabled", "feature-gates/removed in 1.37", "removed-names/an API version"}, "a setting that no table knows"},
-	"the cluster to validate":              {[]string{"cluster-validates/a broken pod"}, later},
+	"the cluster to validate":              {[]string{"cluster-validates/a broken pod", "addons-applied/kops-channels is not ready"}, later},
+	"the addons that mark every node":      {nil, "the run goes on without them"},
 	"kops's addons to be applied":          {[]string{"addons-applied/never recorded"}, "whether a new manifest works"},
 	"nodes keep becoming outdated":         {nil, later},
 	"nodes of %s are outdated again":       {nil, later},
@@ -88,6 +95,9 @@ var stops = map[string]stop{
 	"paused, since":                        {nil, "the user has asked for it"},
 	"the current drains, before the pause": {nil, "it has no timeout"},
 	"your gates":                           {[]string{"gates/down"}, "when a gate closes"},
+	" asked for a pause":                   {nil, "the user has asked for it"},
+	"a gate has been closed":               {[]string{"gates/down"}, "when a gate closes"},
+	"the workloads":                        {[]string{"pod-placement/a label that goes"}, "whether a successor works"},
 	"your hook":                            {nil, "what the user's command does"},
 	"the bake":                             {[]string{"vcpu-quota/no room for one worker"}, "whether AWS has capacity at that moment"},
 	"the %s failed":                        {nil, "what the user's command does"},
@@ -132,7 +142,8 @@ var stops = map[string]stop{
 	"after %s it still runs": {[]string{
 		"disruption-budgets/all pods crash", "stuck-pods/a finalizer", "pod-placement/a label that goes", "grace-periods/under kops",
 	}, "whether a successor turns ready"},
-	"it runs %s, and the PodDisruptionBudget":      {[]string{"disruption-budgets/all must stay"}, later},
+	"no other node would take its pod":             {[]string{"pod-placement/a label that goes"}, "the zone in which AWS launches"},
+	"it runs %s, and %s":                           {[]string{"disruption-budgets/all must stay"}, later},
 	"it has not left its load balancers":           {nil, "how long AWS takes"},
 	"its rollingUpdate.drainAndTerminate is false": {[]string{"groups-roll/draining is off"}, ""},
 }
@@ -140,8 +151,9 @@ var stops = map[string]stop{
 // stopSites finds the first text of each call that ends a run, waits with a timeout or sets something aside, and of each gate.
 func stopSites(t *testing.T) (texts []string) {
 	calls := regexp.MustCompile(`^(fault\.New|fmt\.Errorf|gaveUp|\w+(\.Session)?\.(Wait|await|setNodeAside|setGroupAside))$`)
+	naming := map[string][]string{"../roller": {"what", "Reason"}, "../drain": {"Reason"}}
 	// These only pass another stop's text on.
-	passesOn := []string{"%w", "%s", "%w; %s", "%s: %w", "diagnosing the cluster: %w"}
+	passesOn := []string{"%w", "%s", "%w; %s", "; ", "%s: %w", "stopped, since %s", "diagnosing the cluster: %w"}
 	note := func(node ast.Node) {
 		first := ""
 		ast.Inspect(node, func(node ast.Node) bool {
@@ -155,7 +167,7 @@ func stopSites(t *testing.T) (texts []string) {
 			texts = append(texts, first)
 		}
 	}
-	for _, dir := range []string{"../../steps", "../publish", "../roller", "../quorum", "../autoscalers"} {
+	for _, dir := range []string{"../../steps", "../publish", "../roller", "../drain", "../quorum", "../autoscalers"} {
 		files, err := filepath.Glob(dir + "/*.go")
 		require.NoError(t, err)
 		for _, name := range model.Where(files, func(name string) bool { return !strings.HasSuffix(name, "_test.go") }) {
@@ -165,8 +177,9 @@ func stopSites(t *testing.T) (texts []string) {
 				if call, ok := node.(*ast.CallExpr); ok && calls.MatchString(types.ExprString(call.Fun)) {
 					note(call)
 				}
-				if literal, ok := node.(*ast.CompositeLit); ok && types.ExprString(literal.Type) == "gate" {
-					note(literal)
+				// A gate has the one, and a pause or an obstacle to a drain the other.
+				if field, ok := node.(*ast.KeyValueExpr); ok && slices.Contains(naming[dir], types.ExprString(field.Key)) {
+					note(field.Value)
 				}
 			}
 		}

@@ -26,6 +26,7 @@ var all = []check{
 	{id: "pod-range", judgeHop: podRange},
 	{id: "trust-settings", judge: trustSettings},
 
+	{id: "kubernetes-patch", essential: true, judgeHop: kubernetesPatch},
 	{id: "admission-plugins", judgeHop: admissionPlugins},
 	{id: "feature-gates", judgeHop: featureGates},
 	{id: "component-flags", judgeHop: componentFlags},

@@ -2,8 +2,6 @@ package checks
 
 import (
 	"cmp"
-	"maps"
-	"regexp"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -11,17 +9,15 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/placement"
 )
 
 // futureNode is a node as a group would launch it.
 type futureNode struct {
 	// certain has the labels that kops and AWS give. possible adds those of an old node that came from elsewhere:
 	// an agent would put them on again, and nobody would if they were put on by hand.
-	certain, possible model.Node
+	certain, possible *model.Node
 }
-
-// cloudLabels matches the labels that the kubelet, the cloud controller and the EBS driver set.
-var cloudLabels = regexp.MustCompile(`^((beta\.)?kubernetes\.io/(os|arch|instance-type)|topology\..*|failure-domain\..*|node\.kubernetes\.io/instance-type|node-role\.kubernetes\.io/spot-worker)$`)
 
 func futureNodes(facts Facts) (nodes []futureNode, err error) {
 	machines, errMachines := futureMachines(facts, facts.lastHop())
@@ -57,62 +53,77 @@ func futureNodes(facts Facts) (nodes []futureNode, err error) {
 }
 
 func (m futureMachine) replacing(old, setByKops labels.Set, mixed bool) futureNode {
-	certain, possible := labels.Set{}, labels.Set{}
+	machine := placement.Machine{Registration: m.Registration, Architecture: m.image.Architecture}
+	if !mixed || !old.Has(corev1.LabelInstanceTypeStable) {
+		machine.InstanceType = m.InstanceType
+	}
+	certain := machine.Replacing(old)
+	possible := *certain
+	possible.Labels = labels.Merge(nil, certain.Labels)
 	for key, value := range old {
-		if cloudLabels.MatchString(key) {
-			certain[key] = value
-		} else if key != corev1.LabelHostname && !setByKops.Has(key) {
-			possible[key] = value
+		if !setByKops.Has(key) && !certain.Labels.Has(key) {
+			possible.Labels[key] = value
 		}
 	}
-	maps.Copy(certain, m.Labels)
-	certain["kops.k8s.io/instancegroup"] = m.group.Name
-	if m.image.Architecture != "" {
-		certain[corev1.LabelArchStable] = m.image.Architecture
-	}
-	if m.InstanceType != "" && (!mixed || !certain.Has(corev1.LabelInstanceTypeStable)) {
-		certain[corev1.LabelInstanceTypeStable] = m.InstanceType
-	}
-	// It has a name, and not the old one.
-	certain[corev1.LabelHostname] = "new-node"
-	taints := model.Where(m.Taints, func(t corev1.Taint) bool {
-		return t.Effect != corev1.TaintEffectPreferNoSchedule && !model.IsStartupTaint(t.Key)
-	})
-	return futureNode{
-		certain:  model.Node{Name: "new-node", Labels: certain, Taints: taints},
-		possible: model.Node{Name: "new-node", Labels: labels.Merge(possible, certain), Taints: taints},
-	}
+	return futureNode{certain, &possible}
 }
 
-// podPlacement judges by labels and taints, and not by room.
+// podPlacement judges by labels, taints and volumes, and not by room.
 func podPlacement(facts Facts) (Finding, error) {
 	sets, errSets := workloadsToEvict(facts)
-	nodes, errNodes := futureNodes(facts)
+	future, errFuture := futureNodes(facts)
 	pools, errPools := facts.Pools()
 	view, errView := facts.View()
-	if err := cmp.Or(errSets, errNodes, errPools, errView); err != nil {
+	listed, errVolumes := facts.Volumes()
+	if err := cmp.Or(errSets, errFuture, errPools, errView, errVolumes); err != nil {
 		return Finding{}, err
 	}
-	ofKarpenter := map[string]bool{}
-	for _, node := range view.Nodes {
-		ofKarpenter[node.Name] = node.Karpenter
+	nodes, volumes, staying := map[string]*model.Node{}, model.ByClaim(listed), stayingNodes(facts)
+	for node := range model.Pointers(view.Nodes) {
+		nodes[node.Name] = node
+		if staying[node.Name] {
+			future = append(future, futureNode{node, node})
+		}
 	}
 	var wrong problems
+	var faulty []string
 	for _, set := range sets {
-		pod := set.pods[0]
-		placement := cmp.Or(pod.Placement, &model.Placement{})
-		if set.owner.Kind == "" || ofKarpenter[pod.Node] || slices.ContainsFunc(nodes, func(n futureNode) bool { return placement.Fits(&n.certain) }) {
+		hasNoPlace := func(pod *model.Pod) bool {
+			return needsPlace(pod, nodes[pod.Node], volumes) &&
+				!slices.ContainsFunc(future, func(n futureNode) bool { return placement.Accepts(n.certain, pod, volumes) })
+		}
+		i := slices.IndexFunc(distinct(set.pods), hasNoPlace)
+		if i < 0 {
 			continue
 		}
-		const fix = "Give a group the labels and taints that it needs, in spec.nodeLabels and spec.taints, or change its nodeSelector, affinity or tolerations."
+		pod := set.pods[i]
+		faulty = append(faulty, set.String())
 		switch {
-		case slices.ContainsFunc(nodes, func(n futureNode) bool { return placement.Fits(&n.possible) }):
+		case slices.ContainsFunc(future, func(n futureNode) bool { return placement.Accepts(n.possible, pod, volumes) }):
 			wrong.add(Warn, "Unless an agent sets that label, add it to the group's spec.nodeLabels.", "%s needs a label of %s that kops does not give a new node", set, pod.Node)
 		case len(pools) > 0:
-			wrong.add(Warn, fix, "no new node of an instance group will accept %s, so it depends on Karpenter", set)
+			wrong.add(Warn, placement.Fix(pod, volumes), "no new node of an instance group will accept %s, so it depends on Karpenter", set)
 		default:
-			wrong.add(Fail, fix, "no new node will accept %s, which runs on %s", set, pod.Node)
+			wrong.add(Fail, placement.Fix(pod, volumes), "no new node will accept %s, which runs on %s", set, pod.Node)
 		}
 	}
-	return wrong.or("a new node will accept every pod"), nil
+	finding := wrong.or("a new node will accept every pod")
+	finding.Faulty = faulty
+	return finding, nil
+}
+
+// distinct has the pods that stand for a workload. Replicas differ only in their volumes.
+func distinct(pods []*model.Pod) []*model.Pod {
+	if len(pods[0].Claims) == 0 {
+		return pods[:1]
+	}
+	return pods
+}
+
+// needsPlace leaves out what other checks speak of, and the pods that Karpenter launches nodes for.
+func needsPlace(pod *model.Pod, node *model.Node, volumes model.Volumes) bool {
+	if node == nil || node.Karpenter || pod.Controller == "" {
+		return false
+	}
+	return !slices.ContainsFunc(volumes.Of(pod), func(volume *model.Volume) bool { return placement.IsOnDiskOf(node, volume) })
 }

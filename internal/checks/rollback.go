@@ -32,6 +32,8 @@ func oldConfiguration(facts Facts) (Finding, error) {
 			}
 			if image == nil {
 				wrong.add(Fail, leaveOut, "the image %s, which the group %s had, no longer exists", boot.Image, group.Name)
+			} else if err := checkWholeTemplate(&wrong, facts, group, image); err != nil {
+				return Finding{}, err
 			}
 		}
 		settings, err := inspect.NodeSettings(boot.Config)
@@ -58,6 +60,27 @@ func oldConfiguration(facts Facts) (Finding, error) {
 		}
 	}
 	return wrong.or("the earlier configuration can still boot"), nil
+}
+
+// checkWholeTemplate finds what of a group's machines cannot be put back, given its old image.
+func checkWholeTemplate(wrong *problems, facts Facts, group model.GroupView, old *inspect.MachineImage) error {
+	const fix = "Revert the group's spec, and run `kops-safe-upgrade roll`."
+	boot := group.Goal.Restore
+	switch {
+	case group.Karpenter && group.Template.Image == boot.Image:
+		return nil
+	case group.Exists && boot.Digest == "":
+		wrong.add(Fail, fix, "the launch template version %s of %s is gone, so only its image and user data would go back", boot.Revision, group.Name)
+	case len(boot.Overrides) > 0 && !slices.Equal(boot.Overrides, group.Overrides):
+		wrong.add(Fail, fix, "%s had the instance types %s, which are not in its launch template, and would stay as they are", group.Name, strings.Join(boot.Overrides, ", "))
+	case group.Karpenter || len(group.Overrides) > 0:
+		now, err := facts.MachineImage(group.Template.Image)
+		if now != nil && now.Architecture != old.Architecture {
+			wrong.add(Fail, fix, "the old image of %s is for %s, and its instance types would stay as they are", group.Name, old.Architecture)
+		}
+		return err
+	}
+	return nil
 }
 
 // checkOldRole looks in the workers' inline policies for what an older nodeup calls.
@@ -94,6 +117,9 @@ func (f Facts) SpecToRevert() (lines []string, err error) {
 		var edits []string
 		if boot.Image != next.MachineImage {
 			edits = append(edits, "image: "+next.MachineImage+" → "+boot.Image)
+		}
+		if old, _ := f.Template(boot.Revision); old.InstanceType != "" && old.InstanceType != next.InstanceType {
+			edits = append(edits, "machineType: "+next.InstanceType+" → "+old.InstanceType)
 		}
 		for _, d := range specdiff.Diff(next.Settings, settings) {
 			if d.Path != "kubernetesVersion" && isWritten(spec, group.Name, d.Path) {

@@ -16,7 +16,7 @@ func withGoal(goal func(*cluster) model.Goal) func(*cluster) {
 
 func goingBack(change func(*cluster, *model.Boot)) func(*cluster) {
 	return withGoal(func(c *cluster) model.Goal {
-		boot := model.Boot{Version: c.Version, Config: []byte("CAs: {kubernetes-ca: one}"), UserData: c.workers().Template.UserData, Image: "ami-1"}
+		boot := model.Boot{Digest: "old", Version: c.Version, Config: []byte("CAs: {kubernetes-ca: one}"), UserData: c.workers().Template.UserData, Image: "ami-1"}
 		c.withConfigs("nodes", string(boot.Config), "", string(boot.Config))
 		change(c, &boot)
 		return model.Goal{Restore: &boot}
@@ -56,6 +56,8 @@ var rollbackScenarios = []scenario{
 	}, "batch is left out", ""},
 	{"aws-permissions", "an old worker cannot be put back", Fail, mayNotAttach(model.Detached), "autoscaling:AttachInstances for nodes", "permissions.md"},
 	{"aws-permissions", "no old worker is to be put back", Pass, mayNotAttach(model.InService), "", ""},
+	{"old-configuration", "its template version is gone", Fail, goingBack(func(_ *cluster, boot *model.Boot) { boot.Digest = "" }), "only its image and user data", "roll"},
+	{"old-configuration", "it had other instance types", Fail, goingBack(func(_ *cluster, boot *model.Boot) { boot.Overrides = []string{"m5.large"} }), "m5.large", "roll"},
 	{"version-path", "a rollback too far", Fail, goingBack(func(_ *cluster, boot *model.Boot) { boot.Version = v("1.27.9") }), "back to 1.27.9", ""},
 	{"disruption-budgets", "in a group that is chosen", Fail, withBudgetOnWorkers(false), "can never allow", ""},
 	{"disruption-budgets", "in a group that is left out", Pass, withBudgetOnWorkers(true), "", ""},

@@ -2,6 +2,7 @@ package checks_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -112,6 +113,14 @@ func (a *largeAccount) ScalingGroups(context.Context, []model.Group) (map[string
 
 func (*largeAccount) AutoScalingGroupNames(context.Context) ([]string, error) { return nil, nil }
 
+func (*largeAccount) TerminationHooks(context.Context, model.Group) ([]string, error) {
+	return nil, nil
+}
+
+func (*largeAccount) Template(context.Context, string) (model.Template, error) {
+	return model.Template{}, nil
+}
+
 func (*largeAccount) LaunchAttempts(context.Context, model.Group) ([]model.LaunchAttempt, error) {
 	return nil, nil
 }
@@ -157,3 +166,7 @@ func (noJournal) URL(key string) string { return key }
 type unhooked struct{ roller.Cloud }
 
 func (unhooked) TerminationHooks(context.Context, model.Group) ([]string, error) { return nil, nil }
+
+func (largeKops) WantedEtcd(context.Context, string) (model.Version, error) {
+	return model.Version{}, errors.ErrUnsupported
+}

@@ -28,7 +28,7 @@ func BenchmarkRollWithDiagnosis(b *testing.B) {
 			account, cluster := newLargeAccount(api.nodes), api.client(b, "").Watch(ctx)
 			run := &firstWave{account: account, counter: progress.NewCounter("", ""), begun: make(chan struct{})}
 			engine := roller.Engine{
-				Cloud: run, Kube: cluster, Run: run, Cluster: account.cluster, Options: upgrade.DefaultOptions(),
+				Cloud: run, Kube: cluster, Run: run, Sizes: run, Cluster: account.cluster, Options: upgrade.DefaultOptions(),
 				Reader: snapshot.Reader{Store: account, Cloud: run, Nodes: cluster.Nodes},
 			}
 			engine.Cluster.Groups, engine.Options.Parallel = account.cluster.GroupsOf(model.Worker), "10%"
@@ -59,6 +59,7 @@ func BenchmarkRollWithDiagnosis(b *testing.B) {
 type firstWave struct {
 	unhooked
 	roller.Run
+	roller.Sizes
 	account  *largeAccount
 	counter  *progress.Counter
 	progress state.Progress
@@ -94,6 +95,9 @@ func (*firstWave) Change(ctx context.Context, _ string, _ time.Duration, do func
 }
 
 func (*firstWave) Log() *zap.Logger                      { return zap.NewNop() }
+func (*firstWave) Grown() []state.Growth                 { return nil }
+func (*firstWave) Losses() []state.Loss                  { return nil }
+func (*firstWave) RecordLosses([]state.Loss) error       { return nil }
 func (*firstWave) Doing(string)                          {}
 func (*firstWave) CheckWriters(context.Context) error    { return nil }
 func (*firstWave) CanariesPassed(roller.CanaryKind) bool { return true }

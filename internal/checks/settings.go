@@ -9,7 +9,6 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/specdiff"
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
 // activeConfig is one configuration that is in use: a group's, or with no group the cluster's own.
@@ -187,7 +186,7 @@ func mergeChange(changes []inspect.SettingChange, change inspect.SettingChange, 
 
 // pendingChanges tells what the upgrade brings along from what it is for.
 func pendingChanges(facts Facts) (Finding, error) {
-	if facts.Kind == state.KindRoll {
+	if facts.KeepsVersion {
 		return found(Pass, "a roll is meant to apply the pending changes"), nil
 	}
 	changes, err := facts.SettingChanges()

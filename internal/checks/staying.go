@@ -5,20 +5,19 @@ import (
 	"strings"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
 // stayingNodes has the names of those that the run will not drain. What cannot be looked up spares none.
 func stayingNodes(facts Facts) map[string]bool {
 	view, _ := facts.View()
 	staying := view.LeftOutNodes()
-	if facts.Kind != state.KindRoll && facts.Kind != state.KindRollback {
+	if !facts.KeepsVersion {
 		return staying
 	}
 	changes, err := facts.Changes(facts.lastHop())
 	// An addon may mark every node for replacement.
 	marksNodes := slices.ContainsFunc(changes, func(c model.Change) bool {
-		return facts.Kind == state.KindRoll && strings.Contains(c.Address, "addons-")
+		return !facts.OnlyRestores && strings.Contains(c.Address, "addons-")
 	})
 	for _, group := range view.Groups {
 		if err != nil || marksNodes || group.Karpenter {

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/eviction"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
 // workload is the pods of one owner that a drain would evict.
@@ -22,7 +22,7 @@ func workloadsToEvict(facts Facts) (sets []workload, err error) {
 	view, errView := facts.View()
 	done := stayingNodes(facts)
 	for _, node := range view.Nodes {
-		done[node.Name] = done[node.Name] || facts.Underway && facts.Kind != state.KindRoll && node.Kubelet == facts.lastHop().Version
+		done[node.Name] = done[node.Name] || facts.Underway && !facts.KeepsVersion && node.Kubelet == facts.lastHop().Version
 	}
 	byOwner, due := map[model.Owner][]*model.Pod{}, map[model.Owner]bool{}
 	for i := range pods {
@@ -42,12 +42,7 @@ func workloadsToEvict(facts Facts) (sets []workload, err error) {
 	return sets, cmp.Or(errPods, errView)
 }
 
-func (s workload) String() string {
-	if s.owner.Kind == "" {
-		return "pod " + s.owner.Ref.String()
-	}
-	return s.owner.String()
-}
+func (s workload) String() string { return s.owner.String() }
 
 // workloadDowntime leaves out kops's own addons, whose single replicas are made to be restarted.
 func workloadDowntime(facts Facts) (Finding, error) {
@@ -98,18 +93,36 @@ func pdbsByPod(facts Facts) (map[*model.Pod]*model.PDB, error) {
 	return pdbOf, cmp.Or(errPDBs, errPods)
 }
 
+// runningJobs names each pod that a drain waits for, and says what becomes of it.
 func runningJobs(facts Facts) (Finding, error) {
 	sets, err := workloadsToEvict(facts)
+	var known eviction.Facts
+	var cut problems
+	if slices.ContainsFunc(sets, func(set workload) bool { return set.owner.Kind == model.KindJob }) {
+		var errJobs error
+		if known.Jobs, errJobs = facts.Jobs(); errJobs != nil {
+			cut.addUnknown(errJobs)
+		}
+	}
 	when := fmt.Sprintf("if it still runs %s after its node is due to be drained", facts.Options.JobTimeout.Duration)
 	fix := "Let it end first, or allow more time with --job-timeout."
 	if facts.Options.Parallel == "" {
 		when, fix = "when kops drains its node", "Let it end first, or leave --parallel 0 out."
 	}
-	var cut problems
-	for _, set := range model.Where(sets, func(set workload) bool { return set.owner.Kind == model.KindJob }) {
-		cut.add(Warn, fix, "%s is evicted %s", set, when)
+	for _, set := range sets {
+		switch {
+		case set.owner.Kind != model.KindJob:
+			for _, pod := range model.Where(set.pods, eviction.AsksToStay) {
+				cut.add(Warn, fix, "the pod %s asks not to be evicted, and is evicted %s", pod, when)
+			}
+		case known.CanRetry(set.pods[0]) || facts.Options.JobTimeoutIsGiven:
+			cut.add(Warn, fix, "%s is evicted %s", set, when)
+		default:
+			cut.add(Warn, "Let it end first. To have it evicted after a time of your choice, give --job-timeout.",
+				"%s could fail for good if it were evicted, so the run pauses at its node for as long as it runs", set)
+		}
 	}
-	return cut.or("no Job is running"), err
+	return cut.or("no Job is running, and no pod asks not to be evicted"), err
 }
 
 // gracePeriods only warns where the engine drains, since that adds a long grace period to its timeout.

@@ -69,8 +69,10 @@ var workloadScenarios = []scenario{
 		c.underway, c.nodes[3].Kubelet = true, v("1.31.9")
 	}, "", ""},
 
-	{"running-jobs", "under the engine", Warn, func(c *cluster) { c.addPods("backup", "Job", 1); c.options.Parallel = "auto" }, "Job shop/backup is evicted if it still runs 10m", "--job-timeout"},
-	{"running-jobs", "under kops", Warn, func(c *cluster) { c.addPods("backup", "Job", 1) }, "when kops drains", ""},
+	{"running-jobs", "under the engine", Warn, withJob(true, "auto"), "Job shop/backup is evicted if it still runs 10m", "--job-timeout"},
+	{"running-jobs", "under kops", Warn, withJob(true, ""), "when kops drains", ""},
+	{"running-jobs", "one that cannot retry", Warn, withJob(false, "auto"), "the run pauses at its node", "give --job-timeout"},
+	{"running-jobs", "a pod that asks to stay", Warn, func(c *cluster) { c.pods[1].DoNotDisrupt = true }, "the pod shop/web-1 asks not to be evicted", ""},
 
 	{"pod-placement", "a label that stays", Pass, withSelector("pool", true, true), "", ""},
 	{"pod-placement", "a label that goes", Fail, withSelector("pool", true, false), "no new node will accept ReplicaSet shop/web", "spec.nodeLabels"},
@@ -93,4 +95,11 @@ var workloadScenarios = []scenario{
 	{"disruption-budgets", "one crashes, and holds the other", Fail, crashing(1), "web-0 is not ready", ""},
 	{"disruption-budgets", "on a node that is down", Warn, func(c *cluster) { crashing(1)(c); c.nodes[3].Ready = false }, "web-0", ""},
 	{"disruption-budgets", "short for an hour", Fail, withBudget(maxUnavailable("1"), func(b *model.PDB) { b.Expected, b.Since = 3, time.Now().Add(-time.Hour) }), "2 of 3", ""},
+}
+
+func withJob(canRetry bool, parallel string) func(*cluster) {
+	return func(c *cluster) {
+		c.jobs = map[model.Ref]*model.Job{c.addPods("backup", "Job", 1)[0].Owner().Ref: {SurvivesEviction: canRetry}}
+		c.options.Parallel = parallel
+	}
 }
