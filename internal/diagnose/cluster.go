@@ -123,7 +123,7 @@ func (e *exam) findLaggingAddons(ctx context.Context) {
 		return
 	}
 	applied, err := e.kube.AppliedAddons(ctx)
-	lagging := model.Where(wanted, func(addon model.Addon) bool { return !slices.Contains(applied, addon) })
+	lagging := model.Where(wanted, func(addon model.Addon) bool { return !addon.IsAmong(applied) })
 	e.noteReadError(err)
 	if err != nil || len(lagging) == 0 {
 		return

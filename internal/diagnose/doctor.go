@@ -27,6 +27,8 @@ type Kubernetes interface {
 	Webhooks(ctx context.Context) ([]inspect.Webhook, error)
 	APIServiceAddress(ctx context.Context) (string, error)
 	AppliedAddons(ctx context.Context) ([]model.Addon, error)
+	NewestRevision(ctx context.Context, deployment model.Ref) (string, error)
+	Contest(ctx context.Context, waiting model.Ref, node string) (inspect.Contest, error)
 }
 
 // Fleet is what a Doctor reads from EC2 and Auto Scaling.
@@ -84,20 +86,9 @@ func (d *Doctor) Survey(ctx context.Context) (Bundle, error) {
 	return e.bundle(), err
 }
 
-// exam is one look.
+// exam draws the conclusions from one look.
 type exam struct {
-	*Doctor
-	now time.Time
-
-	groups []model.GroupView
-	// apiErr is why nodes and pods are empty.
-	apiErr error
-	nodes  []model.Node
-	node   map[string]model.Node
-	// pods has those that are not Ready, are on a cordoned node, or tell a node's versions.
-	pods []model.Pod
-	// runsOn has the architectures on which each image is in a Ready pod.
-	runsOn map[imageOn]bool
+	*observation
 
 	// explained has, by node, what accounts for other failures there.
 	explained map[string]nodeCause
@@ -118,7 +109,7 @@ type imageOn struct{ image, architecture string }
 func (d *Doctor) examine(ctx context.Context, apiThreshold time.Duration) (*exam, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	e := &exam{Doctor: d, explained: map[string]nodeCause{}}
+	e := &exam{observation: &observation{Doctor: d}, explained: map[string]nodeCause{}}
 	// AWS is read first, so that an instance which seems not to have joined really has not.
 	awsErr := e.readGroups(ctx)
 	e.apiErr = e.readCluster(ctx)
@@ -140,7 +131,7 @@ func (d *Doctor) examine(ctx context.Context, apiThreshold time.Duration) (*exam
 	e.findFailedBoots(ctx)
 	e.findOutage(apiThreshold)
 	if ctx.Err() != nil {
-		return &exam{Doctor: d}, ctx.Err()
+		return &exam{observation: &observation{Doctor: d}}, ctx.Err()
 	}
 	slices.SortStableFunc(e.findings, func(a, b model.Finding) int { return cmp.Compare(urgency(b), urgency(a)) })
 	if len(e.groups) == 0 {
@@ -157,18 +148,4 @@ func urgency(f model.Finding) int {
 		return 1
 	}
 	return 0
-}
-
-// lasted reports whether something that began at since has gone on for long enough.
-func (e *exam) lasted(since time.Time, threshold time.Duration) bool {
-	return threshold == 0 || e.now.Sub(since) >= threshold
-}
-
-func (e *exam) age(since time.Time) time.Duration { return max(0, e.now.Sub(since)).Round(time.Second) }
-
-func latest(a, b time.Time) time.Time {
-	if a.After(b) {
-		return a
-	}
-	return b
 }

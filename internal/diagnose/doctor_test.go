@@ -14,6 +14,7 @@ import (
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"k8s.io/apimachinery/pkg/util/intstr"
 )
 
 func (w *world) upgradeControlPlane(age time.Duration) {
@@ -23,6 +24,7 @@ func (w *world) upgradeControlPlane(age time.Duration) {
 func (w *world) cordon(age time.Duration, budget model.PDB) {
 	w.nodes[1].CordonedAt, w.nodes[1].Draining = ago(age), true
 	budget.Namespace, budget.Name, budget.Selector, budget.Observed = "shop", "web", labels.Everything(), true
+	budget.MinAvailable = new(intstr.FromInt(budget.Desired))
 	w.budgets = append(w.budgets, budget)
 	w.pods = append(w.pods, model.Pod{Namespace: "shop", Name: "web-1", Workload: "web", Node: "intel", Ready: true})
 }
@@ -200,14 +202,26 @@ func TestHashMismatch(t *testing.T) {
 	require.Nil(t, finding.Cure, "a replacement would fare no better")
 }
 
-func TestWithTheAPIDownOnlyItsConsoleCondemnsAnInstance(t *testing.T) {
+func TestWithTheAPIDownHashesAndTimesCondemnAnInstance(t *testing.T) {
 	w := newWorld()
-	w.apiErr, w.scaling["masters"].Instances[0].ConfigHash = errors.New("connection refused"), "stale"
+	instance := &w.scaling["masters"].Instances[0]
+	w.apiErr, instance.ConfigHash = errors.New("connection refused"), "stale"
+	// It may have booted from the earlier nodeupconfig, and be serving.
 	w.only(t, "api-unreachable")
-	w.consoles["cp"] = "nodeup[1]: " + hashMismatch + "\n"
+
+	w.configAge = time.Since(instance.LaunchedAt) - time.Minute
+	w.only(t, "api-unreachable")
+	bundle, err := w.doctor().Survey(t.Context())
+	require.NoError(t, err)
+	require.Contains(t, strings.Join(bundle.Notes, "\n"), "cp of masters was launched shortly before its nodeupconfig was replaced")
+
+	w.configAge = time.Since(instance.LaunchedAt) + time.Minute
 	require.Equal(t, "cp", w.only(t, model.FindingHashMismatch).Cure.ReplaceInstance.ID)
-	w.consoles["cp"] += "nodeup[1]: success\n"
-	w.only(t, "api-unreachable")
+
+	w.configs["masters"] = model.NodeConfig{Raw: []byte("half of an update")}
+	finding := w.only(t, model.FindingHashMismatch)
+	require.True(t, finding.Fatal)
+	require.Equal(t, []string{"cp"}, finding.Nodes)
 }
 
 func TestARollSitsOutAFlap(t *testing.T) {
@@ -274,24 +288,4 @@ func TestOtherCauses(t *testing.T) {
 			require.False(t, w.only(t, id).Fatal)
 		})
 	}
-}
-
-func TestOldPodThatHoldsItsSuccessorsPortIsNamed(t *testing.T) {
-	w := newWorld()
-	pod := func(name, revision string) model.Pod {
-		return model.Pod{
-			Namespace: "kube-system", Name: name, UID: name, Workload: "handler", Controller: "ReplicaSet", Critical: true,
-			Labels: map[string]string{"pod-template-hash": revision}, Since: ago(time.Minute),
-		}
-	}
-	old, next := pod("old", "1"), pod("new", "1")
-	old.Node, old.Ready = "cp", true
-	next.Pending, next.Unschedulable = true, "0/3 nodes are available: 1 node(s) didn't have free ports for the requested pod ports"
-	w.pods = append(w.pods, old, next)
-	findings, err := New(w, w, nil).Examine(t.Context())
-	require.NoError(t, err)
-	require.Empty(t, findings, "with one revision, it only lacks a node")
-
-	next.Labels["pod-template-hash"] = "2"
-	require.Equal(t, "old", w.only(t, "rollout-blocked").Cure.RestartPod.Name)
 }

@@ -3,10 +3,10 @@ package diagnose
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/eviction"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 )
 
@@ -30,43 +30,66 @@ func (e *exam) findBlockedDrains(ctx context.Context) {
 	pdbs, err := e.objects.PDBs(ctx)
 	e.noteReadError(err)
 	for _, pod := range left {
-		covering := model.Where(pdbs, func(b model.PDB) bool { return b.Observed && b.Covers(&pod) })
-		switch {
-		case !pod.DeleteBy.IsZero():
+		if pod.Terminating() {
 			e.diagnoseTermination(pod)
-		case pod.Pending:
-			// No budget protects it.
-		case len(covering) > 1:
+			continue
+		}
+		var covering []*model.PDB
+		for budget := range model.Pointers(pdbs) {
+			if budget.Observed && budget.Covers(&pod) {
+				covering = append(covering, budget)
+			}
+		}
+		switch answer := eviction.Judge(&pod, covering...); answer {
+		case eviction.Overlap:
 			e.addBlockedDrain(pod, covering, true, "it has more than one PodDisruptionBudget, so the eviction API refuses to evict it",
 				"Change their selectors so that only one covers the pod")
-		case len(covering) == 1 && covering[0].Allowed == 0:
-			e.diagnosePDB(pod, covering[0])
+		case eviction.Never:
+			e.addBlockedDrain(pod, covering, true, fmt.Sprintf("its PodDisruptionBudget %s can never allow an eviction", covering[0]),
+				"Add a replica, or relax the PodDisruptionBudget")
+		case eviction.UntilItsOperatorActs:
+			e.addBlockedDrain(pod, covering, false, fmt.Sprintf("its PodDisruptionBudget %s can never allow an eviction until its operator acts", covering[0]),
+				"Find out why that operator does not move the pod, or lift the PodDisruptionBudget")
+		case eviction.Spent, eviction.Unhealthy:
+			e.diagnoseSpentPDB(pod, covering)
 		}
 	}
 }
 
-func (e *exam) diagnosePDB(pod model.Pod, pdb model.PDB) {
-	pdbs := []model.PDB{pdb}
-	if pod.Ready && pdb.NeverAllows() {
-		e.addBlockedDrain(pod, pdbs, !pdb.Managed, fmt.Sprintf("its PodDisruptionBudget %s can never allow an eviction", pdb),
-			"Add a replica, or relax the PodDisruptionBudget")
-		return
+// diagnoseSpentPDB names the pod that the budget waits for. To wait for the last evicted pod's successor is how a drain should go.
+func (e *exam) diagnoseSpentPDB(pod model.Pod, pdbs []*model.PDB) {
+	pdb := pdbs[0]
+	unready := model.Where(e.pods, func(other model.Pod) bool { return !other.Ready && !other.Terminating() && pdb.Covers(&other) })
+	for _, other := range unready {
+		switch {
+		case !e.lasted(other.Since, crashThreshold):
+		case other.Unschedulable != "":
+			e.addUnplacedSibling(pod, other)
+			return
+		case reportsError(other):
+			e.addBlockedDrain(pod, pdbs, false, fmt.Sprintf("its PodDisruptionBudget %s waits for %s, whose %s", pdb, other, other.Trouble()),
+				"Fix that pod, or relax the PodDisruptionBudget")
+			return
+		}
 	}
-	// A budget that waits for the last evicted pod's replacement is how a drain should go.
-	failing := slices.IndexFunc(e.pods, func(other model.Pod) bool {
-		return !other.Ready && pdb.Covers(&other) && reportsError(other) && e.lasted(other.Since, crashThreshold)
-	})
-	if failing >= 0 {
-		other := e.pods[failing]
-		e.addBlockedDrain(pod, pdbs, false, fmt.Sprintf("its PodDisruptionBudget %s waits for %s, whose %s", pdb, other, other.Trouble()),
-			"Fix that pod, or relax the PodDisruptionBudget")
-	} else if e.lasted(latest(pdb.Since, e.node[pod.Node].CordonedAt), stallThreshold) {
+	if e.lasted(latest(pdb.Since, e.node[pod.Node].CordonedAt), stallThreshold) {
 		e.addBlockedDrain(pod, pdbs, false, fmt.Sprintf("its PodDisruptionBudget %s waits for other pods to be Ready", pdb),
 			"Find out why they are not Ready, or relax the PodDisruptionBudget")
 	}
 }
 
-func (e *exam) addBlockedDrain(pod model.Pod, pdbs []model.PDB, certain bool, why, fix string) {
+// addUnplacedSibling does not speak of the budget, which is doing its job.
+func (e *exam) addUnplacedSibling(pod, unplaced model.Pod) {
+	e.add(unplaced.Namespace+"/"+unplaced.Workload+":unplaced", model.Finding{
+		ID: model.FindingDrainBlocked, Nodes: []string{pod.Node},
+		Message:  fmt.Sprintf("%s cannot be drained until the Pending pod %s has a node.", pod.Node, unplaced),
+		Evidence: []string{fmt.Sprintf("pod %s, for %s: %s", unplaced, e.age(unplaced.Since), unplaced.Unschedulable)},
+		Fix: fmt.Sprintf("Give it a node that has room, and that its selectors and volumes accept: `kubectl describe pod -n %s %s`.",
+			model.ShellQuote(unplaced.Namespace), model.ShellQuote(unplaced.Name)),
+	})
+}
+
+func (e *exam) addBlockedDrain(pod model.Pod, pdbs []*model.PDB, certain bool, why, fix string) {
 	node, first := e.node[pod.Node], pdbs[0]
 	evidence := []string{fmt.Sprintf("pod %s is on %s, which has been cordoned for %s", pod, node.Name, e.age(node.CordonedAt))}
 	if e.finding(string(model.FindingDrainBlocked)+":"+first.String()) == nil {

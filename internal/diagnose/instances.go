@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
@@ -21,7 +20,8 @@ const (
 	consoleLines, shownLines = 60, 6
 	// A group that is short tries to launch more often than this.
 	maxLaunchAttemptAge = time.Hour
-	hashMismatch        = "nodeup config hash mismatch"
+	// quickestBoot is less than any instance takes from its launch to reading its nodeupconfig.
+	quickestBoot = 10 * time.Second
 )
 
 func (e *exam) findFailedLaunches(ctx context.Context) {
@@ -56,12 +56,32 @@ func (e *exam) findFailedLaunches(ctx context.Context) {
 type boot struct {
 	model.Instance
 	console []string
+	// stranded is set if it asks for a nodeupconfig that is gone, and has not booted from it.
+	stranded bool
 }
 
-// hashError returns nodeup's error about the hash, if that is the last that it said.
-func (b boot) hashError() []string {
-	said := last(model.Where(b.console, func(line string) bool { return strings.Contains(line, "nodeup") }), 1)
-	return labelled("console of "+b.ID, model.Where(said, func(line string) bool { return strings.Contains(line, hashMismatch) }))
+// isStranded judges an instance that is not known to have a Node.
+func (e *exam) isStranded(ctx context.Context, group model.GroupView, instance model.Instance) bool {
+	if instance.ConfigHash == "" || instance.ConfigHash == group.Config.Hash() {
+		return false
+	}
+	if e.apiErr == nil {
+		return true
+	}
+	// With the API down, an old instance that serves well has the same hash. Only the time of its launch tells them apart.
+	ctx, cancel := context.WithTimeout(ctx, detailTimeout)
+	defer cancel()
+	age, err := e.kops.Store.NodeConfigAge(ctx, group.Group)
+	e.noteReadError(err)
+	if err != nil {
+		return false
+	}
+	timeToRead := time.Since(instance.LaunchedAt) - age
+	if timeToRead >= quickestBoot && timeToRead < bootThreshold {
+		e.notes = append(e.notes, fmt.Sprintf("%s of %s was launched shortly before its nodeupconfig was replaced, and may have been too late to read it. "+
+			"If `journalctl -u kops-configuration` there shows a hash mismatch, it can never boot.", instance.ID, group.Name))
+	}
+	return timeToRead < quickestBoot
 }
 
 func (e *exam) findFailedBoots(ctx context.Context) {
@@ -76,7 +96,7 @@ func (e *exam) findFailedBoots(ctx context.Context) {
 		slices.SortStableFunc(waiting, func(a, b model.Instance) int { return b.LaunchedAt.Compare(a.LaunchedAt) })
 		var boots []boot
 		for _, instance := range waiting {
-			b := boot{Instance: instance}
+			b := boot{Instance: instance, stranded: e.isStranded(ctx, group, instance)}
 			if consoles > 0 {
 				consoles--
 				b.console = e.readConsole(ctx, instance.ID)
@@ -134,9 +154,9 @@ func (e *exam) diagnoseHashMismatch(ctx context.Context, group model.GroupView, 
 			"In the middle of an upgrade, let `kops-safe-upgrade resume` do it.", e.kopsCommand("update cluster --yes")),
 	}
 	for _, b := range boots {
-		if hashError := b.hashError(); b.ConfigHash != group.Config.Hash() && (e.apiErr == nil || hashError != nil) {
+		if b.stranded {
 			finding.Nodes, finding.Fatal = append(finding.Nodes, b.ID), e.lasted(since, hashFatalThreshold)
-			finding.Evidence = slices.Concat(finding.Evidence, []string{e.notJoined(b)}, hashError)
+			finding.Evidence = append(finding.Evidence, e.notJoined(b))
 		}
 	}
 	e.add(group.Name, finding)
@@ -150,13 +170,12 @@ func (e *exam) diagnoseBoot(group model.GroupView, b boot) {
 	var subject string
 	var finding model.Finding
 	m, known := matchSignature(inConsole, last(b.console, recentLogLines), model.Pod{})
-	switch hashError := b.hashError(); {
-	// With the API down, an old instance that serves well looks the same from outside: only its console can show that it failed.
-	case group.Bootable() && b.ConfigHash != "" && b.ConfigHash != group.Config.Hash() && (e.apiErr == nil || hashError != nil):
+	switch {
+	case group.Bootable() && b.stranded:
 		subject, finding = b.ID, model.Finding{
 			ID:       model.FindingHashMismatch,
 			Message:  fmt.Sprintf("%s of %s can never boot: it was launched for a nodeupconfig that has since been replaced.", b.ID, group.Name),
-			Evidence: append(hashError, fmt.Sprintf("its user data asks for the hash %s, and the nodeupconfig has %s", b.ConfigHash, group.Config.Hash())),
+			Evidence: []string{fmt.Sprintf("its user data asks for the hash %s, and the nodeupconfig has %s", b.ConfigHash, group.Config.Hash())},
 			Fix:      fmt.Sprintf("Terminate it, so that its group launches a replacement: `aws ec2 terminate-instances --instance-ids %s`.", model.ShellQuote(b.ID)),
 			Cure:     &model.Cure{ReplaceInstance: &model.InstanceToReplace{ID: b.ID, Group: group.Name}},
 		}
@@ -170,7 +189,7 @@ func (e *exam) diagnoseBoot(group model.GroupView, b boot) {
 		subject, finding = group.Name, model.Finding{
 			ID: "instance-not-joined", Message: fmt.Sprintf("%s of %s runs, but has not joined the cluster.", b.ID, group.Name),
 			Evidence: labelled("console of "+b.ID, last(b.console, shownLines)),
-			Fix:      "Read `journalctl -u kops-configuration -u kubelet` on the instance, and the log of kops-controller.",
+			Fix:      "Read `journalctl -u kops-configuration -u kubelet` on the instance, which shows a denied permission or a failed download, and the log of kops-controller.",
 		}
 	default:
 		return

@@ -25,32 +25,48 @@ type cachedConfig struct {
 	read time.Time
 }
 
-func (e *exam) readGroups(ctx context.Context) error {
-	if e.kops == nil {
+// observation is what one look has seen.
+type observation struct {
+	*Doctor
+	now time.Time
+
+	groups []model.GroupView
+	// apiErr is why nodes and pods are empty.
+	apiErr error
+	nodes  []model.Node
+	node   map[string]model.Node
+	// pods has those that are not Ready, are on a cordoned node, or tell a node's versions.
+	pods []model.Pod
+	// runsOn has the architectures on which each image is in a Ready pod.
+	runsOn map[imageOn]bool
+}
+
+func (o *observation) readGroups(ctx context.Context) error {
+	if o.kops == nil {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
-	scaling, err := e.kops.Fleet.ScalingGroups(ctx, e.kops.Cluster.KubeletGroups())
+	scaling, err := o.kops.Fleet.ScalingGroups(ctx, o.kops.Cluster.KubeletGroups())
 	if err != nil {
 		return err
 	}
 	var views []model.GroupView
-	for _, group := range e.kops.Cluster.KubeletGroups() {
+	for _, group := range o.kops.Cluster.KubeletGroups() {
 		if asg, exists := scaling[group.Name]; exists {
-			views = append(views, model.GroupView{Group: group, Exists: true, ScalingGroup: asg, Config: e.configs[group.Name].NodeConfig})
+			views = append(views, model.GroupView{Group: group, Exists: true, ScalingGroup: asg, Config: o.configs[group.Name].NodeConfig})
 		}
 	}
 	configs := make([]cachedConfig, len(views))
 	reads, ctx := errgroup.WithContext(ctx)
 	reads.SetLimit(8)
 	for i, view := range views {
-		configs[i] = e.configs[view.Name]
+		configs[i] = o.configs[view.Name]
 		// A group in which nothing is booting needs no read of S3 at every look.
-		if !view.Bootable() || time.Since(configs[i].read) > configLifetime || len(e.unjoined(view)) > 0 {
+		if !view.Bootable() || time.Since(configs[i].read) > configLifetime || len(o.unjoined(view)) > 0 {
 			reads.Go(func() (err error) {
 				configs[i].read = time.Now()
-				configs[i].NodeConfig, err = e.kops.Store.NodeConfig(ctx, view.Group)
+				configs[i].NodeConfig, err = o.kops.Store.NodeConfig(ctx, view.Group)
 				return err
 			})
 		}
@@ -58,22 +74,22 @@ func (e *exam) readGroups(ctx context.Context) error {
 	if err := reads.Wait(); err != nil {
 		return err
 	}
-	e.groups, e.configs = views, map[string]cachedConfig{}
+	o.groups, o.configs = views, map[string]cachedConfig{}
 	for i, config := range configs {
-		e.groups[i].Config, e.configs[views[i].Name] = config.NodeConfig, config
+		o.groups[i].Config, o.configs[views[i].Name] = config.NodeConfig, config
 	}
 	return nil
 }
 
 // unjoined returns the instances that should have a Node and, as far as we know, have none.
-func (e *exam) unjoined(group model.GroupView) []model.Instance {
-	return model.Where(group.Instances, func(instance model.Instance) bool { return instance.IsMember() && !e.joined[instance.ID] })
+func (o *observation) unjoined(group model.GroupView) []model.Instance {
+	return model.Where(group.Instances, func(instance model.Instance) bool { return instance.IsMember() && !o.joined[instance.ID] })
 }
 
-func (e *exam) readCluster(ctx context.Context) error {
+func (o *observation) readCluster(ctx context.Context) error {
 	limited, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
-	nodes, err := e.objects.Nodes(limited)
+	nodes, err := o.objects.Nodes(limited)
 	if err != nil {
 		if limited.Err() != nil {
 			return fmt.Errorf("listing nodes: no answer within %s", listTimeout)
@@ -86,12 +102,12 @@ func (e *exam) readCluster(ctx context.Context) error {
 		// kops names a Node after its instance, and the provider's ID comes a little later.
 		byName[nodes[i].Name], joined[nodes[i].InstanceID], joined[nodes[i].Name] = nodes[i], true, true
 	}
-	e.joined, e.runsOn = joined, map[imageOn]bool{}
-	pods, err := e.objects.Pods(ctx, func(pod *model.Pod) bool {
+	o.joined, o.runsOn = joined, map[imageOn]bool{}
+	pods, err := o.objects.Pods(ctx, func(pod *model.Pod) bool {
 		node := byName[pod.Node]
 		if pod.Ready {
 			for _, image := range pod.Images {
-				e.runsOn[imageOn{image, node.Traits.Architecture}] = true
+				o.runsOn[imageOn{image, node.Traits.Architecture}] = true
 			}
 		}
 		return !pod.Ready || !node.CordonedAt.IsZero() || pod.Static && (pod.Workload == model.KubeAPIServer || pod.Workload == kubeProxy)
@@ -102,25 +118,25 @@ func (e *exam) readCluster(ctx context.Context) error {
 	for i := range pods {
 		pods[i].Failing.Message, pods[i].Unschedulable = clean(pods[i].Failing.Message), clean(pods[i].Unschedulable)
 	}
-	e.nodes, e.node, e.pods = nodes, byName, pods
+	o.nodes, o.node, o.pods = nodes, byName, pods
 	return nil
 }
 
 // isLive is false for a node that is gone or silent, whose pods' status means nothing.
-func (e *exam) isLive(node string) bool {
-	report, known := e.node[node]
+func (o *observation) isLive(node string) bool {
+	report, known := o.node[node]
 	return known && !report.Silent
 }
 
-func (e *exam) apiServers() []model.Pod {
-	return model.Where(e.pods, func(pod model.Pod) bool {
-		return pod.Static && pod.Workload == model.KubeAPIServer && pod.Ready && e.isLive(pod.Node)
+func (o *observation) apiServers() []model.Pod {
+	return model.Where(o.pods, func(pod model.Pod) bool {
+		return pod.Static && pod.Workload == model.KubeAPIServer && pod.Ready && o.isLive(pod.Node)
 	})
 }
 
 // apiUpSince is the time from which pods have had an API server to talk to. What failed before then had an excuse.
-func (e *exam) apiUpSince() time.Time {
-	servers := e.apiServers()
+func (o *observation) apiUpSince() time.Time {
+	servers := o.apiServers()
 	if len(servers) == 0 {
 		return time.Time{}
 	}
@@ -128,9 +144,25 @@ func (e *exam) apiUpSince() time.Time {
 }
 
 // kopsCommand writes a command for this cluster, if we know its name.
-func (e *exam) kopsCommand(words string) string {
-	if e.kops != nil {
-		words += " --name " + model.ShellQuote(e.kops.Cluster.Name)
+func (o *observation) kopsCommand(words string) string {
+	if o.kops != nil {
+		words += " --name " + model.ShellQuote(o.kops.Cluster.Name)
 	}
 	return "`kops " + words + "`"
+}
+
+// lasted reports whether something that began at since has gone on for long enough.
+func (o *observation) lasted(since time.Time, threshold time.Duration) bool {
+	return threshold == 0 || o.now.Sub(since) >= threshold
+}
+
+func (o *observation) age(since time.Time) time.Duration {
+	return max(0, o.now.Sub(since)).Round(time.Second)
+}
+
+func latest(a, b time.Time) time.Time {
+	if a.After(b) {
+		return a
+	}
+	return b
 }

@@ -15,7 +15,8 @@ type source int
 const (
 	// inPod is the state and log of a pod's first failing container, and the pod's warning events.
 	inPod source = iota
-	// inConsole is the serial console of an instance that has not joined.
+	// inConsole is the serial console of an instance that has not joined. It shows what the user data prints, and
+	// nothing of nodeup, which runs as a service and writes only to the journal.
 	inConsole
 	// inLaunch is the message of a failed scaling activity.
 	inLaunch
@@ -130,15 +131,9 @@ var signatures = []signature{
 	},
 
 	{
-		id: "boot-denied", source: inConsole, subject: "{group}", threshold: 2 * time.Minute, fatal: true,
-		pattern: pattern(`error running nodeup.*(?:AccessDenied|UnauthorizedOperation|not authorized to perform)`),
-		message: "{instance} of {group} cannot boot: AWS denies nodeup a permission.",
-		fix:     "Allow the denied action for the group's role, in spec.additionalPolicies. nodeup keeps trying, so the instance then boots.",
-	},
-	{
 		id: "boot-download-failed", source: inConsole, subject: "{group}", threshold: 2 * time.Minute,
-		pattern: pattern(`All downloads failed|error running nodeup.*(?:error downloading|error doing HTTP fetch)`),
-		message: "{instance} of {group} cannot download nodeup or one of its files.",
+		pattern: pattern(`All downloads failed`),
+		message: "{instance} of {group} cannot download nodeup.",
 		fix:     "Check the subnet's outbound route, or that spec.assets.fileRepository has this version's files: `kops get assets --copy`.",
 	},
 

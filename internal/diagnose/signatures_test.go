@@ -38,7 +38,6 @@ var samples = []sample{
 	{id: "etcd-down", text: "unknown etcd version v3.5.1", pod: model.Pod{Static: true, Workload: "etcd-manager-main", Failing: crashing(1)}},
 	{id: "kops-controller-down", text: "unable to start server", pod: model.Pod{Workload: "kops-controller", Failing: crashing(1)}},
 
-	{id: "boot-denied", source: inConsole, text: "got error running nodeup (will retry in 30s): AccessDeniedException: not authorized to perform: kms:GenerateRandom", fatal: true},
 	{id: "boot-download-failed", source: inConsole, text: "== All downloads failed; sleeping before retrying =="},
 
 	{id: "no-capacity", source: inLaunch, text: "We currently do not have sufficient m5.large capacity in the Availability Zone you requested (us-east-1a)."},
