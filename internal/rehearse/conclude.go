@@ -15,7 +15,7 @@ func (r *rehearsal) conclude() {
 	result.Passed = len(result.Problems) == 0
 	for owner, fewest := range r.fewest {
 		// What belongs to a node goes with it, and a Job is not meant to stay.
-		if r.helped[owner] || r.baseline[owner] == 0 || owner.Kind == "" || owner.Kind == model.KindDaemonSet || owner.Kind == model.KindJob {
+		if r.helped.has(owner) || r.baseline[owner] == 0 || owner.Kind == "" || owner.Kind == model.KindDaemonSet || owner.Kind == model.KindJob {
 			continue
 		}
 		result.Workloads = append(result.Workloads, Workload{owner.Kind, owner.Namespace, owner.Name, r.baseline[owner], fewest})
@@ -56,10 +56,10 @@ func (r *rehearsal) noteAbout(format string, names []string) {
 func (r *rehearsal) noteWorkloads() {
 	var unjudged, enlarged, awaited, bare, autoscalers []string
 	for _, owner := range r.Objects.Enlarged {
-		enlarged = append(enlarged, nameOf(owner))
+		enlarged = append(enlarged, owner.String())
 	}
 	for owner, why := range r.Objects.Unjudged {
-		unjudged = append(unjudged, fmt.Sprintf("%s (%s)", nameOf(owner), why))
+		unjudged = append(unjudged, fmt.Sprintf("%s (%s)", owner, why))
 	}
 	for _, object := range r.Objects.Pods {
 		pod := kube.DescribePod(object)
@@ -67,7 +67,7 @@ func (r *rehearsal) noteWorkloads() {
 			continue
 		}
 		if pod.Controller == model.KindJob || (pod.DoNotDisrupt || pod.NotSafeToEvict) && !pod.Critical {
-			awaited = append(awaited, nameOf(pod.Owner()))
+			awaited = append(awaited, pod.Owner().String())
 		}
 		if pod.Controller == "" {
 			bare = append(bare, pod.String())
@@ -81,7 +81,7 @@ func (r *rehearsal) noteWorkloads() {
 	r.noteAbout("These PodDisruptionBudgets allow nothing until an operator moves the pod, and were left out: %s.", r.Objects.OperatorBudgets)
 	r.noteAbout("Admission webhooks were not called: %s.", slices.Concat(r.Objects.MutatingWebhooks, r.Objects.ValidatingWebhooks))
 	r.noteAbout("Autoscalers did not run: %s.", autoscalers)
-	r.noteAbout("These pods have no controller, so they are evicted and never come back: %s.", bare)
+	r.noteAbout("These pods have no controller, so the real run needs your consent to evict them: %s.", bare)
 	if timeout := r.Options.JobTimeout.Duration; timeout > 0 {
 		r.noteAbout("The real run waits up to "+timeout.String()+" on each node for these to end, which the expected time leaves out: %s.", awaited)
 	}

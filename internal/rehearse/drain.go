@@ -25,8 +25,6 @@ type stage struct {
 	run      *run
 	// tried has the nodes that were launched for a pod, by that pod, the group and the zone.
 	tried map[[3]string]bool
-	// emptied has the nodes whose pods with volumes were moved by force. A second try would never end.
-	emptied map[string]bool
 }
 
 // drain has the engine replace the hop's nodes in the copy.
@@ -75,7 +73,7 @@ func (r *rehearsal) drain(ctx context.Context, hop Hop) error {
 }
 
 func (r *rehearsal) newStage(ctx context.Context, hop Hop) (s *stage, err error) {
-	s = &stage{rehearsal: r, hop: hop, tried: map[[3]string]bool{}, emptied: map[string]bool{}}
+	s = &stage{rehearsal: r, hop: hop, tried: map[[3]string]bool{}}
 	config := r.plane.REST()
 	if s.api, err = kubernetes.NewForConfig(config); err != nil {
 		return nil, err
@@ -109,7 +107,7 @@ func (s *stage) takeBaseline(ctx context.Context) error {
 	for _, pod := range s.pods.On("") {
 		// It does not fit on every old node either.
 		if pod.Pinned() {
-			s.helped[pod.Owner()] = true
+			s.helped.add(pod.Owner())
 		}
 	}
 	return nil

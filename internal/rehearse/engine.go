@@ -7,8 +7,10 @@ import (
 	"time"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/checks"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/eviction"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/kube"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/placement"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/quorum"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/snapshot"
@@ -27,7 +29,10 @@ func (s *stage) engine() *roller.Engine {
 	reader := snapshot.Reader{Store: s.fleet, Cloud: s.fleet, Nodes: s.kube.Nodes}
 	engine := &roller.Engine{
 		Cloud: s.fleet, Kube: s.run, Reader: reader, Quorum: quorum.NewGate(cluster, oneEtcd{s.kube.Client}, reader.View), Run: s.run,
-		Kind: state.KindUpgrade, Cluster: cluster, Version: s.hop.Version, Options: withoutWaits(s.Options),
+		Cluster: cluster, Version: s.hop.Version, Options: withoutWaits(s.Options),
+		Sizes: s.fleet, Operator: roller.Operator{Excuses: s.helped.has},
+		// Nothing in the copy can be lost, and only a pod that is evicted gets the scheduler's own verdict.
+		Consent: eviction.Consent{Skipped: []string{eviction.BudgetsCheck, eviction.BarePodsCheck, eviction.LocalDataCheck, placement.Check}, EndsJobs: true},
 	}
 	for _, pod := range s.pods.All() {
 		if pod.Critical && !pod.Ready && slices.Contains(s.Options.SkipChecks, checks.ClusterValidates) {
@@ -45,7 +50,6 @@ func withoutWaits(options state.Options) state.Options {
 	options.JobTimeout.Duration = min(options.JobTimeout.Duration, time.Millisecond)
 	// It is the referee that finds a wait in vain. A slow machine must not look like one.
 	options.DrainTimeout.Duration, options.ValidationTimeout.Duration = time.Hour, time.Hour
-	options.SkipChecks = []string{budgetsCheck}
 	// kops's own roll needs AWS.
 	options.Parallel = cmp.Or(options.Parallel, "1")
 	return options

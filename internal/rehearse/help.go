@@ -4,17 +4,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	scheduling "k8s.io/component-helpers/scheduling/corev1"
-	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/placement"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/rehearse/machines"
 )
 
@@ -25,19 +24,19 @@ func (s *stage) help(ctx context.Context) (err error) {
 	}
 	unplaced := s.unplaced()
 	for _, pod := range unplaced {
-		if s.helped[pod.Owner()] && pod.Node == "" {
+		if s.helped.has(pod.Owner()) && pod.Node == "" {
 			err = errors.Join(err, s.kubelets.Place(ctx, pod))
 		}
 	}
 	for _, pod := range s.held() {
-		if s.helped[pod.Owner()] {
+		if s.helped.has(pod.Owner()) {
 			err = errors.Join(err, s.kubelets.Delete(ctx, pod))
 		}
 	}
 	if err != nil {
 		return err
 	}
-	return s.scaleUp(ctx, model.Where(unplaced, func(pod *machines.Pod) bool { return pod.Node == "" && !pod.Pinned() && !s.helped[pod.Owner()] }))
+	return s.scaleUp(ctx, model.Where(unplaced, func(pod *machines.Pod) bool { return pod.Node == "" && !pod.Pinned() && !s.helped.has(pod.Owner()) }))
 }
 
 // wake has a pod's controller try again now. After a quota has turned it down a few times, it would back off for minutes.
@@ -76,14 +75,29 @@ func (s *stage) scaleUp(ctx context.Context, pods []*machines.Pod) error {
 }
 
 func (s *stage) suits(node *corev1.Node, pod *machines.Pod) bool {
-	placement := model.Placement{Affinity: nodeaffinity.GetRequiredNodeAffinity(pod.Object), Tolerations: pod.Object.Spec.Tolerations}
-	taints := model.Where(node.Spec.Taints, func(t corev1.Taint) bool { return t.Effect != corev1.TaintEffectPreferNoSchedule })
-	isOutOfReach := func(volume *corev1.PersistentVolume) bool {
-		if volume.Spec.NodeAffinity == nil {
-			return false
-		}
-		reaches, _ := scheduling.MatchNodeSelectorTerms(node, volume.Spec.NodeAffinity.Required)
-		return !reaches
-	}
-	return placement.Fits(&model.Node{Name: node.Name, Labels: node.Labels, Taints: taints}) && !slices.ContainsFunc(s.tiedVolumes(pod), isOutOfReach)
+	return placement.Accepts(&model.Node{Name: node.Name, Labels: node.Labels, Taints: placement.Lasting(node.Spec.Taints)}, pod.Pod, s.volumes)
+}
+
+// owners is a set of workloads, which the engine reads while the referee adds to it.
+type owners struct {
+	mu  sync.Mutex
+	set map[model.Owner]bool
+}
+
+func (o *owners) add(owner model.Owner) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.set[owner] = true
+}
+
+func (o *owners) has(owner model.Owner) bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.set[owner]
+}
+
+func (o *owners) size() int {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return len(o.set)
 }

@@ -12,43 +12,37 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/eviction"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/rehearse/machines"
 )
 
-// The checks of plan that stand for the same problems, and whose waivers therefore hold here too.
-const placementCheck, budgetsCheck = "pod-placement", "disruption-budgets"
-
 // judge records why the copy has stalled. It looks for causes before effects, since a pod with no node also holds up drains.
 func (s *stage) judge(ctx context.Context) (found bool, err error) {
-	known := len(s.helped)
+	known := s.helped.size()
 	for _, look := range []func(context.Context) error{s.judgeUnplaced, s.judgeRejected, s.judgeBlocked} {
-		if err := look(ctx); err != nil || len(s.helped) > known {
+		if err := look(ctx); err != nil || s.helped.size() > known {
 			return err == nil, err
 		}
 	}
-	return s.judgeVolumes(ctx)
+	return false, nil
 }
 
 // report records a workload's problem, unless there is an excuse for it. From then on the workload is helped along.
 func (s *stage) report(owner model.Owner, problem Problem, excuse string) {
-	if s.helped[owner] {
+	if s.helped.has(owner) {
 		return
 	}
-	s.helped[owner] = true
+	s.helped.add(owner)
 	if excuse != "" {
 		s.result.note(fmt.Sprintf("%s in the copy, which is not counted as a problem: %s.", problem.Message, excuse))
 		return
 	}
-	problem.Hop, problem.Workload = s.hop.Version, nameOf(owner)
+	problem.Hop, problem.Workload = s.hop.Version, owner.String()
 	s.result.add(problem)
 }
 
-func nameOf(owner model.Owner) string {
-	owner.Kind = cmp.Or(owner.Kind, "Pod")
-	return owner.String()
-}
-
+// waiver holds for the check of plan that stands for the same problem.
 func (s *stage) waiver(check string) string {
 	if slices.Contains(s.Options.SkipChecks, check) {
 		return "--skip-check waives " + check
@@ -63,7 +57,7 @@ func (s *stage) judgeRejected(ctx context.Context) error {
 		lost := short[owner].Lost
 		_, refusal := s.api.CoreV1().Pods(lost.Namespace).Create(ctx, lost.Successor(), metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 		problem := Problem{
-			Kind: RejectedPod, Node: lost.Node, Message: nameOf(owner) + " does not get back a pod that is evicted",
+			Kind: RejectedPod, Node: lost.Node, Message: owner.String() + " does not get back a pod that is evicted",
 			Reason: "its controller has no ready pod to put in its place", Fix: "Get all of its pods ready, and finish or undo any rollout.",
 		}
 		excuse := s.Objects.Unjudged[owner]
@@ -88,13 +82,13 @@ func (s *stage) judgeBlocked(ctx context.Context) error {
 		} else if err != nil {
 			return err
 		}
-		s.report(pod.Owner(), problem, s.waiver(budgetsCheck))
+		s.report(pod.Owner(), problem, s.waiver(eviction.BudgetsCheck))
 	}
 	return nil
 }
 
 func blockedBy(pod *machines.Pod, reason, fix string) Problem {
-	return Problem{Kind: BlockedDrain, Node: pod.Node, Message: fmt.Sprintf("%s blocks the drain of %s", nameOf(pod.Owner()), pod.Node), Reason: reason, Fix: fix}
+	return Problem{Kind: BlockedDrain, Node: pod.Node, Message: fmt.Sprintf("%s blocks the drain of %s", pod.Owner(), pod.Node), Reason: reason, Fix: fix}
 }
 
 // stop is for a roll that cannot be helped along.

@@ -3,7 +3,6 @@ package rehearse
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -13,12 +12,16 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/placement"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/rehearse/machines"
 )
 
+// groupLabel is the one by which kops's own templates name a group in its nodeLabels.
+const groupLabel = "kops.k8s.io/instancegroup"
+
 func (s *stage) judgeUnplaced(context.Context) error {
 	for _, pod := range s.unplaced() {
-		excuse := cmp.Or(s.Objects.Unjudged[pod.Owner()], s.waiver(placementCheck))
+		excuse := cmp.Or(s.Objects.Unjudged[pod.Owner()], s.waiver(placement.Check))
 		if excuse == "" && s.karpenterMayServe(pod) {
 			excuse = "Karpenter may launch a node for it"
 		}
@@ -29,7 +32,7 @@ func (s *stage) judgeUnplaced(context.Context) error {
 
 // karpenterMayServe is false for a pod that asks for an Auto Scaling group, or for a label that only such a group's old nodes have.
 func (s *stage) karpenterMayServe(pod *machines.Pod) bool {
-	isAskedFor := func(g model.GroupView) bool { return g.Name == pod.Object.Spec.NodeSelector[machines.GroupLabel] }
+	isAskedFor := func(g model.GroupView) bool { return g.Name == pod.Object.Spec.NodeSelector[groupLabel] }
 	isBeyondKarpenter := func(label string) bool {
 		key, value, _ := strings.Cut(label, "=")
 		// It chooses the instance type and the zone by the pod's own needs.
@@ -44,7 +47,7 @@ func (s *stage) placementProblem(pod *machines.Pod) Problem {
 	// What preemption cannot do only says the same again.
 	reason, _, _ := strings.Cut(pod.Unschedulable, " preemption: ")
 	problem := Problem{
-		Kind: UnschedulablePod, Node: pod.TiedTo(), Message: nameOf(pod.Owner()) + " has a pod that finds no node",
+		Kind: UnschedulablePod, Node: pod.TiedTo(), Message: pod.Owner().String() + " has a pod that finds no node",
 		Reason: cmp.Or(reason, "its template names the node "+pod.Node+", which is replaced"), Fix: s.placementFix(pod),
 	}
 	if !pod.Pinned() {
@@ -53,56 +56,12 @@ func (s *stage) placementProblem(pod *machines.Pod) Problem {
 	return problem
 }
 
-// judgeVolumes is for a drain that the engine does not begin, since the node's zone has no other worker for its volumes.
-// It moves those pods all the same, to hear what the scheduler says. No operator or autoscaler would have got that far.
-func (s *stage) judgeVolumes(ctx context.Context) (found bool, err error) {
-	_, activity := s.run.state()
-	tied := model.Where(s.pods.All(), func(pod *machines.Pod) bool {
-		return pod.Evictable() && len(s.tiedVolumes(pod)) > 0 && strings.Contains(activity, " "+pod.Node+" ") && !s.emptied[pod.Node]
-	})
-	if len(tied) == 0 {
-		return false, nil
-	}
-	for _, pod := range tied {
-		// Without the cordon, the scheduler would put the pod back where it was.
-		err = errors.Join(err, s.run.Cordon(ctx, pod.Node), s.kubelets.Delete(ctx, pod))
-		s.emptied[pod.Node] = true
-	}
-	if err := cmp.Or(err, s.settle(ctx)); err != nil {
-		return false, err
-	}
-	unplaced := s.unplaced()
-	for _, pod := range tied {
-		problem := blockedBy(pod, activity, zonalFix(pod))
-		if i := slices.IndexFunc(unplaced, func(other *machines.Pod) bool { return other.Owner() == pod.Owner() }); i >= 0 {
-			problem = s.placementProblem(unplaced[i])
-		}
-		s.report(pod.Owner(), problem, "")
-	}
-	return true, nil
-}
-
-// tiedVolumes are those of a pod that not every node can reach.
-func (s *stage) tiedVolumes(pod *machines.Pod) []*corev1.PersistentVolume {
-	if len(pod.Claims) == 0 {
-		return nil
-	}
-	return model.Where(s.Objects.Volumes, func(v *corev1.PersistentVolume) bool {
-		isTied := v.Spec.NodeAffinity != nil || v.Spec.AWSElasticBlockStore != nil
-		return isTied && v.Spec.ClaimRef.Namespace == pod.Namespace && slices.Contains(pod.Claims, v.Spec.ClaimRef.Name)
-	})
-}
-
-func zonalFix(pod *machines.Pod) string {
-	return "The volume of the claim " + model.Brief(pod.Claims) + " is tied to a zone or a node. Give each zone that has volumes an instance group of its own."
-}
-
 func (s *stage) placementFix(pod *machines.Pod) string {
 	switch lost := s.lostLabels(pod); {
 	case len(lost) > 0:
-		return fmt.Sprintf("Only old nodes have the label %s. Add it to a group's spec.nodeLabels. If an agent sets it, pass --skip-check %s.", model.Brief(lost), placementCheck)
+		return fmt.Sprintf("Only old nodes have the label %s. Add it to a group's spec.nodeLabels. If an agent sets it, pass --skip-check %s.", model.Brief(lost), placement.Check)
 	case len(pod.Claims) > 0 && strings.Contains(strings.ToLower(pod.Unschedulable), "volume"):
-		return zonalFix(pod)
+		return placement.Fix(pod.Pod, s.volumes)
 	case pod.Node != "":
 		return "Take nodeName out of its template, and choose its nodes by a label."
 	}

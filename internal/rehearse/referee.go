@@ -87,7 +87,7 @@ func (s *stage) shortWorkloads() map[model.Owner]machines.Count {
 	for owner, count := range short {
 		if count.Ready >= s.baseline[owner] || count.Lost == nil || owner.Kind == "" || owner.Kind == model.KindDaemonSet ||
 			// It has been reported, and what it lacks is never created.
-			s.helped[owner] && count.Pods < s.baseline[owner] {
+			s.helped.has(owner) && count.Pods < s.baseline[owner] {
 			delete(short, owner)
 		}
 	}

@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/kube"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/rehearse/clone"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/rehearse/controlplane"
@@ -66,7 +67,8 @@ type rehearsal struct {
 	// baseline has each workload's ready pods before the first drain, and fewest the lowest since.
 	baseline, fewest map[model.Owner]int
 	// helped has the workloads that are no longer left to fend for themselves, since the result has spoken of them.
-	helped map[model.Owner]bool
+	helped  *owners
+	volumes model.Volumes
 	// stopped is set once a roll could not be finished.
 	stopped bool
 }
@@ -75,10 +77,15 @@ type rehearsal struct {
 func Run(ctx context.Context, subject Subject, source programs.Source, dir string, log *zap.Logger) (*Result, error) {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	r := &rehearsal{Subject: subject, log: log, fail: fail, fewest: map[model.Owner]int{}, helped: map[model.Owner]bool{}, result: &Result{
+	r := &rehearsal{Subject: subject, log: log, fail: fail, fewest: map[model.Owner]int{}, helped: &owners{set: map[model.Owner]bool{}}, result: &Result{
 		Cluster: subject.Cluster.Name, From: subject.From, To: subject.Hops[len(subject.Hops)-1].Version,
 		Nodes: len(subject.Objects.Nodes), Pods: len(subject.Objects.Pods), Problems: []Problem{}, Workloads: []Workload{}, Waves: []Wave{},
 	}}
+	r.volumes = model.Volumes{}
+	for _, object := range subject.Objects.Volumes {
+		volume := kube.DescribeVolume(object)
+		r.volumes[volume.Claim] = volume
+	}
 	if err := r.run(ctx, source, dir); err != nil {
 		return nil, cmp.Or(context.Cause(ctx), err)
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/rehearse/machines"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
 const reportEvery = 15 * time.Second
@@ -103,6 +104,9 @@ func (r *run) CanariesPassed(roller.CanaryKind) bool   { return false }
 func (r *run) CheckWriters(context.Context) error      { return nil }
 func (r *run) RecordEtcdBackups(context.Context) error { return nil }
 func (r *run) AllowDrift(string, autoscalers.Drift)    {}
+
+func (r *run) Losses() []state.Loss            { return nil }
+func (r *run) RecordLosses([]state.Loss) error { return nil }
 
 func (r *run) Baseline(short map[string]int) (map[string]int, bool, error) { return short, false, nil }
 

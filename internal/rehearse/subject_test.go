@@ -27,7 +27,6 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/rehearse/clone"
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/rehearse/machines"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/rehearse/programs"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
@@ -96,7 +95,7 @@ func (f *fixture) group(name string, role model.Role, size int) {
 		view.Instances, nodes = append(view.Instances, model.Instance{ID: id, Zone: "a"}), append(nodes, model.Node{Name: id, InstanceID: id, Labels: map[string]string{corev1.LabelInstanceTypeStable: "large"}})
 		node := &corev1.Node{
 			ObjectMeta: metav1.ObjectMeta{Name: id, Labels: map[string]string{
-				machines.GroupLabel: name, "node-role.kubernetes.io/" + string(role): "", corev1.LabelHostname: id, corev1.LabelInstanceTypeStable: "large",
+				groupLabel: name, "node-role.kubernetes.io/" + string(role): "", corev1.LabelHostname: id, corev1.LabelInstanceTypeStable: "large",
 			}},
 			Spec: corev1.NodeSpec{ProviderID: "aws:///a/" + id},
 			Status: corev1.NodeStatus{
@@ -113,6 +112,7 @@ func (f *fixture) group(name string, role model.Role, size int) {
 	f.subject.View = model.NewView(append(f.subject.View.Groups, view), nodes)
 	f.subject.Spec.Groups[name] = v1alpha2.InstanceGroupSpec{Subnets: []string{"a"}}
 	f.nodeup(name, plainNodeup)
+	f.future(name, func(next *inspect.GroupConfig) { next.Labels = map[string]string{groupLabel: name} })
 }
 
 func (f *fixture) nodeup(group, content string) {

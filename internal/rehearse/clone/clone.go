@@ -53,6 +53,8 @@ type Cluster struct {
 	OperatorBudgets []string
 
 	seen map[types.UID]bool
+	// rigid has the budgets that allow no eviction even with every pod ready.
+	rigid []*model.PDB
 	// latest has, for a StatefulSet or DaemonSet, the label of the pods that were made from its present template.
 	latest map[types.UID]revisionLabel
 }
@@ -67,6 +69,7 @@ func Read(ctx context.Context, source Source) (*Cluster, error) {
 		return nil, err
 	}
 	c.dropStrays()
+	c.dropOperatorBudgets()
 	c.findUnjudged()
 	return c, nil
 }

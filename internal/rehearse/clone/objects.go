@@ -1,12 +1,15 @@
 package clone
 
 import (
+	"slices"
+
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/eviction"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/kube"
 )
 
@@ -104,10 +107,28 @@ func daemonSet(original *appsv1.DaemonSet) *appsv1.DaemonSet {
 }
 
 func (c *Cluster) addBudget(original *policyv1.PodDisruptionBudget) {
-	if described := kube.DescribePDB(original); described.Managed && described.NeverAllows() {
-		c.OperatorBudgets = append(c.OperatorBudgets, described.String())
-		return
+	if described := kube.DescribePDB(original); described.Observed && eviction.WhyNever(described, described.Expected) != "" {
+		c.rigid = append(c.rigid, described)
 	}
 	status := policyv1.PodDisruptionBudgetStatus{DesiredHealthy: original.Status.DesiredHealthy, ExpectedPods: original.Status.ExpectedPods}
 	c.Budgets = append(c.Budgets, &policyv1.PodDisruptionBudget{ObjectMeta: metadata(original), Spec: original.Spec, Status: status})
+}
+
+// dropOperatorBudgets leaves out those that an operator would act on, since none runs in the copy.
+func (c *Cluster) dropOperatorBudgets() {
+	for _, budget := range c.rigid {
+		isLeftToOperator := func(object *corev1.Pod) bool {
+			if object.Namespace != budget.Namespace {
+				return false
+			}
+			pod := kube.DescribePod(object)
+			return budget.Covers(pod) && eviction.IsOperators(budget, pod)
+		}
+		if budget.Managed || slices.ContainsFunc(c.Pods, isLeftToOperator) {
+			c.OperatorBudgets = append(c.OperatorBudgets, budget.String())
+			c.Budgets = slices.DeleteFunc(c.Budgets, func(kept *policyv1.PodDisruptionBudget) bool {
+				return kept.Namespace == budget.Namespace && kept.Name == budget.Name
+			})
+		}
+	}
 }

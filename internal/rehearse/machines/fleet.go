@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
 // Fleet is the cluster's Auto Scaling groups. It launches at once, and never lacks capacity.
@@ -106,7 +107,23 @@ func (f *Fleet) Detach(ctx context.Context, of model.Group, ids []string) error 
 func (f *Fleet) Terminate(ctx context.Context, id string) error { return f.remove(ctx, id) }
 
 // TerminateInGroup is the same.
-func (f *Fleet) TerminateInGroup(ctx context.Context, id string) error { return f.remove(ctx, id) }
+func (f *Fleet) TerminateInGroup(ctx context.Context, id string, _ bool) error {
+	return f.remove(ctx, id)
+}
+
+// Grown finds nothing, since the copy has no hook or load balancer for which a group would need to be larger.
+func (*Fleet) Grown() []state.Growth { return nil }
+
+// Grow is Detach.
+func (f *Fleet) Grow(ctx context.Context, of model.Group, id string) error {
+	return f.Detach(ctx, of, []string{id})
+}
+
+// Rejoin leaves the instance detached, for the moment that it has left.
+func (*Fleet) Rejoin(context.Context, model.Group, string) error { return nil }
+
+// Shrunk has nothing to put back.
+func (*Fleet) Shrunk(context.Context, model.Group, string) error { return nil }
 
 func (f *Fleet) remove(ctx context.Context, id string) error {
 	f.mu.Lock()

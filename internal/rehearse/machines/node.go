@@ -1,7 +1,6 @@
 package machines
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"regexp"
@@ -13,10 +12,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/placement"
 )
-
-// GroupLabel names a Node's instance group.
-const GroupLabel = "kops.k8s.io/instancegroup"
 
 // Template is what a group launches.
 type Template struct {
@@ -35,12 +32,7 @@ type Template struct {
 	Autoscaled bool
 }
 
-var (
-	// setAgain matches the labels that the kubelet, AWS's controllers and well-known agents give every new node.
-	setAgain = regexp.MustCompile(`^((beta\.)?kubernetes\.io/(os|arch|instance-type)|node\.kubernetes\.io/instance-type|node-role\.kubernetes\.io/spot-worker|` +
-		`(k8s\.io/cloud-provider-aws)|(feature\.node\.kubernetes\.io|nvidia\.com|(vpc|k8s)\.amazonaws\.com)/.*)$`)
-	ofZone = regexp.MustCompile(`^(topology|failure-domain)\..*/(region|zone|zone-id)$`)
-)
+var ofZone = regexp.MustCompile(`^(topology|failure-domain)\..*/(region|zone|zone-id)$`)
 
 func zoneLabelsOf(nodes []*corev1.Node) map[string]map[string]string {
 	zones := map[string]map[string]string{}
@@ -85,19 +77,14 @@ func (f *Fleet) nextNode(g *group, zone string) *corev1.Node {
 	if len(g.originals) > 0 {
 		like = g.originals[f.launched%len(g.originals)]
 	}
-	labels := map[string]string{corev1.LabelOSStable: "linux"}
-	for key, value := range like.Labels {
-		if setAgain.MatchString(key) {
-			labels[key] = value
-		}
+	machine := placement.Machine{
+		Registration: model.Registration{Labels: template.Labels, Taints: template.Taints},
+		Architecture: template.Architecture, InstanceType: template.InstanceType,
 	}
+	labels := machine.Replacing(like.Labels).Labels
+	maps.DeleteFunc(labels, func(key, _ string) bool { return ofZone.MatchString(key) })
 	maps.Copy(labels, f.labelsOfZone(zone))
-	maps.Copy(labels, template.Labels)
-	labels[GroupLabel], labels[corev1.LabelHostname] = g.Name, name
-	for key, value := range map[string]string{corev1.LabelArchStable: template.Architecture, corev1.LabelInstanceTypeStable: template.InstanceType} {
-		labels[key] = cmp.Or(value, labels[key])
-		labels["beta.kubernetes.io/"+key[strings.Index(key, "/")+1:]] = labels[key]
-	}
+	labels[corev1.LabelHostname] = name
 	allocatable := template.allocatable(like)
 	return &corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels},

@@ -37,7 +37,7 @@ func TestANewNodeFollowsTheTemplateAndNotTheOldNode(t *testing.T) {
 	node := fleet.FutureNodes()[0]
 
 	require.Equal(t, map[string]string{
-		"pool": "new", "nvidia.com/gpu.present": "true", GroupLabel: "web", corev1.LabelHostname: "new-web-1", corev1.LabelOSStable: "linux",
+		"pool": "new", "nvidia.com/gpu.present": "true", corev1.LabelHostname: "new-web-1", corev1.LabelOSStable: "linux",
 		corev1.LabelArchStable: "arm64", "beta.kubernetes.io/arch": "arm64", corev1.LabelInstanceTypeStable: "small", "beta.kubernetes.io/instance-type": "small",
 		corev1.LabelTopologyZone: "b", corev1.LabelTopologyRegion: "r", "topology.ebs.csi.aws.com/zone": "b",
 	}, node.Labels)

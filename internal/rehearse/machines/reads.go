@@ -68,3 +68,6 @@ func (f *Fleet) FutureNodes() (nodes []*corev1.Node) {
 	}
 	return nodes
 }
+
+// Register has no load balancer to tell.
+func (f *Fleet) Register(context.Context, model.LoadBalancers, string) error { return nil }
