@@ -1,6 +1,7 @@
 package steps
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -10,9 +11,13 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
-// restoreBoots is the abort of a roll. kops cannot render the old configuration, since the edits are in the spec.
-func (h hop) restoreBoots(ctx context.Context, s *orchestrator.Session, view model.View) ([]string, error) {
-	restore, remarks, err := h.chooseRestore(ctx, s.Run(), view)
+// ofRoll puts back what was saved. kops cannot render the old configuration, since the edits are in the spec.
+func (a abort) ofRoll(ctx context.Context, view model.View) ([]string, error) {
+	s := a.session
+	if !s.Run().Started(idUpdateControlPlane, a.id()) || !s.Run().SavedBoots {
+		return a.ofUpgrade(ctx, view)
+	}
+	restore, remarks, err := a.chooseRestore(ctx, s.Run(), view)
 	if err != nil {
 		return nil, err
 	}
@@ -21,7 +26,7 @@ func (h hop) restoreBoots(ctx context.Context, s *orchestrator.Session, view mod
 	}
 	if restore.Run == "" {
 		// An apply now would publish what the roll had only rendered.
-		if h.Options.Mode != state.Direct {
+		if a.Publishing().RendersFiles {
 			remarks = append(remarks, "Discard any changes to kubernetes.tf and data/, or commits of them, that have not been applied.")
 		}
 		return append(remarks, "No group's configuration was put back."), nil
@@ -29,11 +34,11 @@ func (h hop) restoreBoots(ctx context.Context, s *orchestrator.Session, view mod
 	if err := s.Record(func(run *state.Run) { run.Restore = restore }); err != nil {
 		return nil, err
 	}
-	if err := h.SetGoals(ctx, s.Run()); err != nil {
+	if err := a.SetGoals(ctx, s.Run()); err != nil {
 		return nil, err
 	}
-	for _, run := range []runFunc{h.update(model.NodesPhase), h.apply(model.NodesPhase), h.publisher().AwaitNodeClasses, h.replaceStranded} {
-		if err := h.whileAutoscalersPaused(run)(ctx, s); err != nil {
+	for _, run := range []runFunc{a.update(model.NodesPhase), a.apply(model.NodesPhase), a.publisher().AwaitNodeClasses, a.replaceStranded} {
+		if err := (scaling{a.hop}).whilePaused(run)(ctx, s); err != nil {
 			return nil, err
 		}
 	}
@@ -41,17 +46,41 @@ func (h hop) restoreBoots(ctx context.Context, s *orchestrator.Session, view mod
 	if ChangedWorkers(s.Run()) {
 		remarks = append(remarks, "Workers that the roll has launched are still running. `kops-safe-upgrade rollback` replaces them.")
 	}
-	forward, err := h.rollbackRemarks(ctx, s.Run())
+	forward, err := a.rollbackRemarks(ctx, s.Run())
 	return append(remarks, forward...), err
 }
 
+// updateKeepingWorkers is a full update, which also publishes what was pending for the workers. It then takes that back.
+func (a abort) updateKeepingWorkers(ctx context.Context, s *orchestrator.Session) error {
+	if err := a.update(model.NodesPhase)(ctx, s); err != nil || !s.Run().SavedBoots {
+		return err
+	}
+	saved, errSaved := ReadSaved(ctx, a.Journal, s.Run().ID)
+	groups, errGroups := a.reader().Groups(ctx, a.Cluster.GroupsOf(model.Worker))
+	restore := state.Restore{Run: s.Run().ID}
+	for _, group := range model.Where(groups, hasOwnTemplate) {
+		if boot, isSaved := saved.Groups[group.Name]; isSaved && !group.Launches(boot) {
+			restore.Groups = append(restore.Groups, group.Name)
+		}
+	}
+	if err := cmp.Or(errSaved, errGroups); err != nil || len(restore.Groups) == 0 {
+		return err
+	}
+	// The goals are for this write alone, since another try begins with the full update again.
+	defer func(all model.Cluster) { a.Cluster = all }(a.Cluster)
+	if err := a.SetGoals(ctx, &state.Run{Restore: restore}); err != nil {
+		return err
+	}
+	return a.update(model.NodesPhase)(ctx, s)
+}
+
 // chooseRestore picks the groups that the roll has changed, and that can go back. It is zero if there are none.
-func (h hop) chooseRestore(ctx context.Context, run *state.Run, view model.View) (restore state.Restore, remarks []string, err error) {
+func (a abort) chooseRestore(ctx context.Context, run *state.Run, view model.View) (restore state.Restore, remarks []string, err error) {
 	// An earlier try has chosen.
 	if run.Restore.Run != "" {
 		return run.Restore, nil, nil
 	}
-	saved, err := ReadSaved(ctx, h.Journal, run.ID)
+	saved, err := ReadSaved(ctx, a.Journal, run.ID)
 	if err != nil {
 		return restore, nil, err
 	}
@@ -65,7 +94,7 @@ func (h hop) chooseRestore(ctx context.Context, run *state.Run, view model.View)
 		}
 		image := &inspect.MachineImage{}
 		if boot.Image != "" {
-			if image, err = h.Inspector.Cloud.MachineImage(ctx, boot.Image); err != nil {
+			if image, err = a.Inspector.Cloud.MachineImage(ctx, boot.Image); err != nil {
 				return restore, nil, err
 			}
 		}
@@ -77,7 +106,7 @@ func (h hop) chooseRestore(ctx context.Context, run *state.Run, view model.View)
 			remarks = append(remarks, keeps+"its old image "+boot.Image+" no longer exists.")
 			continue
 		// A newer kops has changed etcd's manifests and the addons too.
-		case group.Role.ServesAPI() && hasNewServer, (group.Role.ServesAPI() || boot.Addon != nil) && saved.Kops != h.KopsVersion:
+		case group.Role.ServesAPI() && hasNewServer, (group.Role.ServesAPI() || boot.Addon != nil) && saved.Kops != a.KopsVersion:
 			remarks = append(remarks, keeps+"nodes or addons already depend on that.")
 			continue
 		}

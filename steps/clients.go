@@ -24,7 +24,6 @@ type Kops interface {
 	PreviewDryRun(ctx context.Context, version model.Version) (model.Changes, error)
 	PreviewRender(ctx context.Context, version model.Version, dir string) error
 	Roll(ctx context.Context, group string, options kopsclient.RollOptions) error
-	DeleteInstance(ctx context.Context, id string) error
 	// DrainGroup is Roll up to the first termination, which it leaves to us.
 	DrainGroup(ctx context.Context, group string, options kopsclient.RollOptions) (drained bool, err error)
 	Validate(ctx context.Context) ([]model.Failure, error)
@@ -44,20 +43,17 @@ type Store interface {
 // Cloud is the cluster's machines.
 type Cloud interface {
 	ScalingGroups(ctx context.Context, groups []model.Group) (map[string]model.ScalingGroup, error)
-	Terminate(ctx context.Context, instanceID string) error
 }
 
 // Kube is the cluster's Kubernetes API.
 type Kube interface {
 	autoscalers.Kube
 	NodeClasses(ctx context.Context) ([]model.NodeClass, error)
-	StaticPods(ctx context.Context, components []string) ([]model.StaticPod, error)
+	StaticPods(ctx context.Context, components []string) ([]model.Pod, error)
 	EtcdHealthAt(ctx context.Context, address string) (model.EtcdHealth, error)
 	CheckEtcd(ctx context.Context) error
 	CheckEtcdOn(ctx context.Context, node string, etcdClusters []string) error
 	AppliedAddons(ctx context.Context) ([]model.Addon, error)
-	// DaemonSetFaults says, by DaemonSet, why each that belongs on the node has no Ready pod there.
-	DaemonSetFaults(ctx context.Context, node string) (map[string]string, error)
 	RestartUnreadyPod(ctx context.Context, namespace, name, uid string) error
 	MarkNeedsUpdate(ctx context.Context, node string) error
 	ClearRollMarks(ctx context.Context, node string, uncordon bool) error
@@ -95,10 +91,12 @@ type Clients struct {
 	Terraform Terraform
 }
 
-// Restorer makes the writes of a rollback.
+// Restorer makes the writes of a rollback, and those that change the size of a group.
 type Restorer interface {
 	publish.Restorer
 	SetMaxSize(ctx context.Context, group model.Group, size int) error
+	// Grow sets the desired capacity, and raises the limit if that is lower.
+	Grow(ctx context.Context, group model.Group, desired, maxSize int) error
 	// Attach and DetachAndShrink change the group's desired capacity by one.
 	Attach(ctx context.Context, group model.Group, id string) error
 	DetachAndShrink(ctx context.Context, group model.Group, id string) error

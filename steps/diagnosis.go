@@ -1,6 +1,7 @@
 package steps
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,13 +22,12 @@ const (
 	maxCures        = 12
 )
 
-// whileDiagnosing looks for the cause of any trouble while a step rolls or waits. It shows each finding once,
+// doctor acts on what the diagnosis finds.
+type doctor struct{ hop }
+
+// watch looks for the cause of any trouble while a step rolls or waits. It shows each finding once,
 // cures what is safe to cure, and stops the step as soon as a cause is known that will not clear by itself.
-func (h hop) whileDiagnosing(run runFunc) runFunc {
-	// What is wrong with the new nodes is the reason for a rollback, and none to stop it.
-	if h.rollsBack() {
-		return run
-	}
+func (h doctor) watch(run runFunc) runFunc {
 	return func(ctx context.Context, s *orchestrator.Session) error {
 		var pace pacer
 		var failure error
@@ -57,7 +57,7 @@ func (h hop) whileDiagnosing(run runFunc) runFunc {
 }
 
 // isBeingRepaired holds for the findings to which a later step of this very run is the answer.
-func (h hop) isBeingRepaired(run *state.Run, finding model.Finding) bool {
+func (h doctor) isBeingRepaired(run *state.Run, finding model.Finding) bool {
 	switch finding.ID {
 	case model.FindingWorkersBehind:
 		return true
@@ -82,7 +82,7 @@ func report(s *orchestrator.Session, finding model.Finding) error {
 	return s.Found(state.Finding{Kind: state.FindingDiagnosis, ID: string(finding.ID), Message: finding.Message, Fix: finding.Fix})
 }
 
-func (h hop) actOn(ctx context.Context, s *orchestrator.Session, finding model.Finding, knownFor time.Duration) error {
+func (h doctor) actOn(ctx context.Context, s *orchestrator.Session, finding model.Finding, knownFor time.Duration) error {
 	stop := func(why string) error {
 		return fault.New(fault.Failed, "%s: %s%s", finding.ID, finding.Message, why).WithFix("%s", finding.Fix)
 	}
@@ -93,12 +93,15 @@ func (h hop) actOn(ctx context.Context, s *orchestrator.Session, finding model.F
 		if !finding.Fatal || finding.ID == model.FindingDrainBlocked && isLeftToTheDrain {
 			return nil
 		}
+		if isOld, err := h.isOfRejectedNodes(ctx, s.Run(), finding); err != nil || isOld {
+			return err
+		}
 		return stop("")
 	}
 
 	// A cure that etcd cannot afford is neither made, counted nor advised. The step's own wait says what is wrong.
 	if instance := finding.Cure.ReplaceInstance; instance != nil {
-		if blocked, err := h.engine(s, "").Quorum.Check(ctx, h.groupNamed(instance.Group)); err != nil || blocked != "" {
+		if blocked, err := h.engine(s, "").Quorum.Check(ctx, groupNamed(h.Cluster, instance.Group)); err != nil || blocked != "" {
 			return err
 		}
 	}
@@ -106,6 +109,10 @@ func (h hop) actOn(ctx context.Context, s *orchestrator.Session, finding model.F
 	cures := s.Run().Cures
 	record := state.Cure{Time: time.Now().UTC(), Finding: string(finding.ID), Action: finding.Cure.String(), Key: finding.Key}
 	ofAKind := model.Where(cures, func(c state.Cure) bool { return c.Finding == record.Finding })
+	if finding.ID == model.FindingRolloutBlocked {
+		// Several addons may need this cure in each hop, and none of them has come back.
+		ofAKind = model.Where(ofAKind, func(c state.Cure) bool { return c.Key == record.Key })
+	}
 	switch {
 	case h.Options.NoHeal:
 		return stop(" It was not fixed automatically, because of --heal=false.")
@@ -128,21 +135,41 @@ func (h hop) actOn(ctx context.Context, s *orchestrator.Session, finding model.F
 	return err
 }
 
-func (h hop) cure(ctx context.Context, s *orchestrator.Session, cure model.Cure, what string) error {
+// isOfRejectedNodes holds for a fault that only shows where an earlier run was taken back. To replace those nodes is the cure.
+func (h doctor) isOfRejectedNodes(ctx context.Context, run *state.Run, finding model.Finding) (bool, error) {
+	if len(finding.Nodes) == 0 || len(run.Rejected) == 0 {
+		return false, nil
+	}
+	view, err := h.watched().View(ctx, h.Cluster.KubeletGroups())
+	// A Node outlasts its machine, so one that has none is taken for one of those. Karpenter's are in no group.
+	counts := map[string]bool{}
+	for _, node := range view.Nodes {
+		counts[node.Name] = node.Karpenter
+	}
+	for _, group := range view.Groups {
+		for _, instance := range group.Instances {
+			node, _ := view.NodeOf(instance)
+			counts[cmp.Or(node.Name, instance.ID)] = !slices.ContainsFunc(run.Rejected, func(r state.Rejection) bool { return r.Digest != "" && r.Digest == instance.Digest })
+		}
+	}
+	return !slices.ContainsFunc(finding.Nodes, func(name string) bool { return counts[name] }), err
+}
+
+func (h doctor) cure(ctx context.Context, s *orchestrator.Session, cure model.Cure, what string) error {
 	if pod := cure.RestartPod; pod != nil {
 		return s.Change(ctx, what, smallChangeTimeout, func(ctx context.Context) error {
 			return h.Kube.RestartUnreadyPod(ctx, pod.Namespace, pod.Name, pod.UID)
 		})
 	}
 	// If it is blocked after all, the next diagnosis finds it again.
-	_, err := h.engine(s, "").ReplaceUnjoined(ctx, h.groupNamed(cure.ReplaceInstance.Group), cure.ReplaceInstance.ID, what)
+	_, err := h.engine(s, "").ReplaceUnjoined(ctx, groupNamed(h.Cluster, cure.ReplaceInstance.Group), cure.ReplaceInstance.ID, what)
 	return err
 }
 
 // groupNamed takes a group that it does not know for one of the control plane.
-func (u *Upgrade) groupNamed(name string) model.Group {
-	if i := slices.IndexFunc(u.Cluster.Groups, func(g model.Group) bool { return g.Name == name }); i >= 0 {
-		return u.Cluster.Groups[i]
+func groupNamed(cluster model.Cluster, name string) model.Group {
+	if i := slices.IndexFunc(cluster.Groups, func(g model.Group) bool { return g.Name == name }); i >= 0 {
+		return cluster.Groups[i]
 	}
 	return model.Group{Name: name, Role: model.ControlPlane}
 }

@@ -3,14 +3,17 @@ package steps
 import (
 	"context"
 	"path"
+	"reflect"
 	"slices"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/autoscalers"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/checks"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/eviction"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/progress"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/quorum"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/workloads"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
@@ -21,9 +24,12 @@ func (h hop) engine(s *orchestrator.Session, step string) *roller.Engine {
 		h.quorum = quorum.NewGate(h.Cluster, h.Kube, h.reader().WithNodes(h.Roller.Kube.ServerNodes).View)
 	})
 	run := engineRun{Session: s, hop: h, step: step, progress: progress.NewCounter(h.id(), step)}
+	waived := s.Run().Baseline.Waived
 	return &roller.Engine{
 		Cloud: h.Roller.Cloud, Kube: h.Roller.Kube, Kops: h.Kops, Reader: h.reader(), Quorum: h.quorum, Run: run, Operator: h.operator(s),
-		Kind: h.Kind, Cluster: h.Cluster, Version: h.Version, Options: h.Options, Waived: s.Run().Baseline.Waived[checks.ClusterValidates],
+		Policy: h.program().engine, Cluster: h.Cluster, Version: h.Version, Options: h.Options, Waived: waived[checks.ClusterValidates],
+		Sizes: groupSizes{h.Upgrade, s}, Hold: workloads.Hold,
+		Consent: eviction.Consent{Skipped: h.Options.SkipChecks, Shown: waived, EndsJobs: h.Options.JobTimeoutIsGiven},
 	}
 }
 
@@ -55,6 +61,15 @@ func (r engineRun) Baseline(short map[string]int) (map[string]int, bool, error) 
 	return short, false, r.Record(func(run *state.Run) { run.Baseline.Step, run.Baseline.ReadyReplicas = step, short })
 }
 
+func (r engineRun) Losses() []state.Loss { return r.Run().Losses }
+
+func (r engineRun) RecordLosses(losses []state.Loss) error {
+	if reflect.DeepEqual(losses, r.Losses()) || len(losses)+len(r.Losses()) == 0 {
+		return nil
+	}
+	return r.Record(func(run *state.Run) { run.Losses = losses })
+}
+
 func (r engineRun) CanariesPassed(kind roller.CanaryKind) bool {
 	return slices.Contains(r.Run().CanariesPassed, path.Join(r.hop.id(), string(kind)))
 }
@@ -64,7 +79,7 @@ func (r engineRun) PassCanaries(ctx context.Context, kind roller.CanaryKind, nod
 		if err := r.Note("The canaries are healthy: " + model.Brief(nodes)); err != nil {
 			return err
 		}
-		if err := r.hop.runHook(ctx, r.Session, model.HookContext{Event: model.AfterCanary, Canaries: nodes}); err != nil {
+		if err := r.hop.hooks().run(ctx, r.Session, model.HookContext{Event: model.AfterCanary, Canaries: nodes}); err != nil {
 			return err
 		}
 	}

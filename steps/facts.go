@@ -8,13 +8,12 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/quorum"
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
 // Facts returns what checks and plans are made from. Nothing is looked up until it is asked for, and nothing is written.
 // The caller sets Hops and Estimate once it knows the path.
 func (u *Upgrade) Facts(ctx context.Context) checks.Facts {
-	facts := checks.Facts{Kind: u.Kind, Cluster: u.Cluster, Options: u.Options, KopsVersion: u.KopsVersion, PausesAutoscalers: u.Freezes()}
+	facts := checks.Facts{Scope: u.CheckScope(), Cluster: u.Cluster, Options: u.Options, KopsVersion: u.KopsVersion, PausesAutoscalers: u.Freezes()}
 	facts.LastKopsVersion = sync.OnceValues(func() (model.Version, error) { return u.Store.LastKopsVersion(ctx) })
 	facts.Validation = sync.OnceValues(func() ([]model.Failure, error) { return u.Kops.Validate(ctx) })
 	facts.Autoscalers = sync.OnceValues(func() ([]model.Autoscaler, error) { return u.Kube.Autoscalers(ctx) })
@@ -47,7 +46,7 @@ func (u *Upgrade) Facts(ctx context.Context) checks.Facts {
 		seen, err := previewOf(stop)
 		return seen.changes, err
 	}
-	if u.Options.Mode == state.Terraform {
+	if u.Publishing().RunsTerraform {
 		renderAlone := facts.Future
 		facts.Future = func(stop model.Hop) (inspect.Config, error) {
 			if seen, _ := previewOf(stop); seen.rendered {

@@ -28,8 +28,12 @@ func (u *Upgrade) SetGoals(ctx context.Context, run *state.Run) error {
 		if u.Options.MaxAge.Duration > 0 && group.Role != model.Bastion && !group.Karpenter {
 			goal.LaunchedAfter = run.StartedAt.Add(-u.Options.MaxAge.Duration)
 		}
-		switch boot, isSaved := saved.Groups[group.Name]; {
+		switch boot, isSaved := saved.target(run.Restore, group.Name); {
 		case isSaved && slices.Contains(run.Restore.Groups, group.Name):
+			boot, err := u.Revisions().whole(ctx, group, boot)
+			if err != nil {
+				return err
+			}
 			goal.Restore = &boot
 		case run.Restore.Run != "":
 			goal.LeftOut, goal.Held = true, true
@@ -63,7 +67,10 @@ func ReopenForOtherGroups(run *state.Run) {
 
 // ReopenAfterAbort has a run publish again what its abort may have put back.
 func ReopenAfterAbort(run *state.Run) {
-	if run.Kind == state.KindRoll && run.Restore.Run != "" {
+	if run.Aborting {
+		run.Rejected = slices.DeleteFunc(run.Rejected, func(rejection state.Rejection) bool { return rejection.Run == run.ID })
+	}
+	if run.Restore.Run == run.ID {
 		run.Restore = state.Restore{}
 		reopen(run, run.To, idUpdateControlPlane, idApplyControlPlane, idUpdateNodes, idApplyNodes, idVerifyNodeConfig)
 	}
@@ -87,16 +94,25 @@ func (u *Upgrade) withAllGroups() model.Cluster {
 	return cluster
 }
 
+// ComesBackForGroupsLeft reports whether the run stays open while a group that is left out has anything pending.
+func (u *Upgrade) ComesBackForGroupsLeft() bool { return !u.program().publishing.OnlyRestores }
+
+// HasGroupsLeft reports whether a group that is left out has anything pending.
+func (u *Upgrade) HasGroupsLeft(ctx context.Context) (bool, error) {
+	names, err := u.lastHop().groupsLeft(ctx)
+	return len(names) > 0, err
+}
+
 // groupsLeft names those that were left out, and are not what the spec gives.
 func (h hop) groupsLeft(ctx context.Context) (names []string, err error) {
 	publisher := h.publisher()
 	publisher.Cluster = h.withAllGroups()
 	leftOut := model.Where(publisher.Cluster.GroupsOf(model.Worker), func(g model.Group) bool { return !IsChosen(h.Options, g) })
-	if len(leftOut) == 0 || h.rollsBack() {
+	if len(leftOut) == 0 || !h.ComesBackForGroupsLeft() {
 		return nil, nil
 	}
 	view, errView := h.reader().View(ctx, leftOut)
-	publisher.Kind = state.KindRoll
+	publisher.KeepsVersion = true
 	changes, errPreview := publisher.Mode().Preview(ctx, func(string, error) {})
 	for _, group := range view.Groups {
 		isPending := slices.ContainsFunc(changes, func(c model.Change) bool {

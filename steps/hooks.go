@@ -17,15 +17,26 @@ const hookTimeout = 6 * time.Hour
 // Hook is a command of the user's.
 type Hook func(context.Context, model.HookContext) error
 
-// runHook is part of a step, so a hook runs again whenever its step does.
-func (h hop) runHook(ctx context.Context, s *orchestrator.Session, event model.HookContext) error {
+// hooks runs the user's commands, in one hop.
+type hooks struct {
+	byEvent map[model.HookEvent][]Hook
+	hop     string
+	groups  func(context.Context) ([]model.GroupView, error)
+}
+
+func (h hop) hooks() hooks {
+	return hooks{h.Hooks, h.id(), func(ctx context.Context) ([]model.GroupView, error) { return h.Groups(ctx, h.Cluster.Groups) }}
+}
+
+// run is part of a step, so a hook runs again whenever its step does.
+func (h hooks) run(ctx context.Context, s *orchestrator.Session, event model.HookContext) error {
 	run := s.Run()
-	event.From, event.To, event.Hop = run.From, run.To, h.id()
+	event.From, event.To, event.Hop = run.From, run.To, h.hop
 	name := string(event.Event) + " hook"
 	if event.Instance != "" {
 		name += " for " + cmp.Or(event.Node, event.Instance)
 	}
-	for _, hook := range h.Hooks[event.Event] {
+	for _, hook := range h.byEvent[event.Event] {
 		// The command itself stays out of the journal, since it may hold a secret.
 		err := s.Change(ctx, "Running the "+name, hookTimeout, func(ctx context.Context) error { return hook(ctx, event) })
 		if err != nil {
@@ -35,26 +46,15 @@ func (h hop) runHook(ctx context.Context, s *orchestrator.Session, event model.H
 	return nil
 }
 
-func (h hop) hookThen(event model.HookEvent, run runFunc) runFunc {
+// of runs those of an event that has no details.
+func (h hooks) of(event model.HookEvent) runFunc {
 	return func(ctx context.Context, s *orchestrator.Session) error {
-		if err := h.runHook(ctx, s, model.HookContext{Event: event}); err != nil {
-			return err
-		}
-		return run(ctx, s)
+		return h.run(ctx, s, model.HookContext{Event: event})
 	}
 }
 
-func (h hop) thenHook(run runFunc, event model.HookEvent) runFunc {
-	return func(ctx context.Context, s *orchestrator.Session) error {
-		if err := run(ctx, s); err != nil {
-			return err
-		}
-		return h.runHook(ctx, s, model.HookContext{Event: event})
-	}
-}
-
-func (h hop) runNodeHook(ctx context.Context, s *orchestrator.Session, event model.HookEvent, instance state.Instance) error {
-	return h.runHook(ctx, s, model.HookContext{Event: event, Node: instance.Node, Instance: instance.ID, Group: instance.Group})
+func (h hooks) runForNode(ctx context.Context, s *orchestrator.Session, event model.HookEvent, instance state.Instance) error {
+	return h.run(ctx, s, model.HookContext{Event: event, Node: instance.Node, Instance: instance.ID, Group: instance.Group})
 }
 
 func hasID(id string) func(state.Instance) bool {
@@ -62,40 +62,43 @@ func hasID(id string) func(state.Instance) bool {
 }
 
 // beforeDrain records the instance first, so that no crash can lose its after-terminate hook.
-func (h hop) beforeDrain(ctx context.Context, s *orchestrator.Session, instance state.Instance) error {
-	if len(h.Hooks[model.AfterTerminate]) > 0 && !slices.ContainsFunc(s.Run().Retiring, hasID(instance.ID)) {
+func (h hooks) beforeDrain(ctx context.Context, s *orchestrator.Session, instance state.Instance) error {
+	if len(h.byEvent[model.AfterTerminate]) > 0 && !slices.ContainsFunc(s.Run().Retiring, hasID(instance.ID)) {
 		if err := s.Record(func(run *state.Run) { run.Retiring = append(run.Retiring, instance) }); err != nil {
 			return err
 		}
 	}
-	return h.runNodeHook(ctx, s, model.BeforeDrain, instance)
+	return h.runForNode(ctx, s, model.BeforeDrain, instance)
 }
 
-func (h hop) afterTerminate(ctx context.Context, s *orchestrator.Session, id string) error {
+func (h hooks) afterTerminate(ctx context.Context, s *orchestrator.Session, id string) error {
 	retiring := s.Run().Retiring
 	i := slices.IndexFunc(retiring, hasID(id))
 	if i < 0 {
 		return nil
 	}
-	if err := h.runNodeHook(ctx, s, model.AfterTerminate, retiring[i]); err != nil {
+	if err := h.runForNode(ctx, s, model.AfterTerminate, retiring[i]); err != nil {
 		return err
 	}
 	return s.Record(func(run *state.Run) { run.Retiring = slices.DeleteFunc(run.Retiring, hasID(id)) })
 }
 
-// catchUpHooks runs after-terminate for the instances that an earlier process ended.
-func (h hop) catchUpHooks(ctx context.Context, s *orchestrator.Session) error {
+// catchUp runs after-terminate for the instances that an earlier process ended.
+func (h hooks) catchUp(ctx context.Context, s *orchestrator.Session) error {
 	retiring := s.Run().Retiring
 	if len(retiring) == 0 {
 		return nil
 	}
-	groups, err := h.reader().Groups(ctx, h.Cluster.Groups)
+	groups, err := h.groups(ctx)
 	if err != nil {
 		return err
 	}
 	for _, group := range groups {
 		for _, instance := range group.Instances {
 			retiring = slices.DeleteFunc(retiring, hasID(instance.ID))
+		}
+		for _, id := range group.Unlisted {
+			retiring = slices.DeleteFunc(retiring, hasID(id))
 		}
 	}
 	for _, instance := range retiring {

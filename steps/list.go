@@ -13,6 +13,7 @@ import (
 const (
 	idPreflight          = "preflight"
 	idSnapshot           = "snapshot"
+	idGiveBack           = "give-back"
 	idSetVersion         = "set-version"
 	idUpdateControlPlane = "update-control-plane"
 	idApplyControlPlane  = "apply-control-plane"
@@ -28,66 +29,93 @@ const (
 	idValidate           = "validate"
 )
 
+// declaration is what holds for a step in every program.
+type declaration struct {
+	id string
+	// phase is "" for a step that may come in either.
+	phase string
+	// isPausePoint is set if a run may pause before it. From there it goes on at least to the next, or to a roll, in which
+	// the engine pauses between nodes.
+	isPausePoint bool
+}
+
+const ofControlPlane, ofNodes = "control-plane", "nodes"
+
+var declarations = []declaration{
+	{id: idPreflight, isPausePoint: true},
+	{id: idSnapshot},
+	{id: idGiveBack},
+	{id: idSetVersion, phase: ofControlPlane, isPausePoint: true},
+	{id: idUpdateControlPlane, phase: ofControlPlane},
+	{id: idApplyControlPlane, phase: ofControlPlane},
+	{id: idRollControlPlane, phase: ofControlPlane},
+	{id: idSettleAddons, phase: ofControlPlane},
+	{id: idPauseAutoscalers, isPausePoint: true},
+	{id: idUpdateNodes, phase: ofNodes, isPausePoint: true},
+	{id: idApplyNodes, phase: ofNodes},
+	{id: idReattachNodes, phase: ofNodes},
+	{id: idVerifyNodeConfig, phase: ofNodes},
+	{id: idRollNodes, phase: ofNodes},
+	{id: idResumeAutoscalers},
+	{id: idValidate, phase: "validation"},
+}
+
+func declared(id string) declaration {
+	if i := slices.IndexFunc(declarations, func(d declaration) bool { return d.id == id }); i >= 0 {
+		return declarations[i]
+	}
+	return declaration{}
+}
+
 // IDs lists every step that a run may have.
-func IDs() []string {
-	var ids []string
-	for _, e := range (hop{Upgrade: &Upgrade{}}).entries() {
-		// The pause has two places, of which a run uses one.
-		ids = append(slices.DeleteFunc(ids, func(id string) bool { return id == e.id }), e.id)
+func IDs() (ids []string) {
+	for _, d := range declarations {
+		ids = append(ids, d.id)
 	}
 	return ids
 }
 
+// PhaseOf names the part of a run that a step belongs to, or returns "" for one that may come in either.
+func PhaseOf(stepID string) string { return declared(stepID).phase }
+
 type (
 	holdsFunc = func(context.Context, *state.Run) (bool, error)
 	runFunc   = func(context.Context, *orchestrator.Session) error
+	// wrapper does something for as long as a function runs.
+	wrapper = func(runFunc) runFunc
 )
 
-// entry is a step, and whether this hop has it.
-type entry struct {
-	included bool
-	id       string
-	title    string
-	holds    holdsFunc
-	run      runFunc
+// step is one line of a program. The zero value stands for one that this run does not have.
+type step struct {
+	id, title string
+	holds     holdsFunc
+	run       runFunc
 }
 
-// entries is the whole procedure.
-func (h hop) entries() []entry {
-	workers, early, mode := h.RollsWorkers, h.FreezesEarly(), h.publisher().Mode()
-	forward := !h.rollsBack()
-	const first, second = model.ControlPlanePhase, model.NodesPhase
-	updateFirst, applyFirst := mode.Titles(first)
-	updateSecond, applySecond := mode.Titles(second)
-	firstHolds, secondHolds := h.phaseHolds(first, idApplyControlPlane), h.phaseHolds(second, idApplyNodes)
-	return []entry{
-		{true, idPreflight, "check what could go wrong", h.isPastChecking, h.preflight},
-		{true, idSnapshot, "save the cluster's spec", always, h.snapshot},
-		{early, idPauseAutoscalers, "pause the autoscalers", h.pauseHolds, h.pauseAutoscalers},
-		{forward, idSetVersion, h.byKind("set the spec's version to ", "confirm that the spec's version is ", "") + h.id(), h.versionIsSet, h.hookThen(model.BeforeControlPlane, h.setVersion)},
-		{forward, idUpdateControlPlane, updateFirst, firstHolds, h.update(first)},
-		{forward && applyFirst != "", idApplyControlPlane, applyFirst, firstHolds, h.apply(first)},
-		{forward, idRollControlPlane, h.byKind("replace the control plane, a group at a time", "replace what is outdated of the control plane", ""), h.controlPlaneIsRolled, h.whileDiagnosing(h.rollControlPlane)},
-		{forward, idSettleAddons, "wait for kops's addons", h.addonsAreSettled, h.thenHook(h.whileDiagnosing(h.settleAddons), model.AfterControlPlane)},
-		{workers && !early, idPauseAutoscalers, "pause the autoscalers", h.pauseHolds, h.pauseAutoscalers},
-		{workers, idUpdateNodes, updateSecond, secondHolds, h.hookThen(model.BeforeNodes, h.update(second))},
-		{workers && applySecond != "", idApplyNodes, applySecond, secondHolds, h.apply(second)},
-		{!forward, idReattachNodes, "put detached old workers back into their groups", nothingToSwap, h.reattachNodes},
-		{workers, idVerifyNodeConfig, h.byKind("verify that new workers boot at "+h.id(), "verify that new workers can boot", "verify that new workers boot as before"), secondHolds, h.verifyNodeConfig},
-		{workers, idRollNodes, h.byKind("replace the workers", "replace the outdated workers", "replace the new workers"), h.workersAreRolled, h.thenHook(h.whileDiagnosing(h.rollNodes), model.AfterNodes)},
-		{workers, idResumeAutoscalers, "restore the autoscalers", nothingToUndo, h.resumeAutoscalers},
-		{workers, idValidate, "verify that the " + h.byKind("upgrade", "roll", "rollback") + " is complete", never, h.validate},
+func (s step) onlyIf(wanted bool) step {
+	if !wanted {
+		return step{}
 	}
+	return s
 }
 
-func (u *Upgrade) byKind(upgrade, roll, rollback string) string {
-	switch u.Kind {
-	case state.KindRoll:
-		return roll
-	case state.KindRollback:
-		return rollback
+func (s step) within(wrap wrapper) step { return step{s.id, s.title, s.holds, wrap(s.run)} }
+func (s step) after(run runFunc) step   { return step{s.id, s.title, s.holds, inTurn(run, s.run)} }
+func (s step) then(run runFunc) step    { return step{s.id, s.title, s.holds, inTurn(s.run, run)} }
+
+func (s step) until(laterID, laterHop string) step {
+	return step{s.id, s.title, untilStarted(laterID, laterHop, s.holds), s.run}
+}
+
+func inTurn(runs ...runFunc) runFunc {
+	return func(ctx context.Context, s *orchestrator.Session) error {
+		for _, run := range runs {
+			if err := run(ctx, s); err != nil {
+				return err
+			}
+		}
+		return nil
 	}
-	return upgrade
 }
 
 // Steps lists the steps of every hop, in order. It drives the run, the plan and the status alike.
@@ -95,16 +123,15 @@ func (u *Upgrade) Steps() []orchestrator.Step {
 	var list []orchestrator.Step
 	for i, stop := range u.Hops {
 		h, paused := hop{u, stop}, false
-		for _, e := range slices.DeleteFunc(h.entries(), func(e entry) bool { return !e.included }) {
+		for _, next := range model.Where(u.program().steps(h), func(s step) bool { return s.id != "" }) {
 			if paused {
-				e.run = h.whileAutoscalersPaused(e.run)
+				next = next.within(scaling{h}.whilePaused)
 			}
-			e.run = h.pausable(e.run)
-			paused = e.id == idPauseAutoscalers || paused && e.id != idVerifyNodeConfig
+			paused = next.id == idPauseAutoscalers || paused && next.id != idVerifyNodeConfig
 			if i+1 < len(u.Hops) {
-				e.holds = untilStarted(idSnapshot, u.Hops[i+1].Version.String(), e.holds)
+				next = next.until(idSnapshot, u.Hops[i+1].Version.String())
 			}
-			list = append(list, orchestrator.Step{ID: e.id, Hop: h.id(), Title: e.title, Holds: e.holds, Run: e.run})
+			list = append(list, orchestrator.Step{ID: next.id, Hop: h.id(), Title: next.title, Holds: next.holds, Run: pauses{u}.pausable(next.run)})
 		}
 	}
 	return list

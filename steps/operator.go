@@ -19,17 +19,21 @@ import (
 func (h hop) operator(s *orchestrator.Session) roller.Operator {
 	operator := roller.Operator{PauseRequest: h.PauseRequest, Bakes: bakes{s, h.id()}}
 	if !h.Until.IsZero() {
-		operator.Deadline = func() time.Time { return h.deadline(s.Run()) }
+		operator.Deadline = func() time.Time { return pauses{h.Upgrade}.deadline(s.Run()) }
 		operator.Pace = func(ofServers bool) roller.Pace { return progress.PaceOf(s.Run().Progress, ofServers) }
 	}
 	if len(h.Gates) > 0 {
 		operator.Gates, operator.GateClosed = h.askGates, func(reason string) { h.noteClosedGate(s, reason) }
 	}
 	if len(h.Hooks[model.BeforeDrain])+len(h.Hooks[model.AfterTerminate]) > 0 {
-		operator.BeforeDrain = func(ctx context.Context, instance state.Instance) error { return h.beforeDrain(ctx, s, instance) }
+		operator.BeforeDrain = func(ctx context.Context, instance state.Instance) error {
+			return h.hooks().beforeDrain(ctx, s, instance)
+		}
 	}
 	if len(h.Hooks[model.AfterTerminate]) > 0 {
-		operator.AfterTerminate = func(ctx context.Context, instance state.Instance) error { return h.afterTerminate(ctx, s, instance.ID) }
+		operator.AfterTerminate = func(ctx context.Context, instance state.Instance) error {
+			return h.hooks().afterTerminate(ctx, s, instance.ID)
+		}
 	}
 	return operator
 }
@@ -49,7 +53,7 @@ func (u *Upgrade) noteClosedGate(s *orchestrator.Session, reason string) {
 }
 
 // awaitGates waits between two steps, as the engine does between two nodes. An error of pauseIfAsked ends the wait.
-func (u *Upgrade) awaitGates(ctx context.Context, s *orchestrator.Session, pauseIfAsked func(context.Context) error) error {
+func (u pauses) awaitGates(ctx context.Context, s *orchestrator.Session, pauseIfAsked func(context.Context) error) error {
 	timeout, wasClosed := cmp.Or(u.Options.GateTimeout.Duration, roller.DefaultGateTimeout), false
 	err := s.Wait(ctx, "your gates", timeout, func(ctx context.Context) (string, error) {
 		if err := pauseIfAsked(ctx); err != nil {

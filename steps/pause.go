@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
@@ -14,18 +15,32 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
-// pausePoints are the steps that a run may pause before. From each, it goes on at least to the next, or to a roll,
-// in which the engine pauses between nodes.
-var pausePoints = []string{idPreflight, idPauseAutoscalers, idSetVersion, idUpdateNodes}
+// pauses decides where a run may stop for a while.
+type pauses struct{ *Upgrade }
 
 // BeforeStep pauses the run between two steps, if someone has asked for that or the deadline is too near.
 func (u *Upgrade) BeforeStep(ctx context.Context, s *orchestrator.Session, step orchestrator.Step) error {
+	if step.ID != idRollNodes {
+		if err := (groupSizes{u, s}).settle(ctx, true); err != nil {
+			return err
+		}
+	}
+	return pauses{u}.before(ctx, s, step)
+}
+
+// BeforeStop leaves the nodes, the groups and the autoscalers fit to be alone when a run stops short.
+func (u *Upgrade) BeforeStop(ctx context.Context, s *orchestrator.Session) error {
+	return errors.Join(u.control(s).StopDrift(ctx), u.marks().openNodes(ctx, s), groupSizes{u, s}.settle(ctx, true),
+		scaling{u.lastHop()}.resumeScaleUpIfSafe(ctx, s), u.noteSeen(ctx, s, u.Cluster.KubeletGroups()))
+}
+
+func (u pauses) before(ctx context.Context, s *orchestrator.Session, step orchestrator.Step) error {
 	run := s.Run()
 	// What an earlier process left half done must be finished first.
 	isHalfDone := run.Publishing || run.Swap != state.Swap{} || run.Started(idUpdateNodes, step.Hop) && !run.Completed(idVerifyNodeConfig, step.Hop)
 	// Once the control plane is done, the second update gives cluster-autoscaler its node groups back, and touches no node.
 	lacksGroups := AutoscalerHasNoGroups(run) && run.Completed(idRollControlPlane, step.Hop)
-	if isHalfDone || lacksGroups || !slices.Contains(pausePoints, step.ID) {
+	if isHalfDone || lacksGroups || !declared(step.ID).isPausePoint {
 		return nil
 	}
 	work, takes := u.workFrom(run, step)
@@ -38,13 +53,13 @@ func (u *Upgrade) BeforeStep(ctx context.Context, s *orchestrator.Session, step 
 	})(ctx, s)
 }
 
-func (u *Upgrade) startsControlPlane(run *state.Run, step orchestrator.Step) bool {
+func (u pauses) startsControlPlane(run *state.Run, step orchestrator.Step) bool {
 	servers, _ := progress.Remaining(run, idRollControlPlane)
-	return servers > 0 && !u.rollsBack() && !run.Started(idRollControlPlane, step.Hop)
+	return servers > 0 && run.Step(idRollControlPlane, step.Hop) != nil && !run.Started(idRollControlPlane, step.Hop)
 }
 
 // workFrom says what a run commits itself to at a pause point. To publish is of no use without time for a node.
-func (u *Upgrade) workFrom(run *state.Run, step orchestrator.Step) (work string, takes time.Duration) {
+func (u pauses) workFrom(run *state.Run, step orchestrator.Step) (work string, takes time.Duration) {
 	const publishing = 3 * progress.StepAllowance
 	pace := progress.PaceOf(run.Progress, true)
 	servers, _ := progress.Remaining(run, idRollControlPlane)
@@ -60,22 +75,22 @@ func (u *Upgrade) workFrom(run *state.Run, step orchestrator.Step) (work string,
 }
 
 // wholeControlPlane is the time that its roll takes, with the waits that the user has asked for.
-func (u *Upgrade) wholeControlPlane(servers int, pace roller.Pace) time.Duration {
+func (u pauses) wholeControlPlane(servers int, pace roller.Pace) time.Duration {
 	return time.Duration(servers)*(pace.Boot+pace.Drain+u.Options.ControlPlaneInterval.Duration) + u.Options.Bake.Duration
 }
 
 // StopsScaleUpEarly reports whether an autoscaler cannot add nodes from the first update until the control plane is done.
 // kops's cluster-autoscaler may have no node groups then, and Karpenter's nodes would get too new a kube-proxy.
 func (u *Upgrade) StopsScaleUpEarly() bool {
-	return u.Cluster.ManagedAutoscaler && u.Options.Mode == state.Direct && model.FilterLeaks(u.KopsVersion) || u.putsKarpenterAhead()
+	return u.DropsNodeGroups() || u.putsKarpenterAhead()
 }
 
 func (u *Upgrade) putsKarpenterAhead() bool {
-	return u.Kind != state.KindRoll && u.anyPublisher().PinsKarpenter()
+	return !u.program().publishing.KeepsVersion && u.anyPublisher().PinsKarpenter()
 }
 
 // mustGoOnToScaleUp holds once that time has begun.
-func (u *Upgrade) mustGoOnToScaleUp(run *state.Run) bool {
+func (u pauses) mustGoOnToScaleUp(run *state.Run) bool {
 	isUnderWay := func(h state.Hop) bool {
 		return run.Started(idUpdateControlPlane, h.Version) && !run.Completed(idRollControlPlane, h.Version)
 	}
@@ -83,14 +98,14 @@ func (u *Upgrade) mustGoOnToScaleUp(run *state.Run) bool {
 }
 
 // deadline does not apply while a pause would leave the cluster unable to scale up until the next window.
-func (u *Upgrade) deadline(run *state.Run) time.Time {
+func (u pauses) deadline(run *state.Run) time.Time {
 	if u.mustGoOnToScaleUp(run) {
 		return time.Time{}
 	}
 	return u.Until
 }
 
-func (u *Upgrade) pauseIfAsked(ctx context.Context, run *state.Run, work string, takes time.Duration) error {
+func (u pauses) pauseIfAsked(ctx context.Context, run *state.Run, work string, takes time.Duration) error {
 	if u.PauseRequest != nil {
 		if request := u.PauseRequest(ctx); request != nil {
 			return roller.RequestedPause(*request)
@@ -102,8 +117,9 @@ func (u *Upgrade) pauseIfAsked(ctx context.Context, run *state.Run, work string,
 	return nil
 }
 
-// pausable turns a pause within a step into a stop with exit 5, once the cluster is fit to be left for days.
-func (u *Upgrade) pausable(run runFunc) runFunc {
+// pausable turns a pause within a step into a stop, once the cluster is fit to be left for days. The exit code is 5 unless
+// something has gone wrong as well.
+func (u pauses) pausable(run runFunc) runFunc {
 	return func(ctx context.Context, s *orchestrator.Session) error {
 		err := run(ctx, s)
 		paused, isPause := errors.AsType[*roller.Paused](err)
@@ -118,6 +134,10 @@ func (u *Upgrade) pausable(run runFunc) runFunc {
 		if err := u.BeforeStop(ctx, s); err != nil {
 			return err
 		}
+		fix = strings.TrimSpace(paused.Fix + " " + fix)
+		if paused.IsFailure {
+			return fault.New(fault.Failed, "stopped, since %s", paused.Reason).WithFix("%s", fix)
+		}
 		if err := s.Record(func(run *state.Run) { run.Paused = &paused.Pause }); err != nil {
 			return err
 		}
@@ -126,7 +146,7 @@ func (u *Upgrade) pausable(run runFunc) runFunc {
 }
 
 // cleanUpForPause leaves the taints, which only make the scheduler prefer new nodes, and Karpenter's budgets, without which it would drift on.
-func (u *Upgrade) cleanUpForPause(ctx context.Context, s *orchestrator.Session) (advice string, err error) {
+func (u pauses) cleanUpForPause(ctx context.Context, s *orchestrator.Session) (advice string, err error) {
 	advice = "Resume when you are ready."
 	hasRolled := slices.ContainsFunc(s.Run().Steps, func(step state.Step) bool {
 		return (step.ID == idRollControlPlane || step.ID == idRollNodes) && !step.StartedAt.IsZero() && step.State != state.StepDone
@@ -145,7 +165,7 @@ func (u *Upgrade) cleanUpForPause(ctx context.Context, s *orchestrator.Session) 
 		return "", err
 	}
 	// The cordon of a node that was set aside, or that an earlier process left half drained.
-	if err := u.clearMarksOf(ctx, s, view, func(node model.Node) bool { return node.Draining }); err != nil {
+	if err := u.marks().clear(ctx, s, view, func(node model.Node) bool { return node.Draining }); err != nil {
 		return "", err
 	}
 	var detached []string

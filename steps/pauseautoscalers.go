@@ -2,7 +2,6 @@ package steps
 
 import (
 	"context"
-	"errors"
 	"slices"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/autoscalers"
@@ -23,7 +22,7 @@ func (u *Upgrade) control(s *orchestrator.Session) autoscalers.Control {
 // With an external apply that would last through a code review, so it does so only on request.
 func (u *Upgrade) Freezes() bool {
 	policy := u.Options.PauseAutoscalers
-	return policy == state.PauseEarly || policy != state.PauseNever && u.Options.Mode != state.External
+	return policy == state.PauseEarly || policy != state.PauseNever && !u.Publishing().AwaitsUser
 }
 
 // FreezesEarly reports whether that pause begins before the first write.
@@ -31,7 +30,23 @@ func (u *Upgrade) FreezesEarly() bool {
 	return u.Options.PauseAutoscalers == state.PauseEarly || u.Freezes() && u.anyPublisher().PinsKarpenter()
 }
 
-func (h hop) pauseHolds(ctx context.Context, run *state.Run) (bool, error) {
+// scaling stops the autoscalers, and lets them go again.
+type scaling struct{ hop }
+
+func (h scaling) pauseStep() step {
+	return step{idPauseAutoscalers, "pause the autoscalers", h.pauseHolds, h.pause}
+}
+
+func (h scaling) resumeStep() step {
+	nothingToUndo := func(_ context.Context, run *state.Run) (bool, error) { return len(run.Undo) == 0, nil }
+	return step{idResumeAutoscalers, "restore the autoscalers", nothingToUndo, h.restore}
+}
+
+func (h scaling) restore(ctx context.Context, s *orchestrator.Session) error {
+	return h.control(s).Restore(ctx)
+}
+
+func (h scaling) pauseHolds(ctx context.Context, run *state.Run) (bool, error) {
 	if run.Completed(idVerifyNodeConfig, h.id()) {
 		return true, nil
 	}
@@ -41,60 +56,75 @@ func (h hop) pauseHolds(ctx context.Context, run *state.Run) (bool, error) {
 	return autoscalers.IsPaused(ctx, h.Kube)
 }
 
-func (u *Upgrade) pauseAutoscalers(ctx context.Context, s *orchestrator.Session) error {
-	if !u.Freezes() {
+func (h scaling) pause(ctx context.Context, s *orchestrator.Session) error {
+	if !h.Freezes() {
 		s.Log().Info("Autoscalers are left running.")
 		// An earlier process may have had another policy.
-		return u.control(s).Restore(ctx)
+		return h.control(s).Restore(ctx)
 	}
-	return u.ensurePaused(ctx, s)
+	return h.ensurePaused(ctx, s)
 }
 
-func (u *Upgrade) ensurePaused(ctx context.Context, s *orchestrator.Session) error {
-	if paused, err := autoscalers.IsPaused(ctx, u.Kube); err != nil || paused {
+func (h scaling) ensurePaused(ctx context.Context, s *orchestrator.Session) error {
+	if paused, err := autoscalers.IsPaused(ctx, h.Kube); err != nil || paused {
 		return err
 	}
-	if err := u.anyPublisher().CheckCredentialsLast(ctx, s, "a pause"); err != nil {
+	if err := h.publisher().CheckCredentialsLast(ctx, s, "a pause"); err != nil {
 		return err
 	}
-	return u.control(s).Pause(ctx)
+	return h.control(s).Pause(ctx)
 }
 
-// whileAutoscalersPaused makes sure of the pause before a step, and puts it back whenever something undoes it meanwhile.
-func (u *Upgrade) whileAutoscalersPaused(run runFunc) runFunc {
-	if !u.Freezes() {
+// whilePaused makes sure of the pause before a step, and puts it back whenever something undoes it meanwhile.
+func (h scaling) whilePaused(run runFunc) runFunc {
+	if !h.Freezes() {
 		return run
 	}
 	return func(ctx context.Context, s *orchestrator.Session) error {
-		if err := u.ensurePaused(ctx, s); err != nil {
+		if err := h.ensurePaused(ctx, s); err != nil {
 			return err
 		}
-		return s.Alongside(ctx, u.control(s).KeepPaused, func(ctx context.Context) error { return run(ctx, s) })
+		return s.Alongside(ctx, h.control(s).KeepPaused, func(ctx context.Context) error { return run(ctx, s) })
 	}
 }
 
-// BeforeStop leaves the autoscalers fit to be alone when a run stops short.
-func (u *Upgrade) BeforeStop(ctx context.Context, s *orchestrator.Session) error {
-	return errors.Join(u.control(s).StopDrift(ctx), u.resumeScaleUpIfSafe(ctx, s))
+// whileHoldingScaleDown turns scale-up back on first: in a full cluster, evicted pods need new nodes.
+func (h scaling) whileHoldingScaleDown(run runFunc) runFunc {
+	return func(ctx context.Context, s *orchestrator.Session) error {
+		hold := h.control(s).HoldScaleDown
+		if h.Options.PauseAutoscalers == state.PauseNever {
+			hold = func(context.Context) error { return nil }
+		}
+		if err := hold(ctx); err != nil {
+			return err
+		}
+		if err := h.control(s).ResumeScaleUp(ctx); err != nil {
+			return err
+		}
+		return s.Alongside(ctx, hold, func(ctx context.Context) error { return run(ctx, s) })
+	}
 }
 
 // resumeScaleUpIfSafe lets the cluster scale up again, provided that a new worker would boot safely.
-func (u *Upgrade) resumeScaleUpIfSafe(ctx context.Context, s *orchestrator.Session) error {
+func (h scaling) resumeScaleUpIfSafe(ctx context.Context, s *orchestrator.Session) error {
 	if !ScalingIsPaused(s.Run()) {
 		return nil
 	}
-	view, err := u.reader().View(ctx, u.Cluster.KubeletGroups())
+	view, err := h.reader().View(ctx, h.Cluster.KubeletGroups())
 	if err != nil {
 		return err
 	}
-	cannotBoot := func(g model.GroupView) bool { return g.Role == model.Worker && g.Config.Raw != nil && !g.Bootable() }
 	if view.LaunchesWorkersAhead() || slices.ContainsFunc(view.Groups, cannotBoot) {
 		return nil
 	}
-	if stale, err := u.anyPublisher().StaleClasses(ctx, view.Groups); err != nil || stale != "" {
+	if stale, err := h.publisher().StaleClasses(ctx, view.Groups); err != nil || stale != "" {
 		return err
 	}
-	return u.control(s).ResumeScaleUp(ctx)
+	return h.control(s).ResumeScaleUp(ctx)
+}
+
+func cannotBoot(g model.GroupView) bool {
+	return g.Role == model.Worker && g.Config.Raw != nil && !g.Bootable()
 }
 
 // ScalingIsPaused reports whether the run keeps an autoscaler from adding nodes.

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/publish"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
@@ -41,14 +42,15 @@ func AutoscalerHasNoGroups(run *state.Run) bool {
 		filtered = (filtered || run.Started(idUpdateControlPlane, hop.Version)) && !run.Completed(idUpdateNodes, hop.Version)
 	}
 	kops, _ := model.ParseVersion(run.KopsVersion)
-	return filtered && run.ManagedAutoscaler && run.Options.Mode == state.Direct && model.FilterLeaks(kops) && !run.KeptNodeGroups
+	return filtered && run.ManagedAutoscaler && publish.CapabilitiesOf(run.Options.Mode, kops).FilterLeaks && !run.KeptNodeGroups
 }
 
-// StandingOf is Standing for a run that leaves the control plane's version as it is.
+// StandingOf says in a sentence where a run's steps have left its cluster.
 func StandingOf(kind state.RunKind, records []state.Step) string {
-	if kind != state.KindRoll && kind != state.KindRollback {
-		return Standing(records)
-	}
+	return programOf(kind).standing(records)
+}
+
+func standingOfRoll(records []state.Step) string {
 	sentence := "Nothing has been changed."
 	for _, step := range model.Where(records, func(step state.Step) bool { return !step.StartedAt.IsZero() }) {
 		switch {
@@ -65,8 +67,7 @@ func StandingOf(kind state.RunKind, records []state.Step) string {
 	return sentence
 }
 
-// Standing says in a sentence where a run's steps have left its cluster.
-func Standing(records []state.Step) string {
+func standingOfUpgrade(records []state.Step) string {
 	sentence := "Nothing has been changed."
 	for _, step := range records {
 		done := step.State == state.StepDone
@@ -85,17 +86,4 @@ func Standing(records []state.Step) string {
 		}
 	}
 	return sentence
-}
-
-// PhaseOf names the part of a run that a step belongs to, or returns "" for one that may come in either.
-func PhaseOf(stepID string) string {
-	switch stepID {
-	case idSetVersion, idUpdateControlPlane, idApplyControlPlane, idRollControlPlane, idSettleAddons:
-		return "control-plane"
-	case idUpdateNodes, idApplyNodes, idReattachNodes, idVerifyNodeConfig, idRollNodes:
-		return "nodes"
-	case idValidate:
-		return "validation"
-	}
-	return ""
 }

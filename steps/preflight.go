@@ -24,8 +24,13 @@ func (u *Upgrade) Assess(facts checks.Facts) checks.Report {
 
 // FactsLeft is Facts for what an unfinished run has yet to do.
 func (u *Upgrade) FactsLeft(ctx context.Context, run *state.Run) checks.Facts {
+	return u.hopOf(run).factsLeft(ctx, run)
+}
+
+// hopOf is the hop that a run has got to.
+func (u *Upgrade) hopOf(run *state.Run) hop {
 	current, _ := currentHop(run)
-	return hop{u, u.Hops[slices.IndexFunc(u.Hops, func(h model.Hop) bool { return h.Version.String() == current })]}.factsLeft(ctx, run)
+	return hop{u, u.Hops[slices.IndexFunc(u.Hops, func(h model.Hop) bool { return h.Version.String() == current })]}
 }
 
 func (h hop) factsLeft(ctx context.Context, run *state.Run) checks.Facts {
@@ -33,13 +38,30 @@ func (h hop) factsLeft(ctx context.Context, run *state.Run) checks.Facts {
 	facts.Hops = h.Hops[slices.Index(h.Hops, h.Hop):]
 	facts.Underway, facts.Paused = run.Started(idUpdateControlPlane, h.id()), len(run.Undo) > 0
 	facts.Estimate = func() time.Duration { return TimeLeft(run) }
+	// A later hop must not block on what the first could not show, or was let past.
+	if validation := facts.Validation; h.Hop != h.Hops[0] {
+		facts.Validation = func() ([]model.Failure, error) {
+			failures, err := validation()
+			if err != nil {
+				return nil, err
+			}
+			return h.addons().withoutExcusedPod(ctx, run, failures)
+		}
+	}
 	return facts
+}
+
+// preflight runs the checks within a run.
+type preflight struct{ hop }
+
+func (h preflight) step() step {
+	return step{idPreflight, "check what could go wrong", h.isPastChecking, h.run}
 }
 
 // isPastChecking holds once the hop's first node has gone: from then on, finishing is safer than stopping. It also holds
 // while an update is half published, which must be repaired first. It asks only AWS, since the API may be down.
-func (h hop) isPastChecking(ctx context.Context, run *state.Run) (bool, error) {
-	if run.Publishing || run.Started(idRollNodes, h.id()) || h.rollsBack() && run.Started(idUpdateNodes, h.id()) {
+func (h preflight) isPastChecking(ctx context.Context, run *state.Run) (bool, error) {
+	if run.Publishing || run.Started(idRollNodes, h.id()) {
 		return true, nil
 	}
 	if !run.Started(idUpdateControlPlane, h.id()) {
@@ -52,7 +74,7 @@ func (h hop) isPastChecking(ctx context.Context, run *state.Run) (bool, error) {
 	return slices.ContainsFunc(groups, func(g model.GroupView) bool { return g.IsShort() || slices.ContainsFunc(g.Instances, isNew) }), err
 }
 
-func (h hop) preflight(ctx context.Context, s *orchestrator.Session) error {
+func (h preflight) run(ctx context.Context, s *orchestrator.Session) error {
 	// A plan that sat at a prompt for longer than this is checked again.
 	const freshFor = 5 * time.Minute
 	report := h.assessed
@@ -84,7 +106,7 @@ func (h hop) preflight(ctx context.Context, s *orchestrator.Session) error {
 }
 
 // recordWaived keeps what the waived checks have found, unless the run itself may have caused that.
-func (h hop) recordWaived(s *orchestrator.Session, report checks.Report) error {
+func (h preflight) recordWaived(s *orchestrator.Session, report checks.Report) error {
 	waived := model.Where(report, func(f checks.Finding) bool { return slices.Contains(h.Options.SkipChecks, f.ID) })
 	// Once workers have been replaced, the checks run again only for groups that were left out.
 	if len(waived) == 0 || s.Run().Started(idUpdateControlPlane, h.id()) && !s.Run().Started(idRollNodes, h.id()) {
@@ -99,10 +121,10 @@ func (h hop) recordWaived(s *orchestrator.Session, report checks.Report) error {
 }
 
 // reassess checks this hop and those after it, against the cluster as it is now.
-func (h hop) reassess(ctx context.Context, s *orchestrator.Session) (checks.Report, error) {
+func (h preflight) reassess(ctx context.Context, s *orchestrator.Session) (checks.Report, error) {
 	// The hop before may have only just replaced the control plane.
 	if h.Hop != h.Hops[0] && !slices.Contains(h.Options.SkipChecks, checks.ClusterValidates) && !s.Run().Started(idUpdateControlPlane, h.id()) {
-		if err := h.awaitValid(ctx, s); err != nil {
+		if err := completion(h).awaitValid(ctx, s); err != nil {
 			return nil, err
 		}
 	}

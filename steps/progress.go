@@ -40,7 +40,7 @@ func (u *Upgrade) Fit(run *state.Run) (fitting, left int) {
 		isAllOrNothing := step.ID == idRollControlPlane && u.StopsScaleUpEarly()
 		switch {
 		case fitting < left:
-		case isAllOrNothing && (u.mustGoOnToScaleUp(run) || window >= u.wholeControlPlane(instances, pace)):
+		case isAllOrNothing && (pauses{u}.mustGoOnToScaleUp(run) || window >= pauses{u}.wholeControlPlane(instances, pace)):
 			fitting += instances
 		case !isAllOrNothing && window >= first:
 			fitting += min(instances, 1+int((window-first)/max(each, time.Second)))

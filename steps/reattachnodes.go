@@ -4,25 +4,37 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
+// swaps exchanges the members of a group.
+type swaps struct {
+	cluster  model.Cluster
+	view     func(context.Context, []model.Group) (model.View, error)
+	cloud    Cloud
+	restorer Restorer
+	timeout  time.Duration
+}
+
+func (u *Upgrade) swaps() swaps { return swaps{u.Cluster, u.View, u.Cloud, u.Restorer, u.timeout()} }
+
 func nothingToSwap(_ context.Context, run *state.Run) (bool, error) {
 	return run.Swap == state.Swap{}, nil
 }
 
-// reattachNodes undoes the surge of a roll that has stopped. An old instance that was detached, and not drained, goes back
+// reattach undoes the surge of a roll that has stopped. An old instance that was detached, and not drained, goes back
 // into its group, and a new one is detached in its place, for roll-nodes to drain.
-func (h hop) reattachNodes(ctx context.Context, s *orchestrator.Session) error {
+func (w swaps) reattach(ctx context.Context, s *orchestrator.Session) error {
 	tried := map[string]bool{}
 	for {
-		if err := h.finishSwap(ctx, s, false); err != nil {
+		if err := w.finish(ctx, s, false); err != nil {
 			return err
 		}
-		view, err := h.reader().View(ctx, h.Cluster.Restored())
+		view, err := w.view(ctx, w.cluster.Restored())
 		if err != nil {
 			return err
 		}
@@ -39,50 +51,58 @@ func (h hop) reattachNodes(ctx context.Context, s *orchestrator.Session) error {
 
 func nextSwap(view model.View, tried map[string]bool) state.Swap {
 	for _, group := range view.Groups {
-		isOld := func(instance model.Instance) bool { return instance.LaunchedAt.Before(group.Goal.Restore.SavedAt) }
-		old := slices.IndexFunc(group.Instances, func(instance model.Instance) bool {
-			node, _ := view.NodeOf(instance)
-			return instance.State == model.Detached && isOld(instance) && node.Ready && !node.Draining && !tried[instance.ID] &&
-				!group.Goal.Restore.Version.Before(node.Kubelet)
-		})
-		// Those that must go anyway come first.
-		newer := model.Where(slices.Concat(view.Outdated(group), group.Instances), func(instance model.Instance) bool {
-			return instance.State == model.InService && !isOld(instance) && !tried[instance.ID]
-		})
-		if old >= 0 && len(newer) > 0 {
-			return state.Swap{Group: group.Name, Old: group.Instances[old].ID, New: newer[0].ID, MaxSize: group.MaxSize}
+		for _, old := range view.Kept(group) {
+			node, _ := view.NodeOf(old)
+			if old.State != model.Detached || tried[old.ID] {
+				continue
+			}
+			if !node.Ready || group.Goal.Restore.Version.Before(node.Kubelet) {
+				continue
+			}
+			// Those that must go anyway come first. One of another zone would have AWS rebalance the group, with no drain.
+			leavers := model.Where(slices.Concat(view.Outdated(group), group.Instances), func(instance model.Instance) bool {
+				return instance.State == model.InService && instance.Zone == old.Zone && !tried[instance.ID] &&
+					(instance.LaunchedAt.After(group.Goal.Restore.SavedAt) || !group.Goal.Restore.Launched(instance))
+			})
+			if len(leavers) > 0 {
+				return state.Swap{Group: group.Name, Old: old.ID, New: leavers[0].ID, MaxSize: group.MaxSize, Desired: group.Desired}
+			}
 		}
 	}
 	return state.Swap{}
 }
 
-// finishSwap makes the recorded swap from wherever it was left. A group is often at its maximum size, and at its minimum too.
+// finish makes the recorded swap from wherever it was left. A group is often at its maximum size, and at its minimum too.
 // With giveUp, an old instance that is still detached stays so.
-func (u *Upgrade) finishSwap(ctx context.Context, s *orchestrator.Session, giveUp bool) error {
+func (w swaps) finish(ctx context.Context, s *orchestrator.Session, giveUp bool) error {
 	swap := s.Run().Swap
 	if swap == (state.Swap{}) {
 		return nil
 	}
-	group := u.groupNamed(swap.Group)
+	group := groupNamed(w.cluster, swap.Group)
 	what := fmt.Sprintf("Putting %s back into %s, in place of %s", swap.Old, swap.Group, swap.New)
 	// Each look asks for the next write that is lacking. A write may take a moment to show.
 	made, isBack := map[string]bool{}, false
-	err := s.Wait(ctx, "an old instance to be back in its group", u.timeout(), func(ctx context.Context) (string, error) {
-		found, err := u.Cloud.ScalingGroups(ctx, []model.Group{group})
+	err := s.Wait(ctx, "an old instance to be back in its group", w.timeout, func(ctx context.Context) (string, error) {
+		found, err := w.cloud.ScalingGroups(ctx, []model.Group{group})
 		if err != nil {
 			return "", err
 		}
-		lacking, write := u.nextWrite(group, found[swap.Group], swap, giveUp)
-		isBack = slices.ContainsFunc(found[swap.Group].Members(), func(member model.Instance) bool { return member.ID == swap.Old })
-		if write != nil && !made[lacking] {
+		if swap, err = followScaling(s, swap, found[swap.Group]); err != nil {
+			return "", err
+		}
+		lacking, write := w.nextWrite(group, found[swap.Group], swap, giveUp)
+		isBack = found[swap.Group].HasMember(swap.Old)
+		// A scale-up can make the same write necessary again.
+		if key := fmt.Sprint(lacking, found[swap.Group].Desired); write != nil && !made[key] {
 			err = s.Change(ctx, what+": "+lacking, smallChangeTimeout, write)
-			made[lacking] = err == nil
+			made[key] = err == nil
 		}
 		return lacking, err
 	})
 	if err == nil && isBack {
 		err = s.Change(ctx, "Removing the tag of a detached instance from "+swap.Old, smallChangeTimeout, func(ctx context.Context) error {
-			return u.Restorer.Untag(ctx, swap.Old)
+			return w.restorer.Untag(ctx, swap.Old)
 		})
 	}
 	if err != nil {
@@ -91,23 +111,40 @@ func (u *Upgrade) finishSwap(ctx context.Context, s *orchestrator.Session, giveU
 	return s.Record(func(run *state.Run) { run.Swap = state.Swap{} })
 }
 
-func (u *Upgrade) nextWrite(group model.Group, scaling model.ScalingGroup, swap state.Swap, giveUp bool) (string, func(context.Context) error) {
+// followScaling has the swap take out the successor of a new instance that was lost before it could be detached.
+func followScaling(s *orchestrator.Session, swap state.Swap, scaling model.ScalingGroup) (state.Swap, error) {
+	isListed := slices.ContainsFunc(scaling.Instances, func(instance model.Instance) bool { return instance.ID == swap.New })
+	others := model.Where(scaling.Members(), func(instance model.Instance) bool { return instance.ID != swap.Old })
+	switch {
+	case isListed, len(others) == 0:
+		return swap, nil
+	// A run of journal format 2 has not recorded the capacity.
+	case swap.Desired == 0, scaling.Desired <= swap.Desired:
+		return swap, nil
+	}
+	swap.New = slices.MaxFunc(others, func(a, b model.Instance) int { return a.LaunchedAt.Compare(b.LaunchedAt) }).ID
+	return swap, s.Record(func(run *state.Run) { run.Swap = swap })
+}
+
+func (w swaps) nextWrite(group model.Group, scaling model.ScalingGroup, swap state.Swap, giveUp bool) (string, func(context.Context) error) {
 	is := func(id string, wanted model.InstanceState) bool {
 		return slices.ContainsFunc(scaling.Instances, func(instance model.Instance) bool { return instance.ID == id && instance.State == wanted })
 	}
 	switch toAttach := is(swap.Old, model.Detached) && !giveUp; {
 	case toAttach && scaling.Desired >= scaling.MaxSize:
-		return "raising the maximum size", func(ctx context.Context) error { return u.Restorer.SetMaxSize(ctx, group, scaling.Desired+1) }
+		return "raising the maximum size", func(ctx context.Context) error { return w.restorer.SetMaxSize(ctx, group, scaling.Desired+1) }
 	case toAttach:
-		return "attaching the old one", func(ctx context.Context) error { return u.Restorer.Attach(ctx, group, swap.Old) }
+		return "attaching the old one", func(ctx context.Context) error { return w.restorer.Attach(ctx, group, swap.Old) }
 	case is(swap.Old, model.Pending):
 		return "the old one is not in service yet", nil
+	case is(swap.Old, model.InService) && is(swap.New, model.Pending):
+		return "the new one is not in service yet", nil
 	case is(swap.Old, model.InService) && is(swap.New, model.InService):
-		return "detaching the new one", func(ctx context.Context) error { return u.Restorer.DetachAndShrink(ctx, group, swap.New) }
+		return "detaching the new one", func(ctx context.Context) error { return w.restorer.DetachAndShrink(ctx, group, swap.New) }
 	// A lower limit than the desired capacity would have AWS terminate an instance, with no drain.
 	case scaling.MaxSize > max(swap.MaxSize, scaling.Desired):
 		return "lowering the maximum size", func(ctx context.Context) error {
-			return u.Restorer.SetMaxSize(ctx, group, max(swap.MaxSize, scaling.Desired))
+			return w.restorer.SetMaxSize(ctx, group, max(swap.MaxSize, scaling.Desired))
 		}
 	}
 	return "", nil

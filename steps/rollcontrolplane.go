@@ -8,17 +8,21 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
-func (h hop) controlPlaneIsRolled(ctx context.Context, run *state.Run) (bool, error) {
-	if run.Started(idUpdateNodes, h.id()) {
-		return true, nil
-	}
+func (h hop) rollControlPlaneStep(title string) step {
+	return step{idRollControlPlane, title, h.controlPlaneIsRolled, h.rollControlPlane}.until(idUpdateNodes, h.id())
+}
+
+func (h hop) controlPlaneIsRolled(ctx context.Context, _ *state.Run) (bool, error) {
 	view, err := h.reader().View(ctx, h.Cluster.APIGroups())
 	return len(view.GroupsWith(model.View.Outdated)) == 0, err
 }
 
-// rollControlPlane leaves a node that an addon marks meanwhile to roll-nodes, by when the addons have settled.
+// rollControlPlane leaves a node that a late addon marks meanwhile to roll-nodes, by when the addons have settled.
 func (h hop) rollControlPlane(ctx context.Context, s *orchestrator.Session) error {
-	if err := h.catchUpHooks(ctx, s); err != nil {
+	if err := h.hooks().catchUp(ctx, s); err != nil {
+		return err
+	}
+	if err := h.addons().awaitMarking(ctx, s, preflight{h}.isPastChecking); err != nil {
 		return err
 	}
 	if err := h.engine(s, idRollControlPlane).RollControlPlane(ctx, model.View.Outdated); err != nil {

@@ -19,6 +19,10 @@ type Saved struct {
 	// Kops is the release that had published it, and Groups is by name.
 	Kops   model.Version         `json:"kops,omitzero"`
 	Groups map[string]model.Boot `json:"groups"`
+	// Ran has what the workers were running. A run of journal format 2 has not saved that.
+	Ran map[string][]model.Boot `json:"ran,omitempty"`
+	// UntriedAddons is set if nothing showed yet whether those of spec.addons can be applied.
+	UntriedAddons bool `json:"untriedAddons,omitempty"`
 }
 
 // saveBoots goes by what is published and not by the spec, which holds the edits that the run is about to publish.
@@ -26,16 +30,32 @@ func (h hop) saveBoots(ctx context.Context, s *orchestrator.Session) error {
 	if h.Hop != h.Hops[0] {
 		return nil
 	}
+	view, err := h.reader().View(ctx, h.Cluster.KubeletGroups())
+	if err != nil {
+		return err
+	}
+	ran, errRan := h.Revisions().Running(ctx, view, s.Run().Rejected)
 	boots, errBoots := h.publisher().Boots(ctx)
 	kops, errKops := h.Store.LastKopsVersion(ctx)
-	body, errJSON := json.Marshal(Saved{Kops: kops, Groups: boots})
-	if err := cmp.Or(errBoots, errKops, errJSON); err != nil {
+	untried, errAddons := h.addons().hasUntried(ctx)
+	body, errJSON := json.Marshal(Saved{Kops: kops, Groups: boots, Ran: ran, UntriedAddons: untried})
+	if err := cmp.Or(errRan, errBoots, errKops, errAddons, errJSON, h.Revisions().keep(ctx)); err != nil {
 		return err
 	}
 	if err := h.Journal.Attach(ctx, s.Run().ID, savedName, body); err != nil {
 		return err
 	}
-	return s.Record(func(run *state.Run) { run.SavedBoots = true })
+	return s.Record(func(run *state.Run) { run.SavedBoots, run.Seen = true, seenIn(view) })
+}
+
+// target is what a group goes back to.
+func (s Saved) target(restore state.Restore, group string) (boot model.Boot, isSaved bool) {
+	isChosen := func(boot model.Boot) bool { return boot.Revision == restore.Revisions[group] }
+	if i := slices.IndexFunc(s.Ran[group], isChosen); i >= 0 {
+		return s.Ran[group][i], true
+	}
+	boot, isSaved = s.Groups[group]
+	return boot, isSaved
 }
 
 // ReadSaved reads what a run saved before its first change.
@@ -61,9 +81,10 @@ func (u *Upgrade) rollbackRemarks(ctx context.Context, run *state.Run) ([]string
 	if run.Restore.Run == "" {
 		return nil, nil
 	}
-	remarks := []string{"The spec is unchanged. The next `kops update`, roll or upgrade moves these groups forward again: " + model.Brief(run.Restore.Groups) + "."}
-	if u.Options.Mode != state.Direct {
-		remarks = append(remarks, "Commit kubernetes.tf and data/ as they are now: applying the earlier files would move them forward too.")
+	remarks := []string{"The spec is unchanged. The next `kops update`, or a roll or upgrade with --retry, moves these groups forward again: " + model.Brief(run.Restore.Groups) + "."}
+	if u.Publishing().RendersFiles {
+		remarks = append(remarks, "Commit kubernetes.tf and data/ as they are now: applying the earlier files would move them forward too. "+
+			"They have terraform ignore changes to the workers' launch templates, until the next render.")
 	}
 	facts := u.Facts(ctx)
 	facts.Hops = u.Hops

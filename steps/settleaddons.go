@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/checks"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
@@ -11,43 +12,116 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
-func (h hop) addonsAreSettled(ctx context.Context, run *state.Run) (bool, error) {
-	if run.Started(idUpdateNodes, h.id()) {
-		return true, nil
+// addons waits for those that kops applies, in one hop.
+type addons struct {
+	store       Store
+	kube        Kube
+	inspector   checks.Inspector
+	journal     *state.Store
+	kopsVersion model.Version
+	hop         string
+	timeout     time.Duration
+	// areIgnored is for a rollback: an addon may be unhealthy on just the nodes that it replaces.
+	areIgnored bool
+	areWaived  bool
+}
+
+func (h hop) addons() addons {
+	return addons{
+		store: h.Store, kube: h.Kube, inspector: h.Inspector, journal: h.Journal, kopsVersion: h.KopsVersion, hop: h.id(), timeout: h.timeout(),
+		areIgnored: h.program().toleratesFaults, areWaived: slices.Contains(h.Options.SkipChecks, checks.AddonsApplied),
 	}
-	lagging, err := h.laggingAddons(ctx, run)
+}
+
+func (a addons) settleStep() step {
+	return step{idSettleAddons, "wait for kops's addons", untilStarted(idUpdateNodes, a.hop, a.areSettled), a.settle}
+}
+
+func (a addons) areSettled(ctx context.Context, run *state.Run) (bool, error) {
+	lagging, err := a.lagging(ctx, run)
 	return lagging == "", err
 }
 
-// settleAddons comes before any worker is rolled, because applying some addons marks every node for replacement.
-func (u *Upgrade) settleAddons(ctx context.Context, s *orchestrator.Session) error {
-	return s.Wait(ctx, "kops's addons to be applied", u.timeout(), func(ctx context.Context) (string, error) {
-		return u.laggingAddons(ctx, s.Run())
+// settle comes before any worker is rolled, because applying some addons marks every node for replacement.
+func (a addons) settle(ctx context.Context, s *orchestrator.Session) error {
+	return s.Wait(ctx, "kops's addons to be applied", a.timeout, func(ctx context.Context) (string, error) {
+		return a.lagging(ctx, s.Run())
 	})
 }
 
-// laggingAddons leaves out what the user has waived, and a cluster-autoscaler that the run has stopped: kops records an addon only once it is healthy.
-func (u *Upgrade) laggingAddons(ctx context.Context, run *state.Run) (string, error) {
-	// An addon may be unhealthy on just the nodes that a rollback replaces.
-	if u.rollsBack() {
+// markingTimeout counts from when the addons were published. kops tries each minute, so it allows for a second try.
+const markingTimeout = 150 * time.Second
+
+// awaitMarking lets the old control plane apply the addons that mark every node. Applied later, they would mark
+// the new control-plane nodes too, which would then be replaced again. It never fails for want of an addon: some need
+// the new control plane, and settle-addons waits for those.
+func (a addons) awaitMarking(ctx context.Context, s *orchestrator.Session, hasBegun holdsFunc) error {
+	wanted, err := a.store.Addons(ctx)
+	marking := model.Where(wanted, func(addon model.Addon) bool { return addon.MarksAllNodes })
+	if err != nil || len(marking) == 0 {
+		return err
+	}
+	// Once a node has gone, its replacement must not be kept waiting.
+	if begun, err := hasBegun(ctx, s.Run()); err != nil || begun {
+		return err
+	}
+	age, err := a.inspector.Kops.AddonsAge(ctx)
+	if err != nil || age >= markingTimeout {
+		return err
+	}
+	limited, cancel := context.WithTimeout(ctx, markingTimeout-max(age, 0))
+	defer cancel()
+	var due []string
+	err = s.Wait(limited, "the addons that mark every node", markingTimeout, func(ctx context.Context) (string, error) {
+		applied, err := a.kube.AppliedAddons(ctx)
+		if err != nil {
+			return "", err
+		}
+		// An addon marks nothing when it is first installed.
+		updates := model.Where(marking, func(addon model.Addon) bool {
+			return slices.ContainsFunc(applied, func(old model.Addon) bool { return old.Name == addon.Name })
+		})
+		due = a.awaited(s.Run(), updates, applied)
+		return model.Brief(due), nil
+	})
+	if err == nil || ctx.Err() != nil || limited.Err() == nil {
+		return err
+	}
+	if len(due) == 0 {
+		return nil
+	}
+	return s.Note("The old control plane has not applied " + model.Brief(due) + ". A new control-plane node that this marks will be replaced once more.")
+}
+
+func (a addons) lagging(ctx context.Context, run *state.Run) (string, error) {
+	if a.ignoresAll(run) {
 		return "", nil
 	}
-	waived, wasChecked := run.Baseline.Waived[checks.AddonsApplied]
-	// The waiver was given too late for any check, so it is for whatever the run is stuck on.
-	if !wasChecked && slices.Contains(u.Options.SkipChecks, checks.AddonsApplied) {
-		return "", nil
-	}
-	stopped := slices.ContainsFunc(run.Undo, func(record state.Undo) bool { return record.Kind == state.UndoReplicas })
-	wanted, err := u.Store.Addons(ctx)
+	wanted, err := a.store.Addons(ctx)
 	if err != nil {
 		return "", err
 	}
-	applied, err := u.Kube.AppliedAddons(ctx)
-	var lagging []string
+	applied, err := a.kube.AppliedAddons(ctx)
+	return model.Brief(a.awaited(run, wanted, applied)), err
+}
+
+func (a addons) ignoresAll(run *state.Run) bool {
+	// A waiver that was given too late for any check is for whatever the run is stuck on.
+	_, wasChecked := run.Baseline.Waived[checks.AddonsApplied]
+	return a.areIgnored || a.areWaived && !wasChecked
+}
+
+// awaited leaves out what the user has waived, and a cluster-autoscaler that the run has stopped: kops records an addon only once it is healthy.
+func (a addons) awaited(run *state.Run, wanted, applied []model.Addon) (names []string) {
+	stopped := slices.ContainsFunc(run.Undo, func(record state.Undo) bool { return record.Kind == state.UndoReplicas })
 	for _, addon := range wanted {
-		if !slices.Contains(applied, addon) && !slices.Contains(waived, addon.Name) && (!stopped || !strings.HasPrefix(addon.Name, "cluster-autoscaler")) {
-			lagging = append(lagging, addon.Name)
+		switch {
+		case addon.IsAmong(applied):
+		case a.ignoresAll(run), slices.Contains(run.Baseline.Waived[checks.AddonsApplied], addon.Name):
+		case stopped && strings.HasPrefix(addon.Name, "cluster-autoscaler"):
+		default:
+			names = append(names, addon.Name)
 		}
 	}
-	return model.Brief(lagging), err
+	return names
 }

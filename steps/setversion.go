@@ -9,6 +9,10 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
+func (h hop) setVersionStep(title string) step {
+	return step{idSetVersion, title, h.versionIsSet, h.setVersion}
+}
+
 func (h hop) versionIsSet(ctx context.Context, _ *state.Run) (bool, error) {
 	cluster, err := h.Store.Cluster(ctx)
 	return cluster.Version == h.Version, err
@@ -33,8 +37,10 @@ func (h hop) setVersion(ctx context.Context, s *orchestrator.Session) error {
 	if cluster.Version != h.Version {
 		return fmt.Errorf("kops reported success, but the spec still says %s", cluster.Version)
 	}
-	if h.Kind != state.KindRoll {
-		s.Log().Info("If you keep the spec in git, commit this line, or the next `kops replace` undoes it: kubernetesVersion: " + h.id())
-	}
+	return nil
+}
+
+func (h hop) remindOfGit(_ context.Context, s *orchestrator.Session) error {
+	s.Log().Info("If you keep the spec in git, commit this line, or the next `kops replace` undoes it: kubernetesVersion: " + h.id())
 	return nil
 }

@@ -12,30 +12,27 @@ import (
 )
 
 // snapshot saves the spec in a form that `kops replace -f` takes, and notes what the cluster looks like before the hop.
-func (h hop) snapshot(ctx context.Context, s *orchestrator.Session) error {
+func (h hop) snapshot(save runFunc) step {
+	return step{idSnapshot, "save the cluster's spec", always, inTurn(h.saveSpec, save, h.noteBaseline)}
+}
+
+func (h hop) saveSpec(ctx context.Context, s *orchestrator.Session) error {
 	cluster, err := h.publisher().Expect(ctx, s, publish.Nothing)
 	if err != nil {
 		return err
 	}
 	runID, name := s.Run().ID, "before-"+h.id()+".yaml"
-	err = s.Change(ctx, "Saving the spec to "+h.Journal.AttachmentURL(runID, name), smallChangeTimeout, func(ctx context.Context) error {
+	return s.Change(ctx, "Saving the spec to "+h.Journal.AttachmentURL(runID, name), smallChangeTimeout, func(ctx context.Context) error {
 		return h.Journal.Attach(ctx, runID, name, cluster.Spec)
 	})
-	if err != nil {
-		return err
-	}
-	save := h.saveBoots
-	if h.rollsBack() {
-		save = h.ignoreExistingFaults
-	}
-	if err := save(ctx, s); err != nil {
-		return err
-	}
+}
+
+func (h hop) noteBaseline(ctx context.Context, s *orchestrator.Session) error {
 	addons, err := h.Kube.AppliedAddons(ctx)
 	if err != nil {
 		return err
 	}
-	scaling, err := h.Cloud.ScalingGroups(ctx, cluster.GroupsOf(model.Worker))
+	scaling, err := h.Cloud.ScalingGroups(ctx, h.Cluster.GroupsOf(model.Worker))
 	if err != nil {
 		return err
 	}

@@ -16,20 +16,49 @@ import (
 func (h hop) publisher() *publish.Publisher {
 	return &publish.Publisher{
 		Kops: h.Kops, Store: h.Store, Reader: h.reader(), Layout: h.Layout, Terraform: h.Terraform, Journal: h.Journal, Restorer: h.Restorer,
-		Kind: h.Kind, Cluster: h.Cluster, Version: h.Version, RollsWorkers: h.RollsWorkers, KopsVersion: h.KopsVersion, Options: h.Options, ExternalWait: h.ExternalWait,
+		Policy: h.program().publishing, Cluster: h.Cluster, Version: h.Version, RollsWorkers: h.RollsWorkers, KopsVersion: h.KopsVersion, Options: h.Options, ExternalWait: h.ExternalWait,
 		Future:      func(ctx context.Context) (inspect.Config, error) { return h.Inspector.Kops.Render(ctx, h.Version) },
 		NodeClasses: func(ctx context.Context) ([]model.NodeClass, error) { return h.Kube.NodeClasses(ctx) },
 		Credentials: func(ctx context.Context) model.Credentials { return h.Inspector.Cloud.Credentials(ctx) },
 		AfterRender: func(ctx context.Context, s *orchestrator.Session, phase model.Phase) error {
-			return h.runHook(ctx, s, model.HookContext{Event: model.AfterRender, Phase: phase, TerraformOut: h.Layout.Out})
+			return h.hooks().run(ctx, s, model.HookContext{Event: model.AfterRender, Phase: phase, TerraformOut: h.Layout.Out})
 		},
 	}
 }
 
 func (u *Upgrade) anyPublisher() *publish.Publisher { return hop{Upgrade: u}.publisher() }
 
-// phaseHolds serves the update, apply and verify steps of a phase.
-func (h hop) phaseHolds(phase model.Phase, applyID string) holdsFunc {
+// Publishing says what the run's mode and kops can do.
+func (u *Upgrade) Publishing() publish.Capabilities { return u.anyPublisher().Can() }
+
+// DropsNodeGroups reports whether kops's cluster-autoscaler has nothing to scale between the two updates.
+func (u *Upgrade) DropsNodeGroups() bool { return u.anyPublisher().DropsNodeGroups() }
+
+// updates publishes the configuration, a phase at a time.
+type updates struct{ hop }
+
+var (
+	updateIDs = map[model.Phase]string{first: idUpdateControlPlane, second: idUpdateNodes}
+	applyIDs  = map[model.Phase]string{first: idApplyControlPlane, second: idApplyNodes}
+)
+
+func (h updates) updateStep(phase model.Phase) step {
+	title, _ := h.publisher().Mode().Titles(phase)
+	return step{updateIDs[phase], title, h.holds(phase), h.update(phase)}
+}
+
+func (h updates) applyStep(phase model.Phase) step {
+	_, title := h.publisher().Mode().Titles(phase)
+	return step{applyIDs[phase], title, h.holds(phase), h.apply(phase)}.onlyIf(h.Publishing().RendersFiles)
+}
+
+func (h updates) verifyStep(title string) step {
+	return step{idVerifyNodeConfig, title, h.holds(second), h.verifyNodeConfig}
+}
+
+// holds serves the update, apply and verify steps of a phase.
+func (h updates) holds(phase model.Phase) holdsFunc {
+	applyID := applyIDs[phase]
 	holds := func(ctx context.Context, run *state.Run) (bool, error) {
 		// Rendered files live in the directory of one process. Until they are applied, each process renders its own.
 		if run.Step(applyID, h.id()) != nil && !run.Completed(applyID, h.id()) {
@@ -44,15 +73,8 @@ func (h hop) phaseHolds(phase model.Phase, applyID string) holdsFunc {
 	return holds
 }
 
-func (h hop) update(phase model.Phase) runFunc {
+func (h updates) update(phase model.Phase) runFunc {
 	return func(ctx context.Context, s *orchestrator.Session) error {
-		// This is the line that keeps workers from running ahead of the API server, so no journal entry is trusted for it.
-		// An abort or a rollback publishes no newer version, and may be what lets an API server boot.
-		if phase == model.NodesPhase && !s.Run().Aborting && !h.rollsBack() {
-			if err := h.awaitServers(ctx, s); err != nil {
-				return err
-			}
-		}
 		if _, err := h.publisher().Expect(ctx, s, publish.Changing(phase)); err != nil {
 			return err
 		}
@@ -60,14 +82,14 @@ func (h hop) update(phase model.Phase) runFunc {
 	}
 }
 
-func (h hop) apply(phase model.Phase) runFunc {
+func (h updates) apply(phase model.Phase) runFunc {
 	return func(ctx context.Context, s *orchestrator.Session) error {
 		apply := func(ctx context.Context) error { return h.publisher().Mode().Apply(ctx, s, phase) }
-		if h.Options.Mode != state.External || s.Run().Aborting {
+		if !h.Publishing().AwaitsUser || s.Run().Aborting {
 			return apply(ctx)
 		}
 		// There it only waits for the user's pipeline, which is no reason to put off a pause.
-		return s.Alongside(ctx, func(ctx context.Context) error { return h.pauseIfAsked(ctx, s.Run(), "", 0) }, apply)
+		return s.Alongside(ctx, func(ctx context.Context) error { return pauses{h.Upgrade}.pauseIfAsked(ctx, s.Run(), "", 0) }, apply)
 	}
 }
 

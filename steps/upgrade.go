@@ -1,4 +1,4 @@
-// Package steps is the upgrade procedure: one file a step, and the list that orders them.
+// Package steps is the upgrade procedure: a program for each command, and the parts that their steps are made of.
 package steps
 
 import (
@@ -52,7 +52,7 @@ type hop struct {
 // id is the hop's name in the journal.
 func (h hop) id() string { return h.Version.String() }
 
-func (u *Upgrade) rollsBack() bool { return u.Kind == state.KindRollback }
+func (u *Upgrade) lastHop() hop { return hop{u, u.Hops[len(u.Hops)-1]} }
 
 func (u *Upgrade) timeout() time.Duration { return u.Options.ValidationTimeout.Duration }
 
@@ -84,4 +84,14 @@ func (u *Upgrade) await(ctx context.Context, s *orchestrator.Session, what strin
 		}
 		return missing(model.NewView(view.Groups, nodes))
 	})
+}
+
+// View reads some groups, and all Nodes, live.
+func (c Clients) View(ctx context.Context, groups []model.Group) (model.View, error) {
+	return c.reader().View(ctx, groups)
+}
+
+// Groups is View without the Nodes, and so needs no API server.
+func (c Clients) Groups(ctx context.Context, groups []model.Group) ([]model.GroupView, error) {
+	return c.reader().Groups(ctx, groups)
 }

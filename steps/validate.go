@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"time"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
@@ -12,20 +11,15 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
-func (h hop) validate(ctx context.Context, s *orchestrator.Session) error {
+func (h completion) step(title string, watch wrapper) step {
+	return step{idValidate, title, never, func(ctx context.Context, s *orchestrator.Session) error { return h.validate(ctx, s, watch) }}
+}
+
+func (h completion) validate(ctx context.Context, s *orchestrator.Session, watch wrapper) error {
 	if err := h.publisher().CheckUnchanged(ctx, s); err != nil {
 		return err
 	}
-	if err := h.catchUpHooks(ctx, s); err != nil {
-		return err
-	}
-	if err := h.clearRollMarks(ctx, s); err != nil {
-		return err
-	}
-	if err := h.awaitTerminationHooks(ctx, s); err != nil {
-		return err
-	}
-	if err := h.whileDiagnosing(h.awaitComplete)(ctx, s); err != nil {
+	if err := inTurn(h.hooks().catchUp, h.marks().clearAll, h.awaitTerminationHooks, watch(h.awaitComplete))(ctx, s); err != nil {
 		return err
 	}
 	isLast := h.Hop == h.Hops[len(h.Hops)-1]
@@ -34,7 +28,7 @@ func (h hop) validate(ctx context.Context, s *orchestrator.Session) error {
 		return err
 	}
 	// The last render must hold nothing back.
-	if isLast && len(groupsLeft) == 0 && !h.rollsBack() {
+	if isLast && len(groupsLeft) == 0 && h.ComesBackForGroupsLeft() {
 		h.Cluster = h.withAllGroups()
 	}
 	changes, err := h.publisher().Mode().Remaining(ctx, s)
@@ -53,6 +47,9 @@ func (h hop) validate(ctx context.Context, s *orchestrator.Session) error {
 			return err
 		}
 	}
+	if err := h.engine(s, idValidate).Verify(ctx, h.program().toleratesFaults); err != nil {
+		return err
+	}
 	if !isLast {
 		return nil
 	}
@@ -66,17 +63,20 @@ func (h hop) validate(ctx context.Context, s *orchestrator.Session) error {
 	if err := stopForGroupsLeft(s, groupsLeft); err != nil {
 		return err
 	}
+	if err := h.noteSeen(ctx, s, h.Cluster.KubeletGroups()); err != nil {
+		return err
+	}
 	return h.remark(ctx, s)
 }
 
 // isPartOfRun holds for a change that the run is not complete without. A new image is what a roll may be for.
-func (u *Upgrade) isPartOfRun(change model.Change) bool {
-	return change.Kind == model.Content || change.Kind == model.Forbidden || u.Kind == state.KindRoll && change.ChangesWhatBoots()
+func (h completion) isPartOfRun(change model.Change) bool {
+	return change.Kind == model.Content || change.Kind == model.Forbidden || h.program().publishing.KeepsVersion && change.ChangesWhatBoots()
 }
 
-// awaitTerminationHooks waits for the old Nodes that a lifecycle hook keeps running. AWS lets a hook wait two hours for a heartbeat.
-func (h hop) awaitTerminationHooks(ctx context.Context, s *orchestrator.Session) error {
-	return s.Wait(ctx, "lifecycle hooks", 2*time.Hour+h.timeout(), func(ctx context.Context) (string, error) {
+// awaitTerminationHooks waits for the old Nodes that a lifecycle hook keeps running.
+func (h completion) awaitTerminationHooks(ctx context.Context, s *orchestrator.Session) error {
+	return s.Wait(ctx, "lifecycle hooks", model.LongestHook+h.timeout(), func(ctx context.Context) (string, error) {
 		view, err := h.watched().View(ctx, h.Cluster.GroupsOf(model.Worker))
 		var held []string
 		for _, group := range view.Groups {
@@ -91,14 +91,14 @@ func (h hop) awaitTerminationHooks(ctx context.Context, s *orchestrator.Session)
 }
 
 // remark keeps "done" from hiding an autoscaler that was stopped, or a group that was short, when the run found it.
-func (u *Upgrade) remark(ctx context.Context, s *orchestrator.Session) error {
-	autoscalers, errAutoscalers := u.Kube.Autoscalers(ctx)
-	pools, errPools := u.Kube.Pools(ctx)
-	groups, errGroups := u.reader().Groups(ctx, u.Cluster.GroupsOf(model.Worker))
+func (h completion) remark(ctx context.Context, s *orchestrator.Session) error {
+	autoscalers, errAutoscalers := h.Kube.Autoscalers(ctx)
+	pools, errPools := h.Kube.Pools(ctx)
+	groups, errGroups := h.reader().Groups(ctx, h.Cluster.GroupsOf(model.Worker))
 	if err := cmp.Or(errAutoscalers, errPools, errGroups); err != nil {
 		return err
 	}
-	remarks, err := u.rollbackRemarks(ctx, s.Run())
+	remarks, err := h.rollbackRemarks(ctx, s.Run())
 	if err != nil {
 		return err
 	}

@@ -8,8 +8,11 @@ import (
 )
 
 // verifyNodeConfig proves that every group boots at the target, and replaces what was launched between the two writes.
-func (h hop) verifyNodeConfig(ctx context.Context, s *orchestrator.Session) error {
+func (h updates) verifyNodeConfig(ctx context.Context, s *orchestrator.Session) error {
 	if err := h.publisher().Confirm(ctx, s, model.NodesPhase); err != nil {
+		return err
+	}
+	if err := h.Revisions().keep(ctx); err != nil {
 		return err
 	}
 	if err := h.publisher().AwaitNodeClasses(ctx, s); err != nil {
@@ -18,7 +21,7 @@ func (h hop) verifyNodeConfig(ctx context.Context, s *orchestrator.Session) erro
 	return h.replaceStranded(ctx, s)
 }
 
-func (h hop) replaceStranded(ctx context.Context, s *orchestrator.Session) error {
+func (h updates) replaceStranded(ctx context.Context, s *orchestrator.Session) error {
 	_, err := h.engine(s, idVerifyNodeConfig).ReplaceStranded(ctx, h.Cluster.KubeletGroups())
 	return err
 }
