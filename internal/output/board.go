@@ -54,7 +54,7 @@ type board struct {
 func (b board) rows() []string {
 	title := fmt.Sprintf("%s  %s → %s", b.status.Cluster, b.status.From, b.status.To)
 	if b.status.From == b.status.To {
-		title = b.status.Cluster + "  " + Heading(b.status.Kind, b.status.From, b.status.To)
+		title = b.status.Cluster + "  " + b.status.Wording().Heading
 	}
 	if b.status.Aborting {
 		title += "  aborting"

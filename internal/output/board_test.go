@@ -23,7 +23,7 @@ func rolling(now time.Time, groups int, activity string) upgrade.Status {
 		Activity: activity, ActivitySince: now.Add(-42 * time.Second),
 	}
 	stepState := state.StepDone
-	for _, id := range slices.DeleteFunc(steps.IDs(), func(id string) bool { return id == "reattach-nodes" }) {
+	for _, id := range slices.DeleteFunc(steps.IDs(), func(id string) bool { return id == "reattach-nodes" || id == "give-back" }) {
 		step := state.Step{ID: id, Hop: "1.31.9", State: stepState}
 		if id == "roll-nodes" {
 			step.State, stepState = state.StepRunning, state.StepPending

@@ -1,6 +1,9 @@
 package output
 
 import (
+	"cmp"
+	"strings"
+
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/upgrade"
 )
@@ -18,14 +21,14 @@ func ListText(store string, listing upgrade.Listing) string {
 		}
 		return version.String()
 	}
-	rows := [][]string{{"CLUSTER", "KUBERNETES", "KOPS", "NEXT", "UNFINISHED RUN"}}
+	rows := [][]string{{"CLUSTER", "KUBERNETES", "KOPS", "NEXT", "UNFINISHED RUN", "NODES, AS LAST SEEN"}}
 	var problems []string
 	for _, cluster := range listing.Clusters {
 		run := "-"
 		if status := cluster.Run; status != nil {
-			run = upgrade.Title(status.Kind, status.From, status.To) + " is " + StateText(*status)
+			run = status.Wording().Title + " is " + StateText(*status)
 		}
-		rows = append(rows, []string{cluster.Name, shown(cluster.KubernetesVersion), shown(cluster.KopsVersion), shown(cluster.Next), run})
+		rows = append(rows, []string{cluster.Name, shown(cluster.KubernetesVersion), shown(cluster.KopsVersion), shown(cluster.Next), run, nodesText(cluster)})
 		for _, problem := range cluster.Problems {
 			problems = append(problems, cluster.Name+": "+problem)
 		}
@@ -33,4 +36,19 @@ func ListText(store string, listing upgrade.Listing) string {
 	p.table(rows)
 	p.notices(problems)
 	return p.String()
+}
+
+func nodesText(cluster upgrade.Listed) string {
+	var versions []string
+	for _, version := range cluster.Kubelets {
+		versions = append(versions, version.String())
+	}
+	text := cmp.Or(strings.Join(versions, " and "), "-")
+	if len(versions) > 1 {
+		text = "mixed: " + text
+	}
+	if cluster.RolledBack {
+		text += ", rolled back"
+	}
+	return text
 }

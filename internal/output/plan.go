@@ -44,11 +44,8 @@ func PlanText(plan upgrade.Plan, verbose bool) string {
 
 // Verdict is the first lines of a plan.
 func Verdict(plan upgrade.Plan) []string {
-	switch {
-	case plan.NothingToDo && plan.Kind == state.KindRollback:
-		return []string{"The workers of " + plan.Cluster + " are as they were before the last run, and there is nothing to do."}
-	case plan.NothingToDo:
-		return append([]string{fmt.Sprintf("%s is at Kubernetes %s, and there is nothing to do.", plan.Cluster, plan.To)}, plan.Notices...)
+	if plan.NothingToDo {
+		return append([]string{plan.Wording().NothingToDo}, plan.Notices...)
 	}
 	lines := []string{fmt.Sprintf("%s, in %s mode, with kops %s.", Purpose(plan), plan.Mode, plan.KopsVersion)}
 	if len(plan.SpecFiles) > 0 {
@@ -77,17 +74,10 @@ func Verdict(plan upgrade.Plan) []string {
 
 // Purpose says what a run would do, as an order.
 func Purpose(plan upgrade.Plan) string {
-	verb, continuing, object := "Upgrade", "upgrading", fmt.Sprintf("%s from %s to %s", plan.Cluster, plan.From, plan.To)
-	switch plan.Kind {
-	case state.KindRoll:
-		verb, continuing, object = "Roll", "rolling", fmt.Sprintf("what is pending in %s, at %s", plan.Cluster, plan.To)
-	case state.KindRollback:
-		verb, continuing, object = "Roll back", "rolling back", "the workers of "+plan.Cluster
-	}
 	if plan.Resumes {
-		verb = "Continue " + continuing
+		return plan.Wording().OrderToGoOn
 	}
-	return verb + " " + object
+	return plan.Wording().Order
 }
 
 // limited keeps a list short, unless verbose.
@@ -202,10 +192,10 @@ func (p *page) plannedSteps(plan upgrade.Plan, verbose bool) {
 		const width = 110
 		switch {
 		case verbose:
-			p.heading("Steps" + towards(plan.Kind, hop.Version.String()))
+			p.heading("Steps" + towards(plan.Wording(), hop.Version.String()))
 			p.table(rows)
 		case len(left) > 0:
-			p.heading(map[bool]string{false: "Steps", true: "Steps left"}[len(left) < len(rows)] + towards(plan.Kind, hop.Version.String()))
+			p.heading(map[bool]string{false: "Steps", true: "Steps left"}[len(left) < len(rows)] + towards(plan.Wording(), hop.Version.String()))
 			p.list(strings.Split(wordwrap.WrapString(strings.Join(left, ", "), width), "\n"))
 		}
 	}

@@ -2,6 +2,8 @@ package output
 
 import (
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"time"
 
@@ -16,7 +18,7 @@ func StatusText(status upgrade.Status, next string) string {
 		p.line("%s has no recorded upgrade.", status.Cluster)
 		return p.String()
 	}
-	p.line("%s: %s is %s.", status.Cluster, upgrade.Title(status.Kind, status.From, status.To), StateText(status))
+	p.line("%s: %s is %s.", status.Cluster, status.Wording().Title, StateText(status))
 	if status.Holder != nil {
 		p.line("Locked by %s, last heard from at %s.", status.Holder.Name, status.Holder.RenewedAt.Format(time.RFC3339))
 	}
@@ -38,7 +40,7 @@ func StatusText(status upgrade.Status, next string) string {
 			}
 			rows = append(rows, row)
 		}
-		p.heading("Steps" + towards(status.Kind, hop.Version))
+		p.heading("Steps" + towards(status.Wording(), hop.Version))
 		p.table(rows)
 	}
 	if rolls := currentRolls(status); len(rolls) > 0 {
@@ -47,6 +49,14 @@ func StatusText(status upgrade.Status, next string) string {
 			rows = append(rows, []string{roll.Group, fmt.Sprintf("%d of %d", roll.Replaced, roll.Total)})
 		}
 		p.heading("Replaced in " + rolls[0].Step)
+		p.table(rows)
+	}
+	if status.Mixed && status.State != string(state.Running) {
+		var rows [][]string
+		for _, group := range slices.Sorted(maps.Keys(status.Seen.Kubelets)) {
+			rows = append(rows, []string{group, strings.Join(status.Seen.Kubelets[group], ", ")})
+		}
+		p.heading("The cluster is mixed, as seen at " + status.Seen.At.Format(time.RFC3339))
 		p.table(rows)
 	}
 	if status.State == string(state.Running) {
@@ -81,28 +91,20 @@ func ResultText(status upgrade.Status) string {
 	var p page
 	took := status.EndedAt.Sub(status.StartedAt).Round(time.Second)
 	switch done, aborted := status.State == string(state.Done), status.State == string(state.Aborted); {
-	case status.Kind != state.KindRoll && status.Kind != state.KindRollback && done:
+	case status.Wording().HasTarget && done:
 		p.line("%s was upgraded from Kubernetes %s to %s, in %s.", status.Cluster, status.From, status.To, took)
-	case status.Kind != state.KindRoll && status.Kind != state.KindRollback && aborted:
+	case status.Wording().HasTarget && aborted:
 		p.line("The upgrade of %s to %s is aborted.", status.Cluster, status.To)
 	case done || aborted:
-		p.line("%s: %s is %s, after %s.", status.Cluster, upgrade.Title(status.Kind, status.From, status.To), status.State, took)
+		p.line("%s: %s is %s, after %s.", status.Cluster, status.Wording().Title, status.State, took)
 	}
 	p.list(status.Notices)
 	return p.String()
 }
 
-// Heading names a run at the top of a page.
-func Heading(kind state.RunKind, from, to string) string {
-	if kind == state.KindRoll || kind == state.KindRollback {
-		return strings.TrimPrefix(upgrade.Title(kind, from, to), "the ")
-	}
-	return "Kubernetes " + from + " to " + to
-}
-
 // towards names a hop, if the run goes to a version at all.
-func towards(kind state.RunKind, version string) string {
-	if kind == state.KindRoll || kind == state.KindRollback {
+func towards(wording upgrade.Wording, version string) string {
+	if !wording.HasTarget {
 		return ""
 	}
 	return " to " + version

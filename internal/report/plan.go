@@ -17,7 +17,7 @@ import (
 func PlanMarkdown(plan upgrade.Plan) string {
 	var page strings.Builder
 	paragraph := func(prefix, text string) { fmt.Fprintf(&page, "\n%s%s\n", prefix, inert(output.Plain(text))) }
-	fmt.Fprintf(&page, "# %s\n", inert(output.Plain("Plan for "+plan.Cluster+": "+output.Heading(plan.Kind, plan.From.String(), plan.To.String()))))
+	fmt.Fprintf(&page, "# %s\n", inert(output.Plain("Plan for "+plan.Cluster+": "+plan.Wording().Heading)))
 	for _, line := range output.Verdict(plan) {
 		paragraph("", line)
 	}

@@ -40,7 +40,7 @@ func (t *table) add(cells ...string) {
 func newDocument(r upgrade.Report) document {
 	clock := newClock(r)
 	return document{
-		Title: output.Plain(r.Cluster + ": " + output.Heading(r.Kind, r.From, r.To)), State: r.State, Summary: summary(r),
+		Title: output.Plain(r.Cluster + ": " + upgrade.WordingOf(r.Kind, r.Cluster, r.From, r.To).Heading), State: r.State, Summary: summary(r),
 		Sections: []table{steps(r, clock), waivers(r), findings(r, clock), cures(r, clock), groups(r), instances(r, clock), history(r, clock)},
 	}
 }

@@ -17,7 +17,7 @@ func (p *Plan) describe(ctx context.Context, upgrade *steps.Upgrade, facts check
 	p.describeGroups(ctx, upgrade, facts, view)
 	p.EstimatedMinutes = int(p.estimate(upgrade.Options.Parallel).Minutes())
 	p.describePause(upgrade, facts)
-	if p.Kind == state.KindRollback {
+	if facts.OnlyRestores {
 		p.describeRollback(upgrade, facts)
 		return
 	}
@@ -38,7 +38,7 @@ func wayBack(facts checks.Facts, view model.View) (pointOfNoReturn, way string) 
 		return "", ""
 	}
 	const workersGoBack = "`kops-safe-upgrade rollback` takes the workers back"
-	if facts.Kind == state.KindRoll {
+	if facts.KeepsVersion {
 		return "None for the workers. A control-plane node that has been replaced, and an addon, stay as they are.",
 			"`kops-safe-upgrade abort` puts back what new instances boot, and " + workersGoBack + ", also after the roll has finished."
 	}

@@ -41,7 +41,7 @@ func checkChoice(upgrade *steps.Upgrade) error {
 
 // checkNewChoice is for a resume that names other groups than the run has recorded.
 func checkNewChoice(ctx context.Context, upgrade *steps.Upgrade, run *state.Run) error {
-	if run.Kind == state.KindRollback {
+	if !upgrade.ComesBackForGroupsLeft() {
 		return fault.New(fault.Usage, "the unfinished rollback is of other groups: %s", model.Brief(run.Restore.Groups)).WithFix(wayForward)
 	}
 	if err := checkChoice(upgrade); err != nil {
@@ -78,7 +78,7 @@ func groupNotices(upgrade *steps.Upgrade) (notices []string) {
 		notices = append(notices, "Left out: "+model.Brief(published)+". They keep their nodes, but their scale-ups get the NEW configuration: "+
 			"in direct mode, this kops cannot hold a group back without taking it from its autoscaler. kops 1.37 can.")
 	}
-	if len(held)+len(published) > 0 && upgrade.Kind != state.KindRollback {
+	if len(held)+len(published) > 0 && upgrade.ComesBackForGroupsLeft() {
 		notices = append(notices, "If they have anything left to do, the run ends with exit 5, and `resume --group NAME` does that later.")
 	}
 	return notices

@@ -20,6 +20,9 @@ type Listed struct {
 	KopsVersion       model.Version `json:"kopsVersion,omitzero"`
 	// Next is the channel's patch of today's minor if that is newer, and otherwise of the next minor.
 	Next model.Version `json:"next,omitzero"`
+	// Kubelets are the versions that the nodes ran when a run last looked, and RolledBack is set if the last run was a rollback.
+	Kubelets   []model.Version `json:"kubelets,omitempty"`
+	RolledBack bool            `json:"rolledBack,omitempty"`
 	// Run is set if one is unfinished.
 	Run *Status `json:"run,omitempty"`
 	// Problems say what could not be read.
@@ -38,6 +41,9 @@ func (s Service) Listed(ctx context.Context, lastKops func(context.Context) (mod
 	listed.KopsVersion = kops
 	if newer := model.Where(recommended, func(v model.Version) bool { return s.Cluster.Version.Before(v) && v.Minor <= s.Cluster.Version.Minor+1 }); len(newer) > 0 {
 		listed.Next = slices.MinFunc(newer, model.Version.Compare)
+	}
+	if run := s.ownRun(reading); run != nil {
+		listed.Kubelets, listed.RolledBack = versionsIn(run.Seen), isRolledBack(run)
 	}
 	if s.unfinished(reading) != nil {
 		listed.Run = s.status(reading)

@@ -22,7 +22,7 @@ func planNotices(upgrade *steps.Upgrade, facts checks.Facts) []string {
 		}
 	}
 	notices = append(notices, karpenterNotices(upgrade, facts)...)
-	if upgrade.Cluster.ManagedAutoscaler && upgrade.Options.Mode == state.Direct && model.FilterLeaks(upgrade.KopsVersion) {
+	if upgrade.DropsNodeGroups() {
 		notices = append(notices, noGroupsNotice)
 	}
 	notices = append(notices, "Before any old worker is drained, one new worker for each machine image must be healthy.")
@@ -32,7 +32,7 @@ func planNotices(upgrade *steps.Upgrade, facts checks.Facts) []string {
 	if len(upgrade.Options.Hooks) > 0 {
 		notices = append(notices, "Your hooks run at: "+strings.Join(upgrade.Options.Hooks, ", ")+".")
 	}
-	if upgrade.Options.Mode == state.External {
+	if upgrade.Publishing().AwaitsUser {
 		notices = append(notices, "Only the files in S3 were previewed. To check terraform's plan, run `kops-safe-upgrade check-plan` in your pipeline.")
 	}
 	return notices

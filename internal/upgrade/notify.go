@@ -32,7 +32,7 @@ func (n *notifier) started(resumed bool) {
 	if resumed {
 		verb = "resumed"
 	}
-	n.tell(notify.Started, fmt.Sprintf("%s has %s %s", n.Holder, verb, Title(n.run.Purpose(), n.run.From, n.run.To)))
+	n.tell(notify.Started, fmt.Sprintf("%s has %s %s", n.Holder, verb, titleOf(n.run)))
 }
 
 func (n *notifier) stepBegins(step orchestrator.Step) {

@@ -119,7 +119,7 @@ func (p *Plan) describeWindow(upgrade *steps.Upgrade, run *state.Run) {
 	}
 	p.Window = &Window{Until: upgrade.Until}
 	p.Window.Fitting, p.Window.Replacements = upgrade.Fit(run)
-	if upgrade.StopsScaleUpEarly() && upgrade.Kind != state.KindRollback {
+	if upgrade.StopsScaleUpEarly() {
 		p.Notices = append(p.Notices, "The control plane starts only if all of it fits before --until. Once started, it is finished even after that time, so that scale-up works again.")
 	}
 }

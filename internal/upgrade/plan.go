@@ -46,7 +46,12 @@ type Plan struct {
 	EstimatedMinutes int           `json:"estimatedMinutes,omitempty"`
 	Window           *Window       `json:"window,omitempty"`
 
-	// startedAt and restore are for the run that follows.
+	// TakenBack names the groups that would get what a rollback or an abort has taken back.
+	TakenBack []string `json:"takenBack,omitempty"`
+
+	// These are for the run that follows.
+	rendered  map[string]string
+	rejects   []state.Rejection
 	startedAt time.Time
 	restore   state.Restore
 }
@@ -104,9 +109,18 @@ func (s Service) Plan(ctx context.Context, request Request) (*Plan, error) {
 	return plan, err
 }
 
-// continues reports whether a request is for the last run, and not for a new one.
+// continues reports whether a request is for the last run, and not for a new one. A rollback takes the place of any run
+// but a rollback of the same groups.
 func (r Request) continues(last *state.Run) bool {
-	return last != nil && !last.Finished() && (r.Kind != state.KindRollback || last.Kind == state.KindRollback)
+	switch {
+	case last == nil || last.Finished():
+		return false
+	case r.Kind != state.KindRollback:
+		return true
+	}
+	var given state.Options
+	r.Override(&given)
+	return last.Kind == state.KindRollback && isSameChoice(given, last.Options)
 }
 
 func (s Service) prepare(ctx context.Context, last *state.Run, request Request) (upgrade *steps.Upgrade, plan *Plan, err error) {
@@ -116,7 +130,7 @@ func (s Service) prepare(ctx context.Context, last *state.Run, request Request) 
 	case request.Kind == state.KindRollback:
 		upgrade, plan, err = s.prepareRollback(ctx, last, request)
 	default:
-		upgrade, plan, err = s.prepareNew(ctx, request)
+		upgrade, plan, err = s.prepareNew(ctx, last, request)
 	}
 	if ctx.Err() != nil {
 		return nil, nil, ctx.Err()
@@ -134,7 +148,7 @@ func (s Service) prepare(ctx context.Context, last *state.Run, request Request) 
 	return upgrade, plan, plan.Checks.Err()
 }
 
-func (s Service) prepareNew(ctx context.Context, request Request) (*steps.Upgrade, *Plan, error) {
+func (s Service) prepareNew(ctx context.Context, last *state.Run, request Request) (*steps.Upgrade, *Plan, error) {
 	if request.planOnly && request.Target == nil {
 		request.Kind = state.KindRoll
 	}
@@ -190,10 +204,13 @@ func (s Service) prepareNew(ctx context.Context, request Request) (*steps.Upgrad
 	}
 
 	plan, err := s.assess(ctx, upgrade, facts, path.from, request)
-	if plan != nil {
-		plan.startedAt = startedAt
+	if err != nil {
+		return nil, nil, err
 	}
-	return upgrade, plan, err
+	if plan.startedAt = startedAt; !plan.NothingToDo {
+		plan.describeRevisions(ctx, upgrade, facts, view, cmp.Or(last, &state.Run{}).Rejected)
+	}
+	return upgrade, plan, nil
 }
 
 // todaysVersion is the one that the spec and the whole control plane have.
@@ -211,7 +228,7 @@ func (s Service) todaysVersion(view model.View, purpose string) (model.Version, 
 // assess runs the checks for a new run, and describes it.
 func (s Service) assess(ctx context.Context, upgrade *steps.Upgrade, facts checks.Facts, from model.Version, request Request) (*Plan, error) {
 	plan := outline(upgrade, from, &state.Run{})
-	facts.Kind, facts.Hops, facts.PlanOnly = upgrade.Kind, upgrade.Hops, request.planOnly
+	facts.Scope, facts.Hops, facts.PlanOnly = upgrade.CheckScope(), upgrade.Hops, request.planOnly
 	var view model.View
 	if s.Cluster.Cloud == "aws" {
 		view, _ = facts.View()
@@ -232,6 +249,13 @@ func (s Service) assess(ctx context.Context, upgrade *steps.Upgrade, facts check
 	if complete && request.Kind == state.KindRoll {
 		changes, _ := facts.Changes(upgrade.Hops[0])
 		complete = !slices.ContainsFunc(changes, model.Change.ChangesWhatBoots) && len(changes.Of(model.Unrelated, model.Destructive)) == 0
+	}
+	if complete {
+		hasGroupsLeft, err := upgrade.HasGroupsLeft(ctx)
+		if err != nil {
+			return nil, err
+		}
+		complete = !hasGroupsLeft
 	}
 	plan.NothingToDo = complete && !request.mustRun
 	if !plan.NothingToDo {

@@ -44,7 +44,6 @@ func (s Service) RehearsalSubject(ctx context.Context, request Request, reads Re
 	if err != nil {
 		return subject, err
 	}
-	upgrade.Kind = state.KindUpgrade
 	if err := cmp.Or(upgrade.SetGoals(ctx, &state.Run{StartedAt: time.Now()}), checkChoice(upgrade)); err != nil {
 		return subject, err
 	}

@@ -109,7 +109,7 @@ const wayForward = "Finish it with `kops-safe-upgrade resume`, or end it with `k
 func checkSameKind(run *state.Run, request Request) error {
 	isRollOfOther := request.Kind == state.KindRoll && run.Kind != state.KindRoll && !request.planOnly
 	if isRollOfOther || request.Target != nil && run.Kind == state.KindRollback {
-		return fault.New(fault.Usage, "%s is unfinished", Title(run.Purpose(), run.From, run.To)).WithFix(wayForward)
+		return fault.New(fault.Usage, "%s is unfinished", titleOf(run)).WithFix(wayForward)
 	}
 	return nil
 }
@@ -146,4 +146,16 @@ func changedVariables(recorded, current map[string]string) []string {
 		}
 	}
 	return changed
+}
+
+// hasReached holds for any finished run if there is no target. A rollback reaches none.
+func hasReached(run *state.Run, target *model.Target) bool {
+	if run.State != state.Done {
+		return false
+	}
+	if target == nil {
+		return true
+	}
+	version, err := model.ParseVersion(run.To)
+	return err == nil && target.Admits(version) && run.Kind != state.KindRollback
 }

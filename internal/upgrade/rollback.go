@@ -14,13 +14,8 @@ import (
 
 // prepareRollback plans one that undoes the last run, for the workers.
 func (s Service) prepareRollback(ctx context.Context, last *state.Run, request Request) (*steps.Upgrade, *Plan, error) {
-	source, err := s.rollbackSource(last)
-	if err != nil {
-		return nil, nil, err
-	}
-	saved, err := steps.ReadSaved(ctx, s.Journal, source)
-	if err != nil {
-		return nil, nil, err
+	if last == nil {
+		return nil, nil, fault.New(fault.Usage, "%s has no recorded run to roll back", s.Cluster.Name).WithFix("Check --name and --state.")
 	}
 	// The way to the cluster is the last run's. What that was told to do is not.
 	options := DefaultOptions()
@@ -35,14 +30,10 @@ func (s Service) prepareRollback(ctx context.Context, last *state.Run, request R
 	if err := checkChoice(upgrade); err != nil {
 		return nil, nil, err
 	}
-	restore, err := s.groupsToRestore(ctx, upgrade, source, saved)
+	back, err := s.findWayBack(ctx, upgrade, last)
 	if err != nil {
 		return nil, nil, err
 	}
-	if err := upgrade.SetGoals(ctx, &state.Run{Restore: restore}); err != nil {
-		return nil, nil, err
-	}
-
 	s.Log.Info("Checking whether the workers of " + s.Cluster.Name + " can go back. Nothing is written.")
 	facts := upgrade.Facts(ctx)
 	view, _ := facts.View()
@@ -54,7 +45,8 @@ func (s Service) prepareRollback(ctx context.Context, last *state.Run, request R
 	request.mustRun = !last.Finished()
 	plan, err := s.assess(ctx, upgrade, facts, version, request)
 	if plan != nil {
-		plan.startedAt, plan.restore = time.Now().UTC(), restore
+		plan.startedAt, plan.restore, plan.rejects = time.Now().UTC(), back.Restore, back.rejections()
+		plan.Notices = append(back.notices(last, plan), plan.Notices...)
 		if steps.AutoscalerHasNoGroups(last) {
 			plan.Notices = append(plan.Notices, steps.NoGroupsUntilAnUpdate)
 		}
@@ -62,48 +54,9 @@ func (s Service) prepareRollback(ctx context.Context, last *state.Run, request R
 	return upgrade, plan, err
 }
 
-// rollbackSource is the ID of the run that saved what the workers are to boot again.
-func (s Service) rollbackSource(last *state.Run) (string, error) {
-	switch {
-	case last == nil:
-		return "", fault.New(fault.Usage, "%s has no recorded run to roll back", s.Cluster.Name).WithFix("Check --name and --state.")
-	case last.Kind == state.KindRollback:
-		return last.Restore.Run, nil
-	case !steps.ChangedWorkers(last) && !last.Finished():
-		return "", fault.New(fault.Usage, "the unfinished %s has not changed the workers", last.Purpose()).WithFix("End it with `kops-safe-upgrade abort`.")
-	case !last.SavedBoots:
-		return "", fault.New(fault.Usage, "the last run did not save what the workers booted before it").
-			WithFix("An earlier release began it, or it ended before its first change. To go back, revert the spec and run `kops-safe-upgrade roll`.")
-	}
-	return last.ID, nil
-}
-
-func (s Service) groupsToRestore(ctx context.Context, upgrade *steps.Upgrade, source string, saved steps.Saved) (state.Restore, error) {
-	restore := state.Restore{Run: source}
-	lastKops, err := upgrade.Store.LastKopsVersion(ctx)
-	if err != nil {
-		return restore, err
-	}
-	for _, group := range model.Where(s.Cluster.GroupsOf(model.Worker), func(g model.Group) bool { return steps.IsChosen(upgrade.Options, g) }) {
-		switch boot, isSaved := saved.Groups[group.Name]; {
-		case !isSaved && len(upgrade.Options.Groups) > 0:
-			return restore, fault.New(fault.Usage, "the group %s was not there, or could not boot, before the run %s", group.Name, source).WithFix("Leave it out.")
-		case !isSaved:
-		case group.Karpenter && s.Cluster.HasGeneratedPools(upgrade.KopsVersion) && (boot.Addon == nil || saved.Kops != lastKops):
-			return restore, fault.New(fault.Usage, "Karpenter's classes are in one addon with Karpenter itself, which a newer kops has changed").
-				WithFix("Leave its groups out with --skip-group %s. To take those back, revert their spec and run `kops-safe-upgrade roll`.", group.Name)
-		default:
-			restore.Groups = append(restore.Groups, group.Name)
-		}
-	}
-	if len(restore.Groups) == 0 {
-		return restore, fault.New(fault.Usage, "no worker group is left to roll back").WithFix("Check --group and --skip-group.")
-	}
-	return restore, nil
-}
-
 // takeOver ends an unfinished run, and gives the rollback what that had yet to put right.
 func takeOver(rollback, unfinished *state.Run) {
+	rollback.Losses, rollback.Swap = unfinished.Losses, unfinished.Swap
 	rollback.Undo, rollback.TerraformCalls, rollback.Publishing = unfinished.Undo, unfinished.TerraformCalls, unfinished.Publishing
 	unfinished.State, unfinished.EndedAt, unfinished.Stop, unfinished.Undo = state.Aborted, rollback.StartedAt, nil, nil
 	unfinished.Paused = nil
@@ -112,8 +65,12 @@ func takeOver(rollback, unfinished *state.Run) {
 
 func (p *Plan) describeRollback(upgrade *steps.Upgrade, facts checks.Facts) {
 	p.Notices = append(groupNotices(upgrade), "The control plane stays at "+p.To.String()+". Old workers that are still running are kept.",
-		"The spec is not changed, so the next `kops update`, roll or upgrade moves the workers forward again.")
+		"The spec is not changed, so the next `kops update`, or a roll or upgrade with --retry, moves the workers forward again.")
 	// A spec that cannot be rendered must not stand in the way.
 	lines, _ := facts.SpecToRevert()
 	p.Notices = slices.Concat(p.Notices, lines, karpenterNotices(upgrade, facts))
+}
+
+func isRolledBack(last *state.Run) bool {
+	return last.Kind == state.KindRollback && last.State == state.Done
 }

@@ -29,7 +29,7 @@ func (s Service) Upgrade(ctx context.Context, request Request) (Outcome, error) 
 		return Outcome{}, err
 	}
 	last := s.ownRun(free)
-	if request.OnlyResume && last != nil && last.State == state.Done && isTarget(last.To, request.Target) {
+	if request.OnlyResume && last != nil && hasReached(last, request.Target) {
 		// A resume after a crash cannot know that the run had just finished.
 		return Outcome{Status: s.status(free)}, nil
 	}
@@ -40,6 +40,9 @@ func (s Service) Upgrade(ctx context.Context, request Request) (Outcome, error) 
 	if err := checkAllGiven(upgrade); err != nil {
 		return Outcome{}, err
 	}
+	if err := plan.refuseRetry(); err != nil && !request.Retry {
+		return Outcome{Plan: plan}, err
+	}
 	if err := request.Approve(*plan); err != nil {
 		return Outcome{Plan: plan}, err
 	}
@@ -47,8 +50,8 @@ func (s Service) Upgrade(ctx context.Context, request Request) (Outcome, error) 
 	run := last
 	if !request.continues(last) {
 		run = s.newRun(upgrade, plan)
-		if last != nil && !last.Finished() {
-			takeOver(run, last)
+		if last != nil {
+			succeed(run, last, plan)
 		}
 	} else if !isSameChoice(run.Options, upgrade.Options) {
 		steps.ReopenForOtherGroups(run)
@@ -73,6 +76,17 @@ func (s Service) Upgrade(ctx context.Context, request Request) (Outcome, error) 
 	})
 }
 
+// succeed gives a new run what the last has left: what was rejected and seen, the workloads that are short, and larger groups.
+func succeed(run, last *state.Run, plan *Plan) {
+	carryRejections(run, last, plan)
+	if run.Seen = last.Seen; last.State != state.Done {
+		run.Grown, run.Losses = slices.Clone(last.Grown), steps.Inherited(last.Losses)
+	}
+	if !last.Finished() {
+		takeOver(run, last)
+	}
+}
+
 func newMachine(upgrade *steps.Upgrade, request Request) orchestrator.Machine {
 	machine := orchestrator.Machine{RetryFor: max(upgrade.Options.ValidationTimeout.Duration, fault.OutageTimeout), BeforeStop: upgrade.BeforeStop}
 	if request.AcceptChanges {
@@ -81,16 +95,10 @@ func newMachine(upgrade *steps.Upgrade, request Request) orchestrator.Machine {
 	return machine
 }
 
-// isTarget holds for any version if there is no target.
-func isTarget(text string, target *model.Target) bool {
-	version, err := model.ParseVersion(text)
-	return target == nil || err == nil && target.Admits(version)
-}
-
 func (s Service) newRun(upgrade *steps.Upgrade, plan *Plan) *state.Run {
 	now := plan.startedAt
 	run := &state.Run{
-		Kind: plan.Kind, Restore: plan.restore,
+		Kind: plan.Kind, Restore: plan.restore, Rendered: plan.rendered,
 		ID:      now.Format("20060102-150405-") + strings.ToLower(rand.Text()[:6]),
 		Cluster: s.Cluster.Name, ClusterCreated: s.Cluster.Created, ManagedAutoscaler: s.Cluster.ManagedAutoscaler,
 		From: plan.From.String(), To: plan.To.String(), KopsVersion: plan.KopsVersion, StartedAt: now,
@@ -160,6 +168,9 @@ func (s Service) Abort(ctx context.Context, request Request) (Outcome, error) {
 		return Outcome{}, err
 	}
 
+	if err := s.rejectAborted(ctx, upgrade, run); err != nil {
+		return Outcome{}, err
+	}
 	run.Aborting, run.Options = true, upgrade.Options
 	return s.withLease(ctx, free, run, request.Follow, func(ctx context.Context, session *orchestrator.Session) error {
 		return newMachine(upgrade, request).Abort(ctx, session, func(ctx context.Context) error {

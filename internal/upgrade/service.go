@@ -51,6 +51,8 @@ type Request struct {
 	Until time.Time
 	// Notify, if set, must not block.
 	Notify func(notify.Notice)
+	// Retry allows what a rollback or an abort has taken back.
+	Retry bool
 	// DropGates forgets the gates that the run has recorded.
 	DropGates bool
 	// Approve is shown the plan before anything is written. An error from it ends the command.

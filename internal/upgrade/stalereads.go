@@ -60,6 +60,8 @@ func (c *monotonicCloud) findStale(groups []model.Group, found map[string]model.
 	for _, group := range groups {
 		switch scaling, exists := found[group.Name]; {
 		case !exists:
+		case isPutBack(group, scaling):
+			c.newest[group.Name] = scaling.Template.Revision
 		case !believe && model.IsNewer(c.newest[group.Name], scaling.Template.Revision):
 			stale = append(stale, group)
 		default:
@@ -67,4 +69,12 @@ func (c *monotonicCloud) findStale(groups []model.Group, found map[string]model.
 		}
 	}
 	return stale
+}
+
+// isPutBack holds where terraform has had the group name an earlier version, as the run wants.
+func isPutBack(group model.Group, scaling model.ScalingGroup) bool {
+	if !scaling.Pinned || group.Goal.Restore == nil {
+		return false
+	}
+	return scaling.Template.Revision == group.Goal.Restore.Revision
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/steps"
 )
@@ -43,21 +44,13 @@ type Status struct {
 	// NamedKops is the version of the run's kops, if that was not the one on PATH.
 	NamedKops string       `json:"-"`
 	Rolls     []state.Roll `json:"rolls,omitempty"`
+	// Seen is what the nodes ran at the last look, and Mixed is set if that was more than one version.
+	Seen  state.Seen `json:"seen,omitzero"`
+	Mixed bool       `json:"mixed,omitempty"`
 	// Activity and SecondsLeft, which is an estimate, are set while the run is running.
 	Activity      string    `json:"activity,omitempty"`
 	ActivitySince time.Time `json:"activitySince,omitzero"`
 	SecondsLeft   int       `json:"secondsLeft,omitempty"`
-}
-
-// Title names a run in a sentence.
-func Title(kind state.RunKind, from, to string) string {
-	switch kind {
-	case state.KindRoll:
-		return "the roll at " + to
-	case state.KindRollback:
-		return "the rollback of the workers"
-	}
-	return "the upgrade from " + from + " to " + to
 }
 
 // Status reads only the journal, so it works with the API down and without kops.
@@ -87,6 +80,7 @@ func (s Service) statusOf(run *state.Run, reading state.Reading) *Status {
 		Aborting:      run.Aborting && !run.Finished(),
 		ScalingPaused: steps.ScalingIsPaused(run) || !run.Finished() && steps.AutoscalerHasNoGroups(run),
 	}
+	status.Seen, status.Mixed = run.Seen, len(versionsIn(run.Seen)) > 1
 	if run.Options.KopsIsNamed {
 		status.NamedKops = run.KopsVersion
 	}
@@ -122,4 +116,17 @@ func withNoneRunning(recorded []state.Step) []state.Step {
 		}
 	}
 	return shown
+}
+
+// versionsIn has each once, oldest first.
+func versionsIn(seen state.Seen) (versions []model.Version) {
+	for _, texts := range seen.Kubelets {
+		for _, text := range texts {
+			if version, err := model.ParseVersion(text); err == nil {
+				versions = append(versions, version)
+			}
+		}
+	}
+	slices.SortFunc(versions, model.Version.Compare)
+	return slices.Compact(versions)
 }

@@ -1,0 +1,120 @@
+package upgrade
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/checks"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/steps"
+)
+
+// maxRejected bounds the journal's list, from which the oldest go first.
+const maxRejected = 1000
+
+// rejection is empty if the run was to bring the group nothing.
+func rejection(run *state.Run, group model.GroupView, before model.Boot) []state.Rejection {
+	if run.Rendered[group.Name] == "" {
+		return nil
+	}
+	rejected := state.Rejection{Group: group.Name, Rendered: run.Rendered[group.Name], Run: run.ID}
+	if !group.HasTemplateOf(before) {
+		rejected.Digest = group.Template.Digest
+	}
+	return []state.Rejection{rejected}
+}
+
+func reject(run *state.Run, rejected []state.Rejection) {
+	for _, next := range rejected {
+		if !slices.ContainsFunc(run.Rejected, matches(next.Group, next.Rendered)) {
+			run.Rejected = append(run.Rejected, next)
+		}
+	}
+	run.Rejected = run.Rejected[max(0, len(run.Rejected)-maxRejected):]
+}
+
+func matches(group, rendered string) func(state.Rejection) bool {
+	return func(r state.Rejection) bool { return r.Group == group && r.Rendered == rendered }
+}
+
+// rejectAborted marks what a run was to bring. One that has only left-out groups to do is just closed.
+func (s Service) rejectAborted(ctx context.Context, upgrade *steps.Upgrade, run *state.Run) error {
+	if len(run.GroupsLeft) > 0 {
+		return nil
+	}
+	groups, err := upgrade.Groups(ctx, model.Where(upgrade.Cluster.Groups, func(g model.Group) bool { return !g.Goal.LeftOut }))
+	if err != nil {
+		return err
+	}
+	var saved steps.Saved
+	if run.SavedBoots {
+		// Without it, no template is known for the run's own.
+		saved, _ = steps.ReadSaved(ctx, s.Journal, run.ID)
+	}
+	for _, group := range groups {
+		before, isSaved := saved.Groups[group.Name]
+		if !isSaved {
+			before = group.Boot()
+		}
+		reject(run, rejection(run, group, before))
+	}
+	return nil
+}
+
+// describeRevisions notes what the run would bring to each group, and which of that has been taken back before.
+func (p *Plan) describeRevisions(ctx context.Context, upgrade *steps.Upgrade, facts checks.Facts, view model.View, rejected []state.Rejection) {
+	future, _ := facts.Future(p.Hops[len(p.Hops)-1])
+	// The notice is a courtesy: the snapshot step asks again, and does not pass over an error.
+	running, _ := upgrade.Revisions().Running(ctx, view, rejected)
+	p.rendered = map[string]string{}
+	for _, group := range view.Groups {
+		rendered := future.Groups[group.Name].Fingerprint
+		if group.Goal.LeftOut {
+			p.rendered[group.Name] = rendered
+		}
+		if group.Goal.LeftOut || !p.bringsAnythingTo(group) {
+			continue
+		}
+		if p.rendered[group.Name] = rendered; slices.ContainsFunc(rejected, matches(group.Name, rendered)) {
+			p.TakenBack = append(p.TakenBack, group.Name)
+		}
+		if ran := running[group.Name]; len(ran) > 0 && ran[0].Config == nil {
+			p.Notices = append(p.Notices, fmt.Sprintf("NO WAY BACK for %s: the nodeupconfig that its nodes run was overwritten, and the bucket has no earlier version.", group.Name))
+		}
+	}
+	if len(p.TakenBack) > 0 {
+		p.Notices = append(p.Notices, "TAKEN BACK BEFORE: "+p.describeTakenBack()+".")
+	}
+}
+
+// bringsAnythingTo is false for a group whose nodes would only be replaced by their like, as for their age.
+func (p *Plan) bringsAnythingTo(group model.GroupView) bool {
+	isOutdated := func(instance model.Instance) bool {
+		return instance.Digest != "" && instance.Digest != group.Template.Digest
+	}
+	isPending := func(c model.Change) bool { return c.IsOf(group.Group) && c.ChangesWhatBoots() }
+	return group.Config.Version != p.To || slices.ContainsFunc(p.Changes, isPending) || slices.ContainsFunc(group.Instances, isOutdated)
+}
+
+func (p *Plan) describeTakenBack() string {
+	return "this would roll out again what a rollback or an abort has taken back, to " + model.Brief(p.TakenBack)
+}
+
+// refuseRetry is nil unless the plan repeats what was taken back.
+func (p *Plan) refuseRetry() error {
+	if len(p.TakenBack) == 0 {
+		return nil
+	}
+	return fault.New(fault.Blocked, "%s", p.describeTakenBack()).WithFix("Correct the spec, or leave those groups out with --skip-group. To try the same again, add --retry.")
+}
+
+// carryRejections hands the list on to a new run, less what that tries again.
+func carryRejections(run, last *state.Run, plan *Plan) {
+	run.Rejected = slices.DeleteFunc(slices.Clone(last.Rejected), func(r state.Rejection) bool {
+		return slices.Contains(plan.TakenBack, r.Group) && r.Rendered == plan.rendered[r.Group]
+	})
+	reject(run, plan.rejects)
+}

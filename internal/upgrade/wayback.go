@@ -1,0 +1,151 @@
+package upgrade
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/steps"
+)
+
+// undoing is what a rollback of one run would put back.
+type undoing struct {
+	state.Restore
+	run  *state.Run
+	view model.View
+	// created names the groups that were not there before it.
+	created []string
+}
+
+// findWayBack takes the last run that has changed the workers, and gives the upgrade its goals. It passes over an aborted run
+// of which nothing is left, and over one that had nothing to do for them.
+func (s Service) findWayBack(ctx context.Context, upgrade *steps.Upgrade, last *state.Run) (*undoing, error) {
+	if !last.Finished() && last.Kind != state.KindRollback && !steps.ChangedWorkers(last) {
+		return nil, fault.New(fault.Usage, "the unfinished %s has not changed the workers", last.Purpose()).WithFix("End it with `kops-safe-upgrade abort`.")
+	}
+	for run := last; ; {
+		back, err := s.undo(ctx, upgrade, run)
+		if err != nil || back != nil && back.isWorthIt(run) {
+			return back, err
+		}
+		if len(run.Earlier) == 0 {
+			return nil, fault.New(fault.Usage, "no recorded run has changed those workers").WithFix("To go back, revert the spec and run `kops-safe-upgrade roll`.")
+		}
+		if run, err = s.readEarlier(ctx, run.Earlier[len(run.Earlier)-1]); err != nil {
+			return nil, err
+		}
+	}
+}
+
+func (s Service) readEarlier(ctx context.Context, id string) (*state.Run, error) {
+	reading, err := s.Journal.ReadEarlier(ctx, id)
+	if err != nil && !errors.Is(err, state.ErrNotFound) {
+		return nil, explain(err)
+	}
+	if run := s.ownRun(reading); run != nil {
+		return run, nil
+	}
+	return nil, fault.New(fault.Usage, "the record of the run %s is gone", id).WithFix("To go back, revert the spec and run `kops-safe-upgrade roll`.")
+}
+
+// isWorthIt is given the run at which the search has arrived. A second rollback goes to the same point as the first.
+func (u *undoing) isWorthIt(at *state.Run) bool {
+	if at.State != state.Aborted || at.Kind == state.KindRollback {
+		return true
+	}
+	return slices.ContainsFunc(u.view.Groups, func(g model.GroupView) bool {
+		return !g.Launches(*g.Goal.Restore) || len(u.view.Outdated(g)) > 0 || len(u.view.Drifted(g.Goal.Restore.Version)) > 0
+	})
+}
+
+// undo returns nil for a run that has changed no worker.
+func (s Service) undo(ctx context.Context, upgrade *steps.Upgrade, at *state.Run) (back *undoing, err error) {
+	back = &undoing{run: at}
+	if at.Kind == state.KindRollback {
+		if back.run, err = s.readEarlier(ctx, at.Restore.Run); err != nil {
+			return nil, err
+		}
+	}
+	switch {
+	case !steps.ChangedWorkers(back.run):
+		return nil, nil
+	case !back.run.SavedBoots:
+		return nil, fault.New(fault.Usage, "the last run did not save what the workers booted before it").
+			WithFix("An earlier release began it. To go back, revert the spec and run `kops-safe-upgrade roll`.")
+	}
+	changedAny, err := s.chooseTargets(ctx, upgrade, back, at)
+	switch {
+	case err != nil:
+		return nil, err
+	case !changedAny:
+		return nil, nil
+	case len(back.Groups) == 0:
+		return nil, fault.New(fault.Usage, "%s has changed none of those groups", titleOf(back.run)).
+			WithFix("Check --group and --skip-group.")
+	}
+	if err := upgrade.SetGoals(ctx, &state.Run{Restore: back.Restore}); err != nil {
+		return nil, err
+	}
+	back.view, err = upgrade.View(ctx, upgrade.Cluster.Restored())
+	return back, err
+}
+
+// chooseTargets reports whether the run has changed any group, chosen or not.
+func (s Service) chooseTargets(ctx context.Context, upgrade *steps.Upgrade, back *undoing, at *state.Run) (changedAny bool, err error) {
+	saved, err := steps.ReadSaved(ctx, s.Journal, back.run.ID)
+	if err != nil {
+		return false, err
+	}
+	lastKops, err := upgrade.Store.LastKopsVersion(ctx)
+	if err != nil {
+		return false, err
+	}
+	view, err := upgrade.View(ctx, s.Cluster.GroupsOf(model.Worker))
+	if err != nil {
+		return false, err
+	}
+	back.Restore = state.Restore{Run: back.run.ID, Revisions: map[string]string{}}
+	for _, group := range view.Groups {
+		if _, isSaved := saved.Groups[group.Name]; !isSaved && len(saved.Ran[group.Name]) == 0 {
+			back.created = append(back.created, group.Name)
+			continue
+		}
+		boot, wasChanged := saved.Previous(back.run, group)
+		// An unfinished run must be ended, whatever it has done.
+		if !wasChanged && at.Finished() && !slices.Contains(at.Restore.Groups, group.Name) {
+			continue
+		}
+		if changedAny = true; !steps.IsChosen(upgrade.Options, group.Group) {
+			continue
+		}
+		leaveOut := "Leave it out with --skip-group " + group.Name + ". To take it back, revert its spec and run `kops-safe-upgrade roll`."
+		switch {
+		case boot.Config == nil:
+			return false, fault.New(fault.Usage, "the nodeupconfig that %s ran before was overwritten, and no copy is left", group.Name).WithFix("%s", leaveOut)
+		case group.Karpenter && s.Cluster.HasGeneratedPools(upgrade.KopsVersion) && (boot.Addon == nil || saved.Kops != lastKops):
+			return false, fault.New(fault.Usage, "Karpenter's classes are in one addon with Karpenter itself, which a newer kops has changed").WithFix("%s", leaveOut)
+		}
+		back.Groups, back.Revisions[group.Name] = append(back.Groups, group.Name), boot.Revision
+	}
+	return changedAny, nil
+}
+
+func (u *undoing) notices(last *state.Run, plan *Plan) (notices []string) {
+	if u.run.ID != last.ID && !plan.NothingToDo {
+		notices = append(notices, "This takes back "+titleOf(u.run)+", which began on "+u.run.StartedAt.Format("2006-01-02")+".")
+	}
+	for _, name := range u.created {
+		notices = append(notices, name+" was not there before that run, and stays. To remove it, drain its nodes and run `kops delete instancegroup "+model.ShellQuote(name)+"`.")
+	}
+	return notices
+}
+
+func (u *undoing) rejections() (rejected []state.Rejection) {
+	for _, group := range u.view.Groups {
+		rejected = append(rejected, rejection(u.run, group, *group.Goal.Restore)...)
+	}
+	return rejected
+}
