@@ -13,7 +13,6 @@ import (
 	"github.com/urfave/cli/v2"
 	"go.yaml.in/yaml/v3"
 
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/bounded"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 )
 
@@ -26,7 +25,7 @@ var outerVariables = map[string]string{"name": "KOPS_CLUSTER_NAME", "state": "KO
 type config struct {
 	// places has FILE:LINE for each flag whose value came from the file.
 	places map[string]string
-	// keys has all that the file gives a value, whether or not something beat it.
+	// keys has all that are in the file, whether or not something beat it.
 	keys     map[string]bool
 	warnings []string
 }
@@ -51,12 +50,12 @@ func applyConfig(flags *cli.Context) (config, error) {
 	}
 	for _, s := range settings {
 		name := s.flag.name
-		applied.keys[name] = len(s.values) > 0
-		if flags.IsSet(name) || len(s.values) == 0 || name == "kubeconfig" && flags.Command.Name != cmdDiagnose {
+		applied.keys[name] = true
+		if flags.IsSet(name) || name == "kubeconfig" && flags.Command.Name != cmdDiagnose {
 			continue
 		}
 		if outer := strings.TrimSpace(os.Getenv(outerVariables[name])); outer != "" {
-			if strings.TrimRight(outer, "/") != strings.TrimRight(s.values[0], "/") {
+			if s.values[0] != "" && strings.TrimRight(outer, "/") != strings.TrimRight(s.values[0], "/") {
 				applied.warnings = append(applied.warnings, fmt.Sprintf("%s is %s, which beats %s: %s in %s.", outerVariables[name], outer, name, s.values[0], s.place))
 			}
 			continue
@@ -73,7 +72,7 @@ func applyConfig(flags *cli.Context) (config, error) {
 
 // fromFolder takes a path as seen from the file's folder, so that a committed file works from any directory.
 func fromFolder(folder string, flag flagSpec, value string) string {
-	if !flag.kind.isPath(value) || value == "" || value == "-" || filepath.IsAbs(value) {
+	if !flag.kind.isPath(value) || strings.TrimSpace(value) == "" || value == "-" || filepath.IsAbs(value) {
 		return value
 	}
 	if home, err := os.UserHomeDir(); err == nil && strings.HasPrefix(value, "~/") {
@@ -85,7 +84,11 @@ func fromFolder(folder string, flag flagSpec, value string) string {
 }
 
 func readConfig(path string) ([]setting, error) {
-	root, err := parseConfig(path)
+	text, err := readTextFile(path, maxConfigBytes)
+	if err != nil {
+		return nil, fault.New(fault.Usage, "--config: %w", err).WithFix("Name a YAML file of settings, from the current directory.")
+	}
+	root, err := parseConfig(path, text)
 	if err != nil {
 		return nil, err
 	}
@@ -97,8 +100,9 @@ func readConfig(path string) ([]setting, error) {
 		return nil, fault.New(fault.Usage, "%s:%d: this is not a list of settings", path, root.Line).WithFix("Write one flag a line, as in `drain-timeout: 30m`.")
 	}
 	var settings []setting
+	source := newYAMLSource(text)
 	for pair := range slices.Chunk(root.Content, 2) {
-		key, place := pair[0].Value, fmt.Sprintf("%s:%d", path, pair[0].Line)
+		key, place := resolveAlias(pair[0]).Value, fmt.Sprintf("%s:%d", path, pair[0].Line)
 		i := slices.IndexFunc(flagSpecs, func(f flagSpec) bool { return f.name == key })
 		switch {
 		case key == "config":
@@ -109,7 +113,7 @@ func readConfig(path string) ([]setting, error) {
 		case slices.ContainsFunc(settings, func(s setting) bool { return s.flag.name == key }):
 			return nil, fault.New(fault.Usage, "%s: %s is set twice", place, key).WithFix("Keep one; a flag that can be repeated takes a list.")
 		}
-		values, err := valuesOf(flagSpecs[i], pair[1])
+		values, err := valuesOf(flagSpecs[i], resolveAlias(pair[1]), source)
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", place, err)
 		}
@@ -119,11 +123,7 @@ func readConfig(path string) ([]setting, error) {
 }
 
 // parseConfig keeps each value as it was written, since YAML would make the number 1.3 of the version 1.30.
-func parseConfig(path string) (*yaml.Node, error) {
-	text, err := bounded.ReadFile(path, maxConfigBytes)
-	if err != nil {
-		return nil, fault.New(fault.Usage, "--config: %w", err).WithFix("Name a YAML file of settings, from the current directory.")
-	}
+func parseConfig(path string, text []byte) (*yaml.Node, error) {
 	var root *yaml.Node
 	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
 		var document yaml.Node
@@ -131,7 +131,7 @@ func parseConfig(path string) (*yaml.Node, error) {
 		case errors.Is(err, io.EOF):
 			return root, nil
 		case err != nil:
-			return nil, fault.New(fault.Usage, "%s: %w", path, err).WithFix("Write it as YAML in UTF-8, indented with spaces; quote a value that has a colon.")
+			return nil, fault.New(fault.Usage, "%s: %w", path, err).WithFix("Write it as YAML in UTF-8, indented with spaces; put a command, or a value that has a colon, in single quotes.")
 		case len(document.Content) == 0 || isNull(document.Content[0]):
 		case root != nil:
 			return nil, fault.New(fault.Usage, "%s:%d: a second YAML document begins", path, document.Line).WithFix("Put all the settings in one.")
@@ -141,40 +141,54 @@ func parseConfig(path string) (*yaml.Node, error) {
 	}
 }
 
-func isNull(node *yaml.Node) bool { return node.Kind == yaml.ScalarNode && node.Tag == "!!null" }
+const howToQuote = "Put the whole value in single quotes, as in `gate: '! grep -q firing alerts'`, or on the lines after a `|`."
 
-func valuesOf(flag flagSpec, node *yaml.Node) (values []string, err error) {
-	resolve := func(node *yaml.Node) *yaml.Node {
-		if node.Kind == yaml.AliasNode {
-			return node.Alias
-		}
-		return node
+// valuesOf gives a key that has no value an empty one, so that it is judged as an empty flag is.
+func valuesOf(flag flagSpec, node *yaml.Node, source yamlSource) (values []string, err error) {
+	if err := source.checkIsAsWritten(node); err != nil {
+		return nil, fault.New(fault.Usage, "%s: %w", flag.name, err).WithFix(howToQuote)
 	}
-	items := []*yaml.Node{resolve(node)}
-	if items[0].Kind == yaml.SequenceNode && flag.kind.repeats {
-		items = items[0].Content
+	if node.Kind != yaml.SequenceNode || !flag.kind.repeats {
+		value, err := valueOf(flag, node)
+		return []string{value}, err
 	}
-	size := 0
-	for _, item := range items {
-		item = resolve(item)
-		// Aliases let a small file repeat a long text without end.
-		size += len(item.Value)
-		var on bool
-		switch {
-		case len(items) > maxConfigItems || size > maxConfigBytes:
-			return nil, fault.New(fault.Usage, "%s has more than %d values, or more than 1 MiB of them", flag.name, maxConfigItems).WithFix("Shorten the list.")
-		case isNull(item):
-		case item.Kind != yaml.ScalarNode && flag.kind.repeats:
-			return nil, fault.New(fault.Usage, "%s takes a list of texts", flag.name).WithFix("Write each on a line of its own, as `- \"%s\"`.", flag.placeholder())
-		case item.Kind != yaml.ScalarNode:
-			return nil, fault.New(fault.Usage, "%s takes one value", flag.name).WithFix("Write it as `%s: VALUE`.", flag.name)
-		case flag.kind != toggle:
-			values = append(values, item.Value)
-		case yaml.Unmarshal([]byte(item.Value), &on) != nil || item.Value == "":
-			return nil, fault.New(fault.Usage, "%s cannot be %.40q", flag.name, item.Value).WithFix("Write true or false.")
-		default:
-			values = append(values, fmt.Sprint(on))
+	if len(node.Content) == 0 {
+		return []string{""}, nil
+	}
+	if len(node.Content) > maxConfigItems || expandedSize(node, maxConfigBytes) > maxConfigBytes {
+		return nil, fault.New(fault.Usage, "%s has more than %d values, or more than 1 MiB of them", flag.name, maxConfigItems).WithFix("Shorten the list.")
+	}
+	for _, item := range node.Content {
+		item = resolveAlias(item)
+		if err := source.checkIsAsWritten(item); err != nil {
+			return nil, fault.New(fault.Usage, "%s: %w", flag.name, err).WithFix(howToQuote)
 		}
+		value, err := valueOf(flag, item)
+		if err != nil {
+			return nil, err
+		}
+		values = append(values, value)
+	}
+	if flag.name == "gate" && source.isShellTest(node) {
+		return nil, fault.New(fault.Usage, `gate: YAML takes "[ ... ]" for a list, and drops the brackets`).WithFix(howToQuote)
 	}
 	return values, nil
+}
+
+func valueOf(flag flagSpec, node *yaml.Node) (string, error) {
+	switch {
+	case node.Kind != yaml.ScalarNode && flag.kind.repeats:
+		return "", fault.New(fault.Usage, "%s takes a list of texts", flag.name).WithFix("Write each on a line of its own, as `- \"%s\"`.", flag.placeholder())
+	case node.Kind != yaml.ScalarNode:
+		return "", fault.New(fault.Usage, "%s takes one value", flag.name).WithFix("Write it as `%s: VALUE`.", flag.name)
+	case flag.kind == toggle:
+		var on *bool
+		if yaml.Unmarshal([]byte(node.Value), &on) != nil || on == nil {
+			return "", fault.New(fault.Usage, "%s cannot be %.40q", flag.name, node.Value).WithFix("Write true or false.")
+		}
+		return fmt.Sprint(*on), nil
+	case isNull(node):
+		return "", nil
+	}
+	return node.Value, nil
 }

@@ -30,7 +30,6 @@ via: [1.28.15, "1.29.10"]
 yes: yes
 heal: off
 parallel: 25%
-soak:
 skip-check: bare-pods
 drain-timeout: &patience 1h
 validation-timeout: *patience

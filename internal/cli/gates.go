@@ -47,16 +47,13 @@ func (r *reader) gates() (g gateSettings) {
 	return g
 }
 
-// gateValues refuses an empty one: a pipeline's variable that is not set must not become a gate that is always open.
+// gateValues leaves out an empty one, which only --drop-gates lets through.
 func (r *reader) gateValues(name string) (values []string) {
 	for _, value := range r.scripts(name) {
 		value = strings.TrimSpace(value)
 		if value != "" {
 			values = append(values, value)
 		}
-	}
-	if len(values) < len(r.flags.StringSlice(name)) && !r.flags.Bool("drop-gates") {
-		r.fail(name, fault.New(fault.Usage, "--%s is empty", name).WithFix("Give it a value. To go without the gates of a file or a variable, add --drop-gates."))
 	}
 	return values
 }
@@ -65,10 +62,11 @@ func (sh *shell) gates(api *kube.Client) (gates []model.Gate) {
 	for i, command := range sh.settings.gates.commands {
 		// The command itself is not shown, since it may hold a secret.
 		name := fmt.Sprintf("--gate number %d", i+1)
-		gates = append(gates, model.Gate{Name: name, Ask: func(ctx context.Context) (string, error) { return sh.askCommand(ctx, name, command) }})
+		ask := func(ctx context.Context) (string, error) { return sh.askCommand(ctx, name, command) }
+		gates = append(gates, model.Gate{Name: name, Ask: ask})
 	}
 	for _, query := range sh.settings.gates.queries {
-		ask := func(ctx context.Context) (string, error) { return sh.settings.gates.askPrometheus(ctx, api, query) }
+		ask := func(ctx context.Context) (string, error) { return sh.askQuery(ctx, api, query) }
 		gates = append(gates, model.Gate{Name: fmt.Sprintf("--gate-query %.80s", model.ShellQuote(query)), Query: query, Ask: ask})
 	}
 	return gates
@@ -79,7 +77,7 @@ func (sh *shell) askCommand(ctx context.Context, name, command string) (closed s
 	var lastLine string
 	err = sh.run(ctx, command, []string{"UPGRADE_EVENT=gate"}, func(line string) {
 		sh.log.Debug(name + ": " + line)
-		lastLine = cmp.Or(strings.TrimSpace(sh.redact(line)), lastLine)
+		lastLine = cmp.Or(strings.TrimSpace(line), lastLine)
 	})
 	exit, hasExited := errors.AsType[*exec.ExitError](err)
 	if !hasExited || ctx.Err() != nil {
@@ -91,6 +89,14 @@ func (sh *shell) askCommand(ctx context.Context, name, command string) (closed s
 		return "", errors.New(reason)
 	}
 	return reason, nil
+}
+
+func (sh *shell) askQuery(ctx context.Context, api *kube.Client, query string) (closed string, err error) {
+	closed, err = sh.settings.gates.askPrometheus(ctx, api, query)
+	if err != nil {
+		return "", errors.New(sh.hideSecrets(err.Error()))
+	}
+	return sh.hideSecrets(closed), nil
 }
 
 func (g gateSettings) askPrometheus(ctx context.Context, api *kube.Client, query string) (closed string, err error) {

@@ -84,6 +84,8 @@ func TestGateQueries(t *testing.T) {
 		"range":   success(`{"resultType":"matrix","result":[{"metric":{"job":"a"},"values":[[1,"0"]]}]}`),
 		"scalar":  success(`{"resultType":"scalar","result":[1,"0"]}`),
 		"partial": `{"status":"success","warnings":["a store is down"],"data":{"resultType":"vector","result":[]}}`,
+		"hinted":  `{"status":"success","warnings":["PromQL info: metric might not be a counter"],"data":{"resultType":"vector","result":[]}}`,
+		"both":    `{"status":"success","warnings":["PromQL info: a hint","PromQL warning: no bucket"],"data":{"resultType":"vector","result":[]}}`,
 		"login":   "<html>Sign in</html>",
 		"endless": strings.Repeat(" ", 9<<20),
 	}
@@ -107,12 +109,12 @@ func TestGateQueries(t *testing.T) {
 		address, err := prometheus.ParseAddress(text)
 		require.NoError(t, err)
 		settings := gateSettings{prometheus: address, token: "for-prometheus"}
-		for query, want := range map[string]string{"quiet": "", "firing": `it returns 1 series, such as {alertname="Errors"}`, "range": `it returns 1 series, such as {job="a"}`} {
+		for query, want := range map[string]string{"quiet": "", "hinted": "", "firing": `it returns 1 series, such as {alertname="Errors"}`, "range": `it returns 1 series, such as {job="a"}`} {
 			closed, err := settings.askPrometheus(t.Context(), api, query)
 			require.NoError(t, err, text)
 			require.Equal(t, want, closed)
 		}
-		for query, want := range map[string]string{"scalar": "not series", "partial": "a store is down", "login": "bad_response", "endless": "too large"} {
+		for query, want := range map[string]string{"scalar": "not series", "partial": "a store is down", "both": "partial: PromQL warning", "login": "bad_response", "endless": "too large"} {
 			_, err := settings.askPrometheus(t.Context(), api, query)
 			require.ErrorContains(t, err, want, text)
 		}

@@ -17,6 +17,10 @@ func (r *reader) hooks() map[model.HookEvent][]string {
 	commands := map[model.HookEvent][]string{}
 	var events []string
 	for _, hook := range r.scripts("hook") {
+		// refuseEmpty tells of it, if the command has a use for hooks.
+		if hook == "" {
+			continue
+		}
 		name, command, _ := strings.Cut(hook, "=")
 		event := model.HookEvent(strings.TrimSpace(name))
 		if !slices.Contains(model.HookEvents, event) || strings.TrimSpace(command) == "" {

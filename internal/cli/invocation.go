@@ -56,7 +56,7 @@ func (in *invocation) start(command commandSpec) cli.ActionFunc {
 	return func(flags *cli.Context) (err error) {
 		in.flags = flags
 		in.config, err = applyConfig(flags)
-		r := &reader{flags: flags, config: in.config, err: err}
+		r := &reader{flags: flags, config: in.config, typed: in.arguments.flags, err: err}
 		in.jsonOutput, in.jsonLog = r.choice("output") == "json", r.choice("log-format") == "json"
 		if err := cmp.Or(r.err, checkOperands(flags, command.operand)); err != nil {
 			return err

@@ -9,6 +9,7 @@ import (
 	"io"
 	"strings"
 
+	"go.yaml.in/yaml/v3"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	k8syaml "k8s.io/apimachinery/pkg/util/yaml"
 
@@ -34,6 +35,8 @@ type manifestHead struct {
 		}
 	}
 }
+
+const maxManifestBytes = 16 << 20
 
 const howToWriteManifests = "Give what `kops replace -f` takes, as `kops get all -o yaml` writes it."
 
@@ -67,13 +70,13 @@ func readManifests(files []string, stdin io.Reader, cluster string) (manifests [
 }
 
 func readDocuments(file string, stdin io.Reader) (documents []manifest, err error) {
-	const maxManifestBytes = 16 << 20
 	text, err := readText(file, stdin, maxManifestBytes)
 	if err != nil {
 		return nil, err
 	}
 	// YAML takes a lone CR for a line's end, and this reader would not see a separator after one.
 	lines := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text))
+	room := maxManifestBytes
 	for reader := k8syaml.NewYAMLReader(bufio.NewReader(strings.NewReader(lines))); ; {
 		m := manifest{place: fmt.Sprintf("%s (document %d)", file, len(documents)+1)}
 		m.raw, err = reader.Read()
@@ -81,6 +84,9 @@ func readDocuments(file string, stdin io.Reader) (documents []manifest, err erro
 			break
 		}
 		var head *manifestHead
+		if err == nil {
+			room, err = takeRoom(room, m.raw)
+		}
 		if err == nil {
 			err = k8syaml.Unmarshal(m.raw, &head)
 		}
@@ -101,6 +107,18 @@ func readDocuments(file string, stdin io.Reader) (documents []manifest, err erro
 		documents[0].place = file
 	}
 	return documents, nil
+}
+
+// takeRoom comes before any decoding, ours or kops's, since aliases let a small file fill all memory.
+func takeRoom(room int, raw []byte) (left int, err error) {
+	var document yaml.Node
+	if err := yaml.Unmarshal(raw, &document); err != nil {
+		return 0, err
+	}
+	if left = room - expandedSize(&document, room); left < 0 {
+		return 0, fmt.Errorf("with its aliases written out, the file is over %d MiB", maxManifestBytes>>20)
+	}
+	return left, nil
 }
 
 func (m manifest) checkIsOf(cluster string) error {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -52,4 +53,23 @@ func TestBadManifestsAreNamed(t *testing.T) {
 		require.Equal(t, fault.Usage, fault.KindOf(err))
 		require.NotEmpty(t, fault.FixOf(err))
 	}
+}
+
+func TestAliasesCannotBlowUpAManifest(t *testing.T) {
+	repeated := func(times int) string {
+		return groupManifest + "spec: {a: &a " + strings.Repeat("x", 1<<20) + ", b: [" + strings.Repeat("*a, ", times) + "]}\n"
+	}
+	nested := "a0: &a0 [x]\n"
+	for i := range 40 {
+		nested += fmt.Sprintf("a%d: &a%[1]d [*a%d, *a%[2]d]\n", i+1, i)
+	}
+	for name, text := range map[string]string{
+		"a long text": repeated(20), "over several documents": repeated(9) + "---\n" + repeated(9), "nested": nested, "in itself": "a: &a [*a]",
+	} {
+		_, _, err := readManifests([]string{"-"}, strings.NewReader(text), "c")
+		require.ErrorContains(t, err, "with its aliases written out", name)
+		require.Equal(t, fault.Usage, fault.KindOf(err))
+	}
+	_, _, err := readManifests([]string{"-"}, strings.NewReader(repeated(2)), "c")
+	require.NoError(t, err)
 }

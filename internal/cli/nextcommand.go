@@ -1,13 +1,13 @@
 package cli
 
 import (
-	"cmp"
 	"fmt"
 	"os"
 	"slices"
 	"strings"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/redact"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/upgrade"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
@@ -68,7 +68,11 @@ func (in *invocation) nextGates(status upgrade.Status) (flags string) {
 		}
 	}
 	if len(status.GateQueries) > 0 && in.config.places["prometheus"] == "" {
-		flags += " --prometheus " + model.ShellQuote(cmp.Or(in.redact(in.flags.String("prometheus")), "ADDRESS"))
+		address := strings.TrimSpace(in.flags.String("prometheus"))
+		if address == "" || len(redact.SecretsOfURL(in.settings.gates.prometheus.URL)) > 0 {
+			address = "ADDRESS"
+		}
+		flags += " --prometheus " + model.ShellQuote(address)
 	}
 	if in.settings.notify != "" && in.isTyped("notify") {
 		flags += " --notify URL"
@@ -96,7 +100,7 @@ func (in *invocation) overruled(choosesGroups bool) (flags string) {
 	// These have rules of their own, except the consent to others' changes, which is given for one command only.
 	apart := []string{
 		"config", "name", "state", "kops", "terraform", "terraform-dir", "yes", "stop-after", "hook", "terraform-backend-config", "accept-changes",
-		"until", "gate", "gate-query", "prometheus", "drop-gates", "notify",
+		"until", "gate", "gate-query", "prometheus", "drop-gates", "notify", "retry",
 	}
 	if choosesGroups {
 		apart = append(apart, "group", "skip-group")

@@ -9,7 +9,6 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/notify"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/output"
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/upgrade"
 )
 
 func (r *reader) notifyURL() string {
@@ -56,7 +55,7 @@ func (in *invocation) endNotices(failure *output.Failure) {
 	hasRun := in.status != nil && in.hasRun.Load()
 	if hasRun {
 		notice.Run, notice.Kind, notice.From, notice.To = in.status.ID, in.status.Kind, in.status.From, in.status.To
-		notice.Message, notice.State = upgrade.Title(notice.Kind, notice.From, notice.To)+" is done", strings.Join(in.status.Notices, " ")
+		notice.Message, notice.State = in.status.Wording().Title+" is done", strings.Join(in.status.Notices, " ")
 	}
 	if failure != nil {
 		notice.Event, notice.ExitCode = notify.Failed, &failure.ExitCode

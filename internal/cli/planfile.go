@@ -39,16 +39,24 @@ func readPlan(name string, stdin io.Reader) (*tfjson.Plan, error) {
 	return &plan, nil
 }
 
-// readText reads a file, or stdin if the name is "-". PowerShell redirects as UTF-16, with a byte-order mark.
+// readText reads a file, or stdin if the name is "-".
 func readText(name string, stdin io.Reader, maxBytes int64) ([]byte, error) {
-	source := stdin
-	if name != "-" {
-		file, err := os.Open(name)
-		if err != nil {
-			return nil, err
-		}
-		defer func() { _ = file.Close() }()
-		source = file
+	if name == "-" {
+		return decodeText(stdin, maxBytes)
 	}
+	return readTextFile(name, maxBytes)
+}
+
+func readTextFile(name string, maxBytes int64) ([]byte, error) {
+	file, err := os.Open(name)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = file.Close() }()
+	return decodeText(file, maxBytes)
+}
+
+// decodeText returns UTF-8. PowerShell redirects as UTF-16, with a byte-order mark.
+func decodeText(source io.Reader, maxBytes int64) ([]byte, error) {
 	return bounded.Read(transform.NewReader(source, unicode.BOMOverride(transform.Nop)), maxBytes)
 }

@@ -20,7 +20,9 @@ import (
 type reader struct {
 	flags  *cli.Context
 	config config
-	err    error
+	// typed has the flags of the command line, as they were spelled.
+	typed []string
+	err   error
 	// overrides apply what was given to a run's options, and leave the rest as recorded.
 	overrides []func(*state.Options)
 }

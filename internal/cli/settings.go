@@ -49,6 +49,8 @@ func (r *reader) settings() settings {
 			}
 		},
 	}
+	// Without --yes, the plan says so, and the user is asked.
+	s.request.Retry = flags.Bool("retry") || !s.yes
 	s.request.ExternalWait, _ = r.duration("wait", 0)
 	r.runOptions()
 	s.terraform, s.hooks, s.gates, s.notify = r.terraform(), r.hooks(), r.gates(), r.notifyURL()
@@ -72,6 +74,7 @@ func (r *reader) settings() settings {
 		// Ignoring it would upgrade with another spec than the one that was approved.
 		r.fail("spec", fault.New(fault.Usage, "only plan takes --spec").WithFix("Put the manifests into the state store first, with `kops replace -f`."))
 	}
+	r.refuseEmpty()
 	return s
 }
 
@@ -120,13 +123,15 @@ func (r *reader) runOptions() {
 		r.override(given, func(o *state.Options) { timing.field(o).Duration = duration })
 	}
 
+	r.override(r.text("job-timeout") != "", func(o *state.Options) { o.JobTimeoutIsGiven = true })
+
 	maxAge, hasMaxAge := r.durationUpTo("max-age", time.Second, 10*365*24*time.Hour)
 	r.override(hasMaxAge, func(o *state.Options) { o.MaxAge.Duration = maxAge })
 	// Either flag makes a new choice, in place of the recorded one.
 	groups, skippedGroups := r.list("group", ", "), r.list("skip-group", ", ")
 	r.override(len(groups)+len(skippedGroups) > 0, func(o *state.Options) { o.Groups, o.SkipGroups = groups, skippedGroups })
 	// An empty variable in a pipeline must not turn one group into all of them.
-	if r.flags.IsSet("group") && len(groups) == 0 {
+	if r.uses("group") && r.flags.IsSet("group") && len(groups) == 0 {
 		r.fail("group", fault.New(fault.Usage, "--group names no group").WithFix("Name one, or leave the flag out to replace all workers."))
 	}
 

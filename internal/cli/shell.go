@@ -13,6 +13,7 @@ import (
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/child"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/kube"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/redact"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/kopsclient"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
@@ -29,6 +30,21 @@ type shell struct {
 	mu       sync.Mutex
 	minted   []byte
 	mintedAt time.Time
+
+	setUpHiding sync.Once
+	hide        func(string) string
+}
+
+// hideSecrets is the one way in for all that a hook, a gate or Prometheus says. From here it reaches the log, the
+// journal, the report and the notices.
+func (sh *shell) hideSecrets(text string) string {
+	sh.setUpHiding.Do(func() {
+		sh.hide = redact.Foreign(slices.Concat(
+			sh.settings.secrets(), redact.SecretsOfURL(sh.settings.gates.prometheus.URL), redact.SecretsOfEnvironment(os.Environ()),
+		)...)
+	})
+	// Much less than this is ever shown, and a server may send megabytes.
+	return sh.hide(fmt.Sprintf("%.16384s", text))
 }
 
 // run gives each command a kubeconfig of its own, which it may change, and which is gone when it ends.
@@ -48,7 +64,7 @@ func (sh *shell) run(ctx context.Context, command string, variables []string, on
 	}
 	_, err = child.Run(ctx, child.Command{
 		// Standard output is kept for our own result.
-		Path: "/bin/sh", Args: []string{"-c", "exec >&2\n" + command}, OnStderr: onLine,
+		Path: "/bin/sh", Args: []string{"-c", "exec >&2\n" + command}, OnStderr: func(line string) { onLine(sh.hideSecrets(line)) },
 		Env: slices.Concat(os.Environ(), variables, []string{
 			"KOPS_CLUSTER_NAME=" + sh.settings.cluster, "KOPS_STATE_STORE=" + sh.settings.stateStore.String(), "KUBECONFIG=" + file,
 		}),

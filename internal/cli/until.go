@@ -3,7 +3,9 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 	// A container may have no zones of its own.
@@ -72,8 +74,8 @@ func nextClockTime(clock, zone string, now time.Time) (time.Time, error) {
 }
 
 func parseZone(zone string, local *time.Location) (*time.Location, error) {
-	if zone == "" {
-		return local, nil
+	if zone == "" || zone == "Local" {
+		return local, checkIsLoaded(local)
 	}
 	for _, layout := range []string{"Z07:00", "Z0700", "Z07"} {
 		if parsed, err := time.ParseInLocation(layout, zone, time.UTC); err == nil {
@@ -88,6 +90,15 @@ func parseZone(zone string, local *time.Location) (*time.Location, error) {
 		return nil, fmt.Errorf("there is no time zone %.40q", zone)
 	}
 	return location, nil
+}
+
+// checkIsLoaded refuses the UTC that Go silently falls back to when TZ is a rule, such as JST-9, or is misspelled.
+func checkIsLoaded(local *time.Location) error {
+	named := strings.TrimPrefix(os.Getenv("TZ"), ":")
+	if local.String() != "UTC" || slices.Contains([]string{"", "UTC", "UTC0"}, named) {
+		return nil
+	}
+	return fmt.Errorf("it names no zone, and TZ is %.40q, which is not a zone's name such as Asia/Tokyo", named)
 }
 
 func describeUntil(until time.Time) string {

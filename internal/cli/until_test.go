@@ -43,3 +43,25 @@ func TestUntil(t *testing.T) {
 		require.ErrorContains(t, err, want, text)
 	}
 }
+
+func TestUntilDoesNotTakeAnUnknownZoneForUTC(t *testing.T) {
+	// This is the clock that Go gives for a TZ that it cannot load.
+	now := time.Date(2027, time.March, 27, 6, 0, 0, 0, time.UTC)
+	for _, zone := range []string{"JST-9", "CET-1CEST,M3.5.0,M10.5.0/3", "UTC+9", "Asia/Tokio", ":/no/such/file"} {
+		t.Setenv("TZ", zone)
+		for _, text := range []string{"18:00", "18:00 Local"} {
+			_, err := parseUntil(text, now)
+			require.ErrorContains(t, err, "TZ is", zone)
+		}
+		for _, text := range []string{"2h", "18:00 Asia/Tokyo", "18:00+09:00"} {
+			_, err := parseUntil(text, now)
+			require.NoError(t, err, zone)
+		}
+	}
+	for _, zone := range []string{"", "UTC", ":UTC", "UTC0"} {
+		t.Setenv("TZ", zone)
+		until, err := parseUntil("18:00", now)
+		require.NoError(t, err, zone)
+		require.Equal(t, now.Add(12*time.Hour), until)
+	}
+}

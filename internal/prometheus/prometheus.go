@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/url"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -40,7 +41,8 @@ func ParseAddress(text string) (Address, error) {
 	return Address{URL: text}, nil
 }
 
-// Series describes what a query returns now, or returns "" if that is nothing.
+// Series describes what a query returns now, or returns "" if that is nothing. It quotes the server in full,
+// since a secret that has been cut short can no longer be found.
 func Series(ctx context.Context, address string, transport http.RoundTripper, query string) (string, error) {
 	// A redirect is most often to a login page, and must not be sent the token.
 	noRedirects := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
@@ -51,7 +53,11 @@ func Series(ctx context.Context, address string, transport http.RoundTripper, qu
 	// With no time given, the server's clock counts and not ours.
 	value, warnings, err := v1.NewAPI(client).Query(ctx, query, time.Time{})
 	if failure, answered := errors.AsType[*v1.Error](err); answered && failure.Detail != "" {
-		return "", fmt.Errorf("%s: %.200s", failure.Msg, strings.TrimSpace(failure.Detail))
+		return "", fmt.Errorf("%s: %s", failure.Msg, strings.TrimSpace(failure.Detail))
+	}
+	// Its text would quote the address, which may hold a token.
+	if failure, isOfRequest := errors.AsType[*url.Error](err); isOfRequest {
+		return "", failure.Err
 	}
 	if err != nil {
 		return "", err
@@ -69,6 +75,8 @@ func Series(ctx context.Context, address string, transport http.RoundTripper, qu
 	default:
 		return "", errors.New("it returns a single value and not series; write it as a filter, as in `up == 0`")
 	}
+	// Prometheus 2.48 to 2.53 puts its hints on style among the warnings. They say nothing about the data.
+	warnings = slices.DeleteFunc(warnings, func(warning string) bool { return strings.HasPrefix(warning, "PromQL info:") })
 	switch {
 	case len(series) > 0:
 		return fmt.Sprintf("it returns %d series, such as %s", len(series), series[0]), nil
