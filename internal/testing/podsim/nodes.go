@@ -19,8 +19,13 @@ const daemonDelay = 2 * time.Second
 
 var (
 	workerLabels = labels.Set{"role": "node"}
-	onWorkers    = nodeaffinity.GetRequiredNodeAffinity(&corev1.Pod{Spec: corev1.PodSpec{NodeSelector: workerLabels}})
+	onWorkers    = selecting(workerLabels)
+	serverTaints = []corev1.Taint{{Key: "node-role.kubernetes.io/control-plane", Effect: corev1.TaintEffectNoSchedule}}
 )
+
+func selecting(wanted labels.Set) nodeaffinity.RequiredNodeAffinity {
+	return nodeaffinity.GetRequiredNodeAffinity(&corev1.Pod{Spec: corev1.PodSpec{NodeSelector: wanted}})
+}
 
 type node struct {
 	model.Node
@@ -86,8 +91,14 @@ func (c *Cluster) SetNode(state model.Node, zoneName string) {
 	}
 	was := n.Node
 	n.Node, n.AttachedVolumes, n.Since = state, was.AttachedVolumes, was.Since
-	if !n.ServesAPI {
-		n.Labels = workerLabels
+	switch {
+	case n.ServesAPI:
+		n.Taints = serverTaints
+	case was.Labels != nil:
+		n.Labels = was.Labels
+	default:
+		n.Labels = labels.Merge(state.Labels, workerLabels)
+		n.Labels[corev1.LabelHostname], n.Labels[corev1.LabelTopologyZone] = n.Name, zoneName
 	}
 	if was.Ready != n.Ready {
 		n.Since = c.now
@@ -95,14 +106,18 @@ func (c *Cluster) SetNode(state model.Node, zoneName string) {
 	c.rank(n)
 	c.publishNode(n)
 	for _, p := range n.pods {
-		if was.Ready != n.Ready && p.replica.ordinal >= p.replica.Broken {
+		if was.Ready != n.Ready && p.works {
 			c.setReady(p, n.Ready)
 		}
 		if operator := p.replica.Operator; n.Cordoned && operator != nil && !operator.Webhook {
 			c.move(p)
 		}
 	}
-	c.pending = slices.DeleteFunc(c.pending, func(p *pod) bool { return p.gone || c.schedule(p) })
+	c.retryPending()
+}
+
+func (c *Cluster) retryPending() {
+	c.pending = slices.DeleteFunc(c.pending, func(p *pod) bool { return p.gone || p.state.Terminating() || c.schedule(p) })
 }
 
 // SetPinned adds or changes a pod that belongs to its node, and that no App accounts for.
@@ -150,10 +165,16 @@ func (c *Cluster) RemoveNode(name string) {
 	heap.Remove(n.zone, n.place)
 	c.publish(func(d snapshot.Delta) { d.Nodes[name] = nil })
 	for _, p := range n.pods {
-		if p.replica.Kind == model.KindJob {
-			c.JobsKilled++
+		if !p.state.Terminating() {
+			c.kill(p)
 		}
 		c.remove(p)
+	}
+	c.retryPending()
+	for _, a := range c.apps {
+		if a.Local && slices.ContainsFunc(a.replicas, func(r *replica) bool { return r.home == name }) {
+			c.Destroyed = append(c.Destroyed, a.Name)
+		}
 	}
 }
 
@@ -192,23 +213,49 @@ func (c *Cluster) rank(n *node) {
 			n.preference.pods++
 		}
 	}
-	if n.Tainted {
+	if n.Tainted || n.Repels == corev1.TaintEffectPreferNoSchedule {
 		n.preference.tainted = 1
 	}
-	if !n.Ready || n.Cordoned || n.ServesAPI || n.preference.pods >= c.PodsPerNode {
+	isFull := n.preference.pods >= c.PodsPerNode || c.HasRoom != nil && !n.ServesAPI && !c.HasRoom(n.Name)
+	if !n.Ready || n.Cordoned || n.ServesAPI || n.Repels == corev1.TaintEffectNoSchedule || isFull {
 		n.preference.unusable = 1
 	}
 	heap.Fix(n.zone, n.place)
 }
 
+// choices are the nodes among which the best for a replica is.
+func (z *zone) choices(r *replica) []*node {
+	switch {
+	case r.zone != "" && r.zone != z.name:
+		return nil
+	case r.Spread:
+		return r.emptiest(z.nodes)
+	case r.Selector == nil && r.home == "":
+		return z.nodes[:min(1, len(z.nodes))]
+	}
+	return model.Where(z.nodes, func(n *node) bool {
+		return cmp.Or(r.home, n.Name) == n.Name && r.Selector.AsSelector().Matches(n.Labels)
+	})
+}
+
+// emptiest has the workers with the fewest of an app's pods.
+func (a *app) emptiest(nodes []*node) []*node {
+	count := func(n *node) int {
+		return len(model.Where(n.pods, func(p *pod) bool { return p.replica.app == a && !p.state.Terminating() }))
+	}
+	workers := model.Where(nodes, func(n *node) bool { return !n.ServesAPI })
+	return model.Where(workers, func(n *node) bool {
+		return !slices.ContainsFunc(workers, func(other *node) bool { return count(other) < count(n) })
+	})
+}
+
 func (c *Cluster) schedule(p *pod) bool {
 	var best *node
 	for _, z := range c.zones {
-		if len(z.nodes) == 0 || p.replica.zone != "" && p.replica.zone != z.name {
-			continue
-		}
-		if best == nil || z.nodes[0].preference.compare(best.preference) < 0 {
-			best = z.nodes[0]
+		for _, n := range z.choices(p.replica) {
+			if best == nil || n.preference.compare(best.preference) < 0 {
+				best = n
+			}
 		}
 	}
 	if wanted := c.nodes[p.replica.Pod.Node]; wanted != nil && (!wanted.Cordoned || p.state.ToleratesCordon) {
@@ -216,9 +263,7 @@ func (c *Cluster) schedule(p *pod) bool {
 	} else if best == nil || best.preference.unusable > 0 {
 		return false
 	}
-	if p.replica.Zonal {
-		p.replica.zone = best.zone.name
-	}
+	c.bind(p.replica, best)
 	c.start(p, best)
 	c.rank(best)
 	return true

@@ -116,7 +116,7 @@ func (s store) LastKopsVersion(ctx context.Context) (model.Version, error) {
 func (s store) Addons(ctx context.Context) ([]model.Addon, error) {
 	return look(ctx, s.Process, func(w *World) (addons []model.Addon, _ error) {
 		for _, a := range w.addons {
-			addons = append(addons, model.Addon{Name: a.name, ID: addonID, Hash: a.wanted})
+			addons = append(addons, model.Addon{Name: a.name, ID: addonID, Hash: a.wanted, MarksAllNodes: a.name == markingAddon})
 		}
 		return addons, nil
 	})
@@ -155,13 +155,15 @@ func (w *World) scalingGroup(g *group) model.ScalingGroup {
 			scaling.Terminating = append(scaling.Terminating, i.id)
 			continue
 		}
-		described := model.Instance{ID: i.id, LaunchedAt: i.launched, State: model.Detached}
-		if launchedFrom := g.template(i.template); !i.detached {
-			described.State, described.Revision, described.ConfigHash = model.InService, launchedFrom.Revision, launchedFrom.ConfigHash
+		launchedFrom := g.template(i.template)
+		described := model.Instance{ID: i.id, LaunchedAt: i.launched, State: model.InService, Revision: launchedFrom.Revision}
+		if !g.Karpenter {
+			described.Digest = launchedFrom.Digest
 		}
-		// AWS does not say what launched an instance that was attached.
-		if i.attached {
-			described.Revision, described.ConfigHash = "", ""
+		if i.detached {
+			described.State = model.Detached
+		} else if !i.attached {
+			described.ConfigHash = launchedFrom.ConfigHash
 		}
 		scaling.Instances = append(scaling.Instances, described)
 	}

@@ -1,8 +1,8 @@
 package sim
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
@@ -22,15 +22,12 @@ func (d doctor) Examine(ctx context.Context) ([]model.Finding, error) {
 	})
 }
 
-func (k kube) RestartUnreadyPod(ctx context.Context, _, _, _ string) error {
-	return k.tell(ctx, "restart pod", func(w *World) {
+func (k kube) RestartUnreadyPod(ctx context.Context, namespace, name, _ string) (refusal error) {
+	err := k.tell(ctx, "restart pod", func(w *World) {
+		refusal = w.pods().Restart(model.Ref{Namespace: namespace, Name: name})
 		if !w.Knobs.Incurable {
 			w.Knobs.Finding = nil
 		}
 	})
-}
-
-// DaemonSetFaults is part of a released interface. No step calls it.
-func (kube) DaemonSetFaults(context.Context, string) (map[string]string, error) {
-	return nil, errors.ErrUnsupported
+	return cmp.Or(err, refusal)
 }

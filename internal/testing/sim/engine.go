@@ -4,6 +4,8 @@ import (
 	"context"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/snapshot"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/testing/podsim"
@@ -51,6 +53,10 @@ func (k kube) ServerNodes(ctx context.Context) ([]model.Node, error) {
 
 func (k kube) Taint(ctx context.Context, name string) error {
 	return k.editNode(ctx, "taint", name, func(node *model.Node) { node.Tainted = true })
+}
+
+func (k kube) Repel(ctx context.Context, name string, effect corev1.TaintEffect) error {
+	return k.editNode(ctx, "repel", name, func(node *model.Node) { node.Repels = effect })
 }
 
 func (k kube) Cordon(ctx context.Context, name string) error {
@@ -117,9 +123,12 @@ func (c cloud) Detach(ctx context.Context, _ model.Group, ids []string) error {
 	})
 }
 
-func (c cloud) TerminateInGroup(ctx context.Context, id string) error {
+func (c cloud) TerminateInGroup(ctx context.Context, id string, shrink bool) error {
 	return c.change(ctx, "terminate in group", func(w *World) {
-		if i := w.instance(id); !i.terminated {
+		if i := w.instance(id); !i.terminated && i.endsAt.IsZero() {
+			if shrink {
+				i.group.desired--
+			}
 			w.watchTermination(i)
 			i.endsAt, i.terminated = time.Now().Add(w.Knobs.TerminationHook), w.Knobs.TerminationHook == 0
 		}
@@ -137,3 +146,5 @@ func (cloud) Targets(context.Context, model.LoadBalancers) (model.Targets, error
 func (cloud) Deregister(context.Context, model.LoadBalancers, []string) ([]string, error) {
 	return nil, nil
 }
+
+func (cloud) Register(context.Context, model.LoadBalancers, string) error { return nil }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"net/netip"
+	"path"
 	"slices"
 	"time"
 
@@ -26,12 +27,13 @@ func (p *Process) inspector() checks.Inspector {
 
 const machineImage = "ami-sim"
 
+const oldEtcd, newEtcd = "3.5.31", "3.6.12"
+
 var (
 	completedSpec = v1alpha2.ClusterSpec{
 		ServiceClusterIPRange: "100.64.0.0/13", PodCIDR: "100.96.0.0/11", KubeDNS: &v1alpha2.KubeDNSConfig{ServerIP: "100.64.0.10"},
-		EtcdClusters: []v1alpha2.EtcdClusterSpec{{Name: "main", Version: "3.5.21", Backups: &v1alpha2.EtcdBackupSpec{BackupStore: "s3://sim/backups"}}},
 	}
-	etcdBinaries = map[string][]string{"main": {"3.5.21"}}
+	etcdBinaries = map[string][]string{"main": {oldEtcd, newEtcd}}
 	addresses    = inspect.Addresses{API: netip.MustParseAddr("100.64.0.1"), DNS: netip.MustParseAddr("100.64.0.10")}
 	writtenSpec  = inspect.Spec{Cluster: v1alpha2.ClusterSpec{
 		Authorization: &v1alpha2.AuthorizationSpec{RBAC: &v1alpha2.RBACAuthorizationSpec{}},
@@ -49,9 +51,25 @@ func none[T any](ctx context.Context, i inspector) (T, error) {
 	return ask(ctx, i.Process, func(*World) (nothing T) { return nothing })
 }
 
-func (i inspector) config(ctx context.Context, addonHash func(*World, *addon) string) (inspect.Config, error) {
+// etcdFor is the version that kops chooses for a version of Kubernetes.
+func (w *World) etcdFor(version model.Version) string {
+	if w.Knobs.NewEtcdFrom.IsZero() || version.Before(w.Knobs.NewEtcdFrom) {
+		return oldEtcd
+	}
+	return newEtcd
+}
+
+func (i inspector) WantedEtcd(ctx context.Context, _ string) (model.Version, error) {
+	return look(ctx, i.Process, func(w *World) (model.Version, error) { return model.ParseVersion(w.etcdFor(w.appliedVersion)) })
+}
+
+// config is for a version, or for the published one if that is zero.
+func (i inspector) config(ctx context.Context, version model.Version, addonHash func(*World, *addon) string) (inspect.Config, error) {
 	return look(ctx, i.Process, func(w *World) (inspect.Config, error) {
 		config := inspect.Config{Completed: completedSpec, EtcdBinaries: etcdBinaries, Groups: map[string]inspect.GroupConfig{}}
+		config.Completed.EtcdClusters = []v1alpha2.EtcdClusterSpec{{
+			Name: "main", Version: w.etcdFor(cmp.Or(version, w.appliedVersion)), Backups: &v1alpha2.EtcdBackupSpec{BackupStore: "s3://sim/backups"},
+		}}
 		for _, g := range w.groups {
 			config.Groups[g.Name] = inspect.GroupConfig{MachineImage: machineImage}
 		}
@@ -63,21 +81,28 @@ func (i inspector) config(ctx context.Context, addonHash func(*World, *addon) st
 }
 
 func (i inspector) Spec(ctx context.Context) (inspect.Spec, error) {
-	return constant(ctx, i, writtenSpec)
+	return look(ctx, i.Process, func(w *World) (inspect.Spec, error) {
+		spec := writtenSpec
+		if w.Knobs.FailingCustomAddon {
+			spec.Cluster.Addons = []v1alpha2.AddonSpec{{Manifest: "s3://addons/gone.yaml"}}
+		}
+		return spec, nil
+	})
 }
 
 func (i inspector) Published(ctx context.Context) (inspect.Config, error) {
-	return i.config(ctx, func(_ *World, a *addon) string { return a.wanted })
+	return i.config(ctx, model.Version{}, func(_ *World, a *addon) string { return a.wanted })
 }
 
 func (i inspector) Render(ctx context.Context, version model.Version) (inspect.Config, error) {
-	config, err := i.config(ctx, func(w *World, a *addon) string { return w.addonHash(a.name, version, model.NodesPhase) })
+	config, err := i.config(ctx, version, func(w *World, a *addon) string { return w.addonHash(a.name, version, model.NodesPhase) })
 	if err != nil {
 		return config, err
 	}
 	i.world.Do(func() {
 		for _, g := range i.world.groups {
-			boot := inspect.GroupConfig{MachineImage: g.image, UserData: userData(g, nodeConfig(g, version, version))}
+			boot := inspect.GroupConfig{MachineImage: g.image, InstanceType: g.machineType, UserData: userData(g, nodeConfig(g, version, version))}
+			boot.Fingerprint = inspect.Fingerprint(boot.UserData, []byte(g.image), []byte(g.machineType))
 			if i.world.hasScript(g) {
 				boot.MachineImage = ""
 			}
@@ -145,6 +170,10 @@ func (i inspector) Volumes(ctx context.Context) ([]model.Volume, error) {
 	return none[[]model.Volume](ctx, i)
 }
 
+func (i inspector) Jobs(ctx context.Context) (map[model.Ref]*model.Job, error) {
+	return none[map[model.Ref]*model.Job](ctx, i)
+}
+
 func (i inspector) DaemonSets(ctx context.Context) ([]model.DaemonSet, error) {
 	return none[[]model.DaemonSet](ctx, i)
 }
@@ -159,6 +188,10 @@ func (i inspector) DeprecatedAPIs(ctx context.Context) ([]inspect.DeprecatedAPI,
 
 func (i inspector) AutoScalingGroupNames(ctx context.Context) ([]string, error) {
 	return constant[[]string](ctx, i, nil)
+}
+
+func (i inspector) TerminationHooks(ctx context.Context, of model.Group) ([]string, error) {
+	return cloud(i).TerminationHooks(ctx, of)
 }
 
 func (i inspector) LaunchAttempts(ctx context.Context, of model.Group) ([]model.LaunchAttempt, error) {
@@ -202,8 +235,26 @@ func (i inspector) SelfHealing(ctx context.Context) (map[string]bool, error) {
 	return ask(ctx, i.Process, func(w *World) map[string]bool { return w.Knobs.SelfHealing })
 }
 
-func (i inspector) EarlierVersions(ctx context.Context, _ string) ([][]byte, error) {
-	return constant[[][]byte](ctx, i, nil)
+func (i inspector) EarlierVersions(ctx context.Context, url string) ([][]byte, error) {
+	return look(ctx, i.Process, func(w *World) ([][]byte, error) {
+		if !w.Knobs.KeepsVersions {
+			return nil, nil
+		}
+		return w.group(path.Base(path.Dir(url))).overwritten, nil
+	})
+}
+
+func (i inspector) Template(ctx context.Context, revision string) (model.Template, error) {
+	return look(ctx, i.Process, func(w *World) (model.Template, error) { return w.templateOf(revision), nil })
+}
+
+func (w *World) templateOf(revision string) model.Template {
+	for _, g := range w.groups {
+		if i := slices.IndexFunc(g.described, func(t model.Template) bool { return t.Revision == revision }); i >= 0 {
+			return g.described[i]
+		}
+	}
+	return model.Template{}
 }
 
 func (i inspector) OfferedZones(ctx context.Context, _ string) ([]string, error) {

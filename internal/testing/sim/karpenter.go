@@ -73,8 +73,7 @@ func (w *World) applyKarpenterAddon() {
 	if i := slices.IndexFunc(g.templates, func(data []byte) bool { return bytes.Equal(karpenterManifest(data), w.pool.manifest) }); i >= 0 {
 		w.pool.class = i
 	} else if len(w.pool.manifest) > 0 {
-		g.templates = append(g.templates, bytes.TrimPrefix(w.pool.manifest, karpenterManifest(nil)))
-		w.pool.class = len(g.templates) - 1
+		w.pool.class = g.addVersion(bytes.TrimPrefix(w.pool.manifest, karpenterManifest(nil)), g.image, g.machineType)
 	}
 }
 

@@ -48,6 +48,10 @@ func publishKarpenter(manifest []byte) func(*World) {
 func (w *World) tasks(version model.Version, scope model.Scope) []task {
 	var tasks []task
 	var manifest []byte
+	if w.pool != nil && !w.filterLeaks() {
+		// kops keeps the published objects of a group that it does not update.
+		manifest = w.pool.manifest
+	}
 	add := func(address string, kind model.ChangeKind, apply func(*World)) {
 		tasks = append(tasks, task{model.Change{Address: address, Action: "update", Kind: kind}, apply})
 	}
@@ -71,10 +75,10 @@ func (w *World) tasks(version model.Version, scope model.Scope) []task {
 			manifest = karpenterManifest(userData(g, config))
 		}
 		if !bytes.Equal(config.Raw, g.config.Raw) {
-			add("ManagedFile/nodeupconfig-"+g.Name, model.Content, func(*World) { g.config = config })
+			add("ManagedFile/nodeupconfig-"+g.Name, model.Content, func(*World) { g.overwritten, g.config = append(g.overwritten, g.config.Raw), config })
 		}
-		if data := userData(g, config); !bytes.Equal(data, g.templates[g.launches]) || g.image != g.images[g.launches] {
-			add("LaunchTemplate/"+g.ASG, model.Routine, func(*World) { g.addTemplate(data, g.image) })
+		if data := userData(g, config); !g.hasTemplate(g.launches, data, g.image, g.machineType) {
+			add("LaunchTemplate/"+g.ASG, model.Routine, func(*World) { g.addTemplate(data, g.image, g.machineType) })
 		}
 	}
 	for _, a := range w.addons {
@@ -153,6 +157,9 @@ func (w *World) failures(rolling *group) []model.Failure {
 		if i.node != nil && !i.node.ServesAPI && slices.ContainsFunc(w.nodes(), func(n *model.Node) bool { return n.ServesAPI && n.Kubelet.Minor < i.version.Minor }) {
 			failures = append(failures, model.Failure{Type: "Pod", Name: "kube-system/agent-" + i.id, Message: "a critical pod is pending"})
 		}
+		for _, pod := range model.Where(w.addonPods(i), func(pod model.Pod) bool { return !pod.Ready }) {
+			failures = append(failures, model.Failure{Type: "Pod", Name: pod.String(), Message: pod.Name + " is not ready"})
+		}
 		relevant := rolling == nil || i.group == rolling || i.group.Role == model.ControlPlane
 		if relevant && i.node != nil && !i.node.Ready {
 			failures = append(failures, model.Failure{Type: "Node", Name: i.node.Name, Message: i.node.Name + " is not ready"})
@@ -162,4 +169,16 @@ func (w *World) failures(rolling *group) []model.Failure {
 		}
 	}
 	return failures
+}
+
+func (g *group) hasTemplate(index int, userData []byte, image, machineType string) bool {
+	template := g.template(index)
+	return bytes.Equal(userData, template.UserData) && image == template.Image && machineType == template.InstanceType
+}
+
+// KopsUpdate is `kops update cluster --yes`, by someone else. Call it under Do.
+func (w *World) KopsUpdate() {
+	for _, t := range w.tasks(w.specVersion, model.Scope{Phase: model.NodesPhase}) {
+		t.apply(w)
+	}
 }

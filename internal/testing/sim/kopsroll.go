@@ -35,9 +35,6 @@ func (k kops) DrainGroup(ctx context.Context, name string, options kopsclient.Ro
 	return k.roll(ctx, name, options, true)
 }
 
-// DeleteInstance would end a machine behind the engine's back.
-func (kops) DeleteInstance(context.Context, string) error { return errors.ErrUnsupported }
-
 func (w *World) instance(id string) *instance {
 	return w.instances[slices.IndexFunc(w.instances, func(i *instance) bool { return i.id == id })]
 }

@@ -52,7 +52,7 @@ func (k kube) StaticPods(ctx context.Context, components []string) ([]model.Pod,
 	return ask(ctx, k.Process, func(w *World) (pods []model.Pod) {
 		for _, i := range w.live(nil) {
 			if i.node != nil {
-				pods = append(pods, model.Where(staticPods(i), func(pod model.Pod) bool { return slices.Contains(components, pod.Component()) })...)
+				pods = append(pods, model.Where(append(staticPods(i), w.addonPods(i)...), func(pod model.Pod) bool { return slices.Contains(components, pod.Component()) })...)
 			}
 		}
 		return pods
@@ -74,7 +74,7 @@ func (k kube) MarkNeedsUpdate(ctx context.Context, name string) error {
 
 func (k kube) ClearRollMarks(ctx context.Context, name string, uncordon bool) error {
 	return k.editNode(ctx, "clear marks", name, func(node *model.Node) {
-		node.Tainted = false
+		node.Tainted, node.Repels = false, ""
 		if uncordon && node.Draining {
 			node.Cordoned, node.Draining = false, false
 		}

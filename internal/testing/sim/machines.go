@@ -29,6 +29,7 @@ func (w *World) advance() {
 				continue
 			}
 			i.version = i.group.config.Version
+			i.hasAddonPod = i.group.Role == model.ControlPlane && w.kopsHasAddonPod()
 			w.watchBoot(i)
 			if i.configured.IsZero() {
 				i.configured = due
@@ -137,6 +138,9 @@ func (w *World) EditGroup(name, image, setting string) {
 	g.image, g.setting = cmp.Or(image, g.image), cmp.Or(setting, g.setting)
 }
 
+// SetMachineType changes that in a group's spec.
+func (w *World) SetMachineType(name, machineType string) { w.group(name).machineType = machineType }
+
 // DeleteGroup removes a group from the spec and from AWS.
 func (w *World) DeleteGroup(name string) {
 	for _, i := range w.live(w.group(name)) {
@@ -157,7 +161,7 @@ func (w *World) SetSpecVersion(version model.Version) { w.specVersion = version 
 // TouchTemplate gives a group a new template version with the same user data.
 func (w *World) TouchTemplate(name string) {
 	g := w.group(name)
-	g.addTemplate(g.templates[g.launches], g.images[g.launches])
+	g.addTemplate(g.templates[g.launches], g.images[g.launches], g.template(g.launches).InstanceType)
 }
 
 // SetAutoscalerReplicas scales the autoscaler, as a user or a GitOps controller would.

@@ -138,6 +138,9 @@ func (p *Process) write(ctx context.Context, service Service, name string, apply
 			w.effects = append(w.effects, effect)
 			err = apply(w)
 			w.watchSkew()
+			if w.Knobs.AfterEffect != nil {
+				w.Knobs.AfterEffect(effect)
+			}
 		}
 		switch wanted {
 		case CrashBefore, CrashAfter:

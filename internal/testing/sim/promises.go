@@ -148,20 +148,28 @@ func (w *World) summarise(g *group) GroupSummary {
 
 // describe is just the version for a node that is in good order.
 func (i *instance) describe() string {
-	node, text := model.Node{}, "no node"
+	text := "no node"
 	if i.node != nil {
-		node, text = *i.node, i.version.String()
+		text = i.version.String()
+	}
+	return strings.Join(append([]string{text}, i.marks()...), " ")
+}
+
+func (i *instance) marks() (marks []string) {
+	var node model.Node
+	if i.node != nil {
+		node = *i.node
 	}
 	for _, mark := range []struct {
 		name    string
 		present bool
 	}{
 		{"detached", i.detached}, {"cordoned", node.Cordoned}, {"tainted", node.Tainted}, {"needs-update", node.NeedsUpdate},
-		{"held", node.ScaleDownHeld}, {"kept", node.ScaleDownDisabled},
+		{"held", node.ScaleDownHeld}, {"kept", node.ScaleDownDisabled}, {"repelling", node.Repels != ""},
 	} {
 		if mark.present {
-			text += " " + mark.name
+			marks = append(marks, mark.name)
 		}
 	}
-	return text
+	return marks
 }

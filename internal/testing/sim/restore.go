@@ -5,6 +5,7 @@ import (
 	"errors"
 	"path"
 
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 )
 
@@ -16,7 +17,7 @@ func (r restorer) PutFile(ctx context.Context, key string, body []byte) error {
 		case "nodeupconfig.yaml":
 			w.group(path.Base(path.Dir(key))).publishConfig(body)
 		case "nodeupscript.sh":
-			w.pool.group.addTemplate(body, w.pool.group.image)
+			w.pool.group.addTemplate(body, w.pool.group.image, w.pool.group.machineType)
 		default:
 			publishKarpenter(body)(w)
 		}
@@ -24,7 +25,14 @@ func (r restorer) PutFile(ctx context.Context, key string, body []byte) error {
 }
 
 func (r restorer) AddTemplateVersion(ctx context.Context, group model.GroupView, boot model.Boot) error {
-	return r.change(ctx, "restore template", func(w *World) { w.group(group.Name).addTemplate(boot.UserData, boot.Image) })
+	return r.change(ctx, "restore template", func(w *World) {
+		g := w.group(group.Name)
+		source := g.template(g.launches)
+		if boot.Digest != "" {
+			source = w.templateOf(boot.Revision)
+		}
+		g.addTemplate(boot.UserData, boot.Image, source.InstanceType)
+	})
 }
 
 func (r restorer) SetAddonHash(ctx context.Context, from, to string) error {
@@ -45,11 +53,18 @@ func (r restorer) SetMaxSize(ctx context.Context, group model.Group, size int) e
 	})
 }
 
+func (r restorer) Grow(ctx context.Context, group model.Group, desired, maxSize int) error {
+	return r.change(ctx, "grow", func(w *World) {
+		g := w.group(group.Name)
+		g.desired, g.maxSize = desired, max(desired, maxSize)
+	})
+}
+
 func (r restorer) Attach(ctx context.Context, _ model.Group, id string) error {
 	return r.write(ctx, AWS, "attach", func(w *World) error {
 		i := w.instance(id)
 		if !i.detached || i.group.desired >= i.group.maxSize {
-			return errors.New("it is attached already, or its group is at its maximum size")
+			return fault.Transient(errors.New("it is attached already, or its group is at its maximum size"))
 		}
 		i.detached, i.attached = false, true
 		i.group.desired++

@@ -7,6 +7,9 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"reflect"
+	"regexp"
+	"strconv"
 	"strings"
 	"time"
 
@@ -35,6 +38,7 @@ func versionIn(content []byte) model.Version {
 }
 
 func (g *group) publishConfig(content []byte) {
+	g.overwritten = append(g.overwritten, g.config.Raw)
 	g.config = model.NodeConfig{Raw: content, Version: versionIn(content), KubeProxy: versionIn(content)}
 }
 
@@ -51,7 +55,7 @@ func (w *World) resources() []resource {
 		}
 		resources = append(resources, resource{
 			kind: "aws_launch_template", name: strings.ReplaceAll(g.ASG, ".", "-"), file: "aws_launch_template_" + g.ASG + "_user_data", identity: g.ASG,
-			live: g.templates[g.launches], rendered: func(v model.Version) []byte { return userData(g, nodeConfig(g, v, v)) },
+			live: g.templates[g.latest()], rendered: func(v model.Version) []byte { return userData(g, nodeConfig(g, v, v)) },
 			of: g,
 		}, resource{
 			kind: "aws_s3_object", name: "nodeupconfig-" + g.Name, file: "aws_s3_object_nodeupconfig-" + g.Name + "_content",
@@ -100,7 +104,10 @@ func (w *World) render(version model.Version, dir string) error {
 	for _, r := range w.resources() {
 		image := ""
 		if r.of != nil {
-			image = fmt.Sprintf("  image_id = %q\n", r.of.image)
+			image = fmt.Sprintf("  image_id = %q\n  instance_type = %q\n", r.of.image, r.of.machineType)
+		}
+		if r.hasGroup() {
+			code = fmt.Appendf(code, "resource %q %q {\n  name = %q\n  launch_template {\n    version = latest\n  }\n}\n", scalingGroupKind, r.name, r.identity)
 		}
 		code = fmt.Appendf(code, "resource %q %q {\n  name = %q\n%s}\n", r.kind, r.name, r.identity, image)
 		errs = append(errs, os.WriteFile(filepath.Join(dir, "data", r.file), r.rendered(version), 0o600))
@@ -123,6 +130,35 @@ func (k kops) PreviewRender(ctx context.Context, version model.Version, dir stri
 	return err
 }
 
+const scalingGroupKind = "aws_autoscaling_group"
+
+func (r resource) hasGroup() bool { return r.of != nil && !r.of.Karpenter }
+
+// latest is the version that terraform compares its launch template with, whichever the group names.
+func (g *group) latest() int {
+	if g.Karpenter {
+		return g.launches
+	}
+	return len(g.templates) - 1
+}
+
+func blockIn(code []byte, kind, name string) string {
+	_, block, _ := strings.Cut(string(code), fmt.Sprintf("%q %q {", kind, name))
+	block, _, _ = strings.Cut(block, "\n}")
+	return block
+}
+
+var quotedAttribute = regexp.MustCompile(`(\w+) *= "([^"]*)"`)
+
+func attributeIn(block, name string) string {
+	for _, match := range quotedAttribute.FindAllStringSubmatch(block, -1) {
+		if match[1] == name {
+			return match[2]
+		}
+	}
+	return ""
+}
+
 // plan compares the files in dir with the world.
 func (w *World) plan(dir string) (*tfjson.Plan, []task, error) {
 	plan := &tfjson.Plan{}
@@ -131,37 +167,54 @@ func (w *World) plan(dir string) (*tfjson.Plan, []task, error) {
 	if err != nil {
 		return nil, nil, err
 	}
+	add := func(kind, name string, before, after map[string]any, apply func(*World)) (changes bool) {
+		address, action := kind+"."+name, tfjson.ActionNoop
+		if changes = !reflect.DeepEqual(before, after); changes {
+			action, tasks = tfjson.ActionUpdate, append(tasks, task{model.Change{Address: address}, apply})
+		}
+		plan.ResourceChanges = append(plan.ResourceChanges, &tfjson.ResourceChange{
+			Address: address, Mode: tfjson.ManagedResourceMode, Type: kind, Name: name,
+			Change: &tfjson.Change{Actions: tfjson.Actions{action}, Before: before, After: after},
+		})
+		return changes
+	}
 	for _, r := range w.resources() {
 		content, err := os.ReadFile(filepath.Join(dir, "data", r.file))
 		if err != nil {
 			return nil, nil, err
 		}
-		liveImage, image := "", ""
+		was, wanted := model.Template{UserData: r.live}, model.Template{UserData: content}
 		if r.of != nil {
-			_, block, _ := strings.Cut(string(code), fmt.Sprintf("%q %q {", r.kind, r.name))
-			block, _, _ = strings.Cut(block, "\n}")
-			_, image, _ = strings.Cut(block, `image_id = "`)
-			image, _, _ = strings.Cut(image, `"`)
-			liveImage = r.of.images[r.of.launches]
-			if strings.Contains(block, "ignore_changes") || r.kind == "aws_s3_object" {
-				image = liveImage
+			live, block := r.of.template(r.of.latest()), blockIn(code, r.kind, r.name)
+			was.Image, was.InstanceType = live.Image, live.InstanceType
+			wanted.Image, wanted.InstanceType = attributeIn(block, "image_id"), attributeIn(block, "instance_type")
+			switch {
+			case r.kind == "aws_s3_object":
+				wanted.Image, wanted.InstanceType = was.Image, was.InstanceType
+			case strings.Contains(block, "ignore_changes"):
+				wanted = was
 			}
-			r.apply = func(content []byte) func(*World) { return func(*World) { r.of.addTemplate(content, image) } }
+			r.apply = func(content []byte) func(*World) {
+				return func(*World) { r.of.addTemplate(content, wanted.Image, wanted.InstanceType) }
+			}
 		}
-		values := func(content []byte, image string) map[string]any {
+		values := func(t model.Template) map[string]any {
 			if r.kind == "aws_s3_object" {
-				return map[string]any{"key": r.identity, "content": string(content)}
+				return map[string]any{"key": r.identity, "content": string(t.UserData)}
 			}
-			return map[string]any{"name": r.identity, "image_id": image, "user_data": base64.StdEncoding.EncodeToString(content)}
+			return map[string]any{"name": r.identity, "image_id": t.Image, "instance_type": t.InstanceType, "user_data": base64.StdEncoding.EncodeToString(t.UserData)}
 		}
-		address, action := r.kind+"."+r.name, tfjson.ActionNoop
-		if string(content) != string(r.live) || image != liveImage {
-			action, tasks = tfjson.ActionUpdate, append(tasks, task{model.Change{Address: address}, r.apply(content)})
+		changes := add(r.kind, r.name, values(was), values(wanted), r.apply(content))
+		if block := blockIn(code, scalingGroupKind, r.name); r.hasGroup() && !changes && !strings.Contains(block, "ignore_changes") {
+			version, err := strconv.Atoi(attributeIn(block, "version"))
+			if err != nil {
+				version = len(r.of.templates)
+			}
+			naming := func(version int) map[string]any {
+				return map[string]any{"name": r.identity, "launch_template": []any{map[string]any{"version": strconv.Itoa(version)}}}
+			}
+			add(scalingGroupKind, r.name, naming(r.of.launches+1), naming(version), func(*World) { r.of.launches = version - 1 })
 		}
-		plan.ResourceChanges = append(plan.ResourceChanges, &tfjson.ResourceChange{
-			Address: address, Mode: tfjson.ManagedResourceMode, Type: r.kind, Name: r.name,
-			Change: &tfjson.Change{Actions: tfjson.Actions{action}, Before: values(r.live, liveImage), After: values(content, image)},
-		})
 	}
 	return plan, tasks, nil
 }

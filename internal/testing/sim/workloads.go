@@ -31,6 +31,9 @@ func (w *World) pods() *podsim.Cluster {
 	return w.workloads.pods
 }
 
+// Pods is the part of the cluster that runs them. Call it under Do.
+func (w *World) Pods() *podsim.Cluster { return w.pods() }
+
 // Deploy starts workloads, whose availability is watched from then on. Call it under Do.
 func (w *World) Deploy(apps ...podsim.App) {
 	for _, app := range apps {
@@ -53,7 +56,7 @@ func (w *World) advanceWorkloads() {
 		}
 		was, known := pods.Node(i.node.Name)
 		if !i.terminated {
-			if !known || marksOf(was) != marksOf(*i.node) {
+			if !known || marksOf(was) != marksOf(*i.node) || was.Repels != i.node.Repels {
 				pods.SetNode(*i.node, "")
 			}
 			w.runPinnedPods(i, !known)

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 )
 
@@ -79,6 +80,8 @@ type World struct {
 type Knobs struct {
 	// Fault decides what becomes of each effect. It is called with the world locked, just before the effect.
 	Fault func(Effect) Fault
+	// AfterEffect is called just after each effect that has landed, with the world still locked.
+	AfterEffect func(Effect)
 	// BlockedDrain makes every drain of a worker by kops or Karpenter run into a budget that never allows it.
 	BlockedDrain bool
 	// NeverTerminate makes kops exit 0 without replacing anything.
@@ -99,6 +102,8 @@ type Knobs struct {
 	Unconditional bool
 	// FrozenAddons keeps the addon manager from applying anything.
 	FrozenAddons bool
+	// FailingCustomAddon gives the spec an addon of the user's own, which can never be applied.
+	FailingCustomAddon bool
 	// ExtraChanges are added to every dry run until a prune.
 	ExtraChanges model.Changes
 	// Finding is what diagnosis reports. If it has a cure, that ends it, unless it is Incurable.
@@ -106,8 +111,12 @@ type Knobs struct {
 	Incurable bool
 	// BrokenDaemonSet reports the nodes on which a DaemonSet fails.
 	BrokenDaemonSet func(model.Node) bool
+	// KeepsVersions turns on the state store's versioning.
+	KeepsVersions bool
 	// GoneImage is an AMI that has been deregistered.
 	GoneImage string
+	// NewEtcdFrom is the Kubernetes version from which kops chooses the next minor of etcd.
+	NewEtcdFrom model.Version
 	// MoreSpec has lines that are added to the spec.
 	MoreSpec string
 	// KeyState is that of the key for EBS, and SelfHealing what Argo CD's applications say.
@@ -122,21 +131,34 @@ type Knobs struct {
 type group struct {
 	model.Group
 	desired, maxSize int
-	// image and setting are the spec's.
-	image, setting string
+	// image, machineType and setting are the spec's.
+	image, machineType, setting string
+	// overwritten has the nodeupconfigs that a bucket with versions would keep.
+	overwritten [][]byte
 	// templates has the user data of each version, images its image, and launches the index of the one in use.
 	templates [][]byte
 	images    []string
 	launches  int
 	config    model.NodeConfig
+	// described has each version as AWS shows it, which is too slow to work out at every look.
+	described []model.Template
 	// written is when the last version was added.
 	written    time.Time
 	noCapacity bool
 }
 
-func (g *group) addTemplate(userData []byte, image string) {
-	g.images = append(g.images, image)
-	g.templates, g.launches, g.written = append(g.templates, userData), len(g.templates), time.Now()
+func (g *group) addTemplate(userData []byte, image, machineType string) {
+	g.launches, g.written = g.addVersion(userData, image, machineType), time.Now()
+}
+
+// addVersion returns the index of the new version, and does not put it to use.
+func (g *group) addVersion(userData []byte, image, machineType string) int {
+	index := len(g.templates)
+	template := model.NewTemplate(fmt.Sprintf("lt-%s:%d", g.Name, index+1), userData)
+	template.Image, template.InstanceType = image, machineType
+	template.Digest = inspect.Fingerprint(userData, []byte(image), []byte(machineType))
+	g.templates, g.images, g.described = append(g.templates, userData), append(g.images, image), append(g.described, template)
+	return index
 }
 
 type instance struct {
@@ -144,6 +166,7 @@ type instance struct {
 	group              *group
 	template           int
 	launched           time.Time
+	hasAddonPod        bool
 	detached, attached bool
 	terminated         bool
 	// version is zero until it has read a nodeupconfig that it accepts, at configured.
@@ -227,7 +250,7 @@ func (w *World) addGroup(name string, role model.Role, size int) {
 	if role == model.Worker && !w.options.WorkersAt.IsZero() {
 		g.config = nodeConfig(g, w.options.WorkersAt, w.options.WorkersAt)
 	}
-	g.templates, g.images = [][]byte{userData(g, g.config)}, []string{g.image}
+	g.addVersion(userData(g, g.config), g.image, g.machineType)
 	w.groups = append(w.groups, g)
 }
 
@@ -246,11 +269,7 @@ func userData(g *group, config model.NodeConfig) []byte {
 	return fmt.Appendf(nil, "#!/bin/bash\nInstanceGroupName: %s\nNodeupConfigHash: %s\n", g.Name, config.Hash())
 }
 
-func (g *group) template(index int) model.Template {
-	template := model.NewTemplate(fmt.Sprintf("lt-%s:%d", g.Name, index+1), g.templates[index])
-	template.Image = g.images[index]
-	return template
-}
+func (g *group) template(index int) model.Template { return g.described[index] }
 
 func (w *World) addonNames() []string {
 	names := []string{"kops-controller"}
