@@ -6,8 +6,8 @@ export GOTOOLCHAIN := go$(shell awk '$$1 == "go" { print $$2 }' go.mod)
 
 LAB_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/kops-safe-upgrade
 export LAB_CACHE
-# Labs mostly wait for kops, so many more run at once than there are cores.
-LABS ?= 6
+# Labs mostly wait for kops, so more run at once than there are cores.
+LABS ?= 4
 E2E = go test -tags e2e -count 1 -parallel $(LABS) -timeout 180m -v -run '$(RUN)' ./e2e
 AGAINST_PROGRAMS = go test -tags e2e -run 'TableAgrees|RemoteExecution' ./internal/checks ./tfrunner && go test -tags e2e -timeout 20m ./internal/rehearse
 BENCH = go test -run '^$$' -benchtime 1x -timeout 60m
@@ -18,7 +18,7 @@ COMMIT ?= $(shell git rev-parse HEAD 2>/dev/null)
 CLI = github.com/kops-safe-upgrade/kops-safe-upgrade/internal/cli
 STAMP = -ldflags '-s -w -X $(CLI).release=$(RELEASE) -X $(CLI).commit=$(COMMIT)'
 
-.PHONY: build install test lint e2e e2e-all lab demo bench bench-memory bench-lab bench-instructions snapshot release
+.PHONY: build install test test-all lint e2e e2e-all lab demo bench bench-memory bench-lab bench-instructions snapshot release
 
 build:
 	go build $(STAMP) -o bin/kops-safe-upgrade .
@@ -28,8 +28,14 @@ install:
 	go install $(STAMP) .
 
 # The crash tests make much garbage and keep little.
+TEST = GOGC=400 go test
+
+# Each matrix is sampled.
 test:
-	GOGC=400 go test -timeout 30m ./...
+	$(TEST) ./...
+
+test-all: test
+	$(TEST) -timeout 60m -run '^TestMatrix' ./internal/upgrade -all
 
 lint:
 	@unformatted=$$("$$(go env GOROOT)"/bin/gofmt -l .); test -z "$$unformatted" || { echo "gofmt would change: $$unformatted"; exit 1; }

@@ -17,13 +17,13 @@ jobs:
       fail-fast: false
       matrix:
         # The slow scenarios run once a week.
-        target: [lint, test, "${{ github.event_name == 'schedule' && 'e2e-all' || 'e2e' }}"]
+        target: [lint, test-all, "${{ github.event_name == 'schedule' && 'e2e-all' || 'e2e' }}"]
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-go@v5
         with:
           go-version-file: go.mod
-      - if: matrix.target != 'test'
+      - if: matrix.target != 'test-all'
         uses: mamba-org/setup-micromamba@v2
       - if: startsWith(matrix.target, 'e2e')
         uses: actions/cache@v4

@@ -18,6 +18,7 @@ import (
 func TestFailedAbortRestoresScaleUpAndCanBeGivenUp(t *testing.T) {
 	simulate(t, state.Direct, recent, func(b *bench) {
 		b.keepsNodeGroups()
+		b.options = func(o *state.Options) { o.PauseAutoscalers = state.PauseEarly }
 		b.stopAfter("update-control-plane")
 		b.world.Do(func() {
 			b.world.Knobs.ExtraChanges = model.Changes{{Address: "VPC/x", Action: "delete", Kind: model.Destructive}}

@@ -1,7 +1,6 @@
 package upgrade_test
 
 import (
-	"fmt"
 	"math/rand/v2"
 	"strings"
 	"testing"
@@ -33,12 +32,19 @@ func oddAutoscaler(b *bench) {
 
 func rolledByKops(b *bench) { b.byKops = true }
 
+func withTerminationHooks(b *bench) {
+	b.world.Do(func() { b.world.Knobs.TerminationHook = 30 * time.Second })
+}
+
 func withKarpenter(generation sim.Generation) sim.Options { return sim.Options{Karpenter: generation} }
 
 var (
 	small  = sim.Options{Workers: []int{1}, Autoscaler: true}
 	recent = sim.Options{Version: version("1.32.8"), Workers: []int{1}, Autoscaler: true}
 	behind = sim.Options{Version: version("1.29.15"), Workers: []int{1}, Autoscaler: true}
+
+	recentProduction = sim.Options{Version: recent.Version, ControlPlane: 3, Workers: []int{2, 1}, Bastion: true, Autoscaler: true}
+	recentPools      = sim.Options{Version: recent.Version, Karpenter: sim.GeneratedPools}
 
 	scenarios = []scenario{
 		{"direct", state.Direct, production, nil},
@@ -53,10 +59,15 @@ var (
 		{"generated pools terraform", state.Terraform, withKarpenter(sim.GeneratedPools), nil},
 		{"rescue", state.Direct, workersAhead, nil},
 		{"early pause", state.Direct, small, func(b *bench) { b.options = func(o *state.Options) { o.PauseAutoscalers = state.PauseEarly } }},
+		{"termination hooks", state.Direct, sim.Options{Workers: []int{2}}, withTerminationHooks},
 		{"kops direct", state.Direct, production, rolledByKops},
 		{"kops terraform", state.Terraform, small, rolledByKops},
 		{"kops provisioner", state.Direct, withKarpenter(sim.LaunchTemplates), rolledByKops},
 		{"kops rescue", state.Direct, workersAhead, rolledByKops},
+		{"1.37 direct", state.Direct, recentProduction, (*bench).keepsNodeGroups},
+		{"1.37 terraform", state.Terraform, recent, (*bench).keepsNodeGroups},
+		{"1.37 external", state.External, recent, (*bench).keepsNodeGroups},
+		{"1.37 generated pools", state.Direct, recentPools, (*bench).keepsNodeGroups},
 	}
 )
 
@@ -70,8 +81,20 @@ func (s scenario) run(t *testing.T, test func(*bench)) {
 	})
 }
 
+// cleanRun returns the effects of a run with no fault, less those that prepared it, and then calls end.
+func (s scenario) cleanRun(t *testing.T, end func(*bench)) (effects []sim.Effect) {
+	t.Helper()
+	s.run(t, func(b *bench) {
+		prepared := len(b.world.Effects())
+		b.finish(0)
+		effects = b.world.Effects()[prepared:]
+		end(b)
+	})
+	return effects
+}
+
 // Each effect of a clean run meets each fault. Whatever happens, running the command again must end in the same place.
-func TestEveryFaultAtEveryEffect(t *testing.T) {
+func TestMatrixOfFaultsInAnUpgrade(t *testing.T) {
 	t.Parallel()
 	for _, s := range scenarios {
 		t.Run(s.name, func(t *testing.T) {
@@ -83,28 +106,20 @@ func TestEveryFaultAtEveryEffect(t *testing.T) {
 
 // meetEveryFault takes the function that judges a run's end.
 func (s scenario) meetEveryFault(t *testing.T, end func(*bench) sim.Summary) {
-	var effects []sim.Effect
 	var clean sim.Summary
-	s.run(t, func(b *bench) {
-		prepared := len(b.world.Effects())
-		b.finish(0)
-		effects, clean = b.world.Effects()[prepared:], end(b)
-	})
-	t.Logf("%d effects", len(effects))
+	effects := s.cleanRun(t, func(b *bench) { clean = end(b) })
+	s.recoverAt(t, effects, func(b *bench) { require.Equal(b, clean, end(b)) })
+}
 
-	for _, effect := range effects {
-		for _, injected := range []sim.Fault{sim.CrashBefore, sim.CrashAfter, sim.LostReply} {
-			s.run(t, func(b *bench) {
-				defer func() {
-					if b.Failed() {
-						b.Logf("with the fault: %s %s", injected, effect)
-					}
-				}()
-				b.requireRecovery(effect, injected)
-				require.Equal(b, clean, end(b))
-			})
-		}
-	}
+// recoverAt has each of the effects meet each fault, and calls end once the run has been finished.
+func (s scenario) recoverAt(t *testing.T, effects []sim.Effect, end func(*bench)) {
+	faults := []sim.Fault{sim.CrashBefore, sim.CrashAfter, sim.LostReply}
+	sampleEffects(t, 32, effects, faults, func(t *testing.T, effect sim.Effect, injected sim.Fault) {
+		s.run(t, func(b *bench) {
+			b.requireRecovery(effect, injected)
+			end(b)
+		})
+	})
 }
 
 func (b *bench) requireRecovery(effect sim.Effect, injected sim.Fault) {
@@ -125,31 +140,32 @@ func (b *bench) requireRecovery(effect sim.Effect, injected sim.Fault) {
 	require.True(b, reached, "the fault was never injected")
 }
 
-func TestRandomTrouble(t *testing.T) {
+func TestMatrixOfRandomTrouble(t *testing.T) {
 	t.Parallel()
-	for seed := range uint64(300) {
+	sampleSeeds(t, 60, 300, func(t *testing.T, seed uint64) {
 		s := scenarios[seed%uint64(len(scenarios))]
-		s.cluster.Workers, s.cluster.OutsideVPC, s.cluster.MarkingAddon = []int{2, 1}, seed%3 == 0, seed%4 == 0
-		if seed%5 != 0 {
+		t.Log("scenario:", s.name)
+		// The seed's remainders would tie each of these to the same scenarios.
+		shape := rand.New(rand.NewPCG(seed, 2))
+		s.cluster.Workers, s.cluster.OutsideVPC, s.cluster.MarkingAddon = []int{2, 1}, shape.IntN(3) == 0, shape.IntN(4) == 0
+		if shape.IntN(5) != 0 {
 			s.cluster.ControlPlane = 3
 		}
-		s.cluster.AddonDelay = time.Duration(1+seed%60) * time.Second
-		t.Run(fmt.Sprintf("%s seed %d", s.name, seed), func(t *testing.T) {
-			s.run(t, func(b *bench) {
-				before := b.world.Summary()
-				b.byKops = b.byKops || seed%7 < 2
-				const troubles = 12
-				b.onEffect(trouble(b.world, rand.New(rand.NewPCG(seed, 0)), troubles))
-				b.finish(2 * troubles)
-				// A worker that was added as the run ended may still be booting.
-				time.Sleep(time.Minute)
-				b.world.AwaitJournal()
-				after := b.requireUpgraded(b.request.Target.String())
-				require.Equal(b, before.AutoscalerReplicas, after.AutoscalerReplicas)
-				require.Equal(b, before.PoolSpec, after.PoolSpec)
-			})
+		s.cluster.AddonDelay = time.Duration(1+shape.IntN(60)) * time.Second
+		s.run(t, func(b *bench) {
+			before := b.world.Summary()
+			b.byKops = b.byKops || seed%7 < 2
+			const troubles = 12
+			b.onEffect(trouble(b.world, rand.New(rand.NewPCG(seed, 0)), troubles))
+			b.finish(2 * troubles)
+			// A worker that was added as the run ended may still be booting.
+			time.Sleep(time.Minute)
+			b.world.AwaitJournal()
+			after := b.requireUpgraded(b.request.Target.String())
+			require.Equal(b, before.AutoscalerReplicas, after.AutoscalerReplicas)
+			require.Equal(b, before.PoolSpec, after.PoolSpec)
 		})
-	}
+	})
 }
 
 // harmControlPlane takes one member out, if etcd can spare one.
@@ -190,7 +206,7 @@ func trouble(world *sim.World, random *rand.Rand, times int) func(sim.Effect) si
 			world.LoseInstance("nodes-a")
 		case 3:
 			// No gate can foresee a fault that falls between its look and the termination.
-			if effect.Name != "terminate" {
+			if !strings.HasPrefix(effect.Name, "terminate") {
 				harmControlPlane(world, random)
 			}
 		case 4:

@@ -92,8 +92,9 @@ func TestGateIsAskedAgainForEachDrain(t *testing.T) {
 		errorRate := &alert{}
 		b.gates = []model.Gate{errorRate.gate("")}
 		b.timeline(func(effect sim.Effect) {
-			if effect.Name == "cordon" && errorRate.isFiring() && errorRate.from.Before(time.Now()) {
-				b.Errorf("%s while the alert fires", effect)
+			// A question in the very instant of the eviction may come first, and its drain begins in the next round.
+			if effect.Name == "cordon" && errorRate.isFiring() && time.Since(errorRate.from) > time.Second {
+				b.Errorf("%s while the alert has fired for %s", effect, time.Since(errorRate.from))
 			}
 			if effect.Name == "evict pod" && !errorRate.isFiring() {
 				errorRate.fire(0, 3*time.Minute)
@@ -103,7 +104,7 @@ func TestGateIsAskedAgainForEachDrain(t *testing.T) {
 	})
 }
 
-func TestGateThatStaysShutPausesTheRun(t *testing.T) {
+func TestGateThatStaysShutMidRollFailsTheRun(t *testing.T) {
 	for name, cluster := range map[string]sim.Options{"groups": {Workers: []int{3}, Autoscaler: true}, "karpenter": {Workers: []int{1}, Karpenter: sim.GeneratedPools}} {
 		t.Run(name, func(t *testing.T) {
 			simulate(t, state.Direct, cluster, func(b *bench) {
@@ -116,9 +117,9 @@ func TestGateThatStaysShutPausesTheRun(t *testing.T) {
 						errorRate.fire(0, 48*time.Hour)
 					}
 				})
-				b.requireStop(fault.Waiting, b.upgrade(), "closed for --gate-timeout 7m0s: the alert is closed: errors are high")
+				b.requireStop(fault.Failed, b.upgrade(), "closed for --gate-timeout 7m0s: the alert is closed: errors are high")
 				require.InDelta(b, 7*time.Minute, time.Since(errorRate.from), float64(time.Minute))
-				b.requireSafeToLeave(state.PausedByGate)
+				b.requireFitToLeave(state.PausedByGate)
 				require.Equal(b, 2, b.count("terminate"))
 				require.Empty(b, b.world.Summary().Groups[sim.PoolName].Replaced)
 
@@ -256,15 +257,14 @@ func (h *nodeHooks) requireBothFor(b *bench, instances int) {
 	}
 }
 
-func TestNodeHooksSurviveEveryFault(t *testing.T) {
+func TestMatrixOfFaultsAroundNodeHooks(t *testing.T) {
 	t.Parallel()
-	var hooks *nodeHooks
 	hooked := scenario{"hooks", state.Direct, sim.Options{Workers: []int{2}}, func(b *bench) {
-		hooks, b.gates = b.withNodeHooks(), []model.Gate{(&alert{}).gate("")}
+		b.nodeHooks, b.gates = b.withNodeHooks(), []model.Gate{(&alert{}).gate("")}
 		b.options = func(o *state.Options) { o.Bake.Duration = 5 * time.Second }
 	}}
 	hooked.meetEveryFault(t, func(b *bench) sim.Summary {
-		hooks.requireBothFor(b, 3)
+		b.nodeHooks.requireBothFor(b, 3)
 		return b.requireUpgraded("1.31.9")
 	})
 }

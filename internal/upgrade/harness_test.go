@@ -44,12 +44,15 @@ type bench struct {
 	world *sim.World
 	mode  state.Mode
 	// request and options are the operator's flags.
-	request     upgrade.Request
-	options     func(*state.Options)
-	byKops      bool
-	hooks       map[model.HookEvent][]steps.Hook
-	gates       []model.Gate
-	environment map[string]string
+	request upgrade.Request
+	options func(*state.Options)
+	byKops  bool
+	// isNightlyJob leaves out --retry, which an operator gives when told to.
+	isNightlyJob bool
+	hooks        map[model.HookEvent][]steps.Hook
+	nodeHooks    *nodeHooks
+	gates        []model.Gate
+	environment  map[string]string
 	// checkout is the terraform directory of the last command.
 	checkout string
 }
@@ -92,6 +95,11 @@ func (b *bench) on(process *sim.Process) (upgrade.Service, upgrade.Request) {
 		b.checkout = b.TempDir()
 		require.NoError(b, b.world.Checkout(b.checkout))
 	}
+	return b.connect(process)
+}
+
+// connect is on for a command that reads no terraform files, or those of the last command.
+func (b *bench) connect(process *sim.Process) (upgrade.Service, upgrade.Request) {
 	checkout := b.checkout
 	service := upgrade.Service{
 		Journal: process.Journal(), Holder: process.Name(), Recommended: process.Recommended,
@@ -105,6 +113,7 @@ func (b *bench) on(process *sim.Process) (upgrade.Service, upgrade.Request) {
 	}
 	b.world.Do(func() { service.Cluster = b.world.Cluster() })
 	request := b.request
+	request.Retry = !b.isNightlyJob
 	request.Approve = func(upgrade.Plan) error { return nil }
 	if request.Follow == nil {
 		request.Follow = func(func() upgrade.Status) func() { return func() {} }
@@ -141,9 +150,7 @@ func (b *bench) abort() (*upgrade.Status, error) {
 }
 
 func (b *bench) status() *upgrade.Status {
-	checkout := b.checkout
-	service, _ := b.on(b.world.NewProcess())
-	b.checkout = checkout
+	service, _ := b.connect(b.world.NewProcess())
 	status, err := service.Status(b.Context())
 	require.NoError(b, err)
 	return status

@@ -3,6 +3,8 @@ package upgrade_test
 import (
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -12,13 +14,14 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/testing/sim"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/upgrade"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
 var everything = []sim.Service{sim.Journal, sim.AWS, sim.Kubernetes}
 
 // One command must finish, wherever the outage begins and however short the user's timeouts are.
-func TestTenMinutesWithoutAServiceAtEveryEffect(t *testing.T) {
+func TestMatrixOfTenMinuteOutages(t *testing.T) {
 	t.Parallel()
 	impatient := func(parallel string) func(*bench) {
 		return func(b *bench) {
@@ -26,31 +29,35 @@ func TestTenMinutesWithoutAServiceAtEveryEffect(t *testing.T) {
 		}
 	}
 	cluster := sim.Options{ControlPlane: 3, Workers: []int{2}, Autoscaler: true, OutsideVPC: true}
-	for _, s := range []scenario{{"direct", state.Direct, cluster, impatient("")}, {"terraform", state.Terraform, cluster, impatient("2")}} {
+	recentCluster := cluster
+	recentCluster.Version = recent.Version
+	outages := map[string][]sim.Service{"everything": everything, "journal": {sim.Journal}, "AWS": {sim.AWS}, "Kubernetes": {sim.Kubernetes}}
+	for _, s := range []scenario{
+		{"kops direct", state.Direct, cluster, impatient("")},
+		{"terraform", state.Terraform, cluster, impatient("2")},
+		{"1.37 direct", state.Direct, recentCluster, func(b *bench) {
+			b.keepsNodeGroups()
+			impatient(upgrade.DefaultOptions().Parallel)(b)
+		}},
+	} {
 		t.Run(s.name, func(t *testing.T) {
 			t.Parallel()
-			var effects []sim.Effect
 			var clean sim.Summary
-			s.run(t, func(b *bench) {
-				require.NoError(b, b.upgrade())
-				effects, clean = b.world.Effects(), b.requireUpgraded("1.31.9")
-			})
+			effects := s.cleanRun(t, func(b *bench) { clean = b.requireUpgraded(b.request.Target.String()) })
 			// Until the lease is taken there is no run, and the command fails as any other would.
-			for _, effect := range effects[4:] {
-				for _, services := range [][]sim.Service{everything, {sim.Journal}, {sim.AWS}, {sim.Kubernetes}} {
-					s.run(t, func(b *bench) {
-						b.onEffect(func(e sim.Effect) sim.Fault {
-							if e == effect {
-								b.world.Disconnect(10*time.Minute, services...)
-							}
-							return ""
-						})
-						require.NoError(b, b.upgrade(), "without %v from %s", services, effect)
-						time.Sleep(10 * time.Minute)
-						require.Equal(b, clean, b.requireUpgraded("1.31.9"), "without %v from %s", services, effect)
+			sampleEffects(t, 48, effects[4:], slices.Sorted(maps.Keys(outages)), func(t *testing.T, effect sim.Effect, outage string) {
+				s.run(t, func(b *bench) {
+					b.onEffect(func(e sim.Effect) sim.Fault {
+						if e == effect {
+							b.world.Disconnect(10*time.Minute, outages[outage]...)
+						}
+						return ""
 					})
-				}
-			}
+					require.NoError(b, b.upgrade())
+					time.Sleep(10 * time.Minute)
+					require.Equal(b, clean, b.requireUpgraded(b.request.Target.String()))
+				})
+			})
 		})
 	}
 }

@@ -48,49 +48,32 @@ func workerEffects(effects []sim.Effect) []sim.Effect {
 	return effects[first-1 : last+2]
 }
 
-func TestParallelEveryFaultAtEveryEffect(t *testing.T) {
+func TestMatrixOfFaultsInAParallelRoll(t *testing.T) {
 	t.Parallel()
-	var effects []sim.Effect
 	var clean sim.Summary
-	parallelScenario.run(t, func(b *bench) {
-		b.finish(0)
-		effects, clean = workerEffects(b.world.Effects()), b.requireUpgraded("1.31.9")
+	effects := parallelScenario.cleanRun(t, func(b *bench) {
+		clean = b.requireUpgraded("1.31.9")
 		require.GreaterOrEqual(b, b.count("evict pod"), 11, "the roller moved every pod")
 	})
-	t.Logf("%d effects", len(effects))
-	for _, effect := range effects {
-		for _, injected := range []sim.Fault{sim.CrashBefore, sim.CrashAfter, sim.LostReply} {
-			parallelScenario.run(t, func(b *bench) {
-				defer func() {
-					if b.Failed() {
-						b.Logf("with the fault: %s %s", injected, effect)
-					}
-				}()
-				b.requireRecovery(effect, injected)
-				require.Equal(b, clean, b.requireUpgraded(b.request.Target.String()))
-			})
-		}
-	}
+	parallelScenario.recoverAt(t, workerEffects(effects), func(b *bench) { require.Equal(b, clean, b.requireUpgraded("1.31.9")) })
 }
 
-func TestParallelRandomTrouble(t *testing.T) {
+func TestMatrixOfRandomTroubleInAParallelRoll(t *testing.T) {
 	t.Parallel()
-	for seed := range uint64(60) {
+	sampleSeeds(t, 20, 60, func(t *testing.T, seed uint64) {
 		s := parallelScenario
 		s.mode = []state.Mode{state.Direct, state.Direct, state.Terraform}[seed%3]
 		s.prepare, s.cluster.MarkingAddon = inParallel([]string{"1", "2", "50%", "100%", "auto"}[seed%5]), seed%4 == 0
-		t.Run(fmt.Sprintf("seed %d", seed), func(t *testing.T) {
-			s.run(t, func(b *bench) {
-				// The trouble is kept for the roller.
-				b.stopAfter("verify-node-config")
-				const troubles = 12
-				b.onEffect(trouble(b.world, rand.New(rand.NewPCG(seed, 1)), troubles))
-				b.finish(2 * troubles)
-				time.Sleep(time.Minute)
-				b.requireUpgraded("1.31.9")
-			})
+		s.run(t, func(b *bench) {
+			// The trouble is kept for the roller.
+			b.stopAfter("verify-node-config")
+			const troubles = 12
+			b.onEffect(trouble(b.world, rand.New(rand.NewPCG(seed, 1)), troubles))
+			b.finish(2 * troubles)
+			time.Sleep(time.Minute)
+			b.requireUpgraded("1.31.9")
 		})
-	}
+	})
 }
 
 func TestParallelAndKopsFinishEachOthersRolls(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -28,9 +29,16 @@ func (b *bench) askForPause() {
 // requireSafeToLeave requires what a pause promises.
 func (b *bench) requireSafeToLeave(cause state.PauseCause) {
 	b.Helper()
-	status, summary := b.status(), b.world.Summary()
+	status := b.status()
 	require.NotNil(b, status.Paused, "%+v", status.Stop)
 	require.Equal(b, cause, status.Paused.Cause)
+	b.requireFitToLeave(cause)
+}
+
+// requireFitToLeave is the part of that which is about the cluster.
+func (b *bench) requireFitToLeave(cause state.PauseCause) {
+	b.Helper()
+	status, summary := b.status(), b.world.Summary()
 	require.Nil(b, status.Holder)
 	for name, group := range summary.Groups {
 		require.True(b, group.Bootable, name)
@@ -56,7 +64,7 @@ func (b *bench) requireSafeToLeave(cause state.PauseCause) {
 	require.Equal(b, (hasNoGroups || isPoolAhead) && isUnfinished("roll-control-plane") && cause != state.PausedByDeadline, status.ScalingPaused, "%v", status.Notices)
 }
 
-func TestPauseAtEveryEffect(t *testing.T) {
+func TestMatrixOfPauses(t *testing.T) {
 	t.Parallel()
 	for _, s := range []scenario{
 		{"direct", state.Direct, production, nil},
@@ -64,32 +72,27 @@ func TestPauseAtEveryEffect(t *testing.T) {
 		{"two hops", state.Direct, sim.Options{Version: version("1.29.15"), Workers: []int{1}}, twoHops},
 		{"kops", state.Direct, sim.Options{Workers: []int{3}}, rolledByKops},
 		{"generated pools", state.Direct, withKarpenter(sim.GeneratedPools), nil},
+		{"1.37 direct", state.Direct, recentProduction, (*bench).keepsNodeGroups},
 		parallelScenario,
 	} {
 		t.Run(s.name, func(t *testing.T) {
 			t.Parallel()
-			var effects []sim.Effect
 			var clean sim.Summary
-			s.run(t, func(b *bench) {
-				b.finish(0)
-				effects, clean = b.world.Effects(), b.requireUpgraded("1.31.9")
-			})
-			pauses := 0
-			for _, effect := range effects {
+			effects := s.cleanRun(t, func(b *bench) { clean = b.requireUpgraded(b.request.Target.String()) })
+			var inTime, tooLate atomic.Int32
+			sampleEffects(t, 24, effects, []string{"pause"}, func(t *testing.T, effect sim.Effect, _ string) {
 				s.run(t, func(b *bench) {
-					defer func() {
-						if b.Failed() {
-							b.Logf("with a pause at %s", effect)
-						}
-					}()
 					if b.pausesAt(effect) {
-						pauses++
+						inTime.Add(1)
+					} else {
+						tooLate.Add(1)
 					}
-					require.Equal(b, clean, b.requireUpgraded("1.31.9"))
+					require.Equal(b, clean, b.requireUpgraded(b.request.Target.String()))
 				})
+			})
+			if !isReplay(t) {
+				t.Cleanup(func() { require.Greater(t, inTime.Load(), tooLate.Load(), "most requests come in time for a pause") })
 			}
-			t.Logf("%d effects, %d of them in time for a pause", len(effects), pauses)
-			require.Greater(t, pauses, len(effects)/2)
 		})
 	}
 }

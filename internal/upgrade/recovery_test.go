@@ -136,7 +136,7 @@ func TestUnreadableJournalIsNeverOverwritten(t *testing.T) {
 	for says, body := range map[string]string{
 		"unexpected end":     `{"formatVersion": 1, "run": {`,
 		"no formatVersion":   `{}`,
-		"it has format 3":    `{"formatVersion": 3}`,
+		"it has format 4":    `{"formatVersion": 4}`,
 		"unknown field":      `{"formatVersion": 1, "later": true}`,
 		"it holds no run":    `{"formatVersion": 1}`,
 		"no valid id":        `{"formatVersion": 1, "run": {"id": "../../x"}}`,

@@ -150,12 +150,12 @@ func TestRollbackIsRefusedBeforeAnyChange(t *testing.T) {
 	}
 }
 
-func TestEveryFaultAtEveryEffectOfARollOrARollback(t *testing.T) {
-	t.Parallel()
-	two := sim.Options{Version: version("1.32.8"), Workers: []int{1, 1}, Autoscaler: true}
-	for _, s := range []scenario{
-		{"roll direct", state.Direct, two, editTwoGroups},
-		{"roll terraform", state.Terraform, two, editTwoGroups},
+var (
+	twoGroups = sim.Options{Version: version("1.32.8"), Workers: []int{1, 1}, Autoscaler: true}
+
+	rollScenarios = []scenario{
+		{"roll direct", state.Direct, twoGroups, editTwoGroups},
+		{"roll terraform", state.Terraform, twoGroups, editTwoGroups},
 		{"rollback direct", state.Direct, small, afterAnUpgrade},
 		{"rollback terraform", state.Terraform, small, afterAnUpgrade},
 		{"rollback external", state.External, small, afterAnUpgrade},
@@ -164,7 +164,20 @@ func TestEveryFaultAtEveryEffectOfARollOrARollback(t *testing.T) {
 			b.options = func(o *state.Options) { o.ValidationTimeout.Duration = 2 * time.Minute }
 			atABadCanary(b)
 		}},
-	} {
+		{"1.37 roll", state.Direct, twoGroups, func(b *bench) {
+			b.keepsNodeGroups()
+			editTwoGroups(b)
+		}},
+		{"1.37 rollback", state.Direct, recent, func(b *bench) {
+			b.keepsNodeGroups()
+			afterAnUpgrade(b)
+		}},
+	}
+)
+
+func TestMatrixOfFaultsInARollOrARollback(t *testing.T) {
+	t.Parallel()
+	for _, s := range rollScenarios {
 		t.Run(s.name, func(t *testing.T) {
 			t.Parallel()
 			s.meetEveryFault(t, func(b *bench) sim.Summary {

@@ -10,6 +10,7 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/testing/sim"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/upgrade"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
@@ -74,7 +75,7 @@ func TestAGroupThatIsDeletedMeanwhileLocksNothing(t *testing.T) {
 		b.choose([]string{"nodes-b"}, nil)
 		b.stopAfter("snapshot")
 		b.world.Do(func() { b.world.DeleteGroup("nodes-b") })
-		b.options = nil
+		b.options, b.request = nil, upgrade.Request{OnlyResume: true, AcceptChanges: true}
 		b.finish(0)
 		b.requireWorkersAt("1.33.9", "nodes-a")
 	})
