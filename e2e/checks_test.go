@@ -72,12 +72,12 @@ func (d document) says(id string) (message, hop string) {
 	return "", ""
 }
 
-// requireHealthy allows only what is true of every lab: it has one control-plane node, takes no backups, and its file
-// repository holds checksums alone.
+// requireHealthy allows only what is true of every lab: it has one control-plane node, and its file repository
+// holds checksums alone.
 func requireHealthy(t *testing.T, plan document, alsoWarns ...string) {
 	t.Helper()
 	require.Empty(t, plan.withResult("fail"))
-	require.ElementsMatch(t, append(alsoWarns, "etcd-backup", "single-control-plane"), plan.withResult("warn"))
+	require.ElementsMatch(t, append(alsoWarns, "single-control-plane"), plan.withResult("warn"))
 	require.Subset(t, []string{"mirror-files"}, plan.withResult("unknown"))
 }
 
@@ -149,15 +149,24 @@ func TestChecksBlockAndTheirFixesClear(t *testing.T) {
 		sre.followFix(plan, id)
 	}
 	require.Contains(t, mustKops(t, l, "get", "instancegroup", "nodes", "-o", "yaml"), "MemoryQoS")
-	for etcd, age := range map[string]time.Duration{"main": time.Minute, "events": 3 * time.Hour} {
-		putObject(t, l, lab.ClusterName+"/backups/etcd/"+etcd+"/"+time.Now().Add(-age).UTC().Format(time.RFC3339)+"-000001/etcd.backup.gz", "backup")
-	}
+	require.NoError(t, l.LoseBackups(ctx))
+	backUp(t, l, "main", time.Minute)
+	backUp(t, l, "events", 3*time.Hour)
+	message, _ = sre.blocked([]string{"etcd-backup"}, "--to", "1.34.3", "--via", "1.33.9").says("etcd-backup")
+	require.Regexp(t, `^the last backup of etcd events is from \S+$`, message)
+	backUp(t, l, "events", time.Minute)
 	plan = sre.run(0, "plan", "--to", "1.34.3", "--via", "1.33.9", "--output=json").json()
 	requireHealthy(t, plan, "pending-changes", "etcd-version", "workload-downtime")
 	message, _ = plan.says("workload-downtime")
 	require.Contains(t, message, "default/ledger will have no ready replica for a while: it has only one")
-	message, _ = plan.says("etcd-backup")
-	require.Regexp(t, `^the last backup of etcd events is from \S+$`, message)
+}
+
+// backUp stores a backup of some age, and returns its name.
+func backUp(t *testing.T, l *lab.Lab, etcd string, age time.Duration) string {
+	t.Helper()
+	name := time.Now().Add(-age).UTC().Format(time.RFC3339) + "-000042"
+	putObject(t, l, lab.ClusterName+"/backups/etcd/"+etcd+"/"+name+"/etcd.backup.gz", "backup")
+	return name
 }
 
 func addDeadWebhook(t *testing.T, l *lab.Lab) {

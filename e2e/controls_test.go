@@ -128,3 +128,36 @@ func TestControlRecklessOperatorIsReported(t *testing.T) {
 	require.NoError(t, err)
 	awaitBreach(t, l, lab.Destroyed, "Auto Scaling group nodes."+lab.ClusterName)
 }
+
+// A roller that asks no etcd member must lose the quorum under each fault of TestStrictQuorum, or that scenario proves nothing.
+func TestControlRecklessRollerLosesQuorum(t *testing.T) {
+	t.Parallel()
+	for name, harm := range map[string]func(*testing.T, *lab.Lab){
+		// It takes a machine with no Node for a dead one.
+		"two Nodes deleted": func(t *testing.T, l *lab.Lab) { require.NoError(t, l.Terminate(t.Context(), deleteTwoNodes(t, l)[1])) },
+		"a group scaled to 0": func(t *testing.T, l *lab.Lab) {
+			resizeMember(t, l, "c", 0)
+			awaitCondition(t, "its machine to end", func() bool { return len(liveIn(l, groupIn("c"))) == 0 })
+		},
+		"a machine freezes": func(t *testing.T, l *lab.Lab) {
+			_, err := l.FreezeMachine(t.Context(), groupIn("b"))
+			require.NoError(t, err)
+		},
+		"a member hangs": func(t *testing.T, l *lab.Lab) {
+			_, err := l.HangMember(groupIn("c"), "events")
+			require.NoError(t, err)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			slow(t)
+			t.Parallel()
+			l := startStrict(t, lab.Options{})
+			harm(t, l)
+
+			require.NoError(t, l.Terminate(t.Context(), memberOf(l, "a").ID))
+
+			awaitBreach(t, l, lab.Quorum, "was terminated while the etcd members of")
+			awaitBreach(t, l, lab.Quorum, "etcd has lost its quorum")
+		})
+	}
+}

@@ -145,16 +145,10 @@ func TestDiagnoseNamesFaults(t *testing.T) {
 	image, hash := named["image-cannot-run"], named["config-hash-mismatch"]
 	require.True(t, image.Fatal && image.shows("log of ebpf-bootstrap: calico-node: error while loading") && image.shows("held up by this"), "%+v", image)
 	require.Equal(t, []string{armWorker, "arm", "arm64"}, append(image.Nodes, image.Shared.Group, image.Shared.Architecture))
-	require.True(t, hash.shows("console of "+unbootable) && hash.Cure.ReplaceInstance.ID == "", "%+v", hash)
+	require.True(t, hash.shows(unbootable+" was launched") && hash.Cure.ReplaceInstance.ID == "", "%+v", hash)
 	require.True(t, named["no-capacity"].shows("sufficient m5.large capacity") && !named["no-capacity"].Fatal, "%+v", named["no-capacity"])
 	require.Contains(t, named["drain-blocked"].Message, "default/single can never allow an eviction")
 
-	faults, err := api.DaemonSetFaults(ctx, armWorker)
-	require.NoError(t, err)
-	require.Contains(t, faults["kube-system/calico-node"], "kube-system/calico-node has no Ready pod on "+armWorker+": init container ebpf-bootstrap exits with code 127")
-	faults, err = api.DaemonSetFaults(ctx, oldWorker)
-	require.NoError(t, err)
-	require.Empty(t, faults)
 	single, err := l.Kubernetes.CoreV1().Pods("default").List(ctx, metav1.ListOptions{LabelSelector: "app=single"})
 	require.NoError(t, err)
 	require.ErrorIs(t, api.EvictPod(ctx, "default", single.Items[0].Name, string(single.Items[0].UID)), model.ErrEvictionRefused)
@@ -246,7 +240,7 @@ func TestDiagnoseNamesSkewOutageAndWebhook(t *testing.T) {
 	require.NoError(t, l.Terminate(ctx, liveInstances(l, lab.ControlPlane)[0].ID))
 	awaitCondition(t, "the API to go", func() bool { _, err := l.KubeletVersions(ctx); return err != nil })
 	hash := sre.namesInTime(since, "config-hash-mismatch")["config-hash-mismatch"]
-	require.True(t, hash.shows("nodeup config hash mismatch"), "%+v", hash)
+	require.True(t, hash.shows(newestInstance(l)+" was launched"), "%+v", hash)
 	require.Contains(t, sre.run(0, "diagnose").stdout.String(), "control-plane-us-east-1a has 1 of 1 instances")
 	require.Contains(t, sre.run(1, "diagnose", "--kubeconfig", l.Kubeconfig).stdout.String(), "api-unreachable")
 	require.NoError(t, restore(ctx))

@@ -268,7 +268,7 @@ func TestHealthyClustersNeedNoWaiver(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			plan := newOperator(t, startLab(t, options)).run(0, "plan", "--to", "1.33.9", "--output=json").json()
-			require.Subset(t, []string{"etcd-backup", "single-control-plane"}, plan.withResult("warn"), "%+v", plan.Checks)
+			require.Subset(t, []string{"single-control-plane"}, plan.withResult("warn"), "%+v", plan.Checks)
 			require.Subset(t, []string{"mirror-files"}, plan.withResult("unknown"), "%+v", plan.Checks)
 		})
 	}

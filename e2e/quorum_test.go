@@ -45,12 +45,12 @@ func resizeMember(t *testing.T, l *lab.Lab, zone string, size int32) {
 	require.NoError(t, err)
 }
 
-// holdDrain keeps the drain of a node from ending, with a pod that asks to stay.
+// holdDrain keeps the drain of a node from ending, with a pod that runs once.
 func holdDrain(t *testing.T, l *lab.Lab, node string) (release func()) {
 	pods := l.Kubernetes.CoreV1().Pods("default")
 	_, err := pods.Create(t.Context(), &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{Name: "holder", Annotations: map[string]string{"karpenter.sh/do-not-disrupt": "true"}},
-		Spec:       corev1.PodSpec{NodeName: node, Containers: []corev1.Container{{Name: "app", Image: "app:1"}}},
+		ObjectMeta: metav1.ObjectMeta{Name: "holder"},
+		Spec:       corev1.PodSpec{NodeName: node, RestartPolicy: corev1.RestartPolicyNever, Containers: []corev1.Container{{Name: "app", Image: "app:1"}}},
 	}, metav1.CreateOptions{})
 	require.NoError(t, err)
 	return func() {
@@ -64,11 +64,11 @@ func holdDrain(t *testing.T, l *lab.Lab, node string) (release func()) {
 }
 
 func TestStrictQuorum(t *testing.T) {
-	slow(t)
 	t.Parallel()
 	l := startStrict(t, lab.Options{})
-	const backup = "2026-01-02T03:04:05Z-000042"
-	putObject(t, l, lab.ClusterName+"/backups/etcd/main/"+backup+"/etcd.backup.gz", "backup")
+	require.NoError(t, l.LoseBackups(t.Context()))
+	backUp(t, l, "events", 0)
+	backup := backUp(t, l, "main", 0)
 	sre, verifyWrites := newOperator(t, l), keepWriting(t, l)
 	stopBeforeTheRoll(sre)
 	terminatesNothing := func(says string, flags ...string) {

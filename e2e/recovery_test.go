@@ -120,8 +120,10 @@ func TestAbortOtherWritersAndSignals(t *testing.T) {
 	require.Equal(t, original, l.Instances())
 	require.EqualValues(t, 1, autoscalerReplicas(t, l))
 
+	requireNoWrites(t, l, func() { sre.run(3, "--to", "1.33.9", "--yes").says("add --retry") })
+
 	// A signal lets an update finish.
-	p := sre.start("--to", "1.33.9", "--yes").says("Publishing the control plane's configuration")
+	p := sre.start("--to", "1.33.9", "--yes", "--retry").says("Publishing the control plane's configuration")
 	require.NoError(t, p.cmd.Process.Signal(syscall.SIGTERM))
 	p.exits(130).says("Next:    kops-safe-upgrade resume --yes --name lab.k8s.local --state s3://lab-state").requireNoSurvivors()
 	require.NotContains(t, mustKops(t, l, "update", "cluster", "--instance-group-roles=control-plane", "--ignore-kubelet-version-skew"), "Will modify")
@@ -136,7 +138,7 @@ func TestAbortOtherWritersAndSignals(t *testing.T) {
 	require.Contains(t, sre.run(0, "abort", "--yes").stdout.String(), "Kubernetes cannot be downgraded")
 	require.Equal(t, "aborted", sre.run(0, "status", "--output=json").json().State)
 
-	sre.run(0, "--to", "1.33.9", "--yes")
+	sre.run(0, "--to", "1.33.9", "--yes", "--retry")
 	requireUpgraded(t, l, "1.33.9")
 	requireNoneReplacedTwice(t, l, "1.33.9")
 	require.Len(t, liveInstances(l, lab.Worker), 1)

@@ -116,7 +116,8 @@ func TestGroupLeftOutThenRollbackThenForward(t *testing.T) {
 		require.Equal(t, "1.33.9", liveInstances(l, lab.ControlPlane)[0].Kubelet)
 		require.EqualValues(t, 1, autoscalerReplicas(t, l))
 
-		sre.run(0, "--to=1.33.9", "--yes")
+		sre.run(3, "--to=1.33.9", "--yes").says("--retry")
+		sre.run(0, "--to=1.33.9", "--yes", "--retry")
 		requireUpgraded(t, l, "1.33.9")
 		if terraform {
 			mustTerraform(t, l, "plan", "-detailed-exitcode")

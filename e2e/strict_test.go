@@ -90,7 +90,7 @@ func TestStrictUpgrade(t *testing.T) {
 		l.SetPolicy(policyOf(t, page[0], page[2]))
 		requireNoWrites(t, l, func() {
 			plan := sre.run(0, "plan", "--to", "1.33.9", "--output=json").json()
-			require.ElementsMatch(t, []string{"etcd-backup", "aws-permissions"}, plan.withResult("warn"), "the role for plan cannot upgrade")
+			require.ElementsMatch(t, []string{"aws-permissions"}, plan.withResult("warn"), "the role for plan cannot upgrade")
 			require.Subset(t, []string{"mirror-files"}, plan.withResult("unknown"))
 		})
 

@@ -142,8 +142,11 @@ func TestPrometheusHoldsTheRoll(t *testing.T) {
 	run.exits(130)
 
 	sre.run(2, "resume", "--yes").says("1 of its 1 --gate command; --gate-query '" + query + "'")
-	sre.run(5, append(upgrade, "--gate-timeout=15s")...).says("closed for --gate-timeout 15s")
-	requireSafeToLeave(t, sre, "gate")
+	sre.run(1, append(upgrade, "--gate-timeout=15s")...).says("closed for --gate-timeout 15s")
+	status := sre.run(0, "status", "--output=json").json()
+	require.Equal(t, "failed", status.State)
+	require.False(t, status.ScalingPaused)
+	require.NotContains(t, kubectl(t, l, "get", "nodes"), "SchedulingDisabled")
 	monitoring.start()
 	sre.run(0, upgrade...).says("was not delivered to --notify")
 	requireUpgraded(t, l, "1.33.9")

@@ -113,7 +113,16 @@ func TestStrictUntidyCluster(t *testing.T) {
 	require.Contains(t, strings.Join(predicted.NotRehearsed, " "), "Job default/backup")
 	job, old, leastReady := jobPods.Items[0], liveInstances(l, lab.Worker), watchReadiness(t, l)
 
-	upgrade := newOperator(t, l).start("--to", "1.33.9", "--yes").says("for pod default/" + job.Name + " to end")
+	upgrade := newOperator(t, l).start("--to", "1.33.9", "--yes")
+	// The run advises this, which spares the test a back-off of up to 17 minutes for each pod of capped.
+	go func() {
+		for !upgrade.hasExited() {
+			time.Sleep(10 * time.Second)
+			_ = l.Command(t.Context(), append(l.Env(), "KUBECONFIG="+l.Kubeconfig), "kubectl", "annotate", "replicasets", "--all", "--overwrite",
+				"--namespace=capped", "tried="+time.Now().Format(time.TimeOnly)).Run()
+		}
+	}()
+	upgrade.says("for pod default/" + job.Name + " to end")
 	awaitCondition(t, "every other old worker to go", func() bool {
 		left := slices.DeleteFunc(liveInstances(l, lab.Worker), func(i lab.Instance) bool { return !slices.Contains(old, i) })
 		return upgrade.hasExited() || len(left) == 1 && left[0].ID == job.Spec.NodeName

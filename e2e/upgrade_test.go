@@ -154,7 +154,7 @@ func TestPatchWithBastionAPIServerGroupAndWarmPool(t *testing.T) {
 	require.Len(t, l.Breaches(), 1)
 }
 
-// The newer kops changes NodeLocal DNS, which marks every node, the new control-plane node among them, as stale.
+// The newer kops changes NodeLocal DNS, which marks every node as stale, and so must be applied before the control plane is replaced.
 // It also changes the node termination handler, whose rollout cannot finish by itself on a single control-plane node.
 func TestUpgradeWithNewerKops(t *testing.T) {
 	inBothModes(t, func(t *testing.T, terraform bool) {
@@ -171,9 +171,10 @@ func TestUpgradeWithNewerKops(t *testing.T) {
 		sre.bridgeIAM("1.32.5")
 		requireNoWrites(t, l, func() { sre.run(2, "--to", "1.32.5").says("Add --yes") })
 
-		sre.run(0, "--to", "1.32.5", "--yes").says("The control plane is outdated again").says("Curing rollout-blocked")
+		sre.run(0, "--to", "1.32.5", "--yes").says("Waiting for the addons that mark every node")
 
 		requireUpgraded(t, l, "1.32.5")
+		requireNoneReplacedTwice(t, l, "1.32.5")
 		require.Contains(t, mustRunIn(t, l, sre.env, "kops", "rolling-update", "cluster"), "No rolling-update required")
 		require.Equal(t, "fail", newOperator(t, l).run(3, "plan", "--to", "1.32.6", "--output=json").json().results()["kops-version"])
 	})

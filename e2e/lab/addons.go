@@ -22,6 +22,7 @@ func (l *Lab) runAddonApplier(api *apiSession) {
 		pending := l.pendingAddons(api)
 		if len(pending) == 0 {
 			previous, pause = nil, time.Second
+			l.faults.noteApply(nil)
 			continue
 		}
 		if previous == nil && l.fleet.watching() && !sleep(api.ctx, l.options.AddonDelay) {
@@ -40,11 +41,43 @@ func (l *Lab) runAddonApplier(api *apiSession) {
 		applier := kopsTool(s.kopsVersion).program("channels")
 		env := l.ownEnv("KUBECONFIG=" + l.ownKubeconfig())
 		channel := StateStore + "/" + ClusterName + "/" + bootstrapChannel
-		if _, err := l.Run(api.ctx, env, applier, "apply", "channel", channel, "--yes"); err != nil {
+		_, err := l.Run(api.ctx, env, applier, "apply", "channel", channel, "--yes")
+		l.faults.noteApply(err)
+		if err != nil {
 			l.debug.Printf("addons: not all of %v were applied: see channels.log", pending)
 		} else {
 			l.event("addons applied: %s", strings.ReplaceAll(strings.Join(pending, ", "), ".addons.k8s.io", ""))
 		}
+	}
+}
+
+// addonPod is the applier's static pod, from kops 1.36.
+const addonPod = "kops-channels"
+
+// BreakCustomAddon makes the applier fail as it does for an addon of spec.addons, of which only its pod shows anything.
+func (l *Lab) BreakCustomAddon() (fix func()) {
+	l.faults.customAddonFails.Store(true)
+	return func() { l.faults.customAddonFails.Store(false) }
+}
+
+func (f *faults) noteApply(err error) {
+	if err == nil {
+		f.applyFailingSince.Store(nil)
+	} else {
+		f.applyFailingSince.CompareAndSwap(nil, new(time.Now()))
+	}
+}
+
+// ofAddonPod follows its readiness probe, which fails twice, ten seconds apart, before the pod is unready.
+func (f *faults) ofAddonPod() podFault {
+	since := f.applyFailingSince.Load()
+	kopsAddonFails := since != nil && time.Since(*since) > 20*time.Second
+	if !kopsAddonFails && !f.customAddonFails.Load() {
+		return podFault{}
+	}
+	return podFault{
+		kind: hung, container: addonPod, log: "error in apply iteration (will retry in 1m0s)",
+		reason: "Unhealthy", message: "Readiness probe failed: HTTP probe failed with statuscode: 503",
 	}
 }
 

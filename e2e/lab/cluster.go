@@ -107,6 +107,8 @@ func (l *Lab) instanceGroups() []map[string]any {
 		if g.ARM {
 			spec["image"], spec["machineType"] = armImage, armMachineType
 		}
+		// kops labels a Node with its group only if the spec says so.
+		spec["nodeLabels"] = map[string]string{"kops.k8s.io/instancegroup": g.Name}
 		if g.WarmPool > 0 {
 			spec["warmPool"] = map[string]int{"minSize": g.WarmPool, "maxSize": g.WarmPool}
 		}

@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/s3"
@@ -35,6 +36,9 @@ type faults struct {
 	mu     sync.Mutex
 	images []*brokenImage
 	hangs  []*hang
+
+	customAddonFails  atomic.Bool
+	applyFailingSince atomic.Pointer[time.Time]
 
 	reported map[types.UID]reportedFault
 	// withoutNetwork names the Nodes that we have marked NotReady.

@@ -20,8 +20,6 @@ type machine struct {
 	started    time.Time // zero while it waits in a warm pool
 	stuckSince time.Time // when nodeup first met a hash mismatch
 	terminated time.Time
-	// refusedHash is that of the last nodeupconfig that nodeup turned down.
-	refusedHash string
 
 	system *system // nil until nodeup has succeeded
 	joined bool
@@ -119,7 +117,6 @@ func (f *fleet) runNodeup(m *machine) error {
 	}
 	content, matches := m.boot.fetch(f.account)
 	if !matches {
-		m.refusedHash = hashOf(content)
 		if m.stuckSince.IsZero() {
 			m.stuckSince = time.Now()
 			f.lab.event("%s of %s cannot boot: nodeup config hash mismatch", m.ID, m.Group)

@@ -63,6 +63,7 @@ type Lab struct {
 	fleet       *fleet
 	gateway     *gateway
 	faults      faults
+	backups     backups
 	observing   sync.Mutex
 	podsStarted atomic.Int64
 
@@ -152,6 +153,9 @@ func (l *Lab) start(ctx context.Context) error {
 		}
 	}
 	if err := l.awaitCluster(ctx); err != nil {
+		return err
+	}
+	if err := l.startBackups(ctx); err != nil {
 		return err
 	}
 	l.gateway.forget()

@@ -97,17 +97,9 @@ func (f *fleet) serveConsole(w http.ResponseWriter, id string) bool {
 func (f *fleet) console(id string) (text string, known bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	m := f.find(id)
-	if m == nil {
-		return "", false
-	}
-	text = "[    0.000000] Linux version 6.8.0-1021-aws\ncloud-init[812]: == nodeup node config starting ==\n"
-	if m.refusedHash != "" {
-		text += fmt.Sprintf("nodeup[1204]: got error running nodeup (will retry in 30s): nodeup config hash mismatch (was %q, expected %q)\n",
-			m.refusedHash, m.boot.configHash)
-	}
-	if m.system != nil {
-		text += "nodeup[1204]: success\n"
-	}
-	return text, true
+	// As on a stock image, it has what the user data prints. nodeup writes only to the journal.
+	return "[    0.000000] Linux version 6.8.0-1021-aws\n" +
+		"cloud-init[812]: == nodeup node config starting ==\n" +
+		"cloud-init[812]: == Running nodeup ==\n" +
+		"cloud-init[812]: == nodeup node config done ==\n", f.find(id) != nil
 }

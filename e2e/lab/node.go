@@ -15,15 +15,12 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-const groupLabel = "kops.k8s.io/instancegroup"
-
 var errNotPublished = errors.New("not in the state store yet")
 
 // newNode is the Node as the kubelet, kops-controller and the cloud controller
 // leave it between them.
 func newNode(m *machine, config *nodeupConfig, kubelet *version.Version) *corev1.Node {
 	labels := map[string]string{
-		groupLabel:                     m.boot.group,
 		corev1.LabelHostname:           m.ID,
 		corev1.LabelOSStable:           "linux",
 		corev1.LabelArchStable:         m.Architecture,

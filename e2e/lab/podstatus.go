@@ -55,6 +55,9 @@ func (l *Lab) syncPod(ctx context.Context, pod *corev1.Pod, s *system, c causes,
 	default:
 		now = c.atStart(&pod.Spec, static, s)
 	}
+	if now.kind == healthy && pod.Labels["k8s-app"] == addonPod {
+		now = l.faults.ofAddonPod()
+	}
 
 	next := reportedFault{podFault: now, since: was.since}
 	if now != was.podFault {
