@@ -57,6 +57,11 @@ type Rules struct {
 	IsServer bool
 }
 
+// keepsRoomFrom holds if the workload's successors can have no room for as long as the node exists.
+func (r Rules) keepsRoomFrom(w *workloads.Workload) bool {
+	return r.Room == After || w.IsSpreadOverEmptyNode()
+}
+
 // Room says when a node's replacement comes.
 type Room int
 
@@ -223,11 +228,13 @@ func (d *Drain) await(what string, next Stage) {
 }
 
 func (d *Drain) deregister(next Stage) Step {
-	hasAsked, age := !d.askAt.IsZero(), time.Since(d.since)
+	age := time.Since(d.since)
 	switch {
-	case d.deregistered || !d.place.IsBalanced():
+	case d.deregistered:
 		d.enter(next)
-	case !hasAsked && d.mustStayRegistered():
+	case !d.place.IsBalanced():
+		d.enter(next)
+	case d.mustStayRegistered():
 		return d.stayRegistered(next, age)
 	case age > DeregisterTimeout:
 		return setAside(Obstacle{Reason: fmt.Sprintf("it has not left its load balancers in %s", DeregisterTimeout), Fix: "Deregister it yourself."})
@@ -237,7 +244,17 @@ func (d *Drain) deregister(next Stage) Step {
 	return Step{}
 }
 
-func (d *Drain) mustStayRegistered() bool { return !d.rules.IsOnlyOne && d.place.IsLastTarget() }
+func (d *Drain) mustStayRegistered() bool {
+	switch {
+	// It has been asked for already.
+	case !d.askAt.IsZero():
+		return false
+	// No other target can come before it has gone.
+	case d.rules.IsOnlyOne:
+		return false
+	}
+	return d.place.IsLastTarget()
+}
 
 // stayRegistered lets the pods move first, since the next target may be healthy only once it has one of them.
 func (d *Drain) stayRegistered(next Stage, age time.Duration) Step {

@@ -56,9 +56,8 @@ type attempt struct {
 }
 
 func newEvictions(rules Rules, index *workloads.Index, place Surroundings) *evictions {
-	node := place.Node()
 	return &evictions{
-		rules: rules, index: index, place: place, resumed: node != nil && node.Draining,
+		rules: rules, index: index, place: place, resumed: place.Node().IsDraining(),
 		returns: map[model.Owner]int{}, tied: map[model.Owner]bool{}, attempts: map[string]attempt{},
 		budgets: map[string]*workloads.Budget{},
 	}
@@ -73,8 +72,10 @@ func (e *evictions) hasReturned(pod *model.Pod) bool {
 		return false
 	case !pod.HasSuccessor():
 		return false
+	case pod.ToleratesCordon:
+		return true
 	default:
-		return pod.ToleratesCordon || returns >= maxReturns
+		return returns >= maxReturns
 	}
 }
 
@@ -118,10 +119,14 @@ func (e *evictions) next() (step Step, isEmpty bool) {
 
 // mayHaveChanged spares a look at each pod of a node whose pods are only stopping.
 func (e *evictions) mayHaveChanged(node *model.Node) bool {
-	if e.onlyWaits && node.Ready {
-		return e.index.Changed[node.Name]
+	switch {
+	case !e.onlyWaits:
+		return true
+	// There, it is time that ends the wait for a pod.
+	case !node.Ready:
+		return true
 	}
-	return true
+	return e.index.Changed[node.Name]
 }
 
 func (e *evictions) start(node *model.Node) {
@@ -139,13 +144,14 @@ func (e *evictions) pick(node *model.Node) (step Step, left int) {
 	going := 0
 	for _, p := range e.index.PodsOn(node) {
 		switch {
-		// One that we have evicted is waited for, even before the watch shows it terminating.
-		case e.attempts[p.UID].granted && !p.Terminating():
-			going++
-		case !e.isInTheWay(p.Pod):
 		case p.Terminating():
+			if e.isInTheWay(p.Pod) {
+				going++
+			}
+		// One that we have evicted is waited for, even before the watch shows it terminating.
+		case e.attempts[p.UID].granted:
 			going++
-		default:
+		case e.isInTheWay(p.Pod):
 			due = append(due, p)
 		}
 	}
@@ -159,7 +165,10 @@ func (e *evictions) pick(node *model.Node) (step Step, left int) {
 	}
 	slices.SortFunc(due, workloads.ByName)
 	for _, p := range due {
-		if e.isAwaited(p, &step) || !e.mayEvict(p) {
+		if e.isAwaited(p, &step) {
+			continue
+		}
+		if !e.mayEvict(p) {
 			continue
 		}
 		step.Action, step.Pods = Evict, append(step.Pods, p)
@@ -219,23 +228,29 @@ func (e *evictions) mayEvict(p *workloads.Pod) bool {
 		// No proof can come before the node has gone, so its budget or its strategy is the limit.
 		return p.Ready && e.waitsForReplacement(held.Workload)
 	case *workloads.Workload:
-		return e.waitsForReplacement(held) && e.mayTakeAnother(held)
+		return e.mayTakeAnother(held)
 	}
 	return false
 }
 
-// mayTakeAnother gives an autoscaler its time first, and leaves the last replica, unless the node has no peer.
+// mayTakeAnother is for a workload that is short already, and whose successors wait for this node to go.
 func (e *evictions) mayTakeAnother(w *workloads.Workload) bool {
-	if e.rules.IsOnlyOne {
+	switch {
+	case !e.waitsForReplacement(w):
+		return false
+	case e.rules.IsOnlyOne:
 		return true
+	case w.Ready() <= 1:
+		return false
 	}
-	return w.Ready() > 1 && time.Since(e.began) > noRoomTime
+	// An autoscaler has its time first.
+	return time.Since(e.began) > noRoomTime
 }
 
 // waitsForReplacement holds where the successor of a pod from this node can be waiting only for the node to go.
 func (e *evictions) waitsForReplacement(w *workloads.Workload) bool {
 	switch _, wasEvicted := e.returns[w.Owner]; {
-	case e.rules.Room != After && !w.IsSpreadOverEmptyNode():
+	case !e.rules.keepsRoomFrom(w):
 		return false
 	case !wasEvicted && !e.resumed:
 		return false
@@ -246,19 +261,20 @@ func (e *evictions) waitsForReplacement(w *workloads.Workload) bool {
 }
 
 func (e *evictions) note(p *workloads.Pod, answer error) {
-	isRefusal, attempt := errors.Is(answer, model.ErrEvictionRefused), e.attempts[p.UID]
+	attempt := e.attempts[p.UID]
 	attempt.granted, attempt.refusal, attempt.retryAt = answer == nil, answer, time.Now().Add(RetryAfter)
-	if answer != nil && !isRefusal {
-		attempt.inDoubt = true
-	}
-	e.attempts[p.UID] = attempt
 	if errors.Is(answer, model.ErrEvictionDenied) {
 		e.byOperator = true
 	}
-	if isRefusal {
+	if errors.Is(answer, model.ErrEvictionRefused) {
+		e.attempts[p.UID] = attempt
 		e.index.SetGoing(p, attempt.inDoubt)
 		return
 	}
+	if answer != nil {
+		attempt.inDoubt = true
+	}
+	e.attempts[p.UID] = attempt
 	returns := e.returns[p.Owner()]
 	if !e.original[p.UID] {
 		returns++
@@ -285,10 +301,10 @@ func (e *evictions) releaseReturned() bool {
 		return false
 	}
 	for _, p := range e.index.PodsOn(e.place.Node()) {
-		if !e.hasReturned(p.Pod) {
-			continue
-		}
-		if p.Ready && !p.IsGoing() {
+		switch {
+		case !e.hasReturned(p.Pod):
+		case p.IsGoing():
+		case p.Ready:
 			e.released, e.budgets[p.UID] = append(e.released, p), e.index.BudgetOf(p)
 			e.index.SetGoing(p, true)
 		}

@@ -1,6 +1,7 @@
 package drain
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -32,6 +33,11 @@ func Unfinished(node *model.Node, index *workloads.Index, consent eviction.Conse
 	return harmOn(node, index, consent, true)
 }
 
+// Harm is either of those, for a replacer that cannot be told to leave one node alone.
+func Harm(node *model.Node, index *workloads.Index, consent eviction.Consent) *Obstacle {
+	return cmp.Or(Irreplaceable(node, index, consent), Unfinished(node, index, consent))
+}
+
 func harmOn(node *model.Node, index *workloads.Index, consent eviction.Consent, passes bool) *Obstacle {
 	var withheld []*eviction.Harm
 	for _, p := range index.PodsOn(node) {
@@ -61,7 +67,9 @@ func (e *evictions) obstacle(node *model.Node) *Obstacle {
 		return &Obstacle{Reason: fmt.Sprintf("after %s it still runs %s", timeout, e.podsLeft()), Fix: e.fix(node), Guards: e.guards(node)}
 	case e.onlyWaits:
 		return nil
-	case !hasLatePod && time.Since(e.began) >= e.rules.JobTimeout:
+	case hasLatePod:
+		return e.blockedForGood(node)
+	case time.Since(e.began) >= e.rules.JobTimeout:
 		return Unfinished(node, e.index, e.rules.Consent)
 	}
 	return e.blockedForGood(node)
@@ -69,11 +77,14 @@ func (e *evictions) obstacle(node *model.Node) *Obstacle {
 
 // hasOutlasted leaves out the time that a pod was given to end. A timeout of zero is none.
 func (e *evictions) hasOutlasted(timeout time.Duration) bool {
+	if timeout <= 0 {
+		return false
+	}
 	waited := time.Since(e.since)
 	if e.hasAwaited {
 		waited = min(waited, time.Since(e.began)-e.rules.JobTimeout)
 	}
-	return 0 < timeout && timeout < waited
+	return waited > timeout
 }
 
 // isLate holds for a pod that should have left by the timeout.
@@ -84,15 +95,17 @@ func (e *evictions) blockedForGood(node *model.Node) *Obstacle {
 	if time.Since(e.began) <= blockedTime {
 		return nil
 	}
-	if e.byOperator || slices.Contains(e.rules.Consent.Skipped, eviction.BudgetsCheck) {
+	if e.byOperator {
+		return nil
+	}
+	if slices.Contains(e.rules.Consent.Skipped, eviction.BudgetsCheck) {
 		return nil
 	}
 	for _, p := range e.index.PodsOn(node).Sorted() {
-		b, isBudget := e.index.HeldBy(p).(*workloads.Budget)
-		if !isBudget {
-			continue
-		}
-		if eviction.Judge(p.Pod, b.PDB) == eviction.Never && time.Since(b.Since) > blockedTime {
+		switch b, isBudget := e.index.HeldBy(p).(*workloads.Budget); {
+		case !isBudget:
+		case time.Since(b.Since) <= blockedTime:
+		case eviction.Judge(p.Pod, b.PDB) == eviction.Never:
 			return &Obstacle{
 				Reason: fmt.Sprintf("it runs %s, and %s", p, b.Explain()), Guards: []workloads.Guard{b},
 				Fix: fmt.Sprintf("Add a replica, or relax the budget: `kubectl edit pdb -n %s %s`.", model.ShellQuote(b.Namespace), model.ShellQuote(b.Name)),

@@ -27,36 +27,41 @@ type Places struct {
 // that comes only once the node has gone.
 func (s *Places) Lacking(node *model.Node, replacement *placement.Machine) *Obstacle {
 	for _, p := range s.Index.PodsOn(node).Sorted() {
-		if !s.needsPlace(node, p) {
-			continue
+		switch {
+		case !s.needsPlace(node, p):
+		case s.hasPlace(node, p):
+		case !s.willHavePlace(node, p, replacement):
+			fix := placement.Fix(p.Pod, s.Index.Volumes)
+			if !slices.Contains(s.Consent.Skipped, placement.Check) {
+				fix += " If something will provide a node, add --skip-check " + placement.Check + "."
+			}
+			return &Obstacle{Reason: fmt.Sprintf("no other node would take its pod %s", p), Fix: fix}
 		}
-		if s.hasPlace(node, p) {
-			continue
-		}
-		suits := func(machine placement.Machine) bool {
-			return placement.Accepts(machine.Replacing(node.Labels), p.Pod, s.Index.Volumes)
-		}
-		if replacement != nil && suits(*replacement) {
-			continue
-		}
-		if !placement.IsZonal(p.Pod, s.Index.Volumes) && slices.ContainsFunc(s.Growable, suits) {
-			continue
-		}
-		fix := placement.Fix(p.Pod, s.Index.Volumes)
-		if !slices.Contains(s.Consent.Skipped, placement.Check) {
-			fix += " If something will provide a node, add --skip-check " + placement.Check + "."
-		}
-		return &Obstacle{Reason: fmt.Sprintf("no other node would take its pod %s", p), Fix: fix}
 	}
 	return nil
 }
 
+func (s *Places) willHavePlace(from *model.Node, p *workloads.Pod, replacement *placement.Machine) bool {
+	var coming []placement.Machine
+	if replacement != nil {
+		coming = append(coming, *replacement)
+	}
+	if !placement.IsZonal(p.Pod, s.Index.Volumes) {
+		coming = append(coming, s.Growable...)
+	}
+	return slices.ContainsFunc(coming, func(machine placement.Machine) bool {
+		return placement.Accepts(machine.Replacing(from.Labels), p.Pod, s.Index.Volumes)
+	})
+}
+
 // needsPlace leaves out what ends with the node by the user's consent.
 func (s *Places) needsPlace(node *model.Node, p *workloads.Pod) bool {
-	if p.Workload == nil || p.Terminating() {
+	switch {
+	case p.Workload == nil:
 		return false
-	}
-	if s.Consent.Waives(placement.Check, p.Owner().String()) {
+	case p.Terminating():
+		return false
+	case s.Consent.Waives(placement.Check, p.Owner().String()):
 		return false
 	}
 	return !slices.ContainsFunc(s.Index.Volumes.Of(p.Pod), func(volume *model.Volume) bool { return placement.IsOnDiskOf(node, volume) })
@@ -64,10 +69,10 @@ func (s *Places) needsPlace(node *model.Node, p *workloads.Pod) bool {
 
 func (s *Places) hasPlace(from *model.Node, p *workloads.Pod) bool {
 	takes := func(node *model.Node) bool {
-		if node == from || !workloads.TakesPods(node) {
+		if node == from {
 			return false
 		}
-		return s.IsStaying(node) && placement.Accepts(node, p.Pod, s.Index.Volumes)
+		return s.Index.WouldTake(node, p) && s.IsStaying(node)
 	}
 	if takes(s.Index.Nodes[s.last[p.Owner()]]) {
 		return true

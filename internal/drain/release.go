@@ -12,13 +12,16 @@ import (
 // successorsLeft names a workload whose evicted pod has no ready successor yet, and could have.
 func (d *Drain) successorsLeft() string {
 	node := d.place.Node()
-	if node == nil || d.rules.IsServer {
+	if node == nil {
+		return ""
+	}
+	if d.rules.IsServer {
 		return ""
 	}
 	for _, loss := range d.index.Ledger.From(node.Name) {
 		switch {
 		case d.evictions.endsWithNode(loss), d.needsNodeGone(loss.Workload):
-		case loss.Workload.IsBackingOff() && len(loss.Workload.Successors()) == 0:
+		case loss.Workload.IsRefusedPods():
 			return fmt.Sprintf("%s is refused pods, as by a quota, and may not try again for 17 minutes. Annotating its ReplicaSet or StatefulSet makes it try now", loss.Workload.Owner)
 		default:
 			return fmt.Sprintf("the successor of its pod of %s is not ready yet", loss.Workload.Owner)
@@ -34,24 +37,32 @@ func (d *Drain) needsNodeGone(w *workloads.Workload) bool {
 		return true
 	case !w.HasUnschedulable():
 		return false
-	case d.rules.Room == After || w.IsSpreadOverEmptyNode():
+	case d.rules.keepsRoomFrom(w):
 		return true
+	// Karpenter has had its time, so its pool is at its limit.
+	case d.rules.Room == OnDemand:
+		return time.Since(d.evictions.emptiedAt) > noRoomTime
 	}
-	return d.rules.Room == OnDemand && time.Since(d.evictions.emptiedAt) > noRoomTime
+	return false
 }
 
 // volumesLeft counts those that are attached, beyond what the pods that stay can account for.
 func (d *Drain) volumesLeft() string {
 	node := d.place.Node()
+	switch {
+	case node == nil:
+		return ""
 	// A kubelet that is gone never says that it has unmounted them.
-	if node == nil || node.Silent {
+	case node.Silent:
+		return ""
+	case time.Since(d.since) > detachTimeout:
 		return ""
 	}
 	left := node.AttachedVolumes
 	for _, p := range d.index.PodsOn(node) {
 		left -= len(p.Claims)
 	}
-	if left <= 0 || time.Since(d.since) > detachTimeout {
+	if left <= 0 {
 		return ""
 	}
 	return fmt.Sprintf("it still has %s attached", model.Count(left, "volume"))
@@ -82,8 +93,8 @@ func (d *Drain) Objection(look Look) string {
 	}
 	// No API server refuses what ends with its node.
 	ending := map[*workloads.Budget]int{}
-	for pod := range model.Pointers(look.Pods) {
-		if !pod.Ready || !d.evictions.hasReturned(pod) {
+	for pod := range model.Pointers(model.Where(look.Pods, func(pod model.Pod) bool { return pod.Ready })) {
+		if !d.evictions.hasReturned(pod) {
 			continue
 		}
 		b, isReleased := d.evictions.budgets[pod.UID]

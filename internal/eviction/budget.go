@@ -3,6 +3,7 @@
 package eviction
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -34,7 +35,10 @@ const (
 
 // Asks reports whether evicting the pod asks its budget. The API server lets a pending or terminating pod go.
 func Asks(pod *model.Pod) bool {
-	if pod.Pending || pod.Terminating() {
+	switch {
+	case pod.Pending:
+		return false
+	case pod.Terminating():
 		return false
 	}
 	return pod.Evictable()
@@ -58,12 +62,10 @@ func judgeUnder(budget *model.PDB, pod *model.Pod) Answer {
 	switch {
 	case budget.Allowed > 0:
 		return Allowed
-	case !pod.Ready && letsUnreadyGo(budget):
-		return Allowed
+	case !pod.Ready:
+		return judgeUnready(budget)
 	case !budget.Observed:
 		return Spent
-	case !pod.Ready:
-		return Unhealthy
 	case WhyNever(budget, budget.Expected) == "":
 		return Spent
 	case IsOperators(budget, pod):
@@ -72,11 +74,16 @@ func judgeUnder(budget *model.PDB, pod *model.Pod) Answer {
 	return Never
 }
 
-func letsUnreadyGo(budget *model.PDB) bool {
-	if budget.EvictsUnhealthy {
-		return true
+func judgeUnready(budget *model.PDB) Answer {
+	switch {
+	case budget.EvictsUnhealthy:
+		return Allowed
+	case 0 < budget.Desired && budget.Desired <= budget.Healthy:
+		return Allowed
+	case !budget.Observed:
+		return Spent
 	}
-	return 0 < budget.Desired && budget.Desired <= budget.Healthy
+	return Unhealthy
 }
 
 // NeedsNoPod reports whether the budget holds whatever becomes of its pods. The eviction API still refuses one that is
@@ -108,22 +115,22 @@ func Expected(budget *model.PDB, pods int) int {
 // disruption controller's sums.
 func WhyNever(budget *model.PDB, pods int) string {
 	expected := Expected(budget, pods)
-	scaled := func(limit *intstr.IntOrString) int {
-		// The API server has validated it.
-		value, _ := intstr.GetScaledValueFromIntOrPercent(limit, expected, true)
-		return value
-	}
+	// The API server has validated it, and lets a budget set only one of the two.
+	limit := cmp.Or(budget.MaxUnavailable, budget.MinAvailable)
+	scaled, _ := intstr.GetScaledValueFromIntOrPercent(limit, expected, true)
 	switch {
 	case budget.SyncFailure != "":
 		return fmt.Sprintf("its controller fails with %q", budget.SyncFailure)
-	case budget.MinAvailable == nil && budget.MaxUnavailable == nil:
+	case limit == nil:
 		return "it sets neither minAvailable nor maxUnavailable"
 	case expected == 0:
 		return "its pods have no controller that says how many there should be"
-	case budget.MaxUnavailable != nil && scaled(budget.MaxUnavailable) == 0:
-		return fmt.Sprintf("maxUnavailable is %s", budget.MaxUnavailable)
-	case budget.MinAvailable != nil && scaled(budget.MinAvailable) >= expected:
-		return fmt.Sprintf("minAvailable is %s, of %s", budget.MinAvailable, model.Count(expected, "pod"))
+	case limit == budget.MaxUnavailable:
+		if scaled == 0 {
+			return fmt.Sprintf("maxUnavailable is %s", limit)
+		}
+	case scaled >= expected:
+		return fmt.Sprintf("minAvailable is %s, of %s", limit, model.Count(expected, "pod"))
 	}
 	return ""
 }

@@ -51,7 +51,8 @@ func (f Facts) Harms(pod *model.Pod, node *model.Node) (harms []Harm) {
 	case pod.Terminating():
 	case pod.Controller == "":
 		add(BarePodsCheck, pod.Ends, "the pod %s has no controller to create it again", pod)
-	case pod.Controller == model.KindJob && !f.CanRetry(pod):
+	case pod.Controller != model.KindJob:
+	case !f.CanRetry(pod):
 		add(JobsCheck, true, "%s could fail for good if its pod %s were evicted", pod.Owner(), pod.Name)
 	}
 	return harms

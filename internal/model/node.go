@@ -74,3 +74,9 @@ func (n *Node) IsReady() bool { return n != nil && n.Ready }
 
 // IsNotReady holds only for a Node that is there.
 func (n *Node) IsNotReady() bool { return n != nil && !n.Ready }
+
+// IsDraining is false for a Node that is not there.
+func (n *Node) IsDraining() bool { return n != nil && n.Draining }
+
+// IsCordoned is false for a Node that is not there.
+func (n *Node) IsCordoned() bool { return n != nil && n.Cordoned }

@@ -22,7 +22,10 @@ var asksNothing model.Placement
 // Accepts reports whether the pod could run on the node, once that is ready and has room.
 func Accepts(node *model.Node, pod *model.Pod, volumes model.Volumes) bool {
 	isOutOfReach := func(volume *model.Volume) bool { return !reaches(node, volume) }
-	return cmp.Or(pod.Placement, &asksNothing).Fits(node) && !slices.ContainsFunc(volumes.Of(pod), isOutOfReach)
+	if slices.ContainsFunc(volumes.Of(pod), isOutOfReach) {
+		return false
+	}
+	return cmp.Or(pod.Placement, &asksNothing).Fits(node)
 }
 
 func reaches(node *model.Node, volume *model.Volume) bool {

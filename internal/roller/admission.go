@@ -69,15 +69,19 @@ func (a *admission) admitIn(ctx context.Context, r *round, g *group) {
 // settleIdle is for a group with nothing in flight. It returns what the group still lacks, or "".
 func settleIdle(g *group) string {
 	c, hasStale := g.capacity(), len(g.stale) > 0
+	switch {
+	case !g.isBelowStrength():
+		g.active = false
 	// A group that has more to detach can wait its turn. Any other must first be back at full strength.
-	canWait := g.Surge > 0 && hasStale
-	if canWait || !g.isBelowStrength() {
+	case g.Surge > 0 && hasStale:
 		g.active = false
 	}
-	if g.active {
+	switch {
+	case g.active:
 		return c.lack()
-	}
-	if hasStale && c.arriving {
+	case !hasStale:
+		return ""
+	case c.arriving:
 		return c.lack()
 	}
 	return ""
@@ -99,14 +103,8 @@ func (a *admission) try(ctx context.Context, r *round, m *instance) (reason stri
 	g := m.group
 	lowers := g.wouldBeLoweredBy(m)
 	if lowers {
-		switch c := g.capacity(); {
-		case c.surged > 0 && r.inFlight >= a.allowance:
-			return c.lack()
-		case r.inFlight >= a.allowance:
-			return ""
-		// A group that may surge does that first.
-		case c.surged == 0 && g.Surge > 0:
-			return ""
+		if reason, may := a.mayLower(r, g); !may {
+			return reason
 		}
 	}
 	if reason, ready := a.mayDrain(r, m); !ready {
@@ -117,6 +115,19 @@ func (a *admission) try(ctx context.Context, r *round, m *instance) (reason stri
 	}
 	r.drains.begin(ctx, r, m)
 	return ""
+}
+
+// mayLower reports whether a drain may take the group below its size now.
+func (a *admission) mayLower(r *round, g *group) (reason string, may bool) {
+	c, isFull := g.capacity(), r.inFlight >= a.allowance
+	switch {
+	case c.surged == 0:
+		// A group that may surge does that first.
+		return "", !isFull && g.Surge == 0
+	case isFull:
+		return c.lack(), false
+	}
+	return "", true
 }
 
 // drainNext begins one drain in a group, whatever else is in flight.
@@ -135,7 +146,9 @@ func (a *admission) drainNext(ctx context.Context, r *round, g *group) {
 func (a *admission) mayDrain(r *round, m *instance) (reason string, ready bool) {
 	g, node := m.group, m.node()
 	switch {
-	case m.mayYetJoin() || m.mayBeBack():
+	case m.mayYetJoin():
+		return g.capacity().lack(), false
+	case m.mayBeBack():
 		return g.capacity().lack(), false
 	case !g.canSpare(m):
 		return g.capacity().lack(), false
@@ -156,8 +169,12 @@ func (a *admission) mayDrain(r *round, m *instance) (reason string, ready bool) 
 // hasPlaces sets the node aside if one of its pods would have nowhere to go, and nothing is going to change that.
 func (a *admission) hasPlaces(m *instance) (reason string, ready bool) {
 	g, node := m.group, m.node()
-	// The pods of a node that is down are not running anyway, and Karpenter launches what its pods ask for.
-	if !node.Ready || g.Karpenter {
+	switch {
+	case !node.Ready:
+		// Its pods are not running anyway.
+		return "", true
+	case g.Karpenter:
+		// It launches what the pods ask for.
 		return "", true
 	}
 	var replacement *placement.Machine
@@ -210,7 +227,9 @@ func (a *admission) isCandidate(m *instance) bool {
 	switch {
 	case m.drain != nil:
 		return false
-	case m.isWarm() || m.isParked:
+	case m.isWarm():
+		return false
+	case m.isParked:
 		return false
 	case a.onlySurged:
 		return m.isSurged() && !m.group.InPlace

@@ -81,7 +81,10 @@ func (b *bake) isDue() bool { return b != nil && b.state() != noBake }
 
 // restart is for a gate of the user's that has closed.
 func (b *bake) restart() {
-	if b.isDue() && b.watched > 0 {
+	if !b.isDue() {
+		return
+	}
+	if b.watched > 0 {
 		b.watched, b.lookedAt = 0, time.Time{}
 		b.Operator.Bakes.SetBaked(b.wave.kind(), 0)
 		b.log.Info("The bake starts again when the gates open.")
@@ -105,28 +108,38 @@ func (s *groupReplacer) bakeState(bakes Bakes) bakeState {
 // kindsLacking has those that have lost no node yet, or whose new nodes run no real pod although their old ones do.
 func (s *groupReplacer) kindsLacking(bakes Bakes) [][]*group {
 	return model.Where(byImage(s.groups), func(kind []*group) bool {
-		hasPods := func(stale bool) bool {
-			return slices.ContainsFunc(kind, func(g *group) bool {
-				return slices.ContainsFunc(g.running, func(m *instance) bool { return m.stale == stale && m.hasPod(anyPod) })
-			})
-		}
 		if !slices.ContainsFunc(kind, (*group).canGiveCanary) {
 			return false
 		}
 		if !hasReplaced(bakes, kind) {
 			return true
 		}
-		return hasPods(true) && !hasPods(false)
+		return runsPodsOnlyOnOld(kind)
 	})
 }
 
-func anyPod(*workloads.Pod) bool { return true }
+func runsPodsOnlyOnOld(groups []*group) (onOld bool) {
+	for _, g := range groups {
+		for _, m := range model.Where(g.running, hasAnyPod) {
+			if !m.stale {
+				return false
+			}
+			onOld = true
+		}
+	}
+	return onOld
+}
+
+func hasAnyPod(m *instance) bool { return m.hasPod(func(*workloads.Pod) bool { return true }) }
 
 // beginBake replaces one node at a time of each kind that is lacking.
 func (s *groupReplacer) beginBake(ctx context.Context, r *round) {
 	s.prepareGroups(ctx, r)
+	if len(r.taint) > 0 {
+		return
+	}
 	for _, kind := range s.kindsLacking(s.Operator.Bakes) {
-		if len(r.taint) > 0 || r.draining >= s.allowance {
+		if r.draining >= s.allowance {
 			return
 		}
 		if slices.ContainsFunc(kind, (*group).isDraining) {
@@ -146,8 +159,11 @@ func (s *groupReplacer) beginBake(ctx context.Context, r *round) {
 }
 
 func needsFirstSurge(g *group) bool {
-	if g.Surge == 0 {
+	switch {
+	case g.Surge == 0:
+		return false
+	case g.capacity().surged > 0:
 		return false
 	}
-	return g.capacity().surged == 0 && len(g.surgeable()) > 0
+	return len(g.surgeable()) > 0
 }

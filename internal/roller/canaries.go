@@ -55,10 +55,13 @@ func (s *groupReplacer) kind() CanaryKind {
 }
 
 func (s *groupReplacer) hasFirstWave() bool {
-	if len(s.groups) == 0 {
+	switch {
+	case len(s.groups) == 0:
+		return false
+	case s.groups[0].Karpenter:
 		return false
 	}
-	return s.groups[0].Role == model.Worker && !s.groups[0].Karpenter
+	return s.groups[0].Role == model.Worker
 }
 
 func (s *groupReplacer) canaries() canaries {
@@ -113,7 +116,7 @@ func (c *groupCanaries) launch(ctx context.Context, r *round) {
 		if slices.ContainsFunc(kind, hasCanaryOnItsWay) {
 			continue
 		}
-		groups := model.Where(kind, func(g *group) bool { return g.canGiveCanary() && !g.isShort() })
+		groups := slices.DeleteFunc(model.Where(kind, (*group).canGiveCanary), (*group).isShort)
 		// A group that may not surge loses a node for its canary, which is not done twice.
 		if slices.ContainsFunc(kind, func(g *group) bool { return slices.ContainsFunc(g.running, isNewMember) }) {
 			groups = model.Where(groups, func(g *group) bool { return g.Surge > 0 })
@@ -149,10 +152,13 @@ func (g *group) hasNodesToDrain() bool {
 }
 
 func (g *group) canGiveCanary() bool {
-	if g.cannotGoOn() {
+	switch {
+	case g.cannotGoOn():
+		return false
+	case !g.RollingUpdate.Replaces():
 		return false
 	}
-	return g.RollingUpdate.Replaces() && g.hasNodesToDrain()
+	return g.hasNodesToDrain()
 }
 
 func hasCanaryOnItsWay(g *group) bool {
@@ -166,15 +172,20 @@ func hasCanaryOnItsWay(g *group) bool {
 		return true
 	case slices.ContainsFunc(g.running, hasFailedToStart):
 		return false
+	case g.wasShortBefore():
+		return false
 	}
-	return g.capacity().arriving && !g.wasShortBefore()
+	return g.capacity().arriving
 }
 
 func hasFailedToStart(m *instance) bool {
-	if m.stale || m.started {
+	switch {
+	case m.stale:
+		return false
+	case m.started:
 		return false
 	}
-	return m.node().IsReady() && time.Since(m.node().Since) > startupTime
+	return m.node().IsReady() && hasHadTimeToStart(m.node())
 }
 
 // canaryOf takes any healthy new node of the kind, such as one from a scale-up. Without one, it says what is lacking.
@@ -202,7 +213,7 @@ func exposure(g *group) (rank int) {
 		g.Surge == 0,
 		slices.ContainsFunc(g.stale, func(m *instance) bool { return m.hasPod(isStateful) }),
 		g.LoadBalancers.Any(),
-		!slices.ContainsFunc(g.stale, func(m *instance) bool { return !m.goesLast() }),
+		!slices.ContainsFunc(g.stale, goesEarly),
 	} {
 		rank *= 2
 		if risk {

@@ -35,7 +35,8 @@ func (g *group) capacity() *capacity {
 			c.count(m)
 		case !m.isSurged():
 		// It has had its replacement, and that is no spare.
-		case m.isSetAside || m.isParked:
+		case m.isSetAside:
+		case m.isParked:
 		case m.stale:
 			c.surged++
 			c.count(m)
@@ -53,7 +54,7 @@ func (c *capacity) count(m *instance) {
 	case m.isSetAside && m.cordoned:
 		c.countStuck(m)
 		return
-	case m.drain != nil || isOutOfService(m):
+	case isOutOfService(m):
 		return
 	}
 	fault := m.unready()
@@ -77,9 +78,13 @@ func (c *capacity) countStuck(m *instance) {
 	}
 }
 
-// isOutOfService holds for a worker that was left half drained. An API server serves whether or not it is cordoned.
+// isOutOfService holds for one that is being drained, and for a worker that was left half drained.
 func isOutOfService(m *instance) bool {
-	if m.group.Role.ServesAPI() {
+	switch {
+	case m.drain != nil:
+		return true
+	// An API server serves whether or not it is cordoned.
+	case m.group.Role.ServesAPI():
 		return false
 	}
 	return m.isHalfDrained() && m.node().Ready
@@ -115,11 +120,14 @@ func (g *group) isBelowStrength() bool {
 func (g *group) canSpare(m *instance) bool {
 	c := g.capacity()
 	floor := c.wanted - g.Unavailable
-	if !c.serving[m] {
+	switch {
+	case !c.serving[m]:
 		// Its drain costs nothing. But if new nodes look no better, the fault may lie in what we can see.
 		return !c.arriving || len(c.serving) >= floor
+	case g.wasShortBefore():
+		return false
 	}
-	return len(c.serving)-1 >= floor && !g.wasShortBefore()
+	return len(c.serving)-1 >= floor
 }
 
 // wouldBeLoweredBy holds if the drain takes the group below its size, and so is a replacement more. Any other has had its surge.
@@ -136,8 +144,13 @@ func (g *group) hasReplacementUnderWay() bool { return g.isDraining() || g.capac
 // mayRefillZone holds while the instance's zone would be left short, and AWS may yet launch there.
 func (g *group) mayRefillZone(m *instance) bool {
 	c := g.capacity()
-	if g.Surge == 0 || !c.arriving {
+	switch {
+	case g.Surge == 0:
+		return false
+	case !c.arriving:
+		return false
+	case !c.serving[m]:
 		return false
 	}
-	return c.serving[m] && c.inZone[m.Zone]-1 < max(1, g.zoneSizes[m.Zone])
+	return c.inZone[m.Zone]-1 < max(1, g.zoneSizes[m.Zone])
 }

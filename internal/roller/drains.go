@@ -129,7 +129,10 @@ func (all *drains) takeOver(m *instance) {
 func (all *drains) resume(ctx context.Context, r *round, groups []*group) {
 	for _, g := range groups {
 		for _, m := range model.Where(g.stale, (*instance).isHalfDrained) {
-			if !g.isDraining() && r.draining < all.allowance {
+			if r.draining >= all.allowance {
+				return
+			}
+			if !g.isDraining() {
 				all.begin(ctx, r, m)
 			}
 		}

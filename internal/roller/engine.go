@@ -119,17 +119,22 @@ func (e *Engine) RollNodes(ctx context.Context, view model.View) error {
 // Recover sees to the workloads whose pods a roll had evicted when it was cut short. It replaces nothing: a successor that
 // works is left where it is, and a workload whose successors fail gets its node back, of those that isOld selects.
 func (e *Engine) Recover(ctx context.Context, isOld model.Selector) error {
-	if !slices.ContainsFunc(e.Run.Losses(), func(loss state.Loss) bool { return !loss.Inherited }) {
+	if !slices.ContainsFunc(e.Run.Losses(), isOwn) {
 		return nil
 	}
 	left := &outcome{}
 	return left.report(e.roll(ctx, job{groups: e.Cluster.GroupsOf(model.Worker), selects: isOld, by: byNobody}, left))
 }
 
+func isOwn(loss state.Loss) bool { return !loss.Inherited }
+
 // Verify waits until each workload in the journal's losses has its replicas back, and names those that have not. Only with
 // inherited set does it answer for what an earlier run has left short.
 func (e *Engine) Verify(ctx context.Context, inherited bool) error {
-	losses := model.Where(e.Run.Losses(), func(loss state.Loss) bool { return inherited || !loss.Inherited })
+	losses := slices.Clone(e.Run.Losses())
+	if !inherited {
+		losses = model.Where(losses, isOwn)
+	}
 	if len(losses) == 0 {
 		return nil
 	}
@@ -151,7 +156,8 @@ func (e *Engine) turns(view model.View, isStale func(model.Group) bool) (turns [
 		}
 		turns = append(turns, job{groups: groups, by: byGroups})
 	}
-	scaled := model.Where(e.Cluster.GroupsOf(model.Worker), func(g model.Group) bool { return !g.Karpenter && !g.Goal.LeftOut })
+	scaled := model.Where(e.Cluster.GroupsOf(model.Worker), func(g model.Group) bool { return !g.Karpenter })
+	scaled = slices.DeleteFunc(scaled, func(g model.Group) bool { return g.Goal.LeftOut })
 	if len(e.Options.Groups) == 0 {
 		add(scaled)
 	}
@@ -182,7 +188,10 @@ func (e *Engine) growableIn(view model.View) (machines []placement.Machine) {
 		return nil
 	}
 	for _, group := range view.Groups {
-		if group.Role == model.Worker && group.Desired < group.MaxSize {
+		if group.Role != model.Worker {
+			continue
+		}
+		if group.Desired < group.MaxSize {
 			machines = append(machines, placement.Machine{Registration: group.Config.Registration})
 		}
 	}

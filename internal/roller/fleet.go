@@ -1,6 +1,7 @@
 package roller
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -91,7 +92,7 @@ func (f *fleet) isDraining() bool { return slices.ContainsFunc(f.groups, (*group
 
 // hasUndrained reports whether an instance has yet to have its drain begun.
 func (f *fleet) hasUndrained() bool {
-	return slices.ContainsFunc(f.groups, func(g *group) bool { return !g.isSetAside && len(g.stale) > len(g.draining) })
+	return slices.ContainsFunc(model.Where(f.groups, (*group).hasWork), func(g *group) bool { return len(g.stale) > len(g.draining) })
 }
 
 // isArriving reports whether a group that the roll has touched has a new node on its way.
@@ -108,15 +109,19 @@ func (f *fleet) instanceOf(node *model.Node) *instance {
 
 // isOld holds for a node that this roll is to replace.
 func (f *fleet) isOld(node *model.Node) bool {
-	if node == nil {
+	switch {
+	case node == nil:
+		return false
+	case f.by != byKarpenter:
+		m := f.instanceOf(node)
+		return m != nil && m.stale
+	case node.NodePool == "":
 		return false
 	}
-	if f.by == byKarpenter {
-		return node.NodePool != "" && node.Kubelet != f.Cluster.KarpenterGoal().VersionIn(f.Version)
-	}
-	m := f.instanceOf(node)
-	return m != nil && m.stale
+	return node.Kubelet != f.Cluster.KarpenterGoal().VersionIn(f.Version)
 }
+
+func (f *fleet) isOldNamed(node string) bool { return f.isOld(f.index.Nodes[node]) }
 
 // isNew holds for one of the kind that it puts in their place.
 func (f *fleet) isNew(node *model.Node) bool {
@@ -131,20 +136,24 @@ func (f *fleet) isNew(node *model.Node) bool {
 
 // isLeaving holds for an old node that we, kops or Karpenter have cordoned.
 func (f *fleet) isLeaving(node *model.Node) bool {
+	switch {
 	// One that has just been terminated is no longer among the instances.
-	if !f.isOld(node) && !f.gone[node.InstanceID] {
+	case !f.isOld(node) && !f.gone[node.InstanceID]:
 		return false
-	}
-	if node.Karpenter && node.Cordoned {
+	case node.Draining:
 		return true
 	}
-	return node.Draining
+	return node.Karpenter && node.Cordoned
 }
 
 // refresh reads the groups that need it, in one batch.
 func (f *fleet) refresh(ctx context.Context, watchesAll bool) (bool, error) {
 	age := time.Since(f.readAt)
-	if f.readAt.IsZero() || age < refreshAtMost {
+	switch {
+	// The first read is the one in prepare.
+	case f.readAt.IsZero():
+		return false, nil
+	case age < refreshAtMost:
 		return false, nil
 	}
 	groups := f.groups
@@ -201,10 +210,13 @@ func (f *fleet) noteNode(was, is *model.Node) {
 }
 
 func isNews(was, is *model.Node) bool {
-	if was == nil {
+	switch {
+	case was == nil:
+		return true
+	case was.InstanceID != is.InstanceID:
 		return true
 	}
-	return was.Ready != is.Ready || was.InstanceID != is.InstanceID
+	return was.Ready != is.Ready
 }
 
 // outdateCapacity has each group counted again that a delta, which has yet to be applied, may change.
@@ -219,8 +231,8 @@ func (f *fleet) outdateCapacity(delta snapshot.Delta) {
 		touch(f.index.Nodes[name])
 	}
 	for uid, state := range delta.Pods {
-		if was := f.index.Pod(uid); state == nil && was != nil {
-			state = was.Pod
+		if was := f.index.Pod(uid); was != nil {
+			state = cmp.Or(state, was.Pod)
 		}
 		if state != nil && state.Pinned() {
 			touch(f.index.Nodes[state.Node])

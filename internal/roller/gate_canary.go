@@ -45,14 +45,17 @@ func (g *canaryGate) ask(context.Context) answer {
 		return answer{}
 	}
 	g.found, g.isSoaked = g.canaries.look(), false
-	hasNodes, hasFaults := len(g.found.nodes) > 0, len(g.found.faults) > 0
-	switch healthyFor := g.health.lasts(hasNodes && !hasFaults); {
-	case hasFaults:
+	switch {
+	case len(g.found.faults) > 0:
+		g.health = streak{}
 		return answer{wait: model.Brief(g.found.faults), isMoving: g.hasJustPassed()}
-	case hasNodes && healthyFor < g.soak:
+	case len(g.found.nodes) == 0:
+		g.health = streak{}
+		if g.found.partial {
+			return answer{}
+		}
+	case g.health.lasts(true) < g.soak:
 		return answer{wait: fmt.Sprintf("they are healthy, and must stay so for %s", g.soak)}
-	case !hasNodes && g.found.partial:
-		return answer{}
 	}
 	g.isSoaked = true
 	// The hook may take hours, so nothing begins before another look at the cluster.

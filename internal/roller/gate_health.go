@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/quorum"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/workloads"
 )
 
@@ -47,20 +46,25 @@ func (g *quorumGate) ask(ctx context.Context) answer {
 	for _, group := range g.groups {
 		faults = append(faults, group.capacity().faults...)
 	}
-	var members quorum.Report
-	var err error
-	if len(faults) == 0 {
-		members, err = g.Quorum.Inspect(ctx)
-		faults = members.Faults()
+	if len(faults) > 0 {
+		return g.close(faults, nil)
 	}
-	if err != nil || len(faults) > 0 {
-		g.health = streak{}
-		return answer{wait: model.Brief(faults), stop: err}
+	members, err := g.Quorum.Inspect(ctx)
+	if err != nil {
+		return g.close(nil, err)
+	}
+	if faults := members.Faults(); len(faults) > 0 {
+		return g.close(faults, nil)
 	}
 	if g.health.lasts(true) < stablePeriod && members.PodOnly {
 		return answer{wait: fmt.Sprintf("cannot check one etcd cluster through the API servers; its pods must stay Ready for %s instead", stablePeriod)}
 	}
 	return answer{}
+}
+
+func (g *quorumGate) close(faults []string, err error) answer {
+	g.health = streak{}
+	return answer{wait: model.Brief(faults), stop: err}
 }
 
 // serversGate holds the other nodes while the control plane lacks one of its own.
@@ -99,7 +103,7 @@ type criticalPodsGate struct {
 func (g criticalPodsGate) ask(context.Context) answer {
 	var faults []string
 	for _, p := range g.index.UnreadyCritical {
-		if g.concernsAll(p.Pod) && !isExcused(p.Pod, g.waived) {
+		if g.concernsAll(p.Pod) {
 			faults = append(faults, fmt.Sprintf("critical pod %s is not ready", p))
 		}
 	}
@@ -108,9 +112,10 @@ func (g criticalPodsGate) ask(context.Context) answer {
 }
 
 func (g criticalPodsGate) concernsAll(pod *model.Pod) bool {
-	node := g.index.Nodes[pod.Node]
 	switch {
-	case node != nil && node.ServesAPI:
+	case isExcused(pod, g.waived):
+		return false
+	case g.index.Servers[pod.Node] != nil:
 		return true
 	case g.onlyServers:
 		return false
@@ -119,9 +124,11 @@ func (g criticalPodsGate) concernsAll(pod *model.Pod) bool {
 		return false
 	case pod.Node == "":
 		return true
+	case pod.NodeCritical:
+		return false
 	}
 	// Replacing a node that is down is what cures its pods.
-	return !pod.NodeCritical && node.IsReady()
+	return g.index.Nodes[pod.Node].IsReady()
 }
 
 // writersGate stops the roll if someone else has changed what a new node would boot. It looks once a minute, and before each
@@ -132,8 +139,7 @@ type writersGate struct {
 }
 
 func (g *writersGate) ask(ctx context.Context) answer {
-	isAfterAServer := g.ofServers && !g.checkedAt.After(g.terminatedAt)
-	if time.Since(g.checkedAt) < time.Minute && !isAfterAServer {
+	if !g.isDue() {
 		return answer{}
 	}
 	if err := g.Run.CheckWriters(ctx); err != nil {
@@ -141,4 +147,11 @@ func (g *writersGate) ask(ctx context.Context) answer {
 	}
 	g.checkedAt = time.Now()
 	return answer{}
+}
+
+func (g *writersGate) isDue() bool {
+	if time.Since(g.checkedAt) >= time.Minute {
+		return true
+	}
+	return g.ofServers && !g.checkedAt.After(g.terminatedAt)
 }

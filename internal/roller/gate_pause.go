@@ -26,7 +26,10 @@ func RequestedPause(pause state.Pause) *Paused {
 
 // DeadlinePause returns the error for work that would end after the deadline, or nil if it fits or there is none.
 func DeadlinePause(deadline time.Time, work string, takes time.Duration) *Paused {
-	if deadline.IsZero() || !time.Now().Add(takes).After(deadline) {
+	if deadline.IsZero() {
+		return nil
+	}
+	if takes <= time.Until(deadline) {
 		return nil
 	}
 	reason := fmt.Sprintf("%s takes about %s, and would end after --until %s", work, takes.Round(time.Second), deadline.Format(time.RFC3339))
@@ -51,11 +54,13 @@ type pauseGate struct {
 }
 
 func (g *pauseGate) ask(context.Context) answer {
-	if !g.user.isPausing() {
+	switch {
+	case !g.user.isPausing():
 		return answer{}
-	}
-	if g.user.isDraining() || g.user.hasAfterHooks() {
+	case g.user.isDraining():
 		return answer{wait: "a node is being replaced", isMoving: true}
+	case g.user.hasAfterHooks():
+		return answer{wait: "after-terminate is running", isMoving: true}
 	}
 	recovering := g.recovering()
 	if unfinished := cmp.Or(recovering, g.underWay()); unfinished != "" {
@@ -75,7 +80,11 @@ func (g intervalGate) ask(context.Context) answer {
 	if g.ofServers {
 		interval = g.Options.ControlPlaneInterval.Duration
 	}
-	if time.Since(g.terminatedAt) >= interval || g.user.isPausing() {
+	switch {
+	case time.Since(g.terminatedAt) >= interval:
+		return answer{}
+	// There is no next node to keep apart from the last.
+	case g.user.isPausing():
 		return answer{}
 	}
 	return answer{wait: fmt.Sprintf("%s after each termination", interval)}

@@ -1,7 +1,6 @@
 package roller
 
 import (
-	"cmp"
 	"context"
 	"time"
 
@@ -89,8 +88,10 @@ type gates struct {
 func (gs *gates) ask(ctx context.Context) (stop, outage error) {
 	for i, g := range gs.list {
 		switch answer := g.ask(ctx); {
-		case fault.IsTransient(answer.stop) || ctx.Err() != nil:
-			return nil, cmp.Or(ctx.Err(), answer.stop)
+		case ctx.Err() != nil:
+			return nil, ctx.Err()
+		case fault.IsTransient(answer.stop):
+			return nil, answer.stop
 		case answer.stop != nil:
 			return answer.stop, nil
 		case answer.wait != "":
@@ -113,7 +114,10 @@ func (gs *gates) waitAt(i int, answer answer) (stop error) {
 			later.closedSince = time.Time{}
 		}
 	}
-	if g.timeout > 0 && time.Since(g.closedSince) > g.timeout {
+	if g.timeout == 0 {
+		return nil
+	}
+	if time.Since(g.closedSince) > g.timeout {
 		return gaveUp(g.what, g.timeout, g.reason).WithFix("%s", g.fix)
 	}
 	return nil

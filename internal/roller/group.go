@@ -61,10 +61,13 @@ func (g *group) isDraining() bool   { return len(g.draining) > 0 }
 func (g *group) isLeftToKops() bool { return g.byKops }
 
 func (g *group) hasWork() bool {
-	if g.isSetAside {
+	switch {
+	case g.isSetAside:
 		return false
+	case len(g.stale) > 0:
+		return true
 	}
-	return len(g.stale) > 0 || g.active
+	return g.active
 }
 
 // size is its desired capacity, less what we have added.
@@ -92,9 +95,11 @@ func (g *group) isWatched() bool {
 	switch {
 	case g.active, g.needsRead, g.waitsFor != "", g.fleet.by == byKarpenter:
 		return true
+	case !g.hasWork():
+		return false
 	}
 	// Whether an instance may be detached depends on the health of the other targets.
-	return g.hasWork() && g.LoadBalancers.Any()
+	return g.LoadBalancers.Any()
 }
 
 // isDue reports whether a watched group must be read, given the age of the last read.

@@ -76,10 +76,13 @@ func (m *instance) update(read model.Instance) {
 
 // bootedLike is false if either is unknown.
 func (m *instance) bootedLike(other *instance) bool {
-	if m == nil || other == nil {
+	switch {
+	case m == nil || other == nil:
+		return false
+	case m.group != other.group:
 		return false
 	}
-	return m.group == other.group && m.Revision == other.Revision
+	return m.Revision == other.Revision
 }
 
 func (m *instance) isDetached() bool { return m.detached || m.State == model.Detached }
@@ -93,19 +96,27 @@ func (m *instance) isWarm() bool { return m.State == model.Warmed }
 
 // isHalfDrained holds for an old node that an earlier process, or kops, was draining.
 func (m *instance) isHalfDrained() bool {
-	if !m.stale || m.drain != nil {
+	switch {
+	case !m.stale:
+		return false
+	case m.drain != nil:
 		return false
 	}
-	node := m.node()
-	return node != nil && node.Draining
+	return m.node().IsDraining()
 }
+
+// isBeingDrained also holds if the drain is an earlier process's.
+func (m *instance) isBeingDrained() bool { return m.drain != nil || m.isHalfDrained() }
 
 // mayYetJoin holds for an instance that may be about to get a Node, and then pods.
 func (m *instance) mayYetJoin() bool {
-	if m.group.Role == model.Bastion {
+	switch {
+	case m.group.Role == model.Bastion:
+		return false
+	case m.nodeName != "":
 		return false
 	}
-	return m.nodeName == "" && time.Since(m.LaunchedAt) < m.fleet.readyTimeout()
+	return time.Since(m.LaunchedAt) < m.fleet.readyTimeout()
 }
 
 // mayBeBack holds for a node that has only just turned NotReady. Its pods may well be serving.
@@ -130,8 +141,10 @@ func (m *instance) isOnlyOne() bool {
 		return false
 	case g.Karpenter:
 		return false
+	case g.Surge > 0:
+		return false
 	default:
-		return g.Surge == 0 && g.Desired <= 1
+		return g.Desired <= 1
 	}
 }
 

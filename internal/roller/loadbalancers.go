@@ -9,7 +9,6 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/drain"
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 )
 
@@ -46,17 +45,20 @@ func (g *group) readTargets(ctx context.Context) error {
 }
 
 func awaitsRegistration(m *instance) bool {
-	if m.stale {
+	switch {
+	case m.stale:
+		return false
+	case m.registered:
 		return false
 	}
-	return !m.registered && m.State == model.InService
+	return m.State == model.InService
 }
 
 func (g *group) lookAtOldTargets(targets model.Targets) {
 	if g.hasLooked {
 		return
 	}
-	old := model.Where(g.stale, func(m *instance) bool { return m.IsMember() && !m.isHalfDrained() })
+	old := slices.DeleteFunc(model.Where(g.stale, (*instance).IsMember), (*instance).isHalfDrained)
 	if g.hasLooked = true; len(old) == 0 {
 		return
 	}
@@ -77,14 +79,19 @@ func (g *group) judgeTarget(m *instance) {
 			g.onTrial = nil
 		}
 	case g.onTrial != nil:
-	case node != nil && time.Since(node.Since) > startupTime:
+	case node == nil:
+	case hasHadTimeToStart(node):
 		g.onTrial = m
 	}
 }
 
 // isLastTarget reports whether a load balancer would have no healthy target without the instance.
 func (m *instance) isLastTarget() bool {
-	if !m.group.LoadBalancers.Any() || m.isDetached() {
+	switch {
+	case !m.group.LoadBalancers.Any():
+		return false
+	// The detach has taken it out of them.
+	case m.isDetached():
 		return false
 	}
 	f := m.fleet
@@ -100,7 +107,7 @@ func (m *instance) isLastTarget() bool {
 // A denial does not keep the node from its pods.
 func Reregister(ctx context.Context, cloud Cloud, log *zap.Logger, balancers model.LoadBalancers, id string) error {
 	err := cloud.Register(ctx, balancers, id)
-	if err == nil || fault.IsTransient(err) {
+	if !isLasting(err) {
 		return err
 	}
 	log.Warn(fmt.Sprintf("%s stays out of its load balancers until you register it: %v", id, err))
@@ -129,7 +136,9 @@ func (s *serviceBalancers) hold(m *instance) bool {
 	switch {
 	case s.unreadable:
 		return false
-	case m.group.Role != model.Worker || m.nodeName == "":
+	case m.group.Role != model.Worker:
+		return false
+	case m.nodeName == "":
 		return false
 	case !s.Any() && time.Since(s.foundAt) < findServicesEvery:
 		return false
@@ -170,7 +179,7 @@ func (s *serviceBalancers) readRequest(cloud Cloud, log *zap.Logger) request {
 			switch {
 			case err == nil:
 				*s = read
-			case !fault.IsTransient(err):
+			case isLasting(err):
 				s.unreadable = true
 				log.Warn("Cannot read the Services' load balancers, so the run does not wait for their connections to drain: " + err.Error())
 				return nil

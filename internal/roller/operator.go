@@ -29,6 +29,8 @@ type Operator struct {
 	Bakes Bakes
 }
 
+func (o Operator) excuses(owner model.Owner) bool { return o.Excuses != nil && o.Excuses(owner) }
+
 // Pace is how long a new instance takes to boot, and an old one to drain.
 type Pace struct{ Boot, Drain time.Duration }
 

@@ -49,7 +49,10 @@ func (o *outcome) add(nodes int, reason, fix string) {
 }
 
 func (o *outcome) addFix(fix string) {
-	if fix != "" && !slices.Contains(o.fixes, fix) {
+	if fix == "" {
+		return
+	}
+	if !slices.Contains(o.fixes, fix) {
 		o.fixes = append(o.fixes, fix)
 	}
 }
@@ -72,7 +75,10 @@ func (o *outcome) summary() string {
 func (o *outcome) report(err error) error {
 	summary, fix := o.summary(), strings.Join(o.fixes, " ")
 	switch {
-	case fault.IsTransient(err) || errors.Is(err, context.Canceled):
+	case errors.Is(err, context.Canceled):
+		return err
+	// The step is tried again, and finds the same.
+	case fault.IsTransient(err):
 		return err
 	case summary == "":
 		return cmp.Or(err, o.pause())
@@ -150,7 +156,10 @@ func (f *fleet) noteSetAside(nodes, halfDone int, reason, fix string) {
 	f.left.add(nodes, reason, fix)
 	f.log.Warn("Set aside, while the rest go on: " + reason)
 	f.left.halfDone += halfDone
-	if f.failure == nil && f.hasTooManyHalfDone() {
+	if f.failure != nil {
+		return
+	}
+	if f.hasTooManyHalfDone() {
 		f.fail(fault.New(fault.Failed, "the limit of %d replacements left half done was reached, so the roll has stopped", f.left.halfDone))
 	}
 }

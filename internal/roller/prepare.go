@@ -19,7 +19,9 @@ func (f *fleet) prepare(ctx context.Context) error {
 		nodes = append(nodes, *node)
 	}
 	view := model.NewView(each(f.groups, func(g *group) model.GroupView { return g.GroupView }), nodes)
-	f.workersAhead = f.ofServers && view.HasWorkersAhead()
+	if f.ofServers {
+		f.workersAhead = view.HasWorkersAhead()
+	}
 	for _, g := range f.groups {
 		if err := g.prepare(ctx, view); err != nil {
 			return err
@@ -66,7 +68,7 @@ func (g *group) prepare(ctx context.Context, view model.View) (err error) {
 			return err
 		}
 	}
-	g.byKops = f.byKops() && g.suitsKops()
+	g.byKops = g.suitsKops()
 	parallel, err := f.parallel()
 	if err == nil {
 		g.Limits, err = LimitsFor(g.GroupView, len(g.hooks) > 0, parallel)
@@ -77,33 +79,36 @@ func (g *group) prepare(ctx context.Context, view model.View) (err error) {
 	return nil
 }
 
-// suitsKops is false for a group that the engine rolls whatever the user has chosen.
+// suitsKops holds if the user has left the rolls to kops, except for a group that the engine rolls all the same.
 func (g *group) suitsKops() bool {
 	switch f := g.fleet; {
+	case !f.byKops():
+		return false
 	// In a rescue its validation fails, so that it would roll nothing.
 	case f.workersAhead:
+		return false
 	// In a rollback it would replace the old nodes too.
 	case f.OutdatedAreBad:
-	// It would choose which of several machines with etcd to drain, and we must terminate that very one.
-	case g.MayHoldEtcd() && len(g.Instances) > 1:
-	// It ends machines through EC2, and so past a lifecycle hook.
-	case len(g.hooks) > 0 && !g.MayHoldEtcd():
+		return false
 	// It would not make the group smaller again.
 	case slices.ContainsFunc(f.Sizes.Grown(), func(growth state.Growth) bool { return growth.Group == g.Name }):
-	default:
-		return true
+		return false
+	// It would choose which of several machines with etcd to drain, and we must terminate that very one.
+	case g.MayHoldEtcd():
+		return len(g.Instances) <= 1
 	}
-	return false
+	// It ends machines through EC2, and so past a lifecycle hook.
+	return len(g.hooks) == 0
 }
 
 // adoptGrowth takes up the instances for which an earlier process has made their group larger.
 func (f *fleet) adoptGrowth() {
 	for _, growth := range f.Sizes.Grown() {
-		m := f.instances[growth.Instance]
-		if m == nil {
-			continue
-		}
-		if m.IsMember() && m.group.Desired > growth.Desired {
+		switch m := f.instances[growth.Instance]; {
+		case m == nil:
+		case !m.IsMember():
+		// The record comes before the change, which may never have been made.
+		case m.group.Desired > growth.Desired:
 			m.group.extra = m
 			m.group.sort()
 		}
@@ -126,16 +131,17 @@ func (f *fleet) openBooks() error {
 	if hasBegun {
 		earlier.Unrecorded = unrecordedDrains(f.instances, earlier.Losses)
 	}
-	ledger.Restore(earlier, func(node string) bool { return f.isOld(f.index.Nodes[node]) })
+	ledger.Restore(earlier, f.isOldNamed)
 	return nil
 }
 
 func unrecordedDrains(instances map[string]*instance, losses []state.Loss) (nodes []string) {
 	for _, m := range instances {
-		isRecorded := func(loss state.Loss) bool { return slices.Contains(loss.Nodes, m.nodeName) }
-		if m.isHalfDrained() && !slices.ContainsFunc(losses, isRecorded) {
+		if m.isHalfDrained() {
 			nodes = append(nodes, m.nodeName)
 		}
 	}
-	return nodes
+	return slices.DeleteFunc(nodes, func(node string) bool {
+		return slices.ContainsFunc(losses, func(loss state.Loss) bool { return slices.Contains(loss.Nodes, node) })
+	})
 }

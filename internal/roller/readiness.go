@@ -15,6 +15,8 @@ import (
 // kops waits for neither, so they must not stop a roll once they have worked on one new node of the group.
 const startupTime = 5 * time.Minute
 
+func hasHadTimeToStart(node *model.Node) bool { return time.Since(node.Since) > startupTime }
+
 // unready says what keeps an instance from carrying its share of the group's work, or returns "".
 func (m *instance) unready() string {
 	if fault := m.nodeFault(); fault != "" {
@@ -30,7 +32,10 @@ func (m *instance) unready() string {
 	case !m.registered && g.onTrial != m:
 		g.pollsAWS = true
 		return m.ID + " is not yet a healthy target of its load balancers"
-	case m.started || node == nil:
+	case m.started:
+		return ""
+	// A bastion never has one.
+	case node == nil:
 		return ""
 	}
 	fault := m.criticalPodFault()
@@ -50,10 +55,12 @@ func (m *instance) unready() string {
 func (m *instance) daemonPodFault() string {
 	var faults []string
 	for pod := range m.fleet.index.StatesOn(m.node()) {
-		if pod.Controller != model.KindDaemonSet || pod.Ready {
-			continue
-		}
-		if set := pod.Owner().Ref.String(); !m.group.daemonSets[set] && !isExcused(pod, m.fleet.Waived) {
+		switch set := pod.Owner().Ref.String(); {
+		case pod.Controller != model.KindDaemonSet:
+		case pod.Ready:
+		// It works on no old node either.
+		case m.group.daemonSets[set]:
+		case !isExcused(pod, m.fleet.Waived):
 			faults = append(faults, fmt.Sprintf("DaemonSet %s has no Ready pod on %s: %s", set, m.nodeName, pod.Trouble()))
 		}
 	}
@@ -87,10 +94,11 @@ func (m *instance) nodeFault() string {
 func (m *instance) criticalPodFault() string {
 	var faults []string
 	for uid, p := range m.fleet.index.PodsOn(m.node()) {
-		if m.fleet.index.UnreadyCritical[uid] == nil {
-			continue
-		}
-		if p.Pinned() && !isExcused(p.Pod, m.fleet.Waived) {
+		switch {
+		case m.fleet.index.UnreadyCritical[uid] == nil:
+		// One that could run elsewhere is the whole cluster's concern.
+		case !p.Pinned():
+		case !isExcused(p.Pod, m.fleet.Waived):
 			faults = append(faults, fmt.Sprintf("critical pod %s is not ready on %s", p, m.nodeName))
 		}
 	}

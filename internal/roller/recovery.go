@@ -67,7 +67,7 @@ func (r *recovery) look(now *round) {
 	ledger := r.index.Ledger
 	for _, w := range ledger.Owing() {
 		switch {
-		case r.Operator.Excuses != nil && r.Operator.Excuses(w.Owner):
+		case r.Operator.excuses(w.Owner):
 			ledger.Forgive(w)
 		case !w.IsAwaited():
 			r.steering.retry(now, w)
@@ -91,8 +91,8 @@ func (r *recovery) onlyGivesBack() bool { return r.by == byNobody && r.insistsOn
 // homesOf returns the nodes that a workload has lost pods from, and that are still there.
 func (r *recovery) homesOf(w *workloads.Workload) (homes []*model.Node) {
 	for _, loss := range w.Losses() {
-		for _, name := range loss.From {
-			if node := r.index.Nodes[name]; r.isOld(node) && !slices.Contains(homes, node) {
+		for _, name := range model.Where(loss.From, r.isOldNamed) {
+			if node := r.index.Nodes[name]; !slices.Contains(homes, node) {
 				homes = append(homes, node)
 			}
 		}
@@ -161,10 +161,13 @@ func (r *recovery) callOff(selects func(*instance) bool) {
 }
 
 func canBeGivenBack(m *instance) bool {
-	if m.isGivenBack || m.isWarm() {
+	switch {
+	case m.isGivenBack:
+		return false
+	case m.isWarm():
 		return false
 	}
-	return m.drain != nil || m.isHalfDrained()
+	return m.isBeingDrained()
 }
 
 func (r *recovery) giveBack(now *round) {
@@ -200,11 +203,11 @@ func (r *recovery) holdsFor() string {
 	}
 	ledger := r.index.Ledger
 	for _, name := range slices.Sorted(slices.Values(ledger.Nodes())) {
-		if r.isOld(r.index.Nodes[name]) {
+		if r.isOldNamed(name) {
 			continue
 		}
 		for _, loss := range ledger.From(name) {
-			if !slices.ContainsFunc(loss.From, func(other string) bool { return r.isOld(r.index.Nodes[other]) }) {
+			if !slices.ContainsFunc(loss.From, r.isOldNamed) {
 				return fmt.Sprintf("%s has not got back the replica that it had on %s", loss.Workload.Owner, name)
 			}
 		}
@@ -217,14 +220,14 @@ func (r *recovery) waitsFor() string {
 	if len(r.rescues) > 0 {
 		return r.rescues[0].Owner.String() + " is moving back to an old node"
 	}
-	if len(r.uncordon) > 0 || r.steering.isOn() {
+	if r.isActive() || r.isSteering() {
 		return "nodes are being given back"
 	}
 	var short []string
 	for _, w := range r.index.Ledger.Owing() {
 		// A pod may take days to stop, and its node is not going anywhere.
-		isDue := func(loss *workloads.Loss) bool { return loss.IsOpen() && !loss.IsStoppingSlowly() }
-		if slices.ContainsFunc(w.Losses(), isDue) {
+		open := model.Where(w.Losses(), (*workloads.Loss).IsOpen)
+		if len(slices.DeleteFunc(open, (*workloads.Loss).IsStoppingSlowly)) > 0 {
 			short = append(short, w.Owner.String())
 		}
 	}
@@ -240,10 +243,11 @@ func (r *recovery) finish(ctx context.Context) error {
 		var requests []request
 		for _, node := range r.index.Nodes {
 			switch {
-			case r.isOld(node) && node.Tainted:
-				requests = append(requests, r.steering.request(node.Name, "", func(ctx context.Context) error { return r.Kube.ClearRollMarks(ctx, node.Name, false) }))
 			case r.isNew(node):
 				requests = append(requests, r.steering.repel(node.Name, corev1.TaintEffectPreferNoSchedule))
+			case !r.isOld(node):
+			case node.Tainted:
+				requests = append(requests, r.steering.request(node.Name, "", func(ctx context.Context) error { return r.Kube.ClearRollMarks(ctx, node.Name, false) }))
 			}
 		}
 		err := r.Run.Change(ctx, "Having pods prefer the old nodes", roundTimeout, func(ctx context.Context) error { return r.sendAll(ctx, requests) })

@@ -20,19 +20,24 @@ func (s *controlPlaneReplacer) isBusy() bool  { return s.kops.isBusy() || s.isDr
 // inTurn returns the one group that may begin something. Any that is half done goes first.
 func (s *controlPlaneReplacer) inTurn() []*group {
 	groups := model.Where(s.groups, func(g *group) bool { return len(g.stale) > 0 })
-	isBegun := func(g *group) bool { return slices.ContainsFunc(g.stale, func(m *instance) bool { return m.begun }) }
 	if i := slices.IndexFunc(groups, isBegun); i >= 0 {
 		return groups[i : i+1]
 	}
 	return groups[:min(1, len(groups))]
 }
 
+func isBegun(g *group) bool {
+	return slices.ContainsFunc(g.stale, func(m *instance) bool { return m.begun })
+}
+
 func (s *controlPlaneReplacer) begin(ctx context.Context, r *round) {
 	// The control plane's gate has seen each group at full strength.
 	for _, g := range s.groups {
-		g.active = g.active && len(g.stale) > 0
+		if len(g.stale) == 0 {
+			g.active = false
+		}
 	}
-	if turn := s.inTurn(); len(turn) > 0 && turn[0].byKops {
+	if turn := s.inTurn(); slices.ContainsFunc(turn, (*group).isLeftToKops) {
 		s.kops.beginIn(ctx, r, turn)
 	} else {
 		s.beginIn(ctx, r, turn)

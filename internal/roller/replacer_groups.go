@@ -55,29 +55,22 @@ func (s *groupReplacer) beginIn(ctx context.Context, r *round, groups []*group) 
 
 func (s *groupReplacer) prepareGroups(ctx context.Context, r *round) {
 	s.park()
-	for _, g := range s.groups {
-		if !g.byKops && g.hasWork() {
-			s.leaveBlocked(g)
-			discardWarm(ctx, r, g)
-			taintStale(r, g)
-		}
+	for _, g := range slices.DeleteFunc(s.inTurn(), (*group).isLeftToKops) {
+		s.leaveBlocked(g)
+		discardWarm(ctx, r, g)
+		taintStale(r, g)
 	}
 	r.countAllowance()
 }
 
 // park keeps a node that was detached early, and that has a Job, from holding a place that others could use meanwhile.
 func (s *groupReplacer) park() {
-	hasOtherWork := func() bool {
-		return slices.ContainsFunc(s.groups, func(g *group) bool {
-			return g.canGiveCanary() && slices.ContainsFunc(g.stale, func(m *instance) bool { return !m.goesLast() })
-		})
-	}
 	for _, g := range s.groups {
-		for _, m := range g.stale {
-			if !m.isEarly || m.drain != nil {
+		for _, m := range model.Where(g.stale, func(m *instance) bool { return m.isEarly }) {
+			if m.drain != nil {
 				continue
 			}
-			if parks := s.canWait(m) && hasOtherWork(); parks != m.isParked {
+			if parks := s.canWait(m); parks != m.isParked {
 				m.isParked, g.counted, g.active = parks, nil, true
 			}
 		}
@@ -85,11 +78,19 @@ func (s *groupReplacer) park() {
 }
 
 func (s *groupReplacer) canWait(m *instance) bool {
-	if s.onlySurged {
+	switch {
+	case s.onlySurged:
+		return false
+	case !m.goesLast():
+		return false
+	case m.isHalfDrained():
 		return false
 	}
-	return m.goesLast() && !m.isHalfDrained()
+	// It waits only for as long as there is other work.
+	return slices.ContainsFunc(model.Where(s.groups, (*group).canGiveCanary), func(g *group) bool { return slices.ContainsFunc(g.stale, goesEarly) })
 }
+
+func goesEarly(m *instance) bool { return !m.goesLast() }
 
 // leaveBlocked leaves in service what cannot be replaced anyway: a node of a workload that has failed, one that would only
 // wait for the same budget or workload as a node that has been set aside, and a group that kops is told not to roll.
@@ -111,14 +112,17 @@ func (s *groupReplacer) leaveBlocked(g *group) {
 }
 
 func (s *groupReplacer) whyBlocked(m *instance) string {
-	if m.drain != nil || m.isHalfDrained() {
+	if m.isBeingDrained() {
 		return ""
 	}
 	for _, p := range s.index.PodsOn(m.node()) {
-		if !p.Pinned() && s.left.hasFailed(p.Owner()) {
+		switch guard := s.index.HeldBy(p); {
+		case p.Pinned():
+		case s.left.hasFailed(p.Owner()):
 			return "it runs " + p.Owner().String()
-		}
-		if guard := s.index.HeldBy(p); s.left.blockers[guard] && !m.isSurged() {
+		// Its replacement has been paid for, so it gets its try.
+		case m.isSurged():
+		case s.left.blockers[guard]:
 			return guard.Explain()
 		}
 	}
@@ -127,8 +131,8 @@ func (s *groupReplacer) whyBlocked(m *instance) string {
 
 // discardWarm empties a warm pool of stale instances, which would otherwise be the first replacements.
 func discardWarm(ctx context.Context, r *round, g *group) {
-	for _, m := range g.stale {
-		if m.isWarm() && m.drain == nil {
+	for _, m := range model.Where(g.stale, (*instance).isWarm) {
+		if m.drain == nil {
 			r.drains.discard(ctx, r, m)
 		}
 	}

@@ -46,11 +46,11 @@ func (s *karpenterReplacer) isDone() bool     { return !s.hasMore() }
 
 func (s *karpenterReplacer) nodes(selects func(*model.Node) bool) (nodes []*model.Node) {
 	for _, name := range slices.Sorted(maps.Keys(s.index.Nodes)) {
-		if node := s.index.Nodes[name]; selects(node) && !s.leftAlone[node.NodePool] {
+		if node := s.index.Nodes[name]; !s.leftAlone[node.NodePool] {
 			nodes = append(nodes, node)
 		}
 	}
-	return nodes
+	return model.Where(nodes, selects)
 }
 
 func (s *karpenterReplacer) outdated() []*model.Node { return s.nodes(s.isOld) }
@@ -58,8 +58,11 @@ func (s *karpenterReplacer) outdated() []*model.Node { return s.nodes(s.isOld) }
 // follow leaves a pool alone if Karpenter, which chooses its own nodes, could destroy what cannot be made again.
 func (s *karpenterReplacer) follow() error {
 	for _, node := range s.outdated() {
-		obstacle := cmp.Or(drain.Irreplaceable(node, s.index, s.Consent), drain.Unfinished(node, s.index, s.Consent))
-		if obstacle == nil || s.leftAlone[node.NodePool] {
+		if s.leftAlone[node.NodePool] {
+			continue
+		}
+		obstacle := drain.Harm(node, s.index, s.Consent)
+		if obstacle == nil {
 			continue
 		}
 		reason := fmt.Sprintf("the drift of %s has stopped: %s", node.NodePool, obstacle.Reason)
@@ -78,7 +81,9 @@ func (s *karpenterReplacer) publish() {
 	isStopped := true
 	for pool, budget := range s.allowed {
 		s.Run.AllowDrift(pool, budget)
-		isStopped = isStopped && budget == autoscalers.NoNodes
+		if budget != autoscalers.NoNodes {
+			isStopped = false
+		}
 		s.allowed[pool] = autoscalers.NoNodes
 	}
 	if !isStopped {
@@ -144,8 +149,9 @@ func (s *karpenterReplacer) judgePools(whenProven autoscalers.Drift) (found proo
 			budget, faults = autoscalers.OneNode, []string{"Karpenter has launched no new node in " + pool}
 		case len(faults) > 0:
 			budget = autoscalers.NoNodes
+		case budget == autoscalers.NoNodes:
 		// We cannot choose what Karpenter launches, so an architecture that has no new node keeps its pool to one at a time.
-		case budget != autoscalers.NoNodes && slices.ContainsFunc(old[pool], isUnproven):
+		case slices.ContainsFunc(old[pool], isUnproven):
 			budget = autoscalers.OneNode
 		}
 		budgets[pool] = budget

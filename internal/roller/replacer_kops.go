@@ -51,24 +51,29 @@ func (s *kopsReplacer) underWay() string {
 }
 
 func mayBeHalfDone(g *group) bool {
-	if g.needsRead {
+	switch {
+	case g.needsRead:
 		return true
+	case g.isSetAside:
+		return false
 	}
-	return g.hasWork() && slices.ContainsFunc(g.stale, (*instance).isHalfDrained)
+	return slices.ContainsFunc(g.stale, (*instance).isHalfDrained)
 }
 
 func (s *kopsReplacer) begin(ctx context.Context, r *round) {
 	s.groupReplacer.begin(ctx, r)
-	groups := model.Where(s.groups, func(g *group) bool { return g.byKops && g.hasWork() })
-	isBegun := func(g *group) bool { return slices.ContainsFunc(g.stale, func(m *instance) bool { return m.begun }) }
+	groups := model.Where(s.inTurn(), (*group).isLeftToKops)
 	s.beginIn(ctx, r, append(model.Where(groups, isBegun), slices.DeleteFunc(groups, isBegun)...))
 }
 
 // beginIn waits until a group is complete, since kops terminates without a drain an instance that had no Node when it started.
 func (s *kopsReplacer) beginIn(ctx context.Context, r *round, groups []*group) {
+	if r.draining > 0 {
+		return
+	}
 	isJoining := func(m *instance) bool { return !m.isWarm() && m.mayYetJoin() }
 	for _, g := range groups {
-		if s.running != nil || r.draining > 0 {
+		if s.isBusy() {
 			return
 		}
 		if g.needsRead {
@@ -90,7 +95,7 @@ func (s *kopsReplacer) beginIn(ctx context.Context, r *round, groups []*group) {
 // leaveIfHarmed sets a group aside if kops, which cannot skip a node, would destroy what cannot be made again.
 func (s *kopsReplacer) leaveIfHarmed(g *group) bool {
 	for _, m := range g.stale {
-		obstacle := cmp.Or(drain.Irreplaceable(m.node(), s.index, s.Consent), drain.Unfinished(m.node(), s.index, s.Consent))
+		obstacle := drain.Harm(m.node(), s.index, s.Consent)
 		switch {
 		case obstacle == nil:
 			continue
@@ -119,10 +124,12 @@ func (s *kopsReplacer) start(ctx context.Context, g *group) {
 
 // looksCurrentToKops holds for a node that must be marked, since kops never compares versions.
 func looksCurrentToKops(m *instance) bool {
-	if m.isDetached() {
+	switch node := m.node(); {
+	case m.isDetached():
 		return false
-	}
-	if node := m.node(); node == nil || node.NeedsUpdate {
+	case node == nil:
+		return false
+	case node.NeedsUpdate:
 		return false
 	}
 	return cmp.Or(m.group.Template.Revision, m.Revision) == m.Revision
@@ -172,7 +179,9 @@ func (s *kopsReplacer) follow() error {
 	case s.user.pause != nil && s.hasMore():
 		s.interrupt()
 		s.stoppedAt, s.user.finishesDrains = time.Now(), true
-	case s.recovery.suspect != "" || s.recovery.isActive():
+	case s.recovery.suspect != "":
+		s.interrupt()
+	case s.recovery.isActive():
 		s.interrupt()
 	// It would drain the next node although the pods of the last have no successors.
 	case s.hasMore() && s.recovery.holdsFor() != "":
@@ -197,10 +206,10 @@ func (s *kopsReplacer) collect() error {
 	switch {
 	case k.err != nil:
 		g.readAgain()
-	case k.drained && len(g.stale) > 0:
-		s.drains.takeOver(g.stale[0])
 	case len(g.stale) == 0:
 		g.active = false
+	case k.drained:
+		s.drains.takeOver(g.stale[0])
 	case s.readAt.Sub(k.endedAt) < goneTimeout:
 		g.needsRead = true
 		return nil
@@ -214,7 +223,7 @@ func (s *kopsReplacer) collect() error {
 		other.waitingSince = time.Now()
 	}
 	// The workloads that it has moved are still seen to.
-	if k.err != nil && !fault.IsTransient(k.err) {
+	if isLasting(k.err) {
 		s.fail(k.err)
 		return nil
 	}

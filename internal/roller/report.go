@@ -20,11 +20,15 @@ func (r *reporter) announce(f *fleet) {
 	r.reportedAt = time.Now()
 	groups := model.Where(f.groups, (*group).hasWork)
 	switch {
-	case len(groups) == 0 || f.by == byKarpenter:
+	case len(groups) == 0:
 		return
-	case f.ofServers && len(f.groups) == 1:
-		f.log.Warn("This is the only control-plane node: the API is down until its replacement is up. Workloads keep running.")
-	case !f.ofServers && !f.byKops():
+	case f.by == byKarpenter:
+		return
+	case f.ofServers:
+		if len(f.groups) == 1 {
+			f.log.Warn("This is the only control-plane node: the API is down until its replacement is up. Workloads keep running.")
+		}
+	case !f.byKops():
 		f.log.Info(fmt.Sprintf("Replacing %s in %s, up to %d at once", model.Count(f.total, "instance"), model.Count(len(groups), "group"), f.allowance))
 	}
 	if f.workersAhead {

@@ -14,6 +14,9 @@ func idsOf(instances []*instance) []string {
 	return each(instances, func(m *instance) string { return m.ID })
 }
 
+// isLasting holds for an error that another try would meet again.
+func isLasting(err error) bool { return err != nil && !fault.IsTransient(err) }
+
 // failDrains gives up on the instances if an error will not pass, and returns it if it may.
 func failDrains(err error, instances ...*instance) error {
 	if fault.IsTransient(err) {
@@ -118,10 +121,7 @@ func evictRequest(m *instance, p *workloads.Pod) request {
 		send: func(ctx context.Context) error { return m.fleet.Kube.EvictPod(ctx, p.Namespace, p.Name, p.UID) },
 		then: func(err error) error {
 			drain.Evicted(p, err)
-			if err == nil {
-				return nil
-			}
-			if errors.Is(err, model.ErrEvictionRefused) || fault.IsTransient(err) {
+			if !isLasting(err) || errors.Is(err, model.ErrEvictionRefused) {
 				return nil
 			}
 			m.fleet.index.SetGoing(p, false)

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/placement"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/workloads"
 )
 
@@ -99,7 +98,7 @@ func (s *rescue) hasOldPlace(r *recovery, p *workloads.Pod) bool {
 		if !r.isOld(node) {
 			continue
 		}
-		if workloads.TakesPods(node) && placement.Accepts(node, p.Pod, r.index.Volumes) {
+		if r.index.WouldTake(node, p) {
 			return true
 		}
 	}
@@ -112,8 +111,10 @@ func (s *rescue) distrusts(f *fleet, node *model.Node) bool {
 		return true
 	}
 	isAlike := f.instanceOf(node).bootedLike
-	cameFrom := slices.ContainsFunc(s.homes, func(home *model.Node) bool { return isAlike(f.instanceOf(home)) })
-	return slices.ContainsFunc(s.failedOn, isAlike) && !cameFrom
+	if slices.ContainsFunc(each(s.homes, f.instanceOf), isAlike) {
+		return false
+	}
+	return slices.ContainsFunc(s.failedOn, isAlike)
 }
 
 // giveUp stops the roll, since the next node could cost as much.
@@ -126,12 +127,21 @@ func (s *rescue) giveUp(r *recovery, fate string) bool {
 
 // sendBack evicts the strays once no new node would take their successors, and is over once those have been scheduled.
 func (s *rescue) sendBack(r *recovery, now *round) {
-	left := model.Where(s.strays, func(p *workloads.Pod) bool { return r.index.Pod(p.UID) != nil && !p.Terminating() })
-	placed := model.Where(s.Successors(), func(p *workloads.Pod) bool { return p.Node != "" && !slices.Contains(s.strays, p) })
-	isOver := len(left) == 0 && len(placed) >= s.Owed()
-	if isOver || time.Since(s.steersSince) > steerTime+s.strays[0].GracePeriod {
+	left := model.Where(s.strays, r.index.IsStaying)
+	switch {
+	case len(left) == 0 && s.arePlaced():
 		s.strays = nil
-	} else if len(r.uncordon) == 0 && r.steering.hasTakenEffect(s) {
+	case time.Since(s.steersSince) > steerTime+s.strays[0].GracePeriod:
+		s.strays = nil
+	// The old nodes are not open yet.
+	case len(r.uncordon) > 0:
+	case r.steering.hasTakenEffect(s):
 		r.steering.restart(now, left)
 	}
+}
+
+// arePlaced reports whether the scheduler has found nodes for the pods that take the strays' place.
+func (s *rescue) arePlaced() bool {
+	others := slices.DeleteFunc(s.Successors(), func(p *workloads.Pod) bool { return slices.Contains(s.strays, p) })
+	return len(model.Where(others, (*workloads.Pod).HasNode)) >= s.Owed()
 }

@@ -94,13 +94,10 @@ func (r *roll) run(ctx context.Context, feed *snapshot.Feed) error {
 	var trouble backoff
 	for wait := time.Duration(0); ; {
 		began := time.Now()
-		err := r.round(ctx, feed, wait)
-		if err == nil && r.isDone() {
-			if err = r.recovery.finish(ctx); err == nil {
-				return f.failure
-			}
-		}
+		isOver, err := r.advance(ctx, feed, wait)
 		switch {
+		case isOver:
+			return f.failure
 		case ctx.Err() != nil:
 			return ctx.Err()
 		case err == nil:
@@ -115,6 +112,18 @@ func (r *roll) run(ctx context.Context, feed *snapshot.Feed) error {
 		wait = 0
 		r.postponeTimeouts(time.Since(began))
 	}
+}
+
+// advance makes one round, and ends the roll if that leaves nothing to do.
+func (r *roll) advance(ctx context.Context, feed *snapshot.Feed, wait time.Duration) (isOver bool, err error) {
+	if err := r.round(ctx, feed, wait); err != nil {
+		return false, err
+	}
+	if !r.isDone() {
+		return false, nil
+	}
+	err = r.recovery.finish(ctx)
+	return err == nil, err
 }
 
 func (r *roll) round(ctx context.Context, feed *snapshot.Feed, wait time.Duration) error {
@@ -136,9 +145,11 @@ func (r *roll) round(ctx context.Context, feed *snapshot.Feed, wait time.Duratio
 	if err := now.perform(ctx); err != nil {
 		return err
 	}
-	r.hasFollowUp = now.haveFollowUp()
+	if r.hasFollowUp = now.haveFollowUp(); r.hasFollowUp {
+		return nil
+	}
 	// kops speaks for itself.
-	if !r.hasFollowUp && !r.isKopsRunning() {
+	if !r.isKopsRunning() {
 		r.reporter.report(r.fleet, r.gates, r.recovery)
 	}
 	return nil
@@ -163,13 +174,15 @@ func (r *roll) observe(ctx context.Context, feed *snapshot.Feed, wait time.Durat
 			return err
 		}
 	}
-	if r.fleet.by == byNobody {
+	switch {
+	case r.fleet.by == byNobody:
+		return nil
+	case r.fleet.failure != nil:
+		return nil
+	case r.isKopsRunning():
 		return nil
 	}
-	if r.fleet.failure == nil && !r.isKopsRunning() {
-		return r.fleet.replaceStranded(ctx)
-	}
-	return nil
+	return r.fleet.replaceStranded(ctx)
 }
 
 // assemble completes the roll, once the Nodes are first known.
@@ -205,7 +218,7 @@ func (r *roll) assemble(ctx context.Context) error {
 
 func (r *roll) askGates(ctx context.Context) error {
 	f := r.fleet
-	if !r.mayBegin() || !r.needsGates() {
+	if !r.needsGates() {
 		r.gates.closed = nil
 		return nil
 	}
@@ -217,6 +230,9 @@ func (r *roll) askGates(ctx context.Context) error {
 }
 
 func (r *roll) needsGates() bool {
+	if !r.mayBegin() {
+		return false
+	}
 	switch r.fleet.by {
 	// These end only with every gate open.
 	case byControlPlane, byKarpenter:
@@ -269,7 +285,9 @@ func (r *roll) postponeTimeouts(outage time.Duration) {
 
 func (r *roll) isDone() bool {
 	switch f := r.fleet; {
-	case r.replacer.isBusy() || f.isDraining():
+	case r.replacer.isBusy():
+		return false
+	case f.isDraining():
 		return false
 	case r.user.hasAfterHooks():
 		return false
@@ -280,8 +298,10 @@ func (r *roll) isDone() bool {
 	// The gates must be asked once more after a control-plane machine has gone.
 	case f.ofServers && r.hasFollowUp:
 		return false
+	case r.gates.closed != nil:
+		return false
 	}
-	return r.replacer.isDone() && r.gates.closed == nil
+	return r.replacer.isDone()
 }
 
 // idleReplacer replaces nothing.

@@ -101,8 +101,11 @@ func (r *round) describe() string {
 
 // perform makes the round's requests. It returns a retryable error, or one of the journal; others fail the roll.
 func (r *round) perform(ctx context.Context) error {
-	if err := r.send(ctx); err != nil || r.last == nil {
+	if err := r.send(ctx); err != nil {
 		return err
+	}
+	if r.last == nil {
+		return nil
 	}
 	return r.sendAll(ctx, []request{{r.last, func(err error) error { return err }}})
 }

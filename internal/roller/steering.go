@@ -59,10 +59,11 @@ func (s *steering) update(now *round, rescues []*rescue) {
 		if !s.hasSwept && node.Repels != "" {
 			s.set[name] = node.Repels
 		}
-		if slices.ContainsFunc(rescues, func(rescue *rescue) bool { return s.closes(node, rescue) }) {
-			s.wanted[name] = true
+		if !slices.ContainsFunc(rescues, func(rescue *rescue) bool { return s.closes(node, rescue) }) {
+			continue
 		}
-		if s.wanted[name] && s.set[name] != corev1.TaintEffectNoSchedule {
+		s.wanted[name] = true
+		if s.set[name] != corev1.TaintEffectNoSchedule {
 			closing = append(closing, s.repel(name, corev1.TaintEffectNoSchedule))
 		}
 	}
@@ -116,7 +117,9 @@ func (s *steering) hasTakenEffect(rescue *rescue) bool {
 func (s *steering) retry(now *round, w *workloads.Workload) {
 	isInherited := func(loss *workloads.Loss) bool { return loss.Inherited }
 	switch {
-	case s.ofServers || !s.isDraining():
+	case s.ofServers:
+		return
+	case !s.isDraining():
 		return
 	case s.retries[w.Owner] >= maxSteerings:
 		return
@@ -131,10 +134,16 @@ func (s *steering) retry(now *round, w *workloads.Workload) {
 }
 
 func (s *steering) mayRetry(p *workloads.Pod) bool {
-	if node := s.index.Nodes[p.Node]; !s.isOld(node) || node.Draining {
+	switch node := s.index.Nodes[p.Node]; {
+	case !s.isOld(node):
+		return false
+	// The drain evicts it.
+	case node.Draining:
+		return false
+	case !p.IsFailing():
 		return false
 	}
-	return p.IsFailing() && s.restartedAt[p.UID].IsZero()
+	return s.restartedAt[p.UID].IsZero()
 }
 
 func (s *steering) restart(now *round, pods []*workloads.Pod) {

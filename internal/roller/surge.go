@@ -15,7 +15,10 @@ const lookahead = 32
 
 // surge launches as many replacements as may yet be in flight, so that they boot while others drain.
 func surge(r *round, groups []*group) {
-	if r.inFlight >= r.allowance || r.onlySurged {
+	if r.onlySurged {
+		return
+	}
+	if r.inFlight >= r.allowance {
 		return
 	}
 	var claims claimQueue
@@ -60,7 +63,10 @@ func surgeFor(r *round, m *instance) bool {
 
 // surgeOne is for the first wave, which does not count against the allowance.
 func surgeOne(r *round, g *group) {
-	if waiting := g.surgeable(); len(waiting) > 0 && !r.onlySurged {
+	if r.onlySurged {
+		return
+	}
+	if waiting := g.surgeable(); len(waiting) > 0 {
 		m := waiting[pick(waiting, workloads.Demand{})]
 		m.isEarly = surgeFor(r, m)
 	}
@@ -84,7 +90,7 @@ func (q claimQueue) with(c *claim) claimQueue {
 		return q
 	}
 	c.need = 0
-	if slices.ContainsFunc(c.waiting, func(m *instance) bool { return !m.goesLast() }) {
+	if slices.ContainsFunc(c.waiting, goesEarly) {
 		c.need = float64(len(c.waiting)) / float64(c.surged+1)
 	}
 	place, _ := slices.BinarySearchFunc(q, c.need, func(other *claim, need float64) int { return cmp.Compare(other.need, need) })
@@ -95,8 +101,10 @@ func (g *group) surgeable() []*instance {
 	switch {
 	case g.needsRead:
 		return nil
+	case g.cannotGoOn():
+		return nil
 	// Detaching gains nothing in a group that lacks instances already.
-	case g.cannotGoOn() || g.wasShortBefore():
+	case g.wasShortBefore():
 		return nil
 	// A stale warm instance would be the replacement.
 	case slices.ContainsFunc(g.stale, (*instance).isWarm):
@@ -107,18 +115,17 @@ func (g *group) surgeable() []*instance {
 
 func canSurge(m *instance) bool {
 	// AWS detaches only an instance that is in service.
-	if m.State != model.InService {
-		return false
-	}
-	return !m.isSurged() && m.drain == nil
+	return m.State == model.InService && !isOutgoing(m)
 }
+
+func isOutgoing(m *instance) bool { return m.isSurged() || m.drain != nil }
 
 // outgoingDemand is that of every node that is surged or draining.
 func outgoingDemand(f *fleet) workloads.Demand {
 	outgoing := workloads.Demand{}
 	for _, g := range f.groups {
 		for _, m := range g.stale {
-			if m.isSurged() || m.drain != nil {
+			if isOutgoing(m) {
 				outgoing.Add(f.index, m.node())
 			}
 		}
@@ -133,15 +140,18 @@ func pick(instances []*instance, outgoing workloads.Demand) int {
 	}
 	best, least, compared := 0, math.Inf(1), 0
 	for i, m := range instances {
-		if least == 0 || compared == lookahead {
-			break
-		}
 		if m.goesLast() {
 			continue
 		}
-		compared++
-		if rounds := outgoing.Contention(m.fleet.index, m.node()); rounds < least {
+		rounds := outgoing.Contention(m.fleet.index, m.node())
+		if rounds == 0 {
+			return i
+		}
+		if rounds < least {
 			best, least = i, rounds
+		}
+		if compared++; compared == lookahead {
+			break
 		}
 	}
 	return best
@@ -158,6 +168,5 @@ func isOfNoUse(m *instance) bool {
 	if m.fleet.OutdatedAreBad && m.hasPod((*workloads.Pod).IsFailing) {
 		return true
 	}
-	node := m.node()
-	return node != nil && node.Cordoned
+	return m.node().IsCordoned()
 }

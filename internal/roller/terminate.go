@@ -35,8 +35,12 @@ func (e *Engine) mayTerminate(ctx context.Context, group model.Group) (blocked s
 	if !group.MayHoldEtcd() {
 		return "", nil
 	}
-	if blocked, err := e.Quorum.Check(ctx, group); err != nil || blocked != "" {
-		return blocked, err
+	blocked, err = e.Quorum.Check(ctx, group)
+	if err != nil {
+		return "", err
+	}
+	if blocked != "" {
+		return blocked, nil
 	}
 	return "", e.Run.RecordEtcdBackups(ctx)
 }
@@ -48,7 +52,8 @@ func (m *instance) look(ctx context.Context) (look drain.Look, err error) {
 	case m.drain.ofWarm:
 		var found map[string]model.ScalingGroup
 		found, err = f.Cloud.Instances(ctx, []model.Group{m.group.Group})
-		if slices.ContainsFunc(found[m.group.Name].Instances, func(now model.Instance) bool { return now.ID == m.ID && now.State != model.Warmed }) {
+		notWarm := model.Where(found[m.group.Name].Instances, func(now model.Instance) bool { return now.State != model.Warmed })
+		if slices.ContainsFunc(notWarm, func(now model.Instance) bool { return now.ID == m.ID }) {
 			look.Blocked = "it has left its warm pool"
 		}
 	case m.group.Role == model.Bastion:
@@ -68,7 +73,10 @@ func confirmRequest(m *instance) request {
 	var look drain.Look
 	return request{
 		send: func(ctx context.Context) (err error) {
-			if look, err = m.look(ctx); err == nil && look.Blocked == "" {
+			if look, err = m.look(ctx); err != nil {
+				return err
+			}
+			if look.Blocked == "" {
 				look.Blocked, err = m.fleet.mayTerminate(ctx, m.group.Group)
 			}
 			return err
@@ -112,11 +120,17 @@ func terminateRequest(m *instance) request {
 					return err
 				}
 			}
-			if look, err = m.look(ctx); err != nil || m.drain.Objection(look) != "" {
+			if look, err = m.look(ctx); err != nil {
 				return err
 			}
-			if look.Blocked, err = f.terminate(ctx, g.Group, m.ID, how); err != nil || look.Blocked != "" {
+			if m.drain.Objection(look) != "" {
+				return nil
+			}
+			if look.Blocked, err = f.terminate(ctx, g.Group, m.ID, how); err != nil {
 				return err
+			}
+			if look.Blocked != "" {
+				return nil
 			}
 			if hasEnded = true; how == shrinkGroup {
 				return f.Sizes.Shrunk(ctx, g.Group, m.ID)

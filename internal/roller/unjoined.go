@@ -15,8 +15,12 @@ const terminateTimeout = 5 * time.Minute
 // ReplaceUnjoined ends an instance that has no Node, and so needs no drain. It works while the API is down, unless
 // etcd has other members to ask. If etcd cannot spare the instance, it says why.
 func (e *Engine) ReplaceUnjoined(ctx context.Context, group model.Group, id, what string) (blocked string, err error) {
-	if blocked, err := e.mayTerminate(ctx, group); err != nil || blocked != "" {
-		return blocked, err
+	blocked, err = e.mayTerminate(ctx, group)
+	if err != nil {
+		return "", err
+	}
+	if blocked != "" {
+		return blocked, nil
 	}
 	err = e.Run.Change(ctx, what, terminateTimeout, func(ctx context.Context) (err error) {
 		blocked, err = e.terminate(ctx, group, id, throughEC2)
@@ -57,8 +61,12 @@ func (e *Engine) replaceOneStranded(ctx context.Context, group model.Group, inst
 		return e.ReplaceUnjoined(ctx, group, instance.ID, what)
 	}
 	// The advice below is no safer than the act.
-	if blocked, err := e.Quorum.Check(ctx, group); err != nil || blocked != "" {
-		return blocked, err
+	blocked, err = e.Quorum.Check(ctx, group)
+	if err != nil {
+		return "", err
+	}
+	if blocked != "" {
+		return blocked, nil
 	}
 	return "", fault.New(fault.Failed, "%s of %s can never join, and was not replaced, because of --heal=false", instance.ID, group.Name).
 		WithFix("Run `aws ec2 terminate-instances --instance-ids %s`.", model.ShellQuote(instance.ID))
@@ -71,8 +79,11 @@ func (f *fleet) replaceStranded(ctx context.Context) error {
 	}
 	f.strandedAt = time.Now()
 	for _, g := range f.groups {
+		if g.needsRead {
+			continue
+		}
 		suspects := model.Where(g.running, seemsStranded)
-		if len(suspects) == 0 || g.needsRead {
+		if len(suspects) == 0 {
 			continue
 		}
 		blocked, err := f.Quorum.Check(ctx, g.Group)
@@ -101,8 +112,11 @@ func (f *fleet) replaceStranded(ctx context.Context) error {
 }
 
 func seemsStranded(m *instance) bool {
-	if m.drain != nil {
+	switch {
+	case m.drain != nil:
+		return false
+	case m.node() != nil:
 		return false
 	}
-	return m.node() == nil && m.group.Strands(m.Instance)
+	return m.group.Strands(m.Instance)
 }

@@ -88,8 +88,10 @@ func (u *user) judgeDeadline(deadline time.Time) *Paused {
 	if late == nil {
 		return nil
 	}
-	if slices.ContainsFunc(u.groups, needsOnlyADrain) && DeadlinePause(deadline, "", pace.Drain) == nil {
-		u.onlySurged = true
+	if !slices.ContainsFunc(u.groups, needsOnlyADrain) {
+		return late
+	}
+	if u.onlySurged = pace.Drain <= time.Until(deadline); u.onlySurged {
 		return nil
 	}
 	return late
@@ -97,17 +99,26 @@ func (u *user) judgeDeadline(deadline time.Time) *Paused {
 
 // needsOnlyADrain holds for a group with an instance that has its replacement already.
 func needsOnlyADrain(g *group) bool {
-	if g.byKops || g.InPlace {
+	switch {
+	// kops cannot be held to those instances.
+	case g.byKops:
+		return false
+	// Its surged instances are its spare capacity, and go last.
+	case g.InPlace:
+		return false
+	case g.isSetAside:
 		return false
 	}
-	return g.hasWork() && slices.ContainsFunc(g.stale, (*instance).isSurged)
+	return slices.ContainsFunc(g.stale, (*instance).isSurged)
 }
 
 // gatePause is a failure, since an alert that fires in the middle of a roll may well be its doing.
 func (u *user) gatePause() *Paused {
 	timeout := cmp.Or(u.Options.GateTimeout.Duration, DefaultGateTimeout)
 	switch {
-	case u.closed == "" || !u.hasMore:
+	case u.closed == "":
+		return nil
+	case !u.hasMore:
 		return nil
 	// Its answer may yet open the gate.
 	case u.question != nil:
@@ -124,7 +135,10 @@ func (u *user) updateGates(ctx context.Context) {
 	if u.question != nil && u.question.isDone() {
 		u.collectAnswer()
 	}
-	if u.asksGates() && time.Since(u.answeredAt) >= askGatesEvery {
+	if !u.asksGates() {
+		return
+	}
+	if time.Since(u.answeredAt) >= askGatesEvery {
 		u.putQuestion(ctx)
 	}
 }
@@ -170,42 +184,46 @@ func (u *user) askGates(context.Context) answer {
 // clears takes a drain that has been admitted through the user's gates and hook. It may take the drain back instead, since its
 // node has not been touched.
 func (u *user) clears(ctx context.Context, m *instance) bool {
-	d := m.drain
-	if u.Operator.Gates == nil && u.Operator.BeforeDrain == nil {
+	hasGates, hasHook := u.Operator.Gates != nil, u.Operator.BeforeDrain != nil
+	switch d := m.drain; {
+	case !hasGates && !hasHook:
 		return true
-	}
-	if d.hook == nil {
-		if u.forbidsDrains() {
-			m.endDrain()
-			return false
-		}
-		// Only a question that was put after the drain was admitted counts.
-		if u.Operator.Gates != nil && u.answeredFor.Before(d.admitted) {
-			u.putQuestion(ctx)
-			return false
-		}
-		if u.Operator.BeforeDrain == nil {
-			return true
-		}
+	case d.hook != nil:
+		return u.hasHookPassed(m)
+	case u.forbidsDrains():
+		m.endDrain()
+	// Only a question that was put after the drain was admitted counts.
+	case hasGates && u.answeredFor.Before(d.admitted):
+		u.putQuestion(ctx)
+	case hasHook:
 		instance := m.reference()
 		d.hook = u.startTask(ctx, func(ctx context.Context) error { return u.Operator.BeforeDrain(ctx, instance) })
+	default:
+		return true
+	}
+	return false
+}
+
+func (u *user) hasHookPassed(m *instance) bool {
+	hook := m.drain.hook
+	if !hook.isDone() {
 		return false
 	}
-	if !d.hook.isDone() {
-		return false
-	}
-	if d.hook.err != nil {
+	if hook.err != nil {
 		m.endDrain()
-		u.fail(d.hook.err)
+		u.fail(hook.err)
 	}
-	return d.hook.err == nil
+	return hook.err == nil
 }
 
 func (u *user) forbidsDrains() bool {
-	if u.pause != nil && !u.finishesDrains {
+	switch {
+	case u.failure != nil:
+		return true
+	case u.closed != "":
 		return true
 	}
-	return u.failure != nil || u.closed != ""
+	return u.pause != nil && !u.finishesDrains
 }
 
 func (u *user) runAfterTerminate(ctx context.Context) {

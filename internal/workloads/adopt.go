@@ -16,9 +16,12 @@ const createTime = 15 * time.Second
 // adopt records the loss of a pod that no drain has taken, if its successor may fail because of the roll.
 func (l *Ledger) adopt(p *Pod) {
 	switch w := p.Workload; {
-	case l.policy.IsNew == nil || l.onlyCounts:
+	case l.policy.IsNew == nil:
+	case l.onlyCounts:
+	case w == nil:
 	// An operator's workload has no known size, and so cannot be seen to fall short.
-	case w == nil || w.spec == nil:
+	case w.spec == nil:
+	// It was broken before.
 	case !p.hasWorked || p.IsFailing():
 	case l.policy.Moved[w.Owner] || !l.policy.proves(l.index.Nodes[p.Node]):
 		l.open(p).isAdopted = true

@@ -91,15 +91,23 @@ func (w *Workload) IsBackingOff() bool {
 	return w.spec != nil && max(w.pods, w.expected) < w.spec.Replicas
 }
 
+// IsRefusedPods holds for one of those, until its controller has created a successor.
+func (w *Workload) IsRefusedPods() bool { return w.IsBackingOff() && len(w.Successors()) == 0 }
+
 func (w *Workload) isLate(timeout time.Duration) bool {
-	return slices.ContainsFunc(w.losses, func(loss *Loss) bool { return loss.Awaited && loss.Age() > timeout })
+	awaited := model.Where(w.losses, func(loss *Loss) bool { return loss.Awaited })
+	return slices.ContainsFunc(awaited, func(loss *Loss) bool { return loss.Age() > timeout })
 }
 
 func (l *Ledger) isCertain(p *Pod) bool {
-	if p.cannotStart() {
+	switch {
+	case p.cannotStart():
 		return time.Since(p.Since) > cannotStartTime
+	case p.Restarts < certainCrashes:
+		return false
 	}
-	return p.Restarts >= certainCrashes && l.crashedAt[p].After(l.lastStart)
+	// What it crashed for want of may have started since.
+	return l.crashedAt[p].After(l.lastStart)
 }
 
 func (l *Ledger) failureOf(w *Workload, p *Pod) Failure {

@@ -58,7 +58,9 @@ func (x *Index) HeldBy(p *Pod) Guard {
 // holdUnready is HeldBy for a pod that no budget or strategy counts.
 func (x *Index) holdUnready(p *Pod) Guard {
 	switch w := p.Workload; {
-	case w == nil || p.isLeaving():
+	case w == nil:
+		return nil
+	case p.isLeaving():
 		return nil
 	case !x.mayBeFlapping(p):
 		return nil
@@ -79,8 +81,10 @@ func (x *Index) mayBeFlapping(p *Pod) bool {
 		return false
 	case p.hasWorked:
 		return true
+	case p.Pending:
+		return false
 	}
-	return !p.Pending && p.Restarts == 0
+	return p.Restarts == 0
 }
 
 // Successor holds a workload's pods until the one that takes the place of an evicted pod has shown that it works.
@@ -181,7 +185,11 @@ func (d Demand) Add(x *Index, node *model.Node) Demand {
 // Contention says by how many rounds of evictions these nodes could hold up another.
 func (d Demand) Contention(x *Index, node *model.Node) (rounds float64) {
 	for _, p := range x.PodsOn(node) {
-		if g := x.GuardOf(p); d[g] > 0 && d[g] >= g.Slack() {
+		g := x.GuardOf(p)
+		if d[g] == 0 {
+			continue
+		}
+		if d[g] >= g.Slack() {
 			rounds = max(rounds, float64(d[g])/float64(g.Slack()))
 		}
 	}

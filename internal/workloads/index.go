@@ -13,6 +13,7 @@ import (
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/eviction"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/placement"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/snapshot"
 )
 
@@ -68,6 +69,9 @@ type Pod struct {
 }
 
 func (p *Pod) isDown() bool { return !p.Ready && !p.Terminating() }
+
+// HasNode reports whether the pod has been scheduled.
+func (p *Pod) HasNode() bool { return p.Node != "" }
 
 // IsGoing reports whether the pod is counted as gone, whatever the snapshot says.
 func (p *Pod) IsGoing() bool { return p.going }
@@ -231,7 +235,7 @@ func (x *Index) unfile(p *Pod) {
 
 func (x *Index) tally(p *Pod, sign int) {
 	x.Changed[p.Node] = true
-	if p.Node != "" && MayEnd(p.Pod) {
+	if p.HasNode() && MayEnd(p.Pod) {
 		x.mayEnd[p.Node] += sign
 	}
 	if p.Workload != nil {
@@ -242,7 +246,9 @@ func (x *Index) tally(p *Pod, sign int) {
 // MayEnd holds for a pod that a drain gives time to end by itself: a Job's, one that runs once, or one that asks to stay.
 func MayEnd(pod *model.Pod) bool {
 	switch {
-	case pod.Pinned() || pod.Terminating():
+	case pod.Pinned():
+		return false
+	case pod.Terminating():
 		return false
 	case pod.Controller == model.KindJob:
 		return true
@@ -264,6 +270,9 @@ func (x *Index) workloadOf(owner model.Owner) *Workload {
 
 // Pod returns nil for one that the snapshot does not have.
 func (x *Index) Pod(uid string) *Pod { return x.pods[uid] }
+
+// IsStaying is false for a pod that has been deleted.
+func (x *Index) IsStaying(p *Pod) bool { return x.pods[p.UID] != nil && !p.Terminating() }
 
 // PodsOn returns none for a machine that has no Node.
 func (x *Index) PodsOn(node *model.Node) Pods {
@@ -294,12 +303,17 @@ func (x *Index) AnyOn(node *model.Node, matches func(*Pod) bool) bool {
 	return false
 }
 
-// TakesPods reports whether the scheduler would put a pod on the node now.
-func TakesPods(node *model.Node) bool {
-	if !node.IsReady() {
+// WouldTake reports whether the scheduler would put the pod on the node now, if that had room.
+func (x *Index) WouldTake(node *model.Node, p *Pod) bool {
+	switch {
+	case !node.IsReady():
+		return false
+	case node.Cordoned:
+		return false
+	case node.Repels == corev1.TaintEffectNoSchedule:
 		return false
 	}
-	return !node.Cordoned && node.Repels != corev1.TaintEffectNoSchedule
+	return placement.Accepts(node, p.Pod, x.Volumes)
 }
 
 // isRecent holds for a time within which a pod that has turned unready may yet be back by itself.

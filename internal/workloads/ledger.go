@@ -62,10 +62,14 @@ type Loss struct {
 
 // IsStopping reports whether the lost pod is still there, and within its grace period.
 func (l *Loss) IsStopping() bool {
-	if l.pod == nil {
+	switch {
+	case l.pod == nil:
 		return false
+	// The watch has yet to show its eviction.
+	case !l.pod.Terminating():
+		return true
 	}
-	return !l.pod.Terminating() || l.pod.IsWithinGrace()
+	return l.pod.IsWithinGrace()
 }
 
 // IsStoppingSlowly holds if it is also using a grace period that may last for hours.
@@ -178,14 +182,13 @@ func (l *Ledger) remove(loss *Loss) {
 
 // lose records the loss of a pod, if it was of any use. One that was broken before needs no successor.
 func (l *Ledger) lose(p *Pod) {
-	if p.Workload == nil || !p.hasWorked {
-		return
+	switch {
+	case p.Workload == nil:
+	case !p.hasWorked:
+	case p.Ready || l.index.mayBeFlapping(p):
+		l.open(p)
+		l.policy.Moved[p.Workload.Owner] = true
 	}
-	if !p.Ready && !l.index.mayBeFlapping(p) {
-		return
-	}
-	l.open(p)
-	l.policy.Moved[p.Workload.Owner] = true
 }
 
 func (l *Ledger) open(p *Pod) *Loss {
@@ -218,7 +221,10 @@ func (l *Ledger) lossOf(p *Pod) *Loss {
 
 // takeBack is for a pod that stays after all.
 func (l *Ledger) takeBack(p *Pod) {
-	if loss := l.lossOf(p); loss != nil && !p.Terminating() {
+	if p.Terminating() {
+		return
+	}
+	if loss := l.lossOf(p); loss != nil {
 		l.remove(loss)
 	}
 }
@@ -255,7 +261,7 @@ func (l *Ledger) dropSurplus(w *Workload) {
 	if w.spec == nil {
 		lacks = max(lacks, len(w.losses))
 		// Its successors are overdue, and it has done without.
-		if len(w.unready) == 0 && w.hasDoneWithout() {
+		if w.hasDoneWithout() {
 			lacks = 0
 		}
 	}

@@ -27,7 +27,7 @@ func (l *Ledger) noteState(p *Pod, was *model.Pod) {
 		l.reopen(p)
 	case p.hasWorked:
 	case isTrying:
-	case was == nil && l.needsNoTrial(p):
+	case l.needsNoTrial(p, was):
 		p.hasWorked = true
 	default:
 		l.trying[p] = time.Now()
@@ -36,10 +36,15 @@ func (l *Ledger) noteState(p *Pod, was *model.Pod) {
 
 // hasOutlivedEviction holds for a pod that was of no use when we asked, got no answer, and has turned ready since.
 func (p *Pod) hasOutlivedEviction() bool {
-	if !p.going || p.hasWorked {
+	switch {
+	case !p.going:
+		return false
+	case p.hasWorked:
+		return false
+	case p.Terminating():
 		return false
 	}
-	return p.Ready && !p.Terminating()
+	return p.Ready
 }
 
 func restartsOf(pod *model.Pod) int32 {
@@ -50,15 +55,25 @@ func restartsOf(pod *model.Pod) int32 {
 }
 
 // needsNoTrial holds for a pod that was ready before we first saw it, and can be no successor.
-func (l *Ledger) needsNoTrial(p *Pod) bool {
-	return len(p.Workload.losses) == 0 && time.Since(p.Since) >= l.holdFor(p)
+func (l *Ledger) needsNoTrial(p *Pod, was *model.Pod) bool {
+	switch {
+	case was != nil:
+		return false
+	case len(p.Workload.losses) > 0:
+		return false
+	}
+	return time.Since(p.Since) >= l.holdFor(p)
 }
 
 // reopen is for a successor that has stopped working so soon that it has made nothing good.
 func (l *Ledger) reopen(p *Pod) {
 	loss, node := l.paid[p], l.index.Nodes[p.Node]
 	delete(l.paid, p)
-	if loss == nil || !node.IsReady() {
+	if loss == nil {
+		return
+	}
+	// Its node's fault is not its move's.
+	if !node.IsReady() {
 		return
 	}
 	p.hasWorked, p.predates, loss.pod, loss.since = false, false, nil, time.Now()

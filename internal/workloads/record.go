@@ -18,7 +18,10 @@ const maxBaseline = 1000
 func (l *Ledger) Short() map[string]int {
 	short := map[string]int{}
 	for _, w := range l.index.workloads {
-		if w.ready < w.wanted() && len(short) < maxBaseline {
+		if len(short) == maxBaseline {
+			break
+		}
+		if w.ready < w.wanted() {
 			short[w.Owner.String()] = w.ready
 		}
 	}
@@ -29,28 +32,31 @@ func (l *Ledger) Short() map[string]int {
 // the ready replicas that it is to get back to.
 func (l *Ledger) Records(draining []*model.Node) []state.Loss {
 	records := map[*Workload]*state.Loss{}
-	note := func(w *Workload, inherited bool, nodes ...string) {
+	note := func(w *Workload, isOwn bool, nodes ...string) {
 		record := records[w]
 		if record == nil {
 			record = &state.Loss{Workload: w.Owner.String(), Ready: w.ready + w.Owed(), Inherited: true}
 			records[w] = record
 		}
-		record.Inherited, record.Nodes = record.Inherited && inherited, append(record.Nodes, nodes...)
+		record.Nodes = append(record.Nodes, nodes...)
+		if isOwn {
+			record.Inherited = l.onlyCounts
+		}
 	}
 	for w := range l.owing {
 		for _, loss := range w.losses[:w.Owed()] {
 			if loss.Awaited || !loss.isAdopted {
-				note(w, loss.Inherited || l.onlyCounts, loss.From...)
+				note(w, !loss.Inherited, loss.From...)
 			}
 		}
 	}
 	for _, node := range draining {
 		for _, p := range l.index.PodsOn(node) {
-			if p.Workload == nil {
-				continue
-			}
-			if p.hasWorked && !p.isLeaving() {
-				note(p.Workload, l.onlyCounts, node.Name)
+			switch {
+			case p.Workload == nil:
+			case p.isLeaving():
+			case p.hasWorked:
+				note(p.Workload, true, node.Name)
 			}
 		}
 	}
@@ -142,8 +148,12 @@ func (l *Ledger) restore(w *Workload, record state.Loss, isOld func(string) bool
 		return
 	}
 	// To wait for a successor on a node that is due to go would keep away the cure.
-	isOnOld := func(p *Pod) bool { return isOld(p.Node) && !slices.Contains(record.Nodes, p.Node) }
-	inherited := record.Inherited || slices.ContainsFunc(model.Where(w.Unready(), (*Pod).IsFailing), isOnOld)
+	inherited := record.Inherited
+	for _, p := range model.Where(w.Unready(), (*Pod).IsFailing) {
+		if isOld(p.Node) && !slices.Contains(record.Nodes, p.Node) {
+			inherited = true
+		}
+	}
 	for range lacks {
 		l.add(&Loss{Workload: w, From: record.Nodes, Inherited: inherited, Awaited: !inherited && !l.onlyCounts, since: time.Now()})
 	}
@@ -152,10 +162,10 @@ func (l *Ledger) restore(w *Workload, record state.Loss, isOld func(string) bool
 // justDown counts the replicas that have only just gone down, which is no part of how things are.
 func (w *Workload) justDown() (pods int) {
 	for _, p := range w.unready {
-		if p.Node == "" {
-			continue
-		}
-		if isRecent(p.Since) && p.Restarts < crashLoop {
+		switch {
+		case !p.HasNode():
+		case p.Restarts >= crashLoop:
+		case isRecent(p.Since):
 			pods++
 		}
 	}

@@ -119,7 +119,15 @@ func patienceFor(p *Pod) time.Duration {
 	return restoreTime
 }
 
-func (w *Workload) hasDoneWithout() bool { return !w.mayBeRecreating() && !isRecent(w.lastGone) }
+func (w *Workload) hasDoneWithout() bool {
+	switch {
+	case len(w.unready) > 0:
+		return false
+	case w.mayBeRecreating():
+		return false
+	}
+	return !isRecent(w.lastGone)
+}
 
 // updateExpected follows each change to its pods.
 func (w *Workload) updateExpected() {
@@ -162,10 +170,16 @@ func (w *Workload) missing() int {
 
 // OnlyLacksRoom holds once its evicted pods are gone, and nothing will come of their successors without another node.
 func (w *Workload) OnlyLacksRoom() bool {
-	if w.going > 0 || time.Since(w.lastGone) <= recreateTime {
+	switch {
+	case w.going > 0:
+		return false
+	// Its controller may have yet to create them.
+	case time.Since(w.lastGone) <= recreateTime:
+		return false
+	case !w.HasUnschedulable():
 		return false
 	}
-	return w.HasUnschedulable() && w.unschedulable == len(w.unready)
+	return w.unschedulable == len(w.unready)
 }
 
 // IsSpreadOverEmptyNode holds where a workload that works on the new nodes is kept from them by a topology spread constraint.
