@@ -69,13 +69,9 @@ func (l *Ledger) Failures(timeout time.Duration, suspicion bool) (failures []Fai
 		l.lastStart = time.Now()
 	}
 	for _, w := range awaited {
-		allowed := timeout
-		if w.IsBackingOff() {
-			allowed += longestBackOff
-		}
 		switch suspect := w.Suspect(); {
-		case w.isLate(allowed):
-			failures = append(failures, l.lateFailure(w, allowed))
+		case w.isLate(timeout + w.backOff()):
+			failures = append(failures, l.lateFailure(w, timeout))
 		case suspect == nil:
 		case suspicion || l.isCertain(suspect):
 			failures = append(failures, l.failureOf(w, suspect))
@@ -85,14 +81,25 @@ func (l *Ledger) Failures(timeout time.Duration, suspicion bool) (failures []Fai
 	return failures
 }
 
-// IsBackingOff holds for one that has been refused pods all along, as by a quota. The quota counts an evicted pod for a moment
-// longer, so the successor is refused too, and comes only with the controller's next try.
-func (w *Workload) IsBackingOff() bool {
-	return w.spec != nil && max(w.pods, w.expected) < w.spec.Replicas
+// IsRefusedPods holds for one that has been refused pods all along, as by a quota, and has no successor yet. The quota counts an
+// evicted pod for a moment longer, so the successor is refused too, and comes only with the controller's next try.
+func (w *Workload) IsRefusedPods() bool {
+	switch {
+	case w.spec == nil:
+		return false
+	case len(w.Successors()) > 0:
+		return false
+	}
+	return max(w.pods, w.expected) < w.spec.Replicas
 }
 
-// IsRefusedPods holds for one of those, until its controller has created a successor.
-func (w *Workload) IsRefusedPods() bool { return w.IsBackingOff() && len(w.Successors()) == 0 }
+// backOff is the time of its controller's, which does not count against a successor.
+func (w *Workload) backOff() time.Duration {
+	if w.IsRefusedPods() {
+		return longestBackOff
+	}
+	return min(w.refusedFor, longestBackOff)
+}
 
 func (w *Workload) isLate(timeout time.Duration) bool {
 	awaited := model.Where(w.losses, func(loss *Loss) bool { return loss.Awaited })

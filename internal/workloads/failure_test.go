@@ -92,3 +92,23 @@ func TestAWorkloadAtItsQuotaGetsItsControllersBackOffToo(t *testing.T) {
 		})
 	}
 }
+
+func TestASuccessorThatAQuotaHasLetThroughGetsOnlyTheTimeout(t *testing.T) {
+	for _, refusedFor := range []time.Duration{0, 10 * time.Minute} {
+		synctest.Test(t, func(t *testing.T) {
+			index := workloads.New(workloads.Policy{IsLeaving: func(*model.Node) bool { return true }})
+			only := podOf("only", "1", "old")
+			only.Ready = true
+			index.Apply(snapshot.Delta{Workloads: map[model.Owner]*model.Workload{only.Owner(): {Replicas: 5}}, Pods: map[string]*model.Pod{"only": only}})
+			index.SetGoing(index.Pod("only"), true)
+			index.Apply(snapshot.Delta{Pods: map[string]*model.Pod{"only": nil}})
+			time.Sleep(refusedFor)
+			index.Apply(snapshot.Delta{Pods: map[string]*model.Pod{"hangs": podOf("hangs", "1", "new")}})
+
+			time.Sleep(15 * time.Minute)
+			require.Empty(t, index.Ledger.Failures(15*time.Minute, false))
+			time.Sleep(time.Second)
+			require.Len(t, index.Ledger.Failures(15*time.Minute, false), 1)
+		})
+	}
+}

@@ -9,6 +9,9 @@ import (
 
 // noteState is told of each new state of a workload's pod, before that is counted. was is nil for a pod that is new to us.
 func (l *Ledger) noteState(p *Pod, was *model.Pod) {
+	if was == nil {
+		p.Workload.noteCreated()
+	}
 	if p.Restarts > restartsOf(was) {
 		l.crashedAt[p] = time.Now()
 		delete(l.trying, p)
@@ -31,6 +34,14 @@ func (l *Ledger) noteState(p *Pod, was *model.Pod) {
 		p.hasWorked = true
 	default:
 		l.trying[p] = time.Now()
+	}
+}
+
+func (w *Workload) noteCreated() {
+	if len(w.losses) == 0 {
+		w.refusedFor = 0
+	} else if w.IsRefusedPods() {
+		w.refusedFor = w.losses[0].Age()
 	}
 }
 

@@ -36,7 +36,9 @@ type Workload struct {
 	// worksOnNew is set once a successor has stayed ready on a new node, and ranOnNew if a pod was ready on one at the start.
 	worksOnNew, ranOnNew bool
 	// patience is how long its operator is given to create a lost pod again.
-	patience             time.Duration
+	patience time.Duration
+	// refusedFor is how long its latest successor had to wait to be created.
+	refusedFor           time.Duration
 	losses               []*Loss
 	shortSince, lastGone time.Time
 }
