@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/publish"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/redact"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/upgrade"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
@@ -27,7 +28,7 @@ func (in *invocation) nextCommand(status upgrade.Status) string {
 			next += " --" + name + " " + model.ShellQuote(value)
 		case name == "kops" && status.NamedKops != "":
 			next += " --kops " + model.ShellQuote("PATH_OF_KOPS_"+status.NamedKops)
-		case name == "terraform-dir" && status.Mode != state.Direct:
+		case name == "terraform-dir" && publish.RendersFiles(status.Mode):
 			next += " --terraform-dir DIR"
 		}
 	}

@@ -29,6 +29,9 @@ func CapabilitiesOf(mode state.Mode, kops model.Version) Capabilities {
 	return Capabilities{FilterLeaks: kops.Minor < 37}
 }
 
+// RendersFiles is the one capability that is asked for where there is no kops.
+func RendersFiles(mode state.Mode) bool { return CapabilitiesOf(mode, model.Version{}).RendersFiles }
+
 // Can returns the publisher's capabilities.
 func (p *Publisher) Can() Capabilities { return CapabilitiesOf(p.Options.Mode, p.KopsVersion) }
 

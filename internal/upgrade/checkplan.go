@@ -7,6 +7,7 @@ import (
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/publish"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/steps"
 )
@@ -29,7 +30,7 @@ func (s Service) CheckPlan(ctx context.Context, plan *tfjson.Plan, connect func(
 		return nil, err
 	}
 	run := s.unfinished(reading)
-	if run == nil || run.Options.Mode == state.Direct {
+	if run == nil || !publish.RendersFiles(run.Options.Mode) {
 		return nil, fault.New(fault.Usage, "%s has no unfinished terraform upgrade to check a plan for", s.Cluster.Name).
 			WithFix("Run check-plan only while `kops-safe-upgrade status` shows one.")
 	}

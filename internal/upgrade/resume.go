@@ -10,6 +10,7 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/checks"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/publish"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/steps"
 )
@@ -85,7 +86,7 @@ func (s Service) checkSameRendering(run *state.Run, upgrade *steps.Upgrade, requ
 func (s Service) reopen(ctx context.Context, run *state.Run, request Request) (*steps.Upgrade, error) {
 	options := run.Options
 	request.Override(&options)
-	if (options.Mode == state.Direct) != (run.Options.Mode == state.Direct) {
+	if publish.RendersFiles(options.Mode) != publish.RendersFiles(run.Options.Mode) {
 		return nil, fault.New(fault.Usage, "the unfinished upgrade was started without terraform").WithFix("Leave --terraform-dir out.")
 	}
 	upgrade, err := s.newUpgrade(ctx, options, request, run.Expected)
