@@ -115,7 +115,7 @@ func (c causes) atStart(spec *corev1.PodSpec, static bool, s *system) podFault {
 	return podFault{}
 }
 
-// ofNetwork returns what isFaulty the pods that need the pod network, on a machine whose agent has not started.
+// ofNetwork returns what is wrong with the pods that need the pod network, on a machine whose agent has not started.
 // The Node itself is Ready once the agent has got past installing the plugin.
 func (c causes) ofNetwork(s *system) (a podFault, nodeReady bool) {
 	for _, agent := range c.agents {

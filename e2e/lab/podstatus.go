@@ -40,7 +40,7 @@ func (f *faults) record(pod types.UID, s reportedFault) {
 	f.reported[pod] = s
 }
 
-// syncPod starts a pod, or reports why it is not Ready. network is what isFaulty its machine's pod network.
+// syncPod starts a pod, or reports why it is not Ready. network is what is wrong with its machine's pod network.
 func (l *Lab) syncPod(ctx context.Context, pod *corev1.Pod, s *system, c causes, network podFault) error {
 	was, pending := l.faults.reportedFor(pod.UID), pod.Status.Phase == corev1.PodPending
 	_, static := pod.Annotations[corev1.MirrorPodAnnotationKey]
@@ -144,7 +144,7 @@ func (l *Lab) reportFault(ctx context.Context, pod *corev1.Pod, node *corev1.Nod
 	return err
 }
 
-// describe fills in the status of the container that isFaulty.
+// describe fills in the status of the container that is faulty.
 func (s reportedFault) describe(status *corev1.ContainerStatus, started metav1.Time) {
 	switch now := metav1.Now(); s.kind {
 	case crashing:
@@ -158,7 +158,7 @@ func (s reportedFault) describe(status *corev1.ContainerStatus, started metav1.T
 	}
 }
 
-// syncNetwork returns what isFaulty a machine's pod network, and keeps its Node's Ready condition in step.
+// syncNetwork returns what is wrong with a machine's pod network, and keeps its Node's Ready condition in step.
 func (l *Lab) syncNetwork(api *apiSession, s *system, c causes, pods []*corev1.Pod) (podFault, error) {
 	name := s.node.Name
 	network, ready := c.ofNetwork(s)
