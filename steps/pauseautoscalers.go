@@ -124,6 +124,10 @@ func (h scaling) resumeScaleUpIfSafe(ctx context.Context, s *orchestrator.Sessio
 }
 
 func cannotBoot(g model.GroupView) bool {
+	// Its earlier image may be for another architecture than the instance types that it still has.
+	if boot := g.Goal.Restore; boot != nil && g.HasTemplateOf(*boot) && !g.HasTypesOf(*boot) {
+		return true
+	}
 	return g.Role == model.Worker && g.Config.Raw != nil && !g.Bootable()
 }
 

@@ -105,9 +105,25 @@ func (r Revisions) bootOf(ctx context.Context, group model.GroupView, instance m
 	if err != nil {
 		return model.Boot{}, err
 	}
-	boot := model.Boot{UserData: template.UserData, Image: template.Image, Revision: instance.Revision, Digest: instance.Digest, Overrides: group.Overrides}
+	boot := model.Boot{UserData: template.UserData, Image: template.Image, Revision: instance.Revision, Digest: instance.Digest, Overrides: typesOf(group, instance.Digest)}
 	boot.Config, err = r.configOf(ctx, group, template.ConfigHash)
 	return boot, err
+}
+
+// typesOf returns the instance types of a mixed group, for an earlier revision. AWS keeps no history of them, so if they have
+// changed since, it goes by what that revision's instances are.
+func typesOf(group model.GroupView, digest string) []string {
+	var running []string
+	hasChanged := false
+	for _, instance := range model.Where(group.Instances, func(i model.Instance) bool { return i.Digest == digest }) {
+		running = append(running, instance.Type)
+		hasChanged = hasChanged || !slices.Contains(group.Overrides, instance.Type)
+	}
+	if len(group.Overrides) == 0 || !hasChanged {
+		return group.Overrides
+	}
+	slices.Sort(running)
+	return slices.Compact(running)
 }
 
 // configOf returns nil if no copy is left.

@@ -31,6 +31,8 @@ type Held struct {
 	image    string
 	// version, if it is set, is that of the launch template which the group is to name instead of the latest.
 	version string
+	// types, if set, are the instance types that a mixed group goes back to.
+	types []string
 	// channel is set for an addon. It is the file that lists the hash of each addon.
 	channel  string
 	liveHash string
@@ -42,7 +44,7 @@ func HoldGroup(group model.GroupView) []Held {
 	config := Held{file: objectFile("nodeupconfig-" + group.Name), key: group.Key("nodeupconfig.yaml"), live: boot.Config, restores: restores}
 	userData := Held{file: "aws_launch_template_" + group.ASG + "_user_data", template: group.ASG, live: boot.UserData, restores: restores, image: boot.Image}
 	if restores && boot.Digest != "" {
-		userData.version = model.VersionOf(boot.Revision)
+		userData.version, userData.types = model.VersionOf(boot.Revision), boot.Overrides
 	}
 	if group.Template.Revision == "" {
 		userData = Held{file: objectFile("nodeupscript-" + group.Name), key: group.Key("nodeupscript.sh"), live: boot.UserData, restores: restores}
@@ -103,9 +105,11 @@ func (l Layout) holdTemplates(held []Held) error {
 			return unknownLayout(path)
 		case h.version != "":
 			ignoreAll(template)
-			if !pin(resourceNamed(code, "aws_autoscaling_group", h.template), h.version) {
+			group := resourceNamed(code, "aws_autoscaling_group", h.template)
+			if !pin(group, h.version) {
 				return unknownLayout(path)
 			}
+			setInstanceTypes(group, h.types)
 		case h.restores:
 			template.SetAttributeValue("image_id", cty.StringVal(h.image))
 		default:
@@ -141,6 +145,23 @@ func pin(body *hclwrite.Body, version string) bool {
 		return true
 	}
 	return slices.ContainsFunc(body.Blocks(), func(block *hclwrite.Block) bool { return pin(block.Body(), version) })
+}
+
+// setInstanceTypes leaves a group alone that is not mixed.
+func setInstanceTypes(group *hclwrite.Body, types []string) {
+	policy := group.FirstMatchingBlock("mixed_instances_policy", nil)
+	if policy == nil || len(types) == 0 {
+		return
+	}
+	template := policy.Body().FirstMatchingBlock("launch_template", nil).Body()
+	for _, block := range template.Blocks() {
+		if block.Type() == "override" {
+			template.RemoveBlock(block)
+		}
+	}
+	for _, instanceType := range types {
+		template.AppendNewBlock("override", nil).Body().SetAttributeValue("instance_type", cty.StringVal(instanceType))
+	}
 }
 
 func ignoreAll(resource *hclwrite.Body) {

@@ -71,8 +71,9 @@ func checkWholeTemplate(wrong *problems, facts Facts, group model.GroupView, old
 		return nil
 	case group.Exists && boot.Digest == "":
 		wrong.add(Fail, fix, "the launch template version %s of %s is gone, so only its image and user data would go back", boot.Revision, group.Name)
-	case len(boot.Overrides) > 0 && !slices.Equal(boot.Overrides, group.Overrides):
-		wrong.add(Fail, fix, "%s had the instance types %s, which are not in its launch template, and would stay as they are", group.Name, strings.Join(boot.Overrides, ", "))
+	case len(boot.Overrides) > 0 && len(group.Overrides) == 0:
+		wrong.add(Fail, fix, "%s had the instance types %s, and its mixed instances policy cannot be put back", group.Name, strings.Join(boot.Overrides, ", "))
+	case len(boot.Overrides) > 0:
 	case group.Karpenter || len(group.Overrides) > 0:
 		now, err := facts.MachineImage(group.Template.Image)
 		if now != nil && now.Architecture != old.Architecture {

@@ -158,7 +158,7 @@ func (f *Fleet) scalingGroup(ctx context.Context, asg asgtypes.AutoScalingGroup,
 			launchedFrom.Revision = aws.ToString(spec.LaunchTemplateId) + ":" + *spec.Version
 		}
 		instance := model.Instance{
-			ID: id, Zone: live.zone, State: stateOf(member.LifecycleState), LaunchedAt: live.launchedAt,
+			ID: id, Zone: live.zone, Type: live.instanceType, State: stateOf(member.LifecycleState), LaunchedAt: live.launchedAt,
 			Revision: launchedFrom.Revision, Digest: launchedFrom.Digest, ConfigHash: launchedFrom.ConfigHash,
 		}
 		// One that someone else is detaching, without kops's tag, is theirs.
@@ -172,7 +172,7 @@ func (f *Fleet) scalingGroup(ctx context.Context, asg asgtypes.AutoScalingGroup,
 		switch {
 		case listed[id]:
 		case live.detachedFrom == aws.ToString(asg.AutoScalingGroupName):
-			group.Instances = append(group.Instances, model.Instance{ID: id, Zone: live.zone, State: model.Detached, LaunchedAt: live.launchedAt})
+			group.Instances = append(group.Instances, model.Instance{ID: id, Zone: live.zone, Type: live.instanceType, State: model.Detached, LaunchedAt: live.launchedAt})
 		default:
 			group.Unlisted = append(group.Unlisted, id)
 		}

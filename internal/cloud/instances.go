@@ -19,6 +19,7 @@ const groupTag, detachedTag = "kops.k8s.io/instancegroup", "kops.k8s.io/detached
 type liveInstance struct {
 	launchedAt   time.Time
 	zone         string
+	instanceType string
 	detachedFrom string
 	tags         []ec2types.Tag
 }
@@ -34,7 +35,7 @@ func (f *Fleet) liveInstances(ctx context.Context, narrower ...ec2types.Filter) 
 	return alive, f.eachInstance(ctx, filters, func(instance ec2types.Instance) {
 		alive[aws.ToString(instance.InstanceId)] = liveInstance{
 			launchedAt: aws.ToTime(instance.LaunchTime), zone: aws.ToString(ptr.Deref(instance.Placement, ec2types.Placement{}).AvailabilityZone),
-			detachedFrom: tagValue(instance.Tags, detachedTag), tags: instance.Tags,
+			instanceType: string(instance.InstanceType), detachedFrom: tagValue(instance.Tags, detachedTag), tags: instance.Tags,
 		}
 	})
 }

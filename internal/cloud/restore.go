@@ -4,11 +4,13 @@ import (
 	"bytes"
 	"context"
 	"encoding/base64"
+	"fmt"
 	"strconv"
 	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
+	asgtypes "github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 
@@ -77,6 +79,25 @@ func (r Restorer) AddTemplateVersion(ctx context.Context, group model.GroupView,
 		_, err = r.fleet.ec2.ModifyLaunchTemplate(ctx, &ec2.ModifyLaunchTemplateInput{LaunchTemplateId: &id, DefaultVersion: &number})
 	}
 	return classify("adding a version to the launch template of "+group.Name, err)
+}
+
+// SetInstanceTypes puts those of a mixed group back.
+func (r Restorer) SetInstanceTypes(ctx context.Context, group model.Group, types []string) error {
+	described, err := r.fleet.describeGroups(ctx, []model.Group{group})
+	if err != nil {
+		return err
+	}
+	policy := described[group.ASG].MixedInstancesPolicy
+	if policy == nil || policy.LaunchTemplate == nil {
+		return fmt.Errorf("%s has no mixed instances policy any more", group.Name)
+	}
+	// AWS describes a template by both its ID and its name, and accepts only one.
+	policy.LaunchTemplate.LaunchTemplateSpecification.LaunchTemplateName, policy.LaunchTemplate.Overrides = nil, nil
+	for _, instanceType := range types {
+		policy.LaunchTemplate.Overrides = append(policy.LaunchTemplate.Overrides, asgtypes.LaunchTemplateOverrides{InstanceType: &instanceType})
+	}
+	_, err = r.fleet.asg.UpdateAutoScalingGroup(ctx, &autoscaling.UpdateAutoScalingGroupInput{AutoScalingGroupName: &group.ASG, MixedInstancesPolicy: policy})
+	return classifyRace("setting the instance types of "+group.Name, err)
 }
 
 // SetMaxSize changes a group's limit.

@@ -100,7 +100,9 @@ func splitRevision(revision string) (id string, number int) {
 // Instance is an EC2 instance of an instance group.
 type Instance struct {
 	ID, Zone string
-	State    InstanceState
+	// Type is its instance type.
+	Type  string
+	State InstanceState
 	// Revision, Digest and ConfigHash are those of the template that launched it; empty if that is not known.
 	Revision, Digest string
 	ConfigHash       string

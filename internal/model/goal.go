@@ -58,7 +58,15 @@ func (b Boot) Launched(instance Instance) bool {
 
 // Launches reports whether a new instance would boot just so.
 func (g GroupView) Launches(boot Boot) bool {
-	return bytes.Equal(g.Config.Raw, boot.Config) && g.HasTemplateOf(boot)
+	return bytes.Equal(g.Config.Raw, boot.Config) && g.HasTemplateOf(boot) && g.HasTypesOf(boot)
+}
+
+// HasTypesOf is Launches for a mixed group's instance types. It holds for any other group, and for one that was not mixed then.
+func (g GroupView) HasTypesOf(boot Boot) bool {
+	if len(g.Overrides) == 0 || len(boot.Overrides) == 0 {
+		return true
+	}
+	return slices.Equal(g.Overrides, boot.Overrides)
 }
 
 // HasTemplateOf is Launches for the launch template alone.

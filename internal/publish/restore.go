@@ -15,6 +15,7 @@ import (
 type Restorer interface {
 	PutFile(ctx context.Context, key string, body []byte) error
 	AddTemplateVersion(ctx context.Context, group model.GroupView, boot model.Boot) error
+	SetInstanceTypes(ctx context.Context, group model.Group, types []string) error
 	SetAddonHash(ctx context.Context, from, to string) error
 }
 
@@ -71,6 +72,9 @@ func (p *Publisher) restoreWrites(ctx context.Context) (writes []write, err erro
 			put("nodeupscript-"+group.Name, group.Key("nodeupscript.sh"), boot.UserData)
 		default:
 			writes = append(writes, write{"LaunchTemplate/" + group.ASG, func(ctx context.Context) error { return p.Restorer.AddTemplateVersion(ctx, group, boot) }})
+		}
+		if !group.HasTypesOf(boot) {
+			writes = append(writes, write{"AutoscalingGroup/" + group.ASG, func(ctx context.Context) error { return p.Restorer.SetInstanceTypes(ctx, group.Group, boot.Overrides) }})
 		}
 	}
 	saved := p.savedAddon()

@@ -22,7 +22,7 @@ var endsMachines = map[string][]string{
 	// With --parallel 0, and never for a group with etcd.
 	"Roll": {"internal/roller/replacer_kops.go runKops"},
 	// A group's maximum size is never set below its desired capacity, and that is only ever raised.
-	"UpdateAutoScalingGroup": {"internal/cloud/restore.go SetMaxSize", "internal/cloud/restore.go Grow"},
+	"UpdateAutoScalingGroup": {"internal/cloud/restore.go SetInstanceTypes", "internal/cloud/restore.go SetMaxSize", "internal/cloud/restore.go Grow"},
 
 	"DeleteInstance": nil, "StopInstances": nil, "SetDesiredCapacity": nil, "SetInstanceHealth": nil, "StartInstanceRefresh": nil,
 	"DeleteAutoScalingGroup": nil,
