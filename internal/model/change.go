@@ -1,6 +1,7 @@
 package model
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"slices"
@@ -26,25 +27,45 @@ const (
 	Forbidden ChangeKind = "forbidden"
 )
 
-// Change is one entry of a terraform plan or a kops dry run. It never holds a value, which may be a secret.
+// Change is one entry of a terraform plan or a kops dry run. It holds no value that may be a secret.
 type Change struct {
 	Address string     `json:"address"`
 	Action  string     `json:"action"`
 	Kind    ChangeKind `json:"kind"`
 	Fields  []string   `json:"fields,omitempty"`
-	Reason  string     `json:"reason,omitempty"`
-	Fix     string     `json:"fix,omitempty"`
+	// Values has none for a resource that is the user's own, nor for a file's content.
+	Values []Value `json:"values,omitempty"`
+	Reason string  `json:"reason,omitempty"`
+	Fix    string  `json:"fix,omitempty"`
+	// Module is where kops's resources are in the user's terraform code, if this is one of them. An approval may leave it out.
+	Module string `json:"-"`
+	// Policy is set if the change is to one, and the plan has the whole of it.
+	Policy Policy `json:"-"`
+}
+
+// Policy is an inline policy of an IAM role.
+type Policy struct {
+	Role, Name string
+	Document   []byte
 }
 
 func (c Change) String() string {
-	text := c.Action + " " + c.Address
+	if details := c.Details(); details != "" {
+		return fmt.Sprintf("%s %s (%s)", c.Action, c.Address, details)
+	}
+	return c.Action + " " + c.Address
+}
+
+// Details says what changes, and why that is not routine.
+func (c Change) Details() string {
+	var parts []string
+	for _, value := range Where(c.Values, Value.isShown) {
+		parts = append(parts, value.String())
+	}
 	if c.Reason != "" {
-		return fmt.Sprintf("%s (%s)", text, c.Reason)
+		parts = append(parts, c.Reason)
 	}
-	if len(c.Fields) > 0 {
-		return fmt.Sprintf("%s (%s)", text, strings.Join(c.Fields, ", "))
-	}
-	return text
+	return cmp.Or(strings.Join(parts, "; "), strings.Join(c.Fields, ", "))
 }
 
 // Changes is a judged plan.
@@ -53,13 +74,6 @@ type Changes []Change
 // Of returns the changes of the given kinds.
 func (cs Changes) Of(kinds ...ChangeKind) Changes {
 	return Where(cs, func(c Change) bool { return slices.Contains(kinds, c.Kind) })
-}
-
-// Refused returns the changes that must not be applied, given the addresses that the user allowed.
-func (cs Changes) Refused(allowed []string) Changes {
-	return slices.DeleteFunc(cs.Of(Unrelated, Destructive, Forbidden), func(c Change) bool {
-		return c.Kind != Forbidden && slices.Contains(allowed, c.Address)
-	})
 }
 
 // Strings describes each change.
@@ -71,35 +85,20 @@ func (cs Changes) Strings() []string {
 	return lines
 }
 
-// Remedy says how to get past changes that were refused.
-func (cs Changes) Remedy() string {
-	if forbidden := cs.Of(Forbidden); len(forbidden) > 0 {
-		return "This cannot be allowed: check the directory and the workspace, and apply the files as this tool rendered them."
-	}
-	var fixes, flags []string
-	for _, c := range cs {
-		if c.Fix != "" && !slices.Contains(fixes, c.Fix) {
-			fixes = append(fixes, c.Fix)
-		}
-		flags = append(flags, "--allow-change "+ShellQuote(c.Address))
-	}
-	if len(fixes) == 0 {
-		fixes = []string{"Make or undo these changes before the upgrade."}
-	}
-	return strings.Join(fixes, " ") + " To have them made now instead, add " + strings.Join(flags, " ")
-}
-
 var bookkeeping = regexp.MustCompile(`(?m)@sha256:[0-9a-f]+|manifestHash: \S+|^  (generation|creationTimestamp): \S+\n`)
 
 // SameButForBookkeeping reports whether two of kops's files differ only in what says nothing of the cluster. kops looks
 // image digests up at each render, and leaves them out when a registry does not answer. It counts an edit that was undone.
 func SameButForBookkeeping(before, after string) bool {
-	return bookkeeping.ReplaceAllString(before, "") == bookkeeping.ReplaceAllString(after, "")
+	return WithoutBookkeeping(before) == WithoutBookkeeping(after)
 }
+
+// WithoutBookkeeping is what that compares.
+func WithoutBookkeeping(file string) string { return bookkeeping.ReplaceAllString(file, "") }
 
 // ChangesTemplateOf reports whether the change is to a group's launch template, in kops's spelling or terraform's.
 func (c Change) ChangesTemplateOf(group Group) bool {
-	label := strings.ReplaceAll(group.ASG, ".", "-")
+	label := group.TerraformLabel()
 	if strings.HasSuffix(c.Address, "aws_autoscaling_group."+label) {
 		return c.choosesAnotherVersion()
 	}
@@ -117,7 +116,7 @@ func (c Change) choosesAnotherVersion() bool {
 // IsOf reports whether the change is to a group's Auto Scaling group, its launch template, or a file that it boots from.
 func (c Change) IsOf(group Group) bool {
 	names := []string{
-		"AutoscalingGroup/" + group.ASG, "aws_autoscaling_group." + strings.ReplaceAll(group.ASG, ".", "-"),
+		"AutoscalingGroup/" + group.ASG, "aws_autoscaling_group." + group.TerraformLabel(),
 		"nodeupconfig-" + group.Name, "nodeupscript-" + group.Name,
 	}
 	return c.ChangesTemplateOf(group) || slices.ContainsFunc(names, func(name string) bool { return strings.HasSuffix(c.Address, name) })

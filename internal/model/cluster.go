@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unicode"
 )
 
 // Role is an instance group's role, spelled as in kops's flags and S3 keys.
@@ -46,6 +47,15 @@ func NewGroup(cluster, name string, role Role) Group {
 		infix = ".apiservers."
 	}
 	return Group{Name: name, Role: role, ASG: name + infix + cluster}
+}
+
+// TerraformLabel is the name of its launch template and its Auto Scaling group in kops's terraform code.
+func (g Group) TerraformLabel() string {
+	label := strings.ReplaceAll(g.ASG, ".", "-")
+	if strings.IndexFunc(label, unicode.IsDigit) == 0 {
+		return "prefix_" + label
+	}
+	return label
 }
 
 // MayHoldEtcd reports whether a machine of the group may run an etcd member, whatever the spec says of it.

@@ -33,6 +33,9 @@ func (g GroupView) IsAheadOf(version Version) bool {
 	return version.Before(g.Config.Version) || version.Before(g.Config.KubeProxy)
 }
 
+// IsNew holds for a group of workers that is in the spec, and that no update has created yet.
+func (g GroupView) IsNew() bool { return g.Role == Worker && !g.Exists && !g.Karpenter }
+
 // Unpublished says why an instance launched now would not become a node at version, or returns "".
 func (g GroupView) Unpublished(version Version) string {
 	switch restore := g.Goal.Restore; {
@@ -125,7 +128,9 @@ func (v View) isOutdated(group GroupView, instance Instance) bool {
 	case goal.Restore != nil:
 		return !group.goesBackTo(instance) || serves && goal.Restore.Version.Before(node.Kubelet)
 	}
-	return instance.Revision != group.Template.Revision ||
+	// kops writes a new version at every update where it cannot read a setting back.
+	isOfTemplate := instance.Revision == group.Template.Revision || instance.Digest != "" && instance.Digest == group.Template.Digest
+	return !isOfTemplate ||
 		serves && (node.Kubelet != group.Config.Version || instance.LaunchedAt.Before(group.Goal.LaunchedAfter))
 }
 

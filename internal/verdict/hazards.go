@@ -1,50 +1,95 @@
 package verdict
 
 import (
+	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 )
 
-// hazard says what a change would do to the cluster, where that is known, and how to be rid of it.
-// It shows no value but the name of a load balancer and the settings of a health check.
-func (r Resource) hazard(unusual []string) (reason, fix string) {
-	is := func(types ...string) bool { return slices.Contains(types, r.Type) }
-	touches := func(roots ...string) bool {
-		return slices.ContainsFunc(unusual, func(path string) bool { return isUnder(path, roots...) })
-	}
-	isNew := r.Action == "create" || r.Action == "replace"
-	switch {
-	case is("EBSVolume", "aws_ebs_volume") && isNew:
-		return "an etcd member would get a new, empty volume", "If that member has a volume, follow the fix of the check etcd-volumes."
-	case is("NetworkLoadBalancer", "ClassicLoadBalancer", "aws_lb", "aws_elb") && isNew:
-		return "a new load balancer has a new address, which clients and nodes do not know",
-			"Make that change separately from the upgrade. kops replaces a load balancer from before 1.29 in order to give it a security group."
-	case is("VPC", "Subnet", "aws_vpc", "aws_subnet") && isNew:
-		return "the cluster would get another network", "Check that the spec, and any terraform state, are this cluster's."
-	case is("aws_lb_target_group") && r.lacksMatcher():
-		return "AWS refuses an HTTP health check with no matcher, so the apply would fail halfway", r.matcherOverride()
-	case !is("AutoscalingGroup", "aws_autoscaling_group"):
-	case len(r.detached()) > 0:
-		return "it would detach " + model.Brief(r.detached()),
-			"To keep what was attached by hand, add it to spec.externalLoadBalancers of that instance group."
-	// Lowering a limit that someone raised by hand makes AWS terminate instances, with no drain.
-	case touches("MinSize", "MaxSize", "SuspendProcesses", "min_size", "max_size", "desired_capacity", "suspended_processes"):
-		return "it would change the group's size limits or suspended processes", ""
-	}
-	return "", ""
+// hazard is a harm that a change is known to do, or a loss of security.
+type hazard struct {
+	// field is what an approval must name. It is the action, if the harm lies in that.
+	field, reason, fix string
 }
 
-// detached leaves out kops's TargetGroups, since kops detaches those only with --prune.
-func (r Resource) detached() (names []string) {
-	for _, path := range []string{"LoadBalancers", "load_balancers", "target_group_arns"} {
-		if field := r.Fields[path]; !field.Opaque {
-			names = append(names, field.Lost()...)
+func describe(hazards []hazard) (reason, fix string) {
+	var reasons, fixes []string
+	for _, h := range hazards {
+		reasons, fixes = append(reasons, h.reason), append(fixes, h.fix)
+	}
+	return strings.Join(slices.Compact(reasons), "; "), strings.TrimSpace(strings.Join(slices.Compact(fixes), " "))
+}
+
+var (
+	etcdVolumes   = []string{"EBSVolume", "aws_ebs_volume"}
+	loadBalancers = []string{"NetworkLoadBalancer", "ClassicLoadBalancer", "aws_lb", "aws_elb"}
+	networks      = []string{"VPC", "Subnet", "aws_vpc", "aws_subnet"}
+)
+
+func (r Resource) hazards() []hazard {
+	hazards := r.ofAction()
+	if r.Action == "delete" {
+		return hazards
+	}
+	for _, path := range slices.Sorted(maps.Keys(r.Fields)) {
+		if h := cmp.Or(r.harmOf(path), r.lossOfSecurity(path)); h.reason != "" {
+			hazards = append(hazards, h)
 		}
 	}
-	return names
+	return append(hazards, r.unencrypted()...)
+}
+
+func (r Resource) ofAction() []hazard {
+	one := func(reason, fix string) []hazard { return []hazard{{r.Action, reason, fix}} }
+	switch isNew := r.Action == "create" || r.Action == "replace"; {
+	case r.Action == "update":
+		if r.is("aws_lb_target_group") && r.lacksMatcher() {
+			return []hazard{{"health_check.matcher", "AWS refuses an HTTP health check with no matcher, so the apply would fail halfway", r.matcherOverride()}}
+		}
+	case r.is(etcdVolumes...) && isNew:
+		return one("an etcd member would get a new, empty volume", "If that member has a volume, follow the fix of the check etcd-volumes.")
+	case r.is(etcdVolumes...):
+		return one("an etcd member would lose its volume", "")
+	case r.is(loadBalancers...) && isNew:
+		return one("a new load balancer has a new address, which clients and nodes do not know",
+			"Make that change separately from the upgrade. kops replaces a load balancer from before 1.29 in order to give it a security group.")
+	case r.is(loadBalancers...):
+		return one("its clients would lose their address", "")
+	case r.is(networks...) && isNew:
+		return one("the cluster would get another network", "Check that the spec, and any terraform state, are this cluster's.")
+	case r.is(scalingGroups...) && r.Action != "create":
+		return one("its instances would be terminated with no drain", "Drain its nodes first.")
+	case r.is("aws_iam_role_policy_attachment") && isNew:
+		return one("a role would get another policy", "")
+	}
+	return nil
+}
+
+// harmOf is for the fields of an Auto Scaling group that is there already.
+func (r Resource) harmOf(path string) hazard {
+	const undrained = "AWS may terminate instances with no drain"
+	switch field := r.Fields[path]; {
+	case !r.is(scalingGroups...), r.Action != "update", !field.Changes():
+	// kops's TargetGroups are not among these, since kops detaches those only with --prune.
+	case path == "loadBalancers", path == "target_group_arns":
+		if lost := field.Lost(); len(lost) > 0 && !field.Opaque {
+			return hazard{path, "it would detach " + model.Brief(lost), "To keep what was attached by hand, add it to spec.externalLoadBalancers of that instance group."}
+		}
+	// Someone may have raised it by hand.
+	case path == "maxSize" && !field.grows():
+		return hazard{path, undrained, ""}
+	case path == "maxInstanceLifetime" && number(field.After) > 0 && !field.grows():
+		return hazard{path, undrained, ""}
+	case path == "maxInstanceLifetime" && number(field.Before) == 0:
+		return hazard{path, undrained, ""}
+	case path == "desired_capacity", path == "suspendProcesses":
+		return hazard{path, undrained, ""}
+	}
+	return hazard{}
 }
 
 // lacksMatcher holds where terraform's provider would send an empty one, as it does for kops 1.36 and 1.37.

@@ -3,6 +3,9 @@ package verdict
 import (
 	"regexp"
 	"slices"
+	"strings"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 )
 
 // rule is one kind of change that an upgrade, or a newer kops, is known to make.
@@ -11,9 +14,14 @@ type rule struct {
 	types, actions []string
 	// names, if set, matches the resources that the rule is about, and except those that it is not.
 	names, except *regexp.Regexp
-	// fields may take any value. addOnly may gain values, and lose none.
-	fields, addOnly []string
+	// ofNewGroup confines it to what is created with a group.
+	ofNewGroup bool
+	// fields may take any value, and staySet any but none. addOnly may gain values and lose none, and growOnly become higher.
+	fields, staySet, addOnly, growOnly []string
 }
+
+// notWorkers matches the names of the other groups' resources.
+var notWorkers = regexp.MustCompile(`\.(masters|apiservers)\.|^bastions?\.`)
 
 // routine is all that goes out unasked. docs/plan.md has it in words.
 //
@@ -26,26 +34,37 @@ var routine = []rule{
 		actions: []string{"create", "update"}, fields: []string{"Contents", "content", "etag", "version_id"},
 	},
 	{
-		types: []string{"LaunchTemplate", "aws_launch_template"}, actions: []string{"update"},
-		fields:  []string{"UserData", "ImageID", "user_data", "image_id", "latest_version"},
+		types: launchTemplates, actions: []string{"update"},
+		fields:  []string{"UserData", "user_data", "image", "rootVolume.device", "latest_version"},
 		addOnly: []string{"Tags", "tags", "tags_all", "tag_specifications"},
 	},
+	// The next three are the monthly job. A canary proves each.
 	{
-		// kops never reads a group's WarmPool back. A real change to one is a task of its own.
-		types: []string{"AutoscalingGroup", "aws_autoscaling_group"}, actions: []string{"update"},
-		fields:  []string{"WarmPool", "launch_template.version", "mixed_instances_policy.launch_template.launch_template_specification.version"},
+		types: launchTemplates, except: notWorkers, actions: []string{"update"},
+		staySet: []string{"machineType"}, growOnly: []string{"rootVolume.size", "volumes.size"},
+	},
+	{types: scalingGroups, except: notWorkers, actions: []string{"update"}, staySet: []string{"mixedInstancesPolicy.instances"}},
+	{
+		types:  slices.Concat(launchTemplates, scalingGroups, []string{"AutoscalingLifecycleHook", "aws_autoscaling_lifecycle_hook", "WarmPool"}),
+		except: notWorkers, actions: []string{"create"}, ofNewGroup: true,
+	},
+	{
+		types: scalingGroups, actions: []string{"update"},
+		fields:  []string{"launch_template.version", "mixed_instances_policy.launch_template.launch_template_specification.version"},
 		addOnly: []string{"Tags", "Metrics", "tag", "enabled_metrics"},
 	},
 	{
 		// Additional policies are the user's.
-		types: []string{"IAMRolePolicy", "aws_iam_role_policy"}, except: regexp.MustCompile(`^additional\.`),
-		actions: []string{"update"}, fields: []string{"PolicyDocument", "policy"},
+		types: rolePolicies, except: regexp.MustCompile(`^additional\.`),
+		actions: []string{"update"}, fields: PolicyFields,
 	},
 	{
-		// kops 1.37 drops a policy that has become empty. The check iam-permissions guards that, and its fix is an additional policy.
-		types: []string{"IAMRolePolicy", "aws_iam_role_policy"}, names: regexp.MustCompile(`^(nodes|bastions|additional\.nodes)\.`),
-		actions: []string{"create", "update", "delete"}, fields: []string{"PolicyDocument", "policy"},
+		// kops 1.37 drops a policy that has become empty. The check iam-permissions guards that.
+		types: rolePolicies, names: regexp.MustCompile(`^(nodes|bastions)\.`),
+		actions: []string{"create", "update", "delete"}, fields: PolicyFields,
 	},
+	// The fix of that check is an additional policy, which may go again afterwards. Only its document can tell whether it may come.
+	{types: rolePolicies, names: workersAdditional, actions: []string{"delete"}},
 	{
 		types: []string{"TargetGroup", "aws_lb_target_group"}, names: regexp.MustCompile(`^kops-controller-`), actions: []string{"update"},
 		fields: []string{"HealthCheckProtocol", "HealthCheckPath", "health_check.protocol", "health_check.path", "health_check.matcher"},
@@ -55,10 +74,35 @@ var routine = []rule{
 }
 
 func (rule rule) covers(r Resource) bool {
-	return slices.Contains(rule.types, r.Type) && slices.Contains(rule.actions, r.Action) &&
-		(rule.names == nil || rule.names.MatchString(r.Name)) && (rule.except == nil || !rule.except.MatchString(r.Name))
+	switch {
+	case !r.is(rule.types...), !slices.Contains(rule.actions, r.Action):
+		return false
+	case rule.ofNewGroup && !r.OfNewGroup:
+		return false
+	case rule.except != nil && rule.except.MatchString(r.Name):
+		return false
+	}
+	return rule.names == nil || rule.names.MatchString(r.Name)
 }
 
 func (rule rule) allows(path string, field Field) bool {
-	return isUnder(path, rule.fields...) || isUnder(path, rule.addOnly...) && !field.Opaque && len(field.Lost()) == 0
+	switch {
+	case isUnder(path, rule.fields...):
+		return true
+	case field.Opaque:
+		return false
+	case isUnder(path, rule.staySet...):
+		return len(field.Before) > 0 && len(field.After) > 0
+	case isUnder(path, rule.growOnly...):
+		return field.grows()
+	}
+	return isUnder(path, rule.addOnly...) && len(field.Lost()) == 0
+}
+
+var workersAdditional = regexp.MustCompile(`(^|/|\.)additional[.-]nodes[.-]`)
+
+// IsWorkersPolicy holds for a change to the workers' additional policy, of which only its documents can tell whether it is routine.
+func IsWorkersPolicy(c model.Change) bool {
+	isPolicy := slices.ContainsFunc(rolePolicies, func(kind string) bool { return strings.Contains(c.Address, kind) })
+	return isPolicy && c.Kind == model.Unrelated && len(c.Values) > 0 && workersAdditional.MatchString(c.Address)
 }

@@ -2,8 +2,8 @@
 package verdict
 
 import (
-	"maps"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
@@ -16,63 +16,71 @@ type Resource struct {
 	// Label is its name in terraform's code.
 	Label  string
 	Action string
-	// Fields is by path, with dots between nested blocks.
+	// Fields is by path, with dots between nested blocks, and a disk's device in brackets.
 	Fields map[string]Field
+	// OfNewGroup is set for what is created together with the group that it belongs to.
+	OfNewGroup bool
 }
+
+func (r Resource) is(types ...string) bool { return slices.Contains(types, r.Type) }
 
 // Field has the values of one field, each once and in order. They may be secret.
 type Field struct {
 	Before, After []string
-	// Opaque is set if it changes in a way that the values do not show.
-	Opaque bool
+	// Opaque is set if it changes in a way that the values do not show, and Secret if they must not be shown.
+	Opaque, Secret bool
 }
 
 // Changes reports whether the field would be different.
 func (f Field) Changes() bool { return f.Opaque || !slices.Equal(f.Before, f.After) }
 
-// Lost returns the values that would go.
-func (f Field) Lost() []string {
-	return model.Where(f.Before, func(value string) bool { return !slices.Contains(f.After, value) })
+// Lost returns the values that would go, and Gained those that would come.
+func (f Field) Lost() []string   { return without(f.Before, f.After) }
+func (f Field) Gained() []string { return without(f.After, f.Before) }
+
+func without(values, others []string) []string {
+	return model.Where(values, func(value string) bool { return !slices.Contains(others, value) })
 }
 
-// Judge gives a change its kind and, unless that is Routine, the reason and any fix.
+// grows holds for a number that would be higher.
+func (f Field) grows() bool { return len(f.Before) > 0 && number(f.After) > number(f.Before) }
+
+// number is zero for a field that is not set.
+func number(values []string) float64 {
+	n, _ := strconv.ParseFloat(strings.Join(values, ""), 64)
+	return n
+}
+
+// Judge gives a change its kind, its values and, unless it is Routine, the reason and any fix.
 func Judge(change model.Change, r Resource) model.Change {
-	unusual, known := r.unusualFields()
-	hazard, fix := r.hazard(unusual)
-	switch {
-	case known && len(unusual) == 0 && hazard == "":
-		change.Kind = model.Routine
-		return change
-	case r.Action == "delete" || r.Action == "replace":
+	r.Fields = r.fieldsInSpecTerms()
+	rules := model.Where(routine, func(rule rule) bool { return rule.covers(r) })
+	hazards := r.hazards()
+	change.Values = r.values(rules, hazards)
+	var unusual []string
+	for _, value := range model.Where(change.Values, func(v model.Value) bool { return v.Weight == model.Unusual }) {
+		unusual = append(unusual, value.Field)
+	}
+	// Only an update that is understood can be routine.
+	isKnown := len(rules) > 0 && (r.Action != "update" || len(r.Fields) > 0)
+	switch change.Kind = model.Unrelated; {
+	case r.Action == "delete" && !isKnown, r.Action == "replace":
 		change.Kind = model.Destructive
 	case len(unusual) > 0:
-		change.Kind, change.Reason = model.Unrelated, "an upgrade does not change "+strings.Join(unusual, ", ")
-	default:
-		change.Kind, change.Reason = model.Unrelated, "an upgrade does not "+r.Action+" it"
+		change.Reason = "an upgrade does not change " + strings.Join(unusual, ", ")
+	case !isKnown:
+		change.Reason = "an upgrade does not " + r.Action + " it"
+	case len(hazards) == 0:
+		change.Kind = model.Routine
 	}
-	if hazard != "" {
-		change.Reason, change.Fix = hazard, fix
+	if len(hazards) > 0 {
+		change.Reason, change.Fix = describe(hazards)
 	}
 	return change
 }
 
-// unusualFields returns those that change and that no rule allows. known is false if no rule is about such a change at all.
-func (r Resource) unusualFields() (unusual []string, known bool) {
-	rules := model.Where(routine, func(rule rule) bool { return rule.covers(r) })
-	if r.Action != "update" {
-		return nil, len(rules) > 0
-	}
-	for _, path := range slices.Sorted(maps.Keys(r.Fields)) {
-		field := r.Fields[path]
-		if field.Changes() && !slices.ContainsFunc(rules, func(rule rule) bool { return rule.allows(path, field) }) {
-			unusual = append(unusual, path)
-		}
-	}
-	// Only an update that is understood can be routine.
-	return unusual, len(rules) > 0 && len(r.Fields) > 0
-}
-
-// isUnder holds for a path that is one of roots, or lies inside one.
+// isUnder holds for a path that is one of roots, or lies inside one. It goes for any disk's device.
 func isUnder(path string, roots ...string) bool {
+	path = device.ReplaceAllString(path, "")
 	return slices.ContainsFunc(roots, func(root string) bool { return path == root || strings.HasPrefix(path, root+".") })
 }
