@@ -34,6 +34,8 @@ type Config struct {
 	UseKubeconfig bool
 	// Context, if set, is how the user reaches the API, in place of those two.
 	Context *Context
+	// LifecycleOverrides are given to every update.
+	LifecycleOverrides []string
 	// Scratch is a private directory.
 	Scratch string
 	// Log receives what kops writes to standard error, at debug level.

@@ -3,6 +3,7 @@ package kopsclient
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -26,12 +27,16 @@ var publishedFiles = []string{"ManagedFile", "AddonManifest", "BootstrapChannel"
 type entry struct {
 	model.Change
 	removed, added strings.Builder
-	fields         map[string]verdict.Field
+	// diffOf is the field that further lines belong to.
+	diffOf string
+	// disks has the fields as they were read, with those that stay the same.
+	disks  map[string]verdict.Field
+	fields map[string]verdict.Field
 }
 
 // parseDryRun reads the report of `kops update cluster`, which has no machine-readable form.
 // What it does not understand it refuses, so that a new wording can never hide a deletion.
-func parseDryRun(report string) (model.Changes, error) {
+func parseDryRun(report string, kops writer) (model.Changes, error) {
 	var entries []*entry
 	var section model.Change
 	complete := false
@@ -61,9 +66,9 @@ func parseDryRun(report string) (model.Changes, error) {
 	if !complete {
 		return nil, errors.New("kops's dry run did not end as expected, so it cannot be checked")
 	}
-	changes := make(model.Changes, len(entries))
-	for i, entry := range entries {
-		changes[i] = entry.judged()
+	var changes model.Changes
+	for _, entry := range slices.DeleteFunc(slices.Clone(entries), kops.ignores) {
+		changes = append(changes, entry.judged(entries))
 	}
 	return changes, nil
 }
@@ -71,47 +76,61 @@ func parseDryRun(report string) (model.Changes, error) {
 // addDetail takes "Field<tab>value", or a further line of a diff, in which the field is blank.
 func (e *entry) addDetail(detail string) {
 	field, value, _ := strings.Cut(detail, "\t")
-	field = strings.TrimSpace(field)
-	if field != "" && e.Action == "update" {
-		e.Fields, e.fields[field] = append(e.Fields, field), parseField(value)
+	switch field = strings.TrimSpace(field); {
+	case field == "":
+		e.addDiffLine(value)
+	case e.Action == "create":
+		maps.Copy(e.fields, parseChange(field, "<nil>", value))
+	default:
+		e.Fields, e.diffOf = append(e.Fields, field), field
+		if before, after, found := strings.Cut(value, " -> "); found {
+			maps.Copy(e.fields, parseChange(field, before, after))
+		} else {
+			e.fields[field] = verdict.Field{Opaque: true}
+			e.addDiffLine(value)
+		}
 	}
-	if len(e.Fields) == 0 || e.Fields[len(e.Fields)-1] != "Contents" {
+}
+
+func (e *entry) addDiffLine(line string) {
+	if e.diffOf != "Contents" && e.diffOf != policyField {
 		return
 	}
-	if text, ok := strings.CutPrefix(value, "- "); ok {
+	if text, ok := strings.CutPrefix(line, "- "); ok {
 		e.removed.WriteString(text + "\n")
-	} else if text, ok := strings.CutPrefix(value, "+ "); ok {
+	} else if text, ok := strings.CutPrefix(line, "+ "); ok {
 		e.added.WriteString(text + "\n")
 	}
 }
 
-// parseField reads " [a, b] -> [a]", where each side is a list, a map, or one value. Anything else is a diff.
-func parseField(description string) verdict.Field {
-	before, after, found := strings.Cut(description, " -> ")
-	items := func(side string) []string {
-		values := strings.Split(strings.Trim(side, " []{}"), ", ")
-		// Tags come in no fixed order, and one with an empty value ends in a space unless it is the last.
-		for i, value := range values {
-			values[i] = strings.TrimSpace(value)
-		}
-		return model.Where(slices.Sorted(slices.Values(values)), func(value string) bool { return value != "" && value != "<nil>" })
-	}
-	field := verdict.Field{Before: items(before), After: items(after)}
-	// kops lists only what changes, and does not print every difference.
-	field.Opaque = !found || !field.Changes()
-	return field
+const policyField = "PolicyDocument"
+
+func (e *entry) task() (taskType, name string) {
+	taskType, name, _ = strings.Cut(e.Address, "/")
+	return taskType, name
 }
 
-func (e *entry) judged() model.Change {
+// isOfNewGroup holds for a group that is created, and for its launch template, its hooks and its warm pool.
+func (e *entry) isOfNewGroup(all []*entry) bool {
+	if taskType, _ := e.task(); taskType == "LaunchTemplate" || taskType == "AutoscalingGroup" {
+		return true
+	}
+	group := strings.Join(e.fields["AutoscalingGroup"].After, "")
+	return slices.ContainsFunc(all, func(other *entry) bool { return other.Action == "create" && other.Address == "AutoscalingGroup/"+group })
+}
+
+func (e *entry) judged(all []*entry) model.Change {
 	if e.Kind == model.Deferred {
 		return e.Change
 	}
-	taskType, name, _ := strings.Cut(e.Address, "/")
-	// A target group that was attached by hand shows here, and stays: its removal is among the deferred deletions.
-	if groups, listed := e.fields["TargetGroups"]; listed && !groups.Opaque && len(groups.Before)-len(groups.Lost()) == len(groups.After) {
-		e.fields["TargetGroups"] = verdict.Field{}
+	taskType, name := e.task()
+	// kops does not print the document of a policy that it creates.
+	if _, changes := e.fields[policyField]; changes || taskType == "IAMRolePolicy" && e.Action == "create" {
+		actions := verdict.Field{Before: verdict.ActionsIn(e.removed.String()), After: verdict.ActionsIn(e.added.String())}
+		actions.Opaque = !actions.Changes()
+		e.fields[policyField] = actions
 	}
-	change := verdict.Judge(e.Change, verdict.Resource{Type: taskType, Name: name, Action: e.Action, Fields: e.fields})
+	change := verdict.Judge(e.Change, verdict.Resource{Type: taskType, Name: name, Action: e.Action, Fields: e.fields, OfNewGroup: e.isOfNewGroup(all)})
 	if slices.Contains(publishedFiles, taskType) && change.Kind == model.Routine &&
 		(e.Action == "create" || !model.SameButForBookkeeping(e.removed.String(), e.added.String())) {
 		change.Kind = model.Content

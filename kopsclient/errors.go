@@ -14,7 +14,7 @@ var (
 	// A drain or a validation that has used up its time is final, whatever else its message quotes.
 	outOfTime   = regexp.MustCompile(`global timeout reached|did not validate within`)
 	isRetryable = regexp.MustCompile(`connection refused|connection reset|i/o timeout|\bEOF\b|TLS handshake timeout|no such host|` +
-		`no route to host|Bad Gateway|Service Unavailable|Gateway Timeout|http2: |etcdserver: |` +
+		`no route to host|broken pipe|use of closed network connection|server closed idle connection|request send failed|Bad Gateway|Service Unavailable|Gateway Timeout|http2: |etcdserver: |` +
 		`Too many requests|unable to handle the request|apiserver is shutting down|` +
 		`apiserver not ready|\bUnauthorized\b|certificate has expired`)
 )

@@ -29,8 +29,10 @@ func (c *Client) Inspector(cluster model.Cluster, open Opener) Inspector {
 }
 
 // Spec reads the cluster and its groups as the user wrote them.
-func (i Inspector) Spec(ctx context.Context) (inspect.Spec, error) {
-	store := i.client.config.Store
+func (i Inspector) Spec(ctx context.Context) (inspect.Spec, error) { return i.client.spec(ctx) }
+
+func (c *Client) spec(ctx context.Context) (inspect.Spec, error) {
+	store := c.config.Store
 	config, err := store.specs.Get(ctx, path.Join(store.name, "config"), maxObjectBytes)
 	if err != nil {
 		return inspect.Spec{}, err
@@ -90,7 +92,7 @@ func (i Inspector) readRender(version model.Version, dir string) (inspect.Render
 		return inspect.Rendered{}, err
 	}
 	objects, templates := map[string]string{}, map[string]tffile.Resource{}
-	var policies []inspect.Policy
+	var policies []model.Policy
 	workerRole := ""
 	for _, resource := range resources {
 		switch name := resource.Text("name"); resource.Type {
@@ -108,7 +110,7 @@ func (i Inspector) readRender(version model.Version, dir string) (inspect.Render
 				if err != nil {
 					return inspect.Rendered{}, err
 				}
-				policies = append(policies, inspect.Policy{Role: role, Name: name, Document: document})
+				policies = append(policies, model.Policy{Role: role, Name: name, Document: document})
 			}
 		}
 	}
@@ -122,6 +124,9 @@ func (i Inspector) readRender(version model.Version, dir string) (inspect.Render
 		return inspect.Rendered{}, fmt.Errorf("kops rendered Kubernetes %s, and not %s", rendered, version)
 	}
 	config.WorkerRole, config.WorkerPolicies = workerRole, policies
+	if config.Resources, err = digestsOf(resources, dir); err != nil {
+		return inspect.Rendered{}, err
+	}
 	for _, group := range i.cluster.KubeletGroups() {
 		boot, rendered := config.Groups[group.Name]
 		if !rendered {
@@ -147,6 +152,26 @@ func (i Inspector) readRender(version model.Version, dir string) (inspect.Render
 	}
 	whole, err := decodeNodeupConfigs(i.cluster, read)
 	return inspect.Rendered{Config: config, Nodeup: whole}, err
+}
+
+// configHash follows from a nodeupconfig, and so from its bookkeeping too.
+var configHash = regexp.MustCompile(`NodeupConfigHash: \S+`)
+
+// digestsOf are the same for each render of one spec.
+func digestsOf(resources []tffile.Resource, dir string) (map[string]string, error) {
+	digests := map[string]string{}
+	for _, resource := range resources {
+		parts := [][]byte{resource.Source}
+		for _, file := range resource.DataFiles() {
+			content, err := readRendered(dir, file)
+			if err != nil {
+				return nil, err
+			}
+			parts = append(parts, []byte(model.WithoutBookkeeping(configHash.ReplaceAllString(string(content), ""))))
+		}
+		digests[resource.Type+"."+resource.Name] = inspect.Fingerprint(parts...)
+	}
+	return digests, nil
 }
 
 // readRendered returns nil for a file that was not rendered, whose name is "".

@@ -144,6 +144,9 @@ func decodeGroupConfig(config *inspect.Config, group model.Group, read published
 	if containerd := typed.ContainerdConfig; containerd != nil && !containerd.SkipInstall {
 		boot.Containerd, _ = model.ParseVersion(ptr.Deref(containerd.Version, ""))
 	}
+	for _, asset := range typed.FileAssets {
+		boot.FileAssets = append(boot.FileAssets, inspect.FileAssetPath(asset.Name, asset.Path))
+	}
 	for architecture, assets := range typed.Assets {
 		for _, asset := range assets {
 			// An asset is "hash@url", and may list more URLs after commas.
@@ -195,7 +198,7 @@ func decodeAddonImages(read publishedFile) ([]inspect.Addon, error) {
 		if err != nil {
 			return nil, err
 		}
-		addons = append(addons, inspect.Addon{Name: addon.Name, Hash: addon.ManifestHash, Images: manifestImages(manifest)})
+		addons = append(addons, inspect.Addon{Name: addon.Name, Hash: addon.ManifestHash, Images: manifestImages(manifest), Manifest: manifest})
 	}
 	return addons, nil
 }

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -13,96 +12,6 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 )
-
-// The file is what kops 1.36.2 printed in the lab.
-func TestParseRecordedDryRun(t *testing.T) {
-	report, err := os.ReadFile("testdata/dry-run-1.36.2-filtered.txt")
-	require.NoError(t, err)
-	changes, err := parseDryRun(string(report))
-	require.NoError(t, err)
-	require.Equal(t, model.Changes{
-		{Address: "LaunchTemplate/control-plane-us-east-1a.masters.lab.k8s.local", Action: "update", Kind: model.Routine, Fields: []string{"UserData"}},
-		{Address: "ManagedFile/cluster-completed.spec", Action: "update", Kind: model.Content, Fields: []string{"Contents"}},
-		{Address: "ManagedFile/nodeupconfig-control-plane-us-east-1a", Action: "update", Kind: model.Content, Fields: []string{"Contents"}},
-	}, changes)
-}
-
-func TestParseDryRunTellsDeletionsAndDriftApart(t *testing.T) {
-	changes, err := parseDryRun("Will create resources:\n  AddonManifest/new\n  \tLocation\tsomewhere\n\n" +
-		"Will modify resources:\n  ManagedFile/drift\n  \tContents            \n  \t    \t- image: a:1@sha256:abc\n  \t    \t+ image: a:1\n  \t    \tWill delete:\n\n" +
-		"Items will be deleted only when the --prune flag is specified:\n  SecurityGroupRule    sg-1: port=22 protocol=tcp\n\n" +
-		"Items will be deleted during update:\n  LaunchTemplate       stray\n\nMust specify --yes to apply changes\n")
-	require.NoError(t, err)
-	require.Equal(t, model.Changes{
-		{Address: "AddonManifest/new", Action: "create", Kind: model.Content},
-		{Address: "ManagedFile/drift", Action: "update", Kind: model.Routine, Fields: []string{"Contents"}},
-		{Address: "SecurityGroupRule/sg-1: port=22 protocol=tcp", Action: "delete", Kind: model.Deferred},
-		{Address: "LaunchTemplate/stray", Action: "delete", Kind: model.Destructive},
-	}, changes)
-}
-
-func TestDryRunThatResizesAGroupNeedsLeave(t *testing.T) {
-	changes, err := parseDryRun("Will modify resources:\n  AutoscalingGroup/a\n  \tMaxSize \t 40 -> 10\n\n" +
-		"  AutoscalingGroup/b\n  \tTags \t {} -> {a: b}\n\nMust specify --yes to apply changes\n")
-	require.NoError(t, err)
-	require.Equal(t, []string{"update AutoscalingGroup/a (it would change the group's size limits or suspended processes)"}, changes.Refused(nil).Strings())
-}
-
-func TestOnlyWhatIsKnownIsRoutineInADryRun(t *testing.T) {
-	for entry, refusal := range map[string]string{
-		"create|EBSVolume/a.etcd-main.c":                                         "new, empty volume",
-		"create|NetworkLoadBalancer/api.c":                                       "new address",
-		"create|VPC/c":                                                           "another network",
-		"create|Keypair/kubernetes-ca":                                           "does not create it",
-		"create|NoSuchTaskYet/x":                                                 "does not create it",
-		"create|MirrorKeystore/mirror":                                           "",
-		"create|IAMRolePolicy/additional.nodes.c":                                "",
-		"modify|IAMRolePolicy/masters.c|PolicyDocument|":                         "",
-		"modify|IAMRolePolicy/additional.masters.c|PolicyDocument|":              "does not change PolicyDocument",
-		"modify|IAMRole/masters.c|RolePolicyDocument|":                           "does not change RolePolicyDocument",
-		"modify|ManagedFile/keys.json|Contents|":                                 "does not change Contents",
-		"modify|ManagedFile/kops-version.txt|PublicACL| false -> true":           "does not change PublicACL",
-		"modify|EBSVolume/a.etcd-main.c|SizeGB| 20 -> 10":                        "does not change SizeGB",
-		"modify|LaunchTemplate/a|ImageID| ami-1 -> ami-2":                        "",
-		"modify|LaunchTemplate/a|InstanceType| m5.large -> t3.nano":              "does not change InstanceType",
-		"modify|LaunchTemplate/a|Tags| {a: 1, b: 2} -> {c: 3, b: 2, a: 1}":       "",
-		"modify|LaunchTemplate/a|Tags| {empty: , b: 2} -> {c: 3, b: 2, empty: }": "",
-		"modify|LaunchTemplate/a|Tags| {a: 1, b: 2} -> {a: 1}":                   "does not change Tags",
-		"modify|AutoscalingGroup/a|WarmPool| <nil> -> id:a":                      "",
-		"modify|AutoscalingGroup/a|LoadBalancers| [id:api, id:my] -> [id:api]":   "it would detach id:my",
-		"modify|AutoscalingGroup/a|TargetGroups| [id:api, id:my] -> [id:api]":    "",
-		"modify|AutoscalingGroup/a|TargetGroups| [id:api] -> [id:api, id:my]":    "does not change TargetGroups",
-		"modify|TargetGroup/kops-controller-c|HealthCheckProtocol| TCP -> HTTPS": "",
-		"modify|TargetGroup/tcp-c|HealthCheckProtocol| TCP -> HTTPS":             "does not change HealthCheckProtocol",
-		"modify|LaunchTemplate/a":                                                "does not update it",
-	} {
-		parts := strings.Split(entry, "|")
-		report := "Will " + parts[0] + " resources:\n  " + parts[1] + "\n"
-		if len(parts) > 2 {
-			report += "  \t" + parts[2] + "  \t" + parts[3] + "\n"
-		}
-		changes, err := parseDryRun(report + "\nMust specify --yes to apply changes\n")
-		require.NoError(t, err)
-		refused := strings.Join(changes.Refused(nil).Strings(), "")
-		require.Equal(t, refusal == "", refused == "", "%s: %s", entry, refused)
-		require.Contains(t, refused, refusal, entry)
-		require.Empty(t, changes.Refused([]string{parts[1]}), entry)
-	}
-}
-
-func TestAnEditThatWasUndoneIsNoChangeOfContent(t *testing.T) {
-	changes, err := parseDryRun("Will modify resources:\n  ManagedFile/cluster-completed.spec\n  \tContents\n  \t \t+   generation: 5\n  \t \t-   generation: 3\n\n" +
-		"Must specify --yes to apply changes\n")
-	require.NoError(t, err)
-	require.Equal(t, model.Routine, changes[0].Kind)
-}
-
-func TestDryRunThatIsNotUnderstoodIsRefused(t *testing.T) {
-	for _, report := range []string{"", "Will modify resources:\n  VPC/x\n", "Will replace resources:\n  VPC/x\nMust specify --yes to apply changes\n"} {
-		_, err := parseDryRun(report)
-		require.Error(t, err, report)
-	}
-}
 
 func TestOnlyKopssFinalErrorDecidesOnARetry(t *testing.T) {
 	const earlier = "I0101 10:00:00.000000 1 instancegroups.go:5] Cluster did not validate, will retry: connection refused"

@@ -24,7 +24,15 @@ func (c *Client) SetVersion(ctx context.Context, version model.Version) error {
 // updateArgs turns kops's own skew guard off. That guard fails open, leaves kube-proxy out, and makes the result
 // depend on a kubeconfig; the order of our steps does its job.
 func (c *Client) updateArgs(more ...string) []string {
-	return append(c.on("update", "cluster", "--create-kube-config=false", "--ignore-kubelet-version-skew"), more...)
+	return c.guardedUpdateArgs(append([]string{"--ignore-kubelet-version-skew"}, more...)...)
+}
+
+func (c *Client) guardedUpdateArgs(more ...string) []string {
+	args := c.on("update", "cluster", "--create-kube-config=false")
+	for _, override := range c.config.LifecycleOverrides {
+		args = append(args, "--lifecycle-overrides="+override)
+	}
+	return append(args, more...)
 }
 
 // inScope hands run a client and the arguments of an update that covers just the scope.
@@ -40,7 +48,7 @@ func (c *Client) inScope(scope model.Scope, run func(*Client, []string) error) e
 		// Without bastion in the filter, kops would open SSH on the control plane to everyone in sshAccess.
 		return run(c, c.updateArgs("--instance-group-roles=control-plane,apiserver,bastion"))
 	}
-	args := append(c.on("update", "cluster", "--create-kube-config=false"), only...)
+	args := c.guardedUpdateArgs(only...)
 	return c.pinnedTo(scope.PinnedTo, func(pinned *Client) error { return run(pinned, args) })
 }
 
@@ -58,7 +66,22 @@ func (c *Client) dryRun(ctx context.Context, args []string) (model.Changes, erro
 	if err != nil {
 		return nil, err
 	}
-	return parseDryRun(string(stdout))
+	kops, err := c.writer(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return parseDryRun(string(stdout), kops)
+}
+
+func (c *Client) writer(ctx context.Context) (writer, error) {
+	spec, err := c.spec(ctx)
+	kops := writer{release: c.version, onDemand: map[string]bool{}}
+	for name, group := range spec.Groups {
+		for _, role := range []model.Role{model.Worker, model.ControlPlane, model.APIServer} {
+			kops.onDemand[model.NewGroup(c.config.Cluster, name, role).ASG] = group.MaxPrice == nil || group.MixedInstancesPolicy != nil
+		}
+	}
+	return kops, err
 }
 
 // Update makes AWS and S3 match the spec, for the groups in scope.

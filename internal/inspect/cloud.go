@@ -33,6 +33,8 @@ const (
 	AttachInstances             Action = "autoscaling:AttachInstances"
 	TerminateInGroup            Action = "autoscaling:TerminateInstanceInAutoScalingGroup"
 	UpdateGroup                 Action = "autoscaling:UpdateAutoScalingGroup"
+	RunInstances                Action = "ec2:RunInstances"
+	PassRole                    Action = "iam:PassRole"
 	DeregisterTargets           Action = "elasticloadbalancing:DeregisterTargets"
 )
 
@@ -41,6 +43,8 @@ type Need struct {
 	Action   Action
 	Group    model.Group
 	Instance string
+	// Role is for PassRole.
+	Role string
 }
 
 // Denial is a need that AWS would refuse. Its reason names the principal.

@@ -3,7 +3,9 @@
 package inspect
 
 import (
+	"cmp"
 	"maps"
+	"path"
 	"slices"
 
 	"k8s.io/kops/pkg/apis/kops/v1alpha2"
@@ -40,7 +42,9 @@ type Config struct {
 	EtcdLinks map[string]map[string]string
 	// WorkerRole is the workers' role, if kops manages it, and WorkerPolicies its inline policies. Only a render has them.
 	WorkerRole     string
-	WorkerPolicies []Policy
+	WorkerPolicies []model.Policy
+	// Resources has a digest of each that kops renders, by its terraform address. Only a render has them.
+	Resources map[string]string
 }
 
 // GroupConfig is what one group's instances boot with.
@@ -58,8 +62,15 @@ type GroupConfig struct {
 	Containerd model.Version
 	// Gossip is set if its instances find the control plane, and their configuration, through AWS and not by DNS.
 	Gossip bool
+	// FileAssets has the paths of those that nodeup writes.
+	FileAssets []string
 	// Files has, by architecture, the URLs that an instance downloads.
 	Files map[string][]string
+}
+
+// FileAssetPath is where nodeup writes one, given its name and the path in its spec.
+func FileAssetPath(name, written string) string {
+	return cmp.Or(written, path.Join("/srv/kubernetes/assets", name))
 }
 
 // Kubelet and KubeProxy complete the programs that model names.
@@ -88,12 +99,8 @@ type Addon struct {
 	Name   string
 	Hash   string
 	Images []string
-}
-
-// Policy is an inline policy of an IAM role.
-type Policy struct {
-	Role, Name string
-	Document   []byte
+	// Manifest may hold secrets.
+	Manifest []byte
 }
 
 // EtcdVersion is that of one etcd cluster, or zero if it cannot be read.

@@ -43,3 +43,14 @@ type DeprecatedAPI struct {
 	// RemovedIn is the first minor version of Kubernetes that does not serve it.
 	RemovedIn int
 }
+
+// Refusal is an object of an addon that the API server would not take.
+type Refusal struct {
+	// Index is that of the addon, among those that were tried.
+	Index  int
+	Kind   string
+	Object model.Ref
+	Reason string
+	// IsCertain is false if a later API server may take it.
+	IsCertain bool
+}
