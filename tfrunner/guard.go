@@ -27,7 +27,7 @@ type Guard struct {
 	RollsBack bool
 }
 
-// Judge sorts a plan's changes. None of them holds a value from the plan.
+// Judge sorts a plan's changes. Only those of kops's own resources get values.
 func (g Guard) Judge(plan *tfjson.Plan) model.Changes {
 	anchor := g.findCompletedSpec(plan)
 	if anchor == nil {
@@ -115,6 +115,10 @@ func (g Guard) breach(resource *tfjson.ResourceChange, fields map[string]verdict
 	}
 	for _, held := range g.Held {
 		switch {
+		case held.isAbsent:
+			if resource.Change.Actions.Create() && slices.Contains([]string{held.template, g.Folder + "/" + held.key}, cmp.Or(after.Key, after.Name, "none")) {
+				return "it would create a group of workers, which must be held back"
+			}
 		case held.key != "" && resource.Type == "aws_s3_object" && slices.Contains([]string{before.Key, after.Key}, g.Folder+"/"+held.key):
 			if differs("content", before.Content, after.Content, string(held.live)) {
 				return lostHoldBack
@@ -161,13 +165,21 @@ func (g Guard) judged(change model.Change, resource *tfjson.ResourceChange, fiel
 	// kops renames addons and manifests from release to release.
 	case removes && isPublished && (strings.HasPrefix(file, "addons/") || strings.HasPrefix(file, "manifests/")):
 		change.Kind = model.Content
+	// What is deleted may have been kops's or the user's, so its values stay hidden.
 	case removes && !isOfKops && !wasOfKops:
-		change.Kind = model.Destructive
+		change = verdict.Judge(change, verdict.Resource{Type: resource.Type, Action: change.Action})
 	case change.Action == "forget", !removes && !isOfKops:
 		change.Kind, change.Reason = model.Unrelated, "not part of the upgrade"
 	default:
 		name := cmp.Or(before.Name, after.Name, resource.Name)
-		change = verdict.Judge(change, verdict.Resource{Type: resource.Type, Name: name, Label: resource.Name, Action: change.Action, Fields: fields})
+		if change.Module = resource.ModuleAddress; resource.Type == "aws_iam_role_policy" {
+			change.Policy = model.Policy{Name: name, Document: []byte(after.Policy)}
+		}
+		change = verdict.Judge(change, verdict.Resource{
+			Type: resource.Type, Name: name, Label: resource.Name, Action: change.Action, Fields: withActions(fields, before, after),
+			// A hook names its group by an ID, which a new group has yet to get.
+			OfNewGroup: resource.Type != "aws_autoscaling_lifecycle_hook" || fields["autoscaling_group_name"].Opaque,
+		})
 		if isPublished && change.Kind == model.Routine && !model.SameButForBookkeeping(before.Content, after.Content) {
 			change.Kind = model.Content
 		}

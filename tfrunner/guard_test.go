@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"regexp"
+	"strings"
 	"testing"
 
 	tfjson "github.com/hashicorp/terraform-json"
@@ -88,6 +90,7 @@ func TestStateOfAnotherClusterIsForbidden(t *testing.T) {
 func TestOnlyWhatIsKnownIsRoutineInAPlan(t *testing.T) {
 	const tcp, https = `{"name":"kops-controller-c","health_check":[{"protocol":"TCP","matcher":"","interval":10}]}`, `{"name":"kops-controller-c","health_check":[{"protocol":"HTTPS","path":"/healthz","interval":10`
 	const mixed = `{"mixed_instances_policy":[{"launch_template":[{"launch_template_specification":[{"version":%s}],"override":[{"instance_type":%q}]}]}]}`
+	const disks = `{"block_device_mappings":[{"device_name":%q,"ebs":[{"volume_size":%d,"encrypted":"true"}]},{"device_name":"/dev/xvdd","ebs":[{"volume_size":9,"encrypted":%q}]}%s]}`
 	anchor := resource(t, "aws_s3_object", "spec", `"no-op"`, object("cluster-completed.spec", ""), object("cluster-completed.spec", ""))
 	for _, c := range []struct{ kind, before, after, unknown, refusal string }{
 		{"aws_ebs_volume", "null", `{}`, "", "new, empty volume"},
@@ -99,22 +102,34 @@ func TestOnlyWhatIsKnownIsRoutineInAPlan(t *testing.T) {
 		{"aws_autoscaling_group", `{"target_group_arns":["api","arn:mine"]}`, `{"target_group_arns":["api"]}`, "", "it would detach arn:mine"},
 		{"aws_autoscaling_group", `{"enabled_metrics":["a"],"placement_group":""}`, `{"enabled_metrics":["b","a"],"placement_group":null}`, "", ""},
 		{"aws_autoscaling_group", fmt.Sprintf(mixed, `"1"`, "a"), fmt.Sprintf(mixed, "null", "a"), "", ""},
-		{"aws_autoscaling_group", fmt.Sprintf(mixed, `"1"`, "a"), fmt.Sprintf(mixed, "null", "b"), "", "override.instance_type"},
+		{"aws_autoscaling_group", fmt.Sprintf(mixed, `"1"`, "a"), fmt.Sprintf(mixed, "null", "b"), "", ""},
 		{"aws_launch_template", `{"tag_specifications":[{"resource_type":"volume"}]}`, `{"tag_specifications":[{"resource_type":"volume"},{"resource_type":"network-interface"}]}`, `{"latest_version":true}`, ""},
 		{"aws_launch_template", `{"tags":{"managed":""}}`, `{"tags":{}}`, "", "does not change tags.managed"},
-		{"aws_launch_template", `{"metadata_options":[{"http_tokens":"optional"}]}`, `{"metadata_options":[{"http_tokens":"required"}]}`, "", "metadata_options.http_tokens"},
+		{"aws_launch_template", `{"metadata_options":[{"http_tokens":"optional"}]}`, `{"metadata_options":[{"http_tokens":"required"}]}`, "", "instanceMetadata.httpTokens: optional → required"},
+		{"aws_launch_template", fmt.Sprintf(disks, "/dev/sda1", 64, "true", ""), fmt.Sprintf(disks, "/dev/xvda", 128, "true", `,{"device_name":"/dev/sdc","virtual_name":"ephemeral0"}`), "", ""},
+		{"aws_launch_template", fmt.Sprintf(disks, "/dev/sda1", 64, "true", ""), fmt.Sprintf(disks, "/dev/sda1", 20, "true", ""), "", "rootVolume.size: 64 → 20"},
+		{"aws_launch_template", fmt.Sprintf(disks, "/dev/sda1", 64, "true", ""), fmt.Sprintf(disks, "/dev/sda1", 64, "false", ""), "", "kops:volumes[/dev/xvdd].encrypted"},
+		{"aws_launch_template", "null", fmt.Sprintf(disks, "/dev/sda1", 64, "true", ""), "", ""},
+		{"aws_autoscaling_lifecycle_hook", "null", `{}`, `{"autoscaling_group_name":true}`, ""},
+		{"aws_autoscaling_lifecycle_hook", "null", `{"autoscaling_group_name":"web.c"}`, "", "does not create it"},
+		{"aws_iam_role_policy", "null", `{"name":"additional.masters.c","policy":"{\"Action\":\"s3:*\"}"}`, "", "policy gains s3:*"},
 		{"aws_lb_target_group", tcp, https + `,"matcher":"200-399"}]}`, "", ""},
 		{"aws_lb_target_group", tcp, https + `,"matcher":""}]}`, "",
 			`{"resource":{"aws_lb_target_group":{"kops":{"health_check":{"matcher":"200-399","protocol":"HTTPS","path":"/healthz","interval":"10"}}}}}`},
 	} {
 		change := resource(t, c.kind, "kops", map[bool]string{true: `"create"`, false: `"update"`}[c.before == "null"], c.before, c.after)
+		change.Change.AfterSensitive = map[string]any{"records": true}
 		require.NoError(t, json.Unmarshal([]byte(cmp.Or(c.unknown, "{}")), &change.Change.AfterUnknown))
 		changes := Guard{Cluster: "c", Folder: "store/c", Rendered: map[string]bool{c.kind + ".kops": true}}.Judge(&tfjson.Plan{ResourceChanges: []*tfjson.ResourceChange{anchor, change}})
 
 		refused := changes.Refused(nil)
 		require.Equal(t, c.refusal == "", len(refused) == 0, "%v: %v", c, refused)
-		require.Contains(t, fmt.Sprint(refused.Strings(), refused.Remedy()), c.refusal)
+		require.Contains(t, fmt.Sprint(refused.Strings(), refused.Remedy(nil)), c.refusal)
 		require.NotContains(t, fmt.Sprintf("%#v", changes), "secret")
-		require.Empty(t, changes.Refused([]string{change.Address}))
+		var printed []string
+		for _, match := range regexp.MustCompile(`--allow-change '?([^' ]+)`).FindAllStringSubmatch(refused.Remedy(nil), -1) {
+			printed = append(printed, strings.TrimPrefix(match[1], "module.k."))
+		}
+		require.Empty(t, changes.Refused(printed), "the printed fix clears it, with or without kops's module")
 	}
 }

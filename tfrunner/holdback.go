@@ -33,6 +33,8 @@ type Held struct {
 	version string
 	// types, if set, are the instance types that a mixed group goes back to.
 	types []string
+	// isAbsent is set for a group that has yet to be created. Holding it back is leaving it out.
+	isAbsent bool
 	// channel is set for an addon. It is the file that lists the hash of each addon.
 	channel  string
 	liveHash string
@@ -52,6 +54,11 @@ func HoldGroup(group model.GroupView) []Held {
 	return []Held{config, userData}
 }
 
+// HoldNewGroup keeps a group from being created.
+func HoldNewGroup(group model.Group) Held {
+	return Held{isAbsent: true, template: group.ASG, key: group.Key("nodeupconfig.yaml")}
+}
+
 // HoldAddon holds an addon, given as it is published.
 func HoldAddon(cluster string, addon model.Addon, manifest []byte) Held {
 	return Held{
@@ -64,7 +71,7 @@ func objectFile(name string) string { return "aws_s3_object_" + name + "_content
 
 // HoldBack puts what is live in place of what kops has just rendered. A plain apply then leaves the workers as they are.
 func (l Layout) HoldBack(held []Held) error {
-	for _, h := range held {
+	for _, h := range model.Where(held, func(h Held) bool { return !h.isAbsent }) {
 		var renderedHash []byte
 		err := l.rewrite(h.file, func(rendered []byte) ([]byte, bool) {
 			renderedHash = fmt.Appendf(nil, "%x", sha256.Sum256(bytes.TrimSpace(rendered)))
@@ -103,6 +110,11 @@ func (l Layout) holdTemplates(held []Held) error {
 		switch template := resourceNamed(code, "aws_launch_template", h.template); {
 		case template == nil:
 			return unknownLayout(path)
+		case h.isAbsent:
+			if resourceNamed(code, "aws_autoscaling_group", h.template) == nil {
+				return unknownLayout(path)
+			}
+			leaveOut(code, h)
 		case h.version != "":
 			ignoreAll(template)
 			group := resourceNamed(code, "aws_autoscaling_group", h.template)
@@ -126,9 +138,7 @@ func (l Layout) holdTemplates(held []Held) error {
 // resourceNamed finds a resource by its name in AWS, or returns nil.
 func resourceNamed(code *hclwrite.File, resourceType, name string) *hclwrite.Body {
 	for _, block := range code.Body().Blocks() {
-		named := block.Body().GetAttribute("name")
-		if block.Type() == "resource" && slices.Contains(block.Labels(), resourceType) && named != nil &&
-			string(bytes.TrimSpace(named.Expr().BuildTokens(nil).Bytes())) == strconv.Quote(name) {
+		if block.Type() == "resource" && slices.Contains(block.Labels(), resourceType) && sourceOf(block.Body(), "name") == strconv.Quote(name) {
 			return block.Body()
 		}
 	}

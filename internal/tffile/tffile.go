@@ -3,8 +3,10 @@ package tffile
 
 import (
 	"fmt"
+	"maps"
 	"path"
 	"path/filepath"
+	"slices"
 
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
@@ -97,6 +99,16 @@ func (r Resource) DataFile(name string) string {
 		return file
 	}
 	return ""
+}
+
+// DataFiles lists all that it reads, in order.
+func (r Resource) DataFiles() (files []string) {
+	for _, name := range slices.Sorted(maps.Keys(r.attributes)) {
+		if file := r.DataFile(name); file != "" {
+			files = append(files, file)
+		}
+	}
+	return files
 }
 
 var inModule = &hcl.EvalContext{Variables: map[string]cty.Value{"path": cty.ObjectVal(map[string]cty.Value{"module": cty.StringVal(".")})}}
