@@ -75,7 +75,7 @@ func (s *Session) Found(findings ...state.Finding) error {
 	return s.Record(func(run *state.Run) {
 		for _, finding := range findings {
 			finding.Time, finding.Hop = time.Now().UTC(), s.step.Hop
-			finding.Message, finding.Fix = s.redact(finding.Message), s.redact(finding.Fix)
+			finding.Message, finding.Fix, finding.Details = s.redact(finding.Message), s.redact(finding.Fix), s.redact(finding.Details)
 			run.AddFinding(finding)
 		}
 	})

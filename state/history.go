@@ -39,6 +39,12 @@ const (
 	FindingWaived FindingKind = "waived"
 	// FindingDiagnosis is a cause of trouble that showed during the run.
 	FindingDiagnosis FindingKind = "diagnosis"
+	// FindingAccepted is a change by others that the run has taken for its own.
+	FindingAccepted FindingKind = "accepted"
+	// FindingForced is something that would not have gone by itself, such as a Job, and FindingGivenBack a workload that
+	// has had its old nodes back.
+	FindingForced    FindingKind = "forced"
+	FindingGivenBack FindingKind = "given-back"
 )
 
 // Finding is a problem that the run knew of.
@@ -49,6 +55,8 @@ type Finding struct {
 	ID      string      `json:"id"`
 	Message string      `json:"message"`
 	Fix     string      `json:"fix,omitempty"`
+	// Details has a line for each thing that was found, where the message only counts them. It is text, so that a Finding stays comparable.
+	Details string `json:"details,omitempty"`
 }
 
 // Stop is the reason for a stop, and its remedy.
@@ -59,7 +67,8 @@ type Stop struct {
 
 const (
 	maxEvents       = 2000
-	maxFindings     = 200
+	maxFindings     = 1000
+	maxDetailBytes  = 64 << 10
 	maxEarlierRuns  = 50
 	maxMessageBytes = 500
 	maxStopBytes    = 4000
@@ -75,16 +84,17 @@ func (r *Run) AddEvent(event Event) {
 	r.Events = append(r.Events, event)
 }
 
-// AddFinding keeps a finding once. When the list is full, the oldest that is no waiver goes.
+// AddFinding keeps a finding once. When the list is full, the oldest warning or diagnosis goes.
 func (r *Run) AddFinding(finding Finding) {
 	finding.Message, finding.Fix = clip(finding.Message, maxMessageBytes), clip(finding.Fix, maxMessageBytes)
+	finding.Details = clip(finding.Details, maxDetailBytes)
 	if slices.ContainsFunc(r.Findings, func(f Finding) bool {
 		return f.Kind == finding.Kind && f.ID == finding.ID && f.Message == finding.Message
 	}) {
 		return
 	}
 	if len(r.Findings) >= maxFindings {
-		oldest := max(0, slices.IndexFunc(r.Findings, func(f Finding) bool { return f.Kind != FindingWaived }))
+		oldest := max(0, slices.IndexFunc(r.Findings, func(f Finding) bool { return f.Kind == FindingWarning || f.Kind == FindingDiagnosis }))
 		r.Findings = slices.Delete(r.Findings, oldest, oldest+1)
 	}
 	r.Findings = append(r.Findings, finding)

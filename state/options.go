@@ -37,6 +37,8 @@ type Options struct {
 	Prune            bool             `json:"prune,omitempty"`
 	SkipChecks       []string         `json:"skipChecks,omitempty"`
 	AllowChanges     []string         `json:"allowChanges,omitempty"`
+	// LifecycleOverrides are passed on to kops.
+	LifecycleOverrides []string `json:"lifecycleOverrides,omitempty"`
 	// Groups has the worker groups to replace, in order. If it is empty, that is all but SkipGroups.
 	Groups     []string `json:"groups,omitempty"`
 	SkipGroups []string `json:"skipGroups,omitempty"`

@@ -72,6 +72,9 @@ type Run struct {
 	// Environment has the variables that affect what kops renders: a digest where the value may be secret.
 	Environment map[string]string `json:"environment,omitempty"`
 	Options     Options           `json:"options"`
+	// Shown is nil in a run of format 1 or 2.
+	Shown    *Shown    `json:"shown,omitempty"`
+	Commands []Command `json:"commands,omitempty"`
 	// ManagedAutoscaler is set when kops's own addon runs cluster-autoscaler.
 	ManagedAutoscaler bool `json:"managedAutoscaler,omitempty"`
 	// KeptNodeGroups is set if the first update was left out, which would have taken that autoscaler's node groups.
@@ -242,7 +245,7 @@ func (r *Run) clone() *Run {
 	c.Restore.Groups, c.GroupsLeft, c.Retiring = slices.Clone(r.Restore.Groups), slices.Clone(r.GroupsLeft), slices.Clone(r.Retiring)
 	c.Losses, c.Grown = slices.Clone(r.Losses), slices.Clone(r.Grown)
 	c.Rendered, c.Rejected, c.Seen.Kubelets = maps.Clone(r.Rendered), slices.Clone(r.Rejected), maps.Clone(r.Seen.Kubelets)
-	c.Restore.Revisions = maps.Clone(r.Restore.Revisions)
+	c.Restore.Revisions, c.Shown, c.Commands = maps.Clone(r.Restore.Revisions), r.Shown.clone(), slices.Clone(r.Commands)
 	return &c
 }
 
