@@ -32,14 +32,19 @@ func (p direct) Preview(ctx context.Context, _ func(string, error)) (model.Chang
 		return p.restoreChanges(ctx)
 	}
 	changes, err := p.Kops.PreviewDryRun(ctx, p.Version)
-	return p.withoutHeld(changes), err
+	return workersPolicy(p).judge(ctx, p.withoutHeld(changes), err)
 }
 
 func (p direct) Remaining(ctx context.Context, _ *orchestrator.Session) (model.Changes, error) {
 	if p.restores() {
 		return p.restoreChanges(ctx)
 	}
-	return p.Kops.DryRun(ctx, p.workersScope())
+	return p.dryRun(ctx, p.workersScope())
+}
+
+func (p direct) dryRun(ctx context.Context, scope model.Scope) (model.Changes, error) {
+	changes, err := p.Kops.DryRun(ctx, scope)
+	return workersPolicy(p).judge(ctx, changes, err)
 }
 
 func (p direct) Update(ctx context.Context, s *orchestrator.Session, phase model.Phase) error {
@@ -50,7 +55,7 @@ func (p direct) Update(ctx context.Context, s *orchestrator.Session, phase model
 	if err != nil {
 		return err
 	}
-	changes, err := p.Kops.DryRun(ctx, scope)
+	changes, err := p.dryRun(ctx, scope)
 	if err != nil {
 		return err
 	}
@@ -59,7 +64,7 @@ func (p direct) Update(ctx context.Context, s *orchestrator.Session, phase model
 			return err
 		}
 	}
-	if err := p.approve(s, "kops's dry run", changes); err != nil {
+	if err := p.Approvals.approve(s, "kops's dry run", changes); err != nil {
 		return err
 	}
 	// kops reads the spec again, and the dry run took time.
@@ -84,15 +89,19 @@ func (p direct) skipIfOnlyWorkersChange(ctx context.Context, s *orchestrator.Ses
 	if err != nil {
 		return false, err
 	}
-	// etcd's manifests reach a node without a change to its launch template.
-	touchesServers := slices.ContainsFunc(changes, func(c model.Change) bool {
-		return strings.Contains(c.Address, "etcd") || slices.ContainsFunc(p.groupsOf(model.ControlPlanePhase), c.ChangesTemplateOf)
-	})
-	skip := missing == "" && !touchesServers && !s.Run().Publishing && p.RollsWorkers
+	skip := missing == "" && !touchesAny(changes, p.groupsOf(model.ControlPlanePhase)) && !s.Run().Publishing && p.RollsWorkers
 	err = s.Record(func(run *state.Run) { run.KeptNodeGroups = skip })
 	if err != nil || !skip {
 		return false, err
 	}
 	s.Log().Info("The control plane needs no update, so all changes are published in the workers' update.")
 	return true, p.Confirm(ctx, s, model.ControlPlanePhase)
+}
+
+// touchesAny reports whether the changes concern the control plane's groups. etcd's manifests reach a node without a change
+// to its launch template.
+func touchesAny(changes model.Changes, servers []model.Group) bool {
+	return slices.ContainsFunc(changes, func(c model.Change) bool {
+		return strings.Contains(c.Address, "etcd") || slices.ContainsFunc(servers, c.ChangesTemplateOf)
+	})
 }

@@ -36,7 +36,10 @@ func (p external) Preview(ctx context.Context, _ func(string, error)) (model.Cha
 	if err := p.checkRenderable(ctx); err != nil {
 		return nil, err
 	}
-	return p.unappliedChanges(ctx, model.NodesPhase)
+	if p.restores() {
+		return p.restoreChanges(ctx)
+	}
+	return p.pending(ctx, model.NodesPhase)
 }
 
 func (p external) Remaining(ctx context.Context, _ *orchestrator.Session) (model.Changes, error) {
@@ -75,21 +78,69 @@ func (p external) unapplied(ctx context.Context, phase model.Phase) (string, err
 	return model.Brief(changes.Strings()), err
 }
 
-// unappliedChanges looks at launch templates only in a roll. In an upgrade, the version shows whether they are applied.
+// unappliedChanges are those to wait for. The user's code may have terraform ignore what is not routine, such as a group's size.
 func (p external) unappliedChanges(ctx context.Context, phase model.Phase) (model.Changes, error) {
 	if p.restores() {
 		return p.restoreChanges(ctx)
 	}
-	changes, err := p.unappliedFiles(ctx)
-	if err != nil || !p.KeepsVersion {
-		return changes, err
+	changes, err := p.pending(ctx, phase)
+	changes = model.Where(changes, func(c model.Change) bool { return !c.NeedsApproval() || c.ChangesWhatBoots() })
+	// If the control plane has nothing to get, all else goes out with the workers, in one round.
+	if phase == model.ControlPlanePhase && p.KeepsVersion && !touchesAny(changes, p.groupsOf(phase)) {
+		return nil, err
 	}
-	future, errFuture := p.Future(ctx)
-	groups, errGroups := p.Reader.Groups(ctx, slices.DeleteFunc(slices.Clone(p.groupsOf(phase)), isHeld))
+	return changes, err
+}
+
+// pending uses kops to compare AWS with the spec, for when we cannot run terraform. A direct update always wants something a
+// little different from what terraform made, so it takes only the files in S3 and the groups' machines from that.
+func (p external) pending(ctx context.Context, phase model.Phase) (model.Changes, error) {
+	listed, err := p.Kops.PreviewDryRun(ctx, p.Version)
+	if err != nil {
+		return nil, err
+	}
+	// The files that nodes boot from are judged by their versions and hashes.
+	changes := slices.DeleteFunc(listed.Of(model.Content), func(c model.Change) bool {
+		return strings.HasPrefix(c.Address, "ManagedFile/nodeup") || strings.Contains(c.Address, "addons-"+model.KarpenterAddon)
+	})
+	groups := slices.DeleteFunc(slices.Clone(p.groupsOf(phase)), isHeld)
 	for _, group := range groups {
-		change := model.Change{Address: "LaunchTemplate/" + group.ASG, Action: "update", Kind: model.Routine}
+		changes = append(changes, inTerraformsTerms(listed, group)...)
+	}
+	if !p.KeepsVersion {
+		return changes, nil
+	}
+	// In an upgrade, the version shows whether the launch templates are applied.
+	templates, err := p.unappliedTemplates(ctx, groups)
+	return append(changes, slices.DeleteFunc(templates, func(template model.Change) bool {
+		return template.Kind == model.Routine && slices.ContainsFunc(changes, func(c model.Change) bool { return c.Address == template.Address })
+	})...), err
+}
+
+// inTerraformsTerms has the changes that someone has chosen for a group's machines, at the addresses that check-plan will see.
+func inTerraformsTerms(listed model.Changes, group model.Group) (changes model.Changes) {
+	for _, change := range listed {
+		kind, name, _ := strings.Cut(change.Address, "/")
+		resourceType := map[string]string{"LaunchTemplate": "aws_launch_template", "AutoscalingGroup": "aws_autoscaling_group"}[kind]
+		if name != group.ASG || resourceType == "" {
+			continue
+		}
+		change.Address, change.Fields = resourceType+"."+group.TerraformLabel(), nil
+		change.Values = model.Where(change.Values, func(v model.Value) bool { return v.Weight != model.Incidental })
+		if len(change.Values) > 0 {
+			changes = append(changes, change)
+		}
+	}
+	return changes
+}
+
+func (p external) unappliedTemplates(ctx context.Context, of []model.Group) (changes model.Changes, err error) {
+	future, errFuture := p.Future(ctx)
+	groups, errGroups := p.Reader.Groups(ctx, of)
+	for _, group := range groups {
+		change := model.Change{Address: "aws_launch_template." + group.TerraformLabel(), Action: "update", Kind: model.Routine}
 		switch next := future.Groups[group.Name]; {
-		case len(next.UserData) == 0:
+		case len(next.UserData) == 0, group.IsNew():
 			continue
 		// It carries the hash of a nodeupconfig that has changed.
 		case !bytes.Equal(group.Template.UserData, next.UserData):
@@ -100,14 +151,4 @@ func (p external) unappliedChanges(ctx context.Context, phase model.Phase) (mode
 		changes = append(changes, change)
 	}
 	return changes, cmp.Or(errFuture, errGroups)
-}
-
-// unappliedFiles uses kops to compare the files in S3 with the spec, for when we cannot run terraform.
-func (p external) unappliedFiles(ctx context.Context) (model.Changes, error) {
-	changes, err := p.Kops.PreviewDryRun(ctx, p.Version)
-	// In all else, a direct update always wants something a little different from what terraform made. That goes
-	// for the files that nodes boot from too, which we judge by their versions and hashes.
-	return slices.DeleteFunc(changes.Of(model.Content), func(c model.Change) bool {
-		return strings.HasPrefix(c.Address, "ManagedFile/nodeup") || strings.Contains(c.Address, "addons-"+model.KarpenterAddon)
-	}), err
 }

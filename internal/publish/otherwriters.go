@@ -1,6 +1,7 @@
 package publish
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"fmt"
@@ -174,7 +175,8 @@ func (p *Publisher) AcceptChanges(ctx context.Context, s *orchestrator.Session) 
 	if err != nil || len(differences) == 0 {
 		return err
 	}
-	if err := s.Note("Accepted changes made by others: " + strings.Join(differences, "; ")); err != nil {
+	accepted := state.Finding{Kind: state.FindingAccepted, ID: "accept-changes", Message: model.Brief(differences), Details: strings.Join(differences, "\n")}
+	if err := cmp.Or(s.Note("Accepted changes made by others: "+strings.Join(differences, "; ")), s.Found(accepted)); err != nil {
 		return err
 	}
 	return p.recordShared(ctx, s, live, run.Expected.Changing)

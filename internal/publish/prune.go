@@ -20,7 +20,7 @@ func (p *Publisher) Prune(ctx context.Context, s *orchestrator.Session, changes 
 		return false, s.Note("Left in place, since --prune was not given: " + model.Brief(deferred.Strings()))
 	}
 	// Pruning is an update too, and makes every other change with it.
-	if err := p.approve(s, "kops's dry run", changes); err != nil {
+	if err := p.Approvals.approve(s, "kops's dry run", changes); err != nil {
 		return false, err
 	}
 	for _, change := range deferred {

@@ -2,7 +2,6 @@ package publish
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
@@ -68,26 +67,4 @@ func (p *Publisher) Unpublished(ctx context.Context, phase model.Phase) (string,
 		missing = append(missing, "the completed spec is for Kubernetes "+applied.String())
 	}
 	return model.Brief(missing), err
-}
-
-// approve shows a plan, and refuses it if it has a change that the user did not allow.
-func (p *Publisher) approve(s *orchestrator.Session, source string, changes model.Changes) error {
-	changes = model.Where(changes, func(c model.Change) bool { return c.Kind != model.Deferred })
-	refused := changes.Refused(p.Options.AllowChanges)
-	for _, change := range refused {
-		s.Log().Warn("Refused: " + change.String())
-	}
-	if len(refused) > 0 {
-		return Refusal(source, refused)
-	}
-	s.Log().Info(fmt.Sprintf("%s in %s.", model.Count(len(changes), "change"), source))
-	for _, change := range changes {
-		s.Log().Info("  " + change.String())
-	}
-	return nil
-}
-
-// Refusal is the error for a plan with changes that must not be applied.
-func Refusal(source string, refused model.Changes) error {
-	return fault.New(fault.Blocked, "%s was refused: %s", source, model.Brief(refused.Strings())).WithFix("%s", refused.Remedy())
 }

@@ -68,6 +68,7 @@ type Publisher struct {
 	Future      func(context.Context) (inspect.Config, error)
 	NodeClasses func(context.Context) ([]model.NodeClass, error)
 	Credentials func(context.Context) model.Credentials
+	RolePolicy  func(ctx context.Context, role, name string) ([]byte, error)
 	AfterRender func(context.Context, *orchestrator.Session, model.Phase) error
 
 	Policy
@@ -77,6 +78,7 @@ type Publisher struct {
 	RollsWorkers bool
 	KopsVersion  model.Version
 	Options      state.Options
+	Approvals    Approvals
 	// ExternalWait is how long to wait for the user's pipeline to apply, before stopping to wait.
 	ExternalWait time.Duration
 }

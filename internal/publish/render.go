@@ -56,7 +56,11 @@ func (p *Publisher) heldIn(ctx context.Context, phase model.Phase) ([]tfrunner.H
 	}
 	var held []tfrunner.Held
 	for _, group := range workers {
-		if !group.Exists && !group.Karpenter || group.Config.Raw == nil || len(group.Template.UserData) == 0 {
+		if group.IsNew() {
+			held = append(held, tfrunner.HoldNewGroup(group.Group))
+			continue
+		}
+		if group.Config.Raw == nil || len(group.Template.UserData) == 0 {
 			return nil, fault.New(fault.Blocked, "the instance group %s has never been applied, so it has no current configuration to keep", group.Name).
 				WithFix("Render and apply it at the current version first, or delete it.")
 		}

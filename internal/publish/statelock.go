@@ -75,6 +75,9 @@ func (p *Publisher) unlockAndPlan(ctx context.Context, s *orchestrator.Session) 
 			err := s.Change(ctx, "Releasing terraform's state lock, which this run left behind", smallChangeTimeout, func(ctx context.Context) error {
 				return p.Terraform.ForceUnlock(ctx, lock.ID)
 			})
+			if err == nil {
+				err = s.Found(state.Finding{Kind: state.FindingForced, ID: "terraform-lock", Message: "The state lock " + lock.ID + ", which this run had left behind, was released."})
+			}
 			if err != nil {
 				return nil, err
 			}

@@ -47,7 +47,7 @@ func (p terraform) Apply(ctx context.Context, s *orchestrator.Session, phase mod
 	if err != nil {
 		return err
 	}
-	if err := p.approve(s, "terraform's plan", changes); err != nil {
+	if err := p.Approvals.approve(s, "terraform's plan", changes); err != nil {
 		return err
 	}
 	if err := p.CheckUnchanged(ctx, s); err != nil {
@@ -86,7 +86,7 @@ func (p *Publisher) JudgePlan(ctx context.Context, plan *tfjson.Plan, phase mode
 	if guard.Held, err = p.heldIn(ctx, phase); err != nil {
 		return nil, err
 	}
-	return guard.Judge(plan), nil
+	return workersPolicy{p}.judge(ctx, guard.Judge(plan), nil)
 }
 
 func (p *Publisher) guard(layout tfrunner.Layout) (tfrunner.Guard, error) {
@@ -119,5 +119,5 @@ func (p terraform) Preview(ctx context.Context, rendered func(string, error)) (m
 	if err != nil {
 		return nil, err
 	}
-	return guard.Judge(plan.Contents), nil
+	return workersPolicy(p).judge(ctx, guard.Judge(plan.Contents), nil)
 }
