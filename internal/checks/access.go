@@ -38,7 +38,7 @@ func JudgeCredentials(credentials model.Credentials, estimate func() time.Durati
 }
 
 // publishActions are called by kops's update or by terraform, and not by us.
-var publishActions = []inspect.Action{inspect.CreateLaunchTemplateVersion, inspect.ModifyLaunchTemplate, inspect.UpdateGroup}
+var publishActions = []inspect.Action{inspect.CreateLaunchTemplateVersion, inspect.ModifyLaunchTemplate, inspect.UpdateGroup, inspect.RunInstances, inspect.PassRole}
 
 func awsPermissions(facts Facts) (Finding, error) {
 	groups, err := facts.Groups()
@@ -46,7 +46,7 @@ func awsPermissions(facts Facts) (Finding, error) {
 		return Finding{}, err
 	}
 	own, errHooks := growthNeeds(facts, groups)
-	others := model.Where(needsOf(groups, facts.Options), func(need inspect.Need) bool { return !hasNeed(own, need) })
+	others := model.Where(slices.Concat(needsOf(groups, facts.Options), launchNeeds(facts, groups)), func(need inspect.Need) bool { return !hasNeed(own, need) })
 	denials, err := facts.Denials(slices.Concat(others, own))
 	if err = cmp.Or(err, errHooks); len(denials) == 0 && err != nil {
 		return Finding{}, err
@@ -94,6 +94,19 @@ func needsOf(groups []model.GroupView, options state.Options) (needs []inspect.N
 	}
 	if i := slices.IndexFunc(groups, putsBack); i >= 0 {
 		needs = append(needs, inspect.Need{Action: inspect.AttachInstances, Group: groups[i].Group})
+	}
+	return needs
+}
+
+// launchNeeds are terraform's. AWS lets a group name another template version only if the caller could launch that itself.
+func launchNeeds(facts Facts, groups []model.GroupView) []inspect.Need {
+	i := slices.IndexFunc(groups, func(g model.GroupView) bool { return g.Role == model.Worker && g.Exists })
+	if i < 0 || !facts.publishing().RunsTerraform {
+		return nil
+	}
+	needs := []inspect.Need{{Action: inspect.RunInstances, Group: groups[i].Group}}
+	if future, _ := facts.Future(facts.lastHop()); future.WorkerRole != "" {
+		needs = append(needs, inspect.Need{Action: inspect.PassRole, Group: groups[i].Group, Role: future.WorkerRole})
 	}
 	return needs
 }

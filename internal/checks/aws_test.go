@@ -29,7 +29,7 @@ func withNewPolicies(documents ...string) func(*cluster) {
 	return func(c *cluster) {
 		c.kops, c.future.WorkerPolicies = v("1.36.2"), nil
 		for _, document := range documents {
-			c.future.WorkerPolicies = append(c.future.WorkerPolicies, inspect.Policy{Role: nodesRole, Document: []byte(document)})
+			c.future.WorkerPolicies = append(c.future.WorkerPolicies, model.Policy{Role: nodesRole, Document: []byte(document)})
 		}
 	}
 }
@@ -124,7 +124,7 @@ var awsScenarios = []scenario{
 	}, "spot", "onDemandBase=1"},
 	{"spot-control-plane", "spot workers", Pass, withWorkerSpec(v1alpha2.InstanceGroupSpec{MaxPrice: new("1")}), "", ""},
 
-	{"groups-match", "a group with no ASG", Fail, func(c *cluster) { c.workers().Exists = false }, "nodes has no Auto Scaling group", ""},
+	{"groups-match", "a group with no ASG", Fail, func(c *cluster) { c.groups[0].Exists = false }, "control-plane-a has no Auto Scaling group", ""},
 	{"groups-match", "an ASG with no group", Warn, func(c *cluster) { c.strayASGs = []string{"old.example.com"} }, "old.example.com", ""},
 	{"groups-match", "an instance with no Node", Warn, func(c *cluster) { c.nodes = c.nodes[:4] }, "nodes-1", "diagnose"},
 	{"groups-match", "a Node with no group", Fail, withStrayNode(model.Node{}), "stray", ""},
@@ -184,7 +184,7 @@ var awsScenarios = []scenario{
 	{"iam-permissions", "the first update drops a warm pool's hook", Fail, withWarmPoolHook("1.32.0", state.Direct), "autoscaling:CompleteLifecycleAction", "additionalPolicies"},
 	{"iam-permissions", "that hook, bridged", Pass, func(c *cluster) {
 		withWarmPoolHook("1.32.0", state.Direct)(c)
-		c.future.WorkerPolicies = append(c.future.WorkerPolicies, inspect.Policy{Name: "additional." + nodesRole, Document: []byte(c.policies[nodesRole])})
+		c.future.WorkerPolicies = append(c.future.WorkerPolicies, model.Policy{Name: "additional." + nodesRole, Document: []byte(c.policies[nodesRole])})
 	}, "keeps", ""},
 	{"iam-permissions", "that hook through terraform", Pass, withWarmPoolHook("1.32.0", state.Terraform), "", ""},
 	{"iam-permissions", "that hook with kops 1.37", Pass, withWarmPoolHook("1.37.0", state.Direct), "", ""},

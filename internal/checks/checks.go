@@ -4,6 +4,7 @@ package checks
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -42,6 +43,8 @@ type Finding struct {
 	SameCauseAs string `json:"sameCauseAs,omitempty"`
 	// Faulty names what a run would wait for in vain, and so must not once the check is waived.
 	Faulty []string `json:"-"`
+	// Subjects names the objects that it would block for, by what stays the same while their pods and nodes come and go.
+	Subjects []string `json:"-"`
 	// unwaivable is set if the run would stall whatever was waived.
 	unwaivable bool
 	// cause is the error that the finding rests on.
@@ -65,6 +68,9 @@ type Facts struct {
 	Options     state.Options
 	Hops        []model.Hop
 	KopsVersion model.Version
+	// Approvals has what the run was shown. SkippedNow are the waivers that this very command was given, and so hold for what is there now.
+	Approvals  publish.Approvals
+	SkippedNow []string
 	// PlanOnly is set when no run will follow, and Estimate is how long one would take.
 	PlanOnly bool
 	Estimate func() time.Duration
@@ -144,10 +150,15 @@ func ValidateWaivers(ids []string) error {
 
 // Run runs all checks side by side.
 func Run(facts Facts) Report {
-	selected := all
 	if facts.OnlyRestores {
-		selected = model.Where(all, func(c check) bool { return slices.Contains(ofRollback, c.id) })
+		return RunOnly(facts, ofRollback)
 	}
+	return RunOnly(facts, IDs())
+}
+
+// RunOnly is Run for the checks with these IDs.
+func RunOnly(facts Facts, ids []string) Report {
+	selected := model.Where(all, func(c check) bool { return slices.Contains(ids, c.id) })
 	if facts.Cluster.Cloud != "aws" {
 		// The others would ask AWS about a cluster that is not there.
 		selected = all[:1]
@@ -190,9 +201,22 @@ func (c check) conclude(facts Facts, finding Finding, err error) Finding {
 	}
 	waivable := !c.unwaivable && !finding.unwaivable
 	finding.Waived = finding.Result != Pass && waivable && slices.Contains(facts.Options.SkipChecks, c.id)
+	if uncovered := facts.uncovered(finding); finding.Waived && len(uncovered) > 0 {
+		finding.Waived = false
+		finding.Fix = strings.TrimSpace(fmt.Sprintf("The waiver of %s was given before it found %s, and must be given again to cover that. %s", c.id, model.Brief(uncovered), finding.Fix))
+	}
 	isEssential := c.essential || finding.essential
 	finding.Blocks = !finding.Waived && (finding.Result == Fail || finding.Result == Unknown && isEssential && !isAwaited)
 	return finding
+}
+
+// uncovered returns the objects that a finding has beyond those for which its check was waived.
+func (f Facts) uncovered(finding Finding) []string {
+	if f.Approvals.Shown == nil || slices.Contains(f.SkippedNow, finding.ID) {
+		return nil
+	}
+	shown, wasShown := f.Approvals.Shown.Waived[finding.ID]
+	return model.Where(finding.Subjects, func(subject string) bool { return wasShown && !slices.Contains(shown, subject) })
 }
 
 // Label is the check's ID, and its hop if it has one.
@@ -219,6 +243,9 @@ func (f Finding) causedBy(err error) Finding {
 
 func (f Finding) about(objects []string) Finding {
 	f.Objects = objects
+	if f.Result == Fail {
+		f.Subjects = objects
+	}
 	return f
 }
 

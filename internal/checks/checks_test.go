@@ -25,7 +25,7 @@ type scenario struct {
 }
 
 var scenarios = slices.Concat(basicScenarios, kopsScenarios, identityScenarios, startScenarios, drainScenarios, awsScenarios, etcdScenarios,
-	settingScenarios, launchScenarios, workloadScenarios, lateScenarios, rollbackScenarios, gateScenarios)
+	settingScenarios, launchScenarios, workloadScenarios, lateScenarios, rollbackScenarios, gateScenarios, admissionScenarios)
 
 // of returns a check's first finding that is no pass, or else its last.
 func (r Report) of(id string) (finding Finding) {

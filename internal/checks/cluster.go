@@ -87,6 +87,9 @@ func clusterValidates(facts Facts) (Finding, error) {
 	finding := found(Fail, "kops finds %s that an upgrade would not fix", model.Count(len(lasting), "fault")).about(model.Messages(lasting)).
 		withFix("Repair these first; `kops validate cluster --name %s` shows them.", facts.Cluster.Name)
 	finding.Faulty = FaultyObjects(lasting, pods)
+	finding.Subjects = slices.DeleteFunc(slices.Clone(finding.Faulty), func(name string) bool {
+		return slices.ContainsFunc(pods, func(pod model.Pod) bool { return pod.Critical && pod.Controller != "" && pod.String() == name })
+	})
 	// It is an addition, and its own failure is not worth a word.
 	causes, _ := facts.Diagnosis()
 	for i, cause := range causes {
@@ -111,7 +114,7 @@ func FaultyObjects(failures []model.Failure, pods []model.Pod) (names []string) 
 }
 
 // joiningObjects has the names by which kops complains of scaling: the instance, its Node, the pods that are
-// starting there, and a group that is short, which holds up no other.
+// starting there, and a group that is short or new, which holds up no other.
 func joiningObjects(view model.View, pods []model.Pod) map[string]bool {
 	joining := bootingWorkers(view)
 	maps.Copy(joining, leavingWorkers(view))
@@ -121,7 +124,7 @@ func joiningObjects(view model.View, pods []model.Pod) map[string]bool {
 		}
 	}
 	for _, group := range view.Groups {
-		if group.Role == model.Worker && group.Exists {
+		if group.Role == model.Worker && !group.Karpenter {
 			joining[group.Name] = true
 		}
 	}
@@ -179,16 +182,24 @@ func modeMatches(facts Facts) (Finding, error) {
 		return Finding{}, err
 	}
 	direct := !facts.publishing().RendersFiles
+	groups = model.Where(groups, func(g model.GroupView) bool { return g.Exists })
 	var mismatched []string
-	for _, group := range groups {
-		if group.Exists && group.Pinned == direct {
-			mismatched = append(mismatched, group.ASG)
-		}
+	var byHand problems
+	for _, group := range model.Where(groups, func(g model.GroupView) bool { return g.Pinned == direct }) {
+		mismatched = append(mismatched, group.ASG)
+		byHand.add(Fail, unpin(facts, group), "someone has set the group %s to version %s of its launch template, so it would never launch what kops publishes",
+			group.Name, model.VersionOf(group.Template.Revision))
 	}
 	switch {
 	case len(mismatched) == 0 && direct:
 		return found(Pass, "kops manages the cluster directly"), nil
 	case len(mismatched) == 0:
+		return found(Pass, "terraform manages the cluster"), nil
+	// terraform would have pinned them all.
+	case direct && len(mismatched) < len(groups):
+		return byHand.or(""), nil
+	// The next apply pins those again.
+	case len(mismatched) < len(groups):
 		return found(Pass, "terraform manages the cluster"), nil
 	case direct:
 		return found(Fail, "terraform manages the cluster, and a direct update would make its state out of date").about(mismatched).
@@ -198,17 +209,25 @@ func modeMatches(facts Facts) (Finding, error) {
 		withFix("Leave --terraform-dir out, or apply terraform once at the current version."), nil
 }
 
+func unpin(facts Facts, group model.GroupView) string {
+	flag, template := "--launch-template", "LaunchTemplateName="+group.ASG+",Version=$Latest"
+	if len(group.Overrides) > 0 {
+		flag, template = "--mixed-instances-policy", "LaunchTemplate={LaunchTemplateSpecification={"+template+"}}"
+	}
+	return run(facts.aws("autoscaling update-auto-scaling-group", "--auto-scaling-group-name", model.ShellQuote(group.ASG), flag, model.ShellQuote(template)))
+}
+
 func plannedChanges(facts Facts, hop model.Hop) (Finding, error) {
 	changes, err := facts.Changes(hop)
 	if err != nil {
 		return Finding{}, err
 	}
-	if refused := changes.Refused(facts.Options.AllowChanges); len(refused) > 0 {
-		return found(Fail, "the update has %s that an upgrade does not make without approval", model.Count(len(refused), "change")).
-			about(refused.Strings()).withFix("%s", refused.Remedy()), nil
+	if refused := facts.Approvals.Refused(changes); len(refused) > 0 {
+		return found(Fail, "the update has %s that a run does not make without approval", model.Count(len(refused), "change")).
+			about(refused.Strings()).withFix("%s", facts.Approvals.Remedy(refused)), nil
 	}
 	if allowed := changes.Of(model.Destructive, model.Unrelated); len(allowed) > 0 {
 		return found(Warn, "%s allowed with --allow-change", model.Count(len(allowed), "change")).about(allowed.Strings()), nil
 	}
-	return found(Pass, "%s, all normal for an upgrade", model.Count(len(changes.Of(model.Content, model.Routine)), "change")), nil
+	return found(Pass, "%s, all routine", model.Count(len(changes.Of(model.Content, model.Routine)), "change")), nil
 }

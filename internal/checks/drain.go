@@ -52,6 +52,9 @@ func (ps problems) orHarms(harms []eviction.Harm, message string) Finding {
 		finding.Faulty = append(finding.Faulty, harm.Object)
 	}
 	finding.Faulty = slices.Compact(slices.Sorted(slices.Values(finding.Faulty)))
+	if finding.Result == Fail {
+		finding.Subjects = finding.Faulty
+	}
 	return finding
 }
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/publish"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/quorum"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/specdiff"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
@@ -83,6 +85,13 @@ type cluster struct {
 	denied      inspect.Action
 	planOnly    bool
 
+	heldRollouts  []model.Ref
+	refusedPods   map[model.Ref]string
+	refusedAddons []inspect.Refusal
+	protected     []string
+	dryRunErr     error
+	shown         *state.Shown
+
 	awsErr, apiErr, renderErr, etcdErr error
 }
 
@@ -123,7 +132,7 @@ func healthy() *cluster {
 	c.quotas, c.running = map[string]int{standardQuota: 100}, map[inspect.Purchase]int{{Type: "m5.large"}: 5}
 	c.etcdVolumes = []inspect.EtcdVolume{{ID: "vol-1", Name: "a.etcd-main.example.com", Cluster: "main", Member: "a", Key: "etcd-key", Attached: true}}
 	c.future.WorkerRole = nodesRole
-	c.future.WorkerPolicies = []inspect.Policy{{Role: nodesRole, Name: nodesRole, Document: []byte(c.policies[nodesRole])}}
+	c.future.WorkerPolicies = []model.Policy{{Role: nodesRole, Name: nodesRole, Document: []byte(c.policies[nodesRole])}}
 	c.to("1.31.9")
 	for _, zone := range []string{"a", "b", "c"} {
 		c.addGroup("control-plane-"+zone, model.ControlPlane, 1)
@@ -240,7 +249,8 @@ func (c *cluster) facts() Facts {
 		later = c.laterGroups
 	}
 	return Facts{
-		Underway: c.underway, PausesAutoscalers: true, FreshView: answer(model.NewView(later, c.nodes), c.apiErr),
+		Approvals: publish.Approvals{All: c.options.AllowChanges, Shown: c.shown},
+		Underway:  c.underway, PausesAutoscalers: true, FreshView: answer(model.NewView(later, c.nodes), c.apiErr),
 		Cluster: c.Cluster, Options: c.options, Hops: c.hops, KopsVersion: c.kops, LastKopsVersion: answer(c.lastKops, nil),
 		Gates:  func() model.GateAnswers { return c.gateAnswers },
 		Groups: answer(c.groups, c.awsErr), View: answer(model.NewView(c.groups, c.nodes), c.apiErr),
@@ -296,6 +306,12 @@ func (c *cluster) facts() Facts {
 					denials = append(denials, inspect.Denial{Need: need, Reason: "no policy allows it"})
 				}
 				return denials, c.awsErr
+			},
+			HeldRollouts: answer(c.heldRollouts, c.apiErr),
+			TryPods:      func([]model.Ref) (map[model.Ref]string, error) { return c.refusedPods, cmp.Or(c.apiErr, c.dryRunErr) },
+			TryAddons:    func([][]byte) ([]inspect.Refusal, error) { return c.refusedAddons, cmp.Or(c.apiErr, c.dryRunErr) },
+			ProtectedInstances: func(ids []string) ([]string, error) {
+				return model.Where(ids, func(id string) bool { return slices.Contains(c.protected, id) }), c.awsErr
 			},
 			HasFile: mirrored, HasImage: mirrored,
 		},

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 )
 
@@ -19,7 +20,7 @@ func groupsMatch(facts Facts) (Finding, error) {
 	knownASGs, accounted, booting := map[string]bool{}, map[string]bool{}, bootingWorkers(view)
 	for _, group := range view.Groups {
 		knownASGs[group.ASG] = true
-		if !group.Exists && !group.Karpenter {
+		if !group.Exists && !group.Karpenter && !group.IsNew() {
 			wrong.add(Fail, "Apply it at the current version first, or delete it.", "the group %s has no Auto Scaling group", group.Name)
 		}
 		for _, instance := range group.Instances {
@@ -130,4 +131,27 @@ func launchFailures(facts Facts) (Finding, error) {
 		}
 	}
 	return failing.or("no group is failing to launch instances"), err
+}
+
+// terminationProtection looks at the instances themselves, since someone may have set it on one by hand.
+func terminationProtection(facts Facts) (Finding, error) {
+	view, err := facts.View()
+	if err != nil {
+		return Finding{}, err
+	}
+	staying, groupOf := stayingNodes(facts), map[string]string{}
+	for _, group := range model.Where(view.Groups, func(g model.GroupView) bool { return !g.Goal.LeftOut }) {
+		for _, instance := range group.Instances {
+			if node, _ := view.NodeOf(instance); !staying[node.Name] {
+				groupOf[instance.ID] = group.Name
+			}
+		}
+	}
+	protected, err := facts.ProtectedInstances(inspect.SortedKeys(groupOf))
+	var wrong problems
+	for _, id := range protected {
+		wrong.add(Fail, run(facts.aws("ec2 modify-instance-attribute", "--instance-id", model.ShellQuote(id), "--no-disable-api-termination")),
+			"the instance %s of the group %s has termination protection, so it could not be ended after its drain", id, groupOf[id])
+	}
+	return wrong.or("no instance that is to be replaced has termination protection"), err
 }

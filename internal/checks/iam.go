@@ -1,7 +1,6 @@
 package checks
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"fmt"
@@ -9,48 +8,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/iampolicy"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 )
-
-// statement is one of an IAM policy.
-type statement struct {
-	Effect    string
-	Action    oneOrMany[string]
-	Resource  oneOrMany[string]
-	Condition json.RawMessage `json:",omitempty"`
-}
-
-// oneOrMany is a list that IAM also lets one write as a single item.
-type oneOrMany[T any] []T
-
-func (list *oneOrMany[T]) UnmarshalJSON(raw []byte) error {
-	if !bytes.HasPrefix(bytes.TrimSpace(raw), []byte("[")) {
-		raw = slices.Concat([]byte("["), raw, []byte("]"))
-	}
-	return json.Unmarshal(raw, (*[]T)(list))
-}
-
-// grantsIn appends the statements of a policy that allow something. A policy that does not exist is nil.
-func grantsIn(grants []statement, document []byte) ([]statement, error) {
-	if document == nil {
-		return grants, nil
-	}
-	var policy struct{ Statement oneOrMany[statement] }
-	if err := json.Unmarshal(document, &policy); err != nil {
-		return nil, fmt.Errorf("decoding an IAM policy: %w", err)
-	}
-	return append(grants, slices.DeleteFunc(policy.Statement, func(s statement) bool { return s.Effect != "Allow" })...), nil
-}
-
-// anyMatches compares as IAM does, with * and ? as wildcards.
-func anyMatches(patterns []string, text string) bool {
-	wildcards := strings.NewReplacer(`\*`, ".*", `\?`, ".")
-	return slices.ContainsFunc(patterns, func(pattern string) bool {
-		matched, _ := regexp.MatchString("(?i)^"+wildcards.Replace(regexp.QuoteMeta(pattern))+"$", text)
-		return matched
-	})
-}
 
 // iamPermissions guards the time between the first update, which rewrites every role's policy, and the second, which
 // gives the workers a nodeup that suits it.
@@ -71,9 +32,9 @@ func iamPermissions(facts Facts, hop model.Hop) (Finding, error) {
 	if err != nil {
 		return Finding{}, err
 	}
-	var next []statement
+	var next []iampolicy.Statement
 	for _, policy := range future.WorkerPolicies {
-		grants, err := grantsIn(nil, policy.Document)
+		grants, err := iampolicy.Grants(policy.Document)
 		if err != nil {
 			return Finding{}, err
 		}
@@ -96,17 +57,13 @@ func iamPermissions(facts Facts, hop model.Hop) (Finding, error) {
 }
 
 // roleGrants reads the two inline policies that kops gives a role.
-func roleGrants(facts Facts, role string) (grants []statement, err error) {
-	for _, name := range []string{role, "additional." + role} {
-		document, err := facts.RolePolicy(role, name)
-		if err == nil {
-			grants, err = grantsIn(grants, document)
-		}
-		if err != nil {
-			return nil, err
-		}
+func roleGrants(facts Facts, role string) ([]iampolicy.Statement, error) {
+	own, errOwn := facts.RolePolicy(role, role)
+	additional, errAdditional := facts.RolePolicy(role, "additional."+role)
+	if err := cmp.Or(errOwn, errAdditional); err != nil {
+		return nil, err
 	}
-	return grants, nil
+	return iampolicy.Grants(own, additional)
 }
 
 // hookActionsLost are in the full render, but not in what a direct update of the control plane publishes.
@@ -157,17 +114,17 @@ func bootActionsOf(groups []model.GroupView, published inspect.Config) (needed [
 }
 
 // lostGrants returns the needed actions that lose a resource, and the statements that would give back just that.
-func lostGrants(needed []string, now, next []statement) (lost []string, additions []statement) {
+func lostGrants(needed []string, now, next []iampolicy.Statement) (lost []string, additions []iampolicy.Statement) {
 	for _, action := range needed {
 		for _, grant := range now {
 			gone := model.Where(grant.Resource, func(resource string) bool {
-				return !slices.ContainsFunc(next, func(kept statement) bool {
-					return anyMatches(kept.Action, action) && anyMatches(kept.Resource, resource)
+				return !slices.ContainsFunc(next, func(kept iampolicy.Statement) bool {
+					return kept.Action.Matches(action) && kept.Resource.Matches(resource)
 				})
 			})
-			if anyMatches(grant.Action, action) && len(gone) > 0 {
+			if grant.Action.Matches(action) && len(gone) > 0 {
 				lost = append(lost, action)
-				additions = append(additions, statement{Effect: "Allow", Action: []string{action}, Resource: gone, Condition: grant.Condition})
+				additions = append(additions, iampolicy.Statement{Effect: "Allow", Action: []string{action}, Resource: gone, Condition: grant.Condition})
 			}
 		}
 	}
@@ -175,7 +132,7 @@ func lostGrants(needed []string, now, next []statement) (lost []string, addition
 }
 
 // withStatements adds to the workers' additionalPolicies, which kops can only set whole.
-func withStatements(spec inspect.Spec, added []statement) (string, error) {
+func withStatements(spec inspect.Spec, added []iampolicy.Statement) (string, error) {
 	var statements []json.RawMessage
 	if written := spec.Cluster.AdditionalPolicies["node"]; strings.TrimSpace(written) != "" {
 		if err := json.Unmarshal([]byte(written), &statements); err != nil {

@@ -49,6 +49,10 @@ type KubeInspector interface {
 	SelfHealing(ctx context.Context) (map[string]bool, error)
 	DeploymentImages(ctx context.Context, deployment model.Ref) ([]string, error)
 	DeprecatedAPIs(ctx context.Context) ([]inspect.DeprecatedAPI, error)
+	HeldRollouts(ctx context.Context) ([]model.Ref, error)
+	// TryPods and TryAddons make dry runs. They return the refusals that they have found, even with an error about others.
+	TryPods(ctx context.Context, pods []model.Ref) (map[model.Ref]string, error)
+	TryAddons(ctx context.Context, manifests [][]byte) ([]inspect.Refusal, error)
 }
 
 // CloudInspector reads AWS.
@@ -63,6 +67,9 @@ type CloudInspector interface {
 	RolePolicy(ctx context.Context, role, name string) ([]byte, error)
 	EarlierVersions(ctx context.Context, url string) ([][]byte, error)
 	Credentials(ctx context.Context) model.Credentials
+	ProtectedInstances(ctx context.Context, ids []string) ([]string, error)
+	// DeregistrationDelay is the longest for which a Service's load balancer keeps a node's connections.
+	DeregistrationDelay(ctx context.Context) (time.Duration, error)
 	// Denials returns those that it found, even with an error about others.
 	Denials(ctx context.Context, needs []inspect.Need) ([]inspect.Denial, error)
 }
@@ -107,8 +114,13 @@ type Inspected struct {
 	SelfHealing      func() (map[string]bool, error)
 	DeploymentImages func(model.Ref) ([]string, error)
 	DeprecatedAPIs   func() ([]inspect.DeprecatedAPI, error)
+	HeldRollouts     func() ([]model.Ref, error)
+	TryPods          func([]model.Ref) (map[model.Ref]string, error)
+	TryAddons        func(manifests [][]byte) ([]inspect.Refusal, error)
 
 	AutoScalingGroupNames func() ([]string, error)
+	ProtectedInstances    func(ids []string) ([]string, error)
+	DeregistrationDelay   func() (time.Duration, error)
 	LaunchAttempts        func(model.Group) ([]model.LaunchAttempt, error)
 	TerminationHooks      func(model.Group) ([]string, error)
 	Template              func(revision string) (model.Template, error)
@@ -145,6 +157,12 @@ func (i Inspector) Look(ctx context.Context) Inspected {
 		DaemonSets: onceWith(ctx, i.Kube.DaemonSets), DeploymentImages: oncePerWith(ctx, i.Kube.DeploymentImages),
 		DeprecatedAPIs: onceWith(ctx, i.Kube.DeprecatedAPIs), Deployments: onceWith(ctx, i.Kube.Deployments), SelfHealing: onceWith(ctx, i.Kube.SelfHealing),
 
+		HeldRollouts: onceWith(ctx, i.Kube.HeldRollouts),
+		TryPods:      func(pods []model.Ref) (map[model.Ref]string, error) { return i.Kube.TryPods(ctx, pods) },
+		TryAddons:    func(manifests [][]byte) ([]inspect.Refusal, error) { return i.Kube.TryAddons(ctx, manifests) },
+
+		ProtectedInstances:    func(ids []string) ([]string, error) { return i.Cloud.ProtectedInstances(ctx, ids) },
+		DeregistrationDelay:   onceWith(ctx, i.Cloud.DeregistrationDelay),
 		AutoScalingGroupNames: onceWith(ctx, i.Cloud.AutoScalingGroupNames),
 		LaunchAttempts:        func(group model.Group) ([]model.LaunchAttempt, error) { return i.Cloud.LaunchAttempts(ctx, group) },
 		TerminationHooks:      func(group model.Group) ([]string, error) { return i.Cloud.TerminationHooks(ctx, group) },

@@ -54,7 +54,11 @@ var basicScenarios = []scenario{
 		c.nodes[3].Karpenter = true
 		c.pods = append(c.pods, model.Pod{Namespace: "ml", Name: "train", Node: "nodes-0", DoNotDisrupt: true})
 	}, "the pod ml/train", "annotate pod train"},
-	{"mode", "terraform built it", Fail, func(c *cluster) { c.workers().Pinned = true }, "make its state out of date", "--terraform-dir"},
+	{"mode", "terraform built it", Fail, func(c *cluster) {
+		for i := range c.groups {
+			c.groups[i].Pinned = true
+		}
+	}, "make its state out of date", "--terraform-dir"},
 	{"mode", "kops built it", Fail, func(c *cluster) { c.options.Mode = state.Terraform }, "not through terraform", ""},
 	{"planned-changes", "a deletion", Fail, func(c *cluster) { c.changes = deletion }, "1 change", "--allow-change LB/api"},
 	{"planned-changes", "an allowed deletion", Warn, func(c *cluster) { c.changes, c.options.AllowChanges = deletion, []string{"LB/api"} }, "allowed", ""},

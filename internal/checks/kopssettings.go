@@ -162,3 +162,16 @@ func (k *kopsChange) nodeSetup(group string, hooks []v1alpha2.HookSpec, packages
 		k.add(Warn, "Try it with containerd 2, or pin spec.containerd.version.", "%s overrides containerd's whole configuration, and kops 1.34 moves to containerd 2", owner)
 	}
 }
+
+// instanceLifetime is for a fault of kops up to 1.36, which a run cannot avoid and does not repair.
+func instanceLifetime(facts Facts) (Finding, error) {
+	spec, err := facts.Spec()
+	var cleared problems
+	for _, name := range inspect.SortedKeys(spec.Groups) {
+		if spec.Groups[name].MaxInstanceLifetime != nil && facts.KopsVersion.Minor < 37 && !facts.publishing().RendersFiles {
+			cleared.add(Warn, "After the run, `kops update cluster` shows whether it must be set again. kops 1.37 keeps it.",
+				"the group %s loses its maxInstanceLifetime whenever kops %s updates it for another reason, until the next update", name, facts.KopsVersion)
+		}
+	}
+	return cleared.or("no update clears a group's maxInstanceLifetime"), err
+}

@@ -112,6 +112,8 @@ var stops = map[string]stop{
 	"Karpenter's node classes":                               {[]string{"addons-applied/behind for an hour"}, later},
 	"the instance group %s has never been applied":           {[]string{"groups-match/a group with no ASG"}, ""},
 	"the Auto Scaling group of %s is gone":                   {[]string{"groups-match/a group with no ASG"}, later},
+	"a healthy node of each new group":                       {nil, "only its first node can tell"},
+	"an image is no longer the one in the saved plan":        {nil, later},
 	"kops's Karpenter addon has never been":                  {nil, "the preview makes the same call, before the first change"},
 	"this update gives Karpenter's nodes":                    {[]string{"karpenter/kops 1.36 must pause it"}, ""},
 	"the AWS credentials expire":                             {[]string{"aws-credentials/minutes left"}, "how long the run takes, of which that check warns"},

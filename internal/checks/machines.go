@@ -83,23 +83,39 @@ func containerRuntime(facts Facts, hop model.Hop) (Finding, error) {
 	oldest := model.Version{Major: 1, Minor: 6}
 	var wrong problems
 	for _, next := range launched {
-		if !next.Containerd.IsZero() {
-			if next.Containerd.Before(oldest) {
-				wrong.add(Fail, "Remove spec.containerd.version from the cluster and from that group.",
-					"the group %s would get containerd %s, and the kubelet needs %s", next.group.Name, next.Containerd, oldest.Series())
-			}
-			continue
-		}
-		for _, machine := range next.sameImageNodes {
-			name, release, _ := strings.Cut(machine.Runtime, "://")
-			version, _ := model.ParseVersion(release)
-			if name == "docker" || name == "containerd" && !version.IsZero() && version.Before(oldest) {
-				wrong.add(Fail, "Use an image with a newer containerd, or remove spec.containerd.skipInstall.",
-					"the group %s keeps its image's runtime, %s, and the kubelet needs containerd %s", next.group.Name, machine.Runtime, oldest.Series())
-			}
+		if next.bringsRuntime() {
+			checkOwnRuntime(&wrong, facts, next, oldest)
+		} else if next.Containerd.Before(oldest) {
+			wrong.add(Fail, "Remove spec.containerd.version from the cluster and from that group.",
+				"the group %s would get containerd %s, and the kubelet needs %s", next.group.Name, next.Containerd, oldest.Series())
 		}
 	}
 	return wrong.orInTables(hop.Version, "every group's container runtime suits %s", hop.Version.Series()), nil
+}
+
+// bringsRuntime holds where nodeup installs none, as on Flatcar whatever the spec says.
+func (m futureMachine) bringsRuntime() bool {
+	isFlatcar := func(name string) bool { return strings.Contains(strings.ToLower(name), "flatcar") }
+	return m.Containerd.IsZero() || isFlatcar(m.image.Name) || slices.ContainsFunc(m.sameImageNodes, func(node model.Node) bool { return isFlatcar(node.Traits.Image) })
+}
+
+func checkOwnRuntime(wrong *problems, facts Facts, next futureMachine, oldest model.Version) {
+	needer := "the kubelet"
+	// It writes a configuration that no earlier one reads.
+	if facts.KopsVersion.Minor >= 37 {
+		needer, oldest = "kops "+facts.KopsVersion.Series(), model.Version{Major: 2, Minor: 1}
+		if len(next.sameImageNodes) == 0 && next.image.Name != "" {
+			wrong.add(Unknown, "Look it up in the image's release notes.", "no node of the group %s shows which containerd its image has, and %s needs %s", next.group.Name, needer, oldest.Series())
+		}
+	}
+	for _, machine := range next.sameImageNodes {
+		name, release, _ := strings.Cut(machine.Runtime, "://")
+		version, _ := model.ParseVersion(release)
+		if name == "docker" || name == "containerd" && !version.IsZero() && version.Before(oldest) {
+			wrong.add(Fail, "Use an image with a newer containerd, or remove spec.containerd.skipInstall if you have set it.",
+				"the group %s keeps its image's runtime, %s, and %s needs containerd %s", next.group.Name, machine.Runtime, needer, oldest.Series())
+		}
+	}
 }
 
 func machineImages(facts Facts) (Finding, error) {
@@ -128,7 +144,8 @@ func machineImages(facts Facts) (Finding, error) {
 		case gone:
 			wrong.add(Fail, "Choose another with `"+facts.kopsEdit(group.Name, set("spec.image", "IMAGE"))+"`.",
 				"the image %s of the group %s does not exist", cmp.Or(written, next), group.Name)
-		case now != "" && next != "" && now != next:
+		// The plan shows an image that the user has set by its ID. A name may have come to stand for another unnoticed.
+		case now != "" && next != "" && now != next && written != next:
 			wrong.add(Warn, "Go ahead if that is intended, or run `"+facts.kopsEdit(group.Name, set("spec.image", now))+"`.",
 				"the group %s would change from the image %s to %s", group.Name, now, next)
 		}
@@ -136,7 +153,7 @@ func machineImages(facts Facts) (Finding, error) {
 	if len(wrong) == 0 && errFuture != nil {
 		return Finding{}, renderError{errFuture}
 	}
-	return wrong.or("every group's image exists, and none changes"), nil
+	return wrong.or("every group's image exists, and none changes by itself"), nil
 }
 
 // architectures has those of today's nodes, and those that the hop would launch.

@@ -14,13 +14,15 @@ import (
 type problem struct {
 	result    Result
 	text, fix string
+	subject   string
 }
 
 // problems collects what a check finds, so that it is all reported together.
 type problems []problem
 
+// add takes the first of args for the object that a waiver would be for.
 func (ps *problems) add(result Result, fix, format string, args ...any) {
-	*ps = append(*ps, problem{result: result, text: fmt.Sprintf(format, args...), fix: fix})
+	*ps = append(*ps, problem{result: result, text: fmt.Sprintf(format, args...), fix: fix, subject: fmt.Sprint(args[:min(1, len(args))]...)})
 }
 
 // addUnknown is for one part of a check that could not be looked up, while the rest could.
@@ -43,6 +45,9 @@ func (ps problems) or(format string, args ...any) Finding {
 	for _, p := range ps {
 		if !seen[p.text] {
 			seen[p.text], finding.Objects = true, append(finding.Objects, p.text)
+		}
+		if p.result == Fail {
+			finding.Subjects = append(finding.Subjects, p.subject)
 		}
 		// What blocks is not mixed up with what is only advice.
 		if p.result == finding.Result && p.fix != "" && len(fixes) <= maxFixes && !slices.Contains(fixes, p.fix) {

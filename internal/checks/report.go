@@ -113,3 +113,17 @@ func (r Report) Passed() []string {
 		return len(findings) > 0 && !slices.ContainsFunc(findings, func(f Finding) bool { return f.Result != Pass })
 	})
 }
+
+// SubjectsOf has, for each of some checks, the objects that it would block for.
+func (r Report) SubjectsOf(ids []string) map[string][]string {
+	subjects := map[string][]string{}
+	for _, finding := range model.Where(r, func(f Finding) bool { return slices.Contains(ids, f.ID) }) {
+		subjects[finding.ID] = slices.Compact(slices.Sorted(slices.Values(slices.Concat(subjects[finding.ID], finding.Subjects))))
+	}
+	return subjects
+}
+
+// BlocksOnAnError reports whether a finding that blocks rests on a look that has failed, and not on what was seen.
+func (r Report) BlocksOnAnError() bool {
+	return slices.ContainsFunc(r, func(f Finding) bool { return f.Blocks && f.cause != nil })
+}

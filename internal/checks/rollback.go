@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/iampolicy"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/specdiff"
@@ -92,7 +93,7 @@ func checkOldRole(wrong *problems, facts Facts, needed []string) error {
 	}
 	grants, err := roleGrants(facts, future.WorkerRole)
 	lacking := model.Where(needed, func(action string) bool {
-		return !slices.ContainsFunc(grants, func(grant statement) bool { return anyMatches(grant.Action, action) })
+		return !slices.ContainsFunc(grants, func(grant iampolicy.Statement) bool { return grant.Action.Matches(action) })
 	})
 	if err == nil && len(lacking) > 0 {
 		wrong.add(Fail, "Allow that in spec.additionalPolicies, and publish it. If another policy allows it, add --skip-check old-configuration.",

@@ -9,6 +9,7 @@ import (
 	"runtime/debug"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -38,6 +39,7 @@ type largeAPI struct {
 	nodes int
 	// blockedApp is the one whose budget needs every pod, or -1.
 	blockedApp int
+	dryRuns    *atomic.Int64
 }
 
 var podEnvironment = strings.Repeat(`{"name":"SOME_SETTING_OF_THE_APP","value":"https://some-service.shop.svc.cluster.local:8443/some/path"},`, 40)
@@ -54,7 +56,14 @@ func (a largeAPI) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		case <-time.After(time.Duration(seconds) * time.Second):
 		}
 		return
-	case path.Dir(r.URL.Path) == "/api/v1/nodes":
+	case r.URL.Path == "/api", r.URL.Path == "/apis":
+		_, _ = fmt.Fprint(w, `{}`)
+		return
+	case r.Method == http.MethodPost:
+		a.dryRuns.Add(1)
+		_, _ = fmt.Fprint(w, `{}`)
+		return
+	case path.Dir(r.URL.Path) == "/api/v1/nodes", path.Dir(r.URL.Path) == "/api/v1/namespaces/shop/pods":
 		_, _ = fmt.Fprintf(w, `{"metadata":{"name":%q}}`, resource)
 		return
 	case resource == "kubernetes", resource == "kube-dns", resource == "kube-system", resource == "etcd", resource == "metrics":
@@ -133,7 +142,9 @@ func planner(t testing.TB, api largeAPI) func() (*upgrade.Plan, error) {
 }
 
 func TestAPlanReadsEveryPageAndReadsAsAChangeRequest(t *testing.T) {
-	plan, err := planner(t, largeAPI{nodes: 100, blockedApp: 599})()
+	api := largeAPI{nodes: 100, blockedApp: 599, dryRuns: new(atomic.Int64)}
+	plan, err := planner(t, api)()
+	require.EqualValues(t, api.nodes*podsPerNode/podsPerApp, api.dryRuns.Load(), "one for each workload")
 	require.ErrorContains(t, err, "blocked by disruption-budgets (the PodDisruptionBudget shop/app-599 can never allow an eviction: minAvailable is 5, of 5 pods)")
 	for _, finding := range plan.Checks {
 		require.NotEqual(t, checks.Unknown, finding.Result, "%s: %s", finding.ID, finding.Message)
@@ -180,7 +191,7 @@ func BenchmarkDiagnosis(b *testing.B) {
 
 func atEachSize(b *testing.B, run func(*testing.B, largeAPI)) {
 	for _, nodes := range []int{500, 5000} {
-		b.Run(fmt.Sprintf("nodes=%d/pods=%d", nodes, nodes*podsPerNode), func(b *testing.B) { run(b, largeAPI{nodes: nodes, blockedApp: -1}) })
+		b.Run(fmt.Sprintf("nodes=%d/pods=%d", nodes, nodes*podsPerNode), func(b *testing.B) { run(b, largeAPI{nodes: nodes, blockedApp: -1, dryRuns: new(atomic.Int64)}) })
 	}
 }
 

@@ -170,3 +170,6 @@ func (unhooked) TerminationHooks(context.Context, model.Group) ([]string, error)
 func (largeKops) WantedEtcd(context.Context, string) (model.Version, error) {
 	return model.Version{}, errors.ErrUnsupported
 }
+
+func (*largeAccount) ProtectedInstances(context.Context, []string) ([]string, error) { return nil, nil }
+func (*largeAccount) DeregistrationDelay(context.Context) (time.Duration, error)     { return 0, nil }

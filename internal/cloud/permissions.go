@@ -77,6 +77,10 @@ func (i Inspector) whyDenied(ctx context.Context, need inspect.Need, asg asgtype
 		return dryRunDenial(need, err)
 	case inspect.TerminateInstances:
 		resource.Service, resource.Resource = "ec2", "instance/"+need.Instance
+	case inspect.RunInstances:
+		resource.Service, resource.Resource = "ec2", "instance/*"
+	case inspect.PassRole:
+		resource.Service, resource.Region, resource.Resource = "iam", "", "role/"+need.Role
 	case inspect.DeregisterTargets:
 		if len(asg.TargetGroupARNs) == 0 {
 			return "", nil
@@ -113,10 +117,10 @@ func (i Inspector) simulate(ctx context.Context, principal func() (string, error
 		for _, ofResource := range result.ResourceSpecificResults {
 			missing = append(missing, ofResource.MissingContextValues...)
 		}
-		switch organization := result.OrganizationsDecisionDetail; {
+		switch organization, boundary := result.OrganizationsDecisionDetail, result.PermissionsBoundaryDecisionDetail; {
 		case result.EvalDecision == iamtypes.PolicyEvaluationDecisionTypeAllowed:
-		// The simulator takes a condition for false if it was not given its key, and does not say so of an organization's.
-		case len(missing) > 0, organization != nil && !organization.AllowedByOrganizations:
+		// The simulator takes a condition for false if it was not given its key, and does not say so of an organization's or a boundary's.
+		case len(missing) > 0, organization != nil && !organization.AllowedByOrganizations, boundary != nil && !boundary.AllowedByPermissionsBoundary:
 			return "", fmt.Errorf("the permission of %s for %s may depend on conditions, which IAM's policy simulator cannot evaluate", source, action)
 		default:
 			return fmt.Sprintf("IAM's simulator answers %s for %s on %s", result.EvalDecision, source, resource), nil
@@ -125,15 +129,21 @@ func (i Inspector) simulate(ctx context.Context, principal func() (string, error
 	return "", nil
 }
 
-// principal is the user or role that we act as. A session's ARN lacks its role's path, so the role is looked up.
-func (i Inspector) principal(ctx context.Context) (string, error) {
+// Caller is the ARN by which CloudTrail knows our calls.
+func (i Inspector) Caller(ctx context.Context) (string, error) {
 	identity, err := i.sts.GetCallerIdentity(ctx, &sts.GetCallerIdentityInput{})
 	if err != nil {
 		return "", classify("asking STS who we are", err)
 	}
-	_, roleAndSession, isSession := strings.Cut(aws.ToString(identity.Arn), ":assumed-role/")
+	return aws.ToString(identity.Arn), nil
+}
+
+// principal is the user or role that we act as. A session's ARN lacks its role's path, so the role is looked up.
+func (i Inspector) principal(ctx context.Context) (string, error) {
+	caller, err := i.Caller(ctx)
+	_, roleAndSession, isSession := strings.Cut(caller, ":assumed-role/")
 	if !isSession {
-		return aws.ToString(identity.Arn), nil
+		return caller, err
 	}
 	name, _, _ := strings.Cut(roleAndSession, "/")
 	role, err := i.iam.GetRole(ctx, &iam.GetRoleInput{RoleName: &name})

@@ -3,6 +3,8 @@ package cloud
 import (
 	"context"
 	"slices"
+	"strconv"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	elb "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancing"
@@ -88,4 +90,34 @@ func (f *Fleet) serviceClassics(ctx context.Context) (ours []string, err error) 
 		}
 	}
 	return ours, nil
+}
+
+// DeregistrationDelay is the longest for which a Service's load balancer keeps a node's connections.
+func (i Inspector) DeregistrationDelay(ctx context.Context) (time.Duration, error) {
+	balancers, err := i.fleet.ServiceLoadBalancers(ctx)
+	if err != nil {
+		return 0, err
+	}
+	seconds := 0
+	for _, arn := range balancers.TargetGroups {
+		output, err := i.fleet.elbv2.DescribeTargetGroupAttributes(ctx, &elbv2.DescribeTargetGroupAttributesInput{TargetGroupArn: &arn})
+		if err != nil {
+			return 0, classify("describing a target group", err)
+		}
+		for _, attribute := range output.Attributes {
+			if delay, _ := strconv.Atoi(aws.ToString(attribute.Value)); aws.ToString(attribute.Key) == "deregistration_delay.timeout_seconds" {
+				seconds = max(seconds, delay)
+			}
+		}
+	}
+	for _, name := range balancers.Classic {
+		output, err := i.fleet.elb.DescribeLoadBalancerAttributes(ctx, &elb.DescribeLoadBalancerAttributesInput{LoadBalancerName: &name})
+		if err != nil {
+			return 0, classify("describing a load balancer", err)
+		}
+		if draining := output.LoadBalancerAttributes.ConnectionDraining; draining != nil && draining.Enabled {
+			seconds = max(seconds, int(aws.ToInt32(draining.Timeout)))
+		}
+	}
+	return time.Duration(seconds) * time.Second, nil
 }

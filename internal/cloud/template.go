@@ -7,6 +7,7 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -77,6 +78,15 @@ const copyOf = "kops-safe-upgrade: a copy of "
 func digestOf(version ec2types.LaunchTemplateVersion) (string, error) {
 	if digest, isCopy := strings.CutPrefix(aws.ToString(version.VersionDescription), copyOf); isCopy {
 		return digest, nil
+	}
+	// kops writes disks and tags in no fixed order.
+	if data := version.LaunchTemplateData; data != nil {
+		slices.SortFunc(data.BlockDeviceMappings, func(a, b ec2types.LaunchTemplateBlockDeviceMapping) int {
+			return strings.Compare(aws.ToString(a.DeviceName), aws.ToString(b.DeviceName))
+		})
+		for _, specification := range data.TagSpecifications {
+			slices.SortFunc(specification.Tags, func(a, b ec2types.Tag) int { return strings.Compare(aws.ToString(a.Key), aws.ToString(b.Key)) })
+		}
 	}
 	content, err := json.Marshal(version.LaunchTemplateData)
 	return fmt.Sprintf("%.16x", sha256.Sum256(content)), err

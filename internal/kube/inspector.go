@@ -107,3 +107,18 @@ func (i Inspector) NamespaceLabels(ctx context.Context) (map[string]labels.Set, 
 func (i Inspector) Webhooks(ctx context.Context) ([]inspect.Webhook, error) {
 	return i.client.Webhooks(ctx)
 }
+
+// HeldRollouts lists the StatefulSets that update a pod only when it is deleted, and whose template is ahead of some of their pods.
+func (i Inspector) HeldRollouts(ctx context.Context) (held []model.Ref, err error) {
+	err = i.client.do(ctx, "listing statefulsets", func(api *connection) error {
+		held = nil
+		return eachPage(ctx, metav1.ListOptions{}, api.AppsV1().StatefulSets("").List, func(page *appsv1.StatefulSetList) {
+			for set := range model.Pointers(page.Items) {
+				if set.Spec.UpdateStrategy.Type == appsv1.OnDeleteStatefulSetStrategyType && set.Status.UpdatedReplicas < set.Status.Replicas {
+					held = append(held, refTo(set))
+				}
+			}
+		})
+	})
+	return held, err
+}
