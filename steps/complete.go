@@ -111,11 +111,11 @@ func (h completion) stillInvalid(ctx context.Context, s *orchestrator.Session, f
 	return model.Brief(model.Messages(standing)), nil
 }
 
-// wasAsShort matches a worker group that lacks instances, but has no fewer than when the hop began.
+// wasAsShort matches a worker group that lacks instances, but has no fewer than when the hop began, or has yet to be created.
 func wasAsShort(run *state.Run) func(model.GroupView) bool {
 	return func(group model.GroupView) bool {
 		before, known := run.Baseline.Instances[group.Name]
-		return known && group.IsShort() && len(group.Members()) >= before
+		return group.IsNew() || known && group.IsShort() && len(group.Members()) >= before
 	}
 }
 

@@ -45,6 +45,9 @@ func (r engineRun) Emit(event roller.Event) {
 	r.Observe(func(progress *state.Progress) { r.progress.Count(progress, event) })
 }
 
+// Report passes over an error, which the next change meets too.
+func (r engineRun) Report(finding state.Finding) { _ = r.Found(finding) }
+
 func (r engineRun) CheckWriters(ctx context.Context) error {
 	return r.hop.publisher().CheckUnchanged(ctx, r.Session)
 }

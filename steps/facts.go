@@ -14,6 +14,7 @@ import (
 // The caller sets Hops and Estimate once it knows the path.
 func (u *Upgrade) Facts(ctx context.Context) checks.Facts {
 	facts := checks.Facts{Scope: u.CheckScope(), Cluster: u.Cluster, Options: u.Options, KopsVersion: u.KopsVersion, PausesAutoscalers: u.Freezes()}
+	facts.Approvals, facts.SkippedNow = u.Approvals(), u.Given.SkipChecks
 	facts.LastKopsVersion = sync.OnceValues(func() (model.Version, error) { return u.Store.LastKopsVersion(ctx) })
 	facts.Validation = sync.OnceValues(func() ([]model.Failure, error) { return u.Kops.Validate(ctx) })
 	facts.Autoscalers = sync.OnceValues(func() ([]model.Autoscaler, error) { return u.Kube.Autoscalers(ctx) })

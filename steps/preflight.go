@@ -5,9 +5,11 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/checks"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/eviction"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
@@ -81,7 +83,7 @@ func (h preflight) run(ctx context.Context, s *orchestrator.Session) error {
 	h.assessed = nil
 	if report == nil || time.Since(h.assessedAt) > freshFor {
 		var err error
-		if report, err = h.reassess(ctx, s); err != nil {
+		if report, err = h.reassessPatiently(ctx, s); err != nil {
 			return err
 		}
 	}
@@ -90,7 +92,7 @@ func (h preflight) run(ctx context.Context, s *orchestrator.Session) error {
 		if finding.Result == checks.Pass || finding.Blocks || report.Repeats(i) || finding.SameCauseAs != "" {
 			continue
 		}
-		record := state.Finding{Kind: state.FindingWarning, ID: finding.ID, Message: finding.Message, Fix: finding.Fix}
+		record := state.Finding{Kind: state.FindingWarning, ID: finding.ID, Message: finding.Message, Fix: finding.Fix, Details: strings.Join(finding.Objects, "\n")}
 		if finding.Waived {
 			record.Kind = state.FindingWaived
 			s.Log().Warn(fmt.Sprintf("Check %s was skipped on request: %s", finding.Label(), finding.Message))
@@ -113,11 +115,56 @@ func (h preflight) recordWaived(s *orchestrator.Session, report checks.Report) e
 		return nil
 	}
 	return s.Record(func(run *state.Run) {
+		if run.Shown != nil {
+			run.Shown.Waived = merged(run.Shown.Waived, report.SubjectsOf(h.Options.SkipChecks))
+		}
 		run.Baseline.Waived = map[string][]string{}
 		for _, finding := range waived {
 			run.Baseline.Waived[finding.ID] = append([]string{}, finding.Faulty...)
 		}
 	})
+}
+
+func merged(earlier, later map[string][]string) map[string][]string {
+	for id, subjects := range earlier {
+		later[id] = slices.Compact(slices.Sorted(slices.Values(slices.Concat(subjects, later[id]))))
+	}
+	return later
+}
+
+// NoteLateWaivers ties consent to a loss, which a resume has only now been given, to what would be lost at this moment.
+func (u *Upgrade) NoteLateWaivers(ctx context.Context, run *state.Run) {
+	late := model.Where(u.Given.SkipChecks, func(id string) bool {
+		_, isTied := run.Baseline.Waived[id]
+		return !isTied && (id == eviction.BarePodsCheck || id == eviction.LocalDataCheck)
+	})
+	if len(late) == 0 {
+		return
+	}
+	for _, finding := range checks.RunOnly(u.FactsLeft(ctx, run), late) {
+		if finding.Result != checks.Unknown {
+			run.Baseline.Waived = merged(run.Baseline.Waived, map[string][]string{finding.ID: finding.Faulty})
+			run.AddFinding(state.Finding{Time: time.Now().UTC(), Kind: state.FindingWaived, ID: finding.ID, Message: finding.Message, Details: strings.Join(finding.Faulty, "\n")})
+		}
+	}
+}
+
+// reassessPatiently looks again after an error. The same look has worked before the run, and kops and terraform do not
+// always say that a connection has dropped.
+func (h preflight) reassessPatiently(ctx context.Context, s *orchestrator.Session) (checks.Report, error) {
+	const tries, pause = 3, 10 * time.Second
+	for try := 1; ; try++ {
+		report, err := h.reassess(ctx, s)
+		if err != nil || !report.BlocksOnAnError() || try == tries {
+			return report, err
+		}
+		s.Log().Warn(fmt.Sprintf("Checking again in %s: %v", pause, report.Err()))
+		select {
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-time.After(pause):
+		}
+	}
 }
 
 // reassess checks this hop and those after it, against the cluster as it is now.

@@ -54,6 +54,9 @@ func (h workers) rollUntilFresh(ctx context.Context, s *orchestrator.Session) er
 	if err := (groupSizes{h.Upgrade, s}).settle(ctx, false); err != nil {
 		return err
 	}
+	if err := h.proveNewGroups(ctx, s); err != nil {
+		return err
+	}
 	autoscalers, err := h.Kube.Autoscalers(ctx)
 	if err != nil {
 		return err

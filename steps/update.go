@@ -17,7 +17,11 @@ func (h hop) publisher() *publish.Publisher {
 	return &publish.Publisher{
 		Kops: h.Kops, Store: h.Store, Reader: h.reader(), Layout: h.Layout, Terraform: h.Terraform, Journal: h.Journal, Restorer: h.Restorer,
 		Policy: h.program().publishing, Cluster: h.Cluster, Version: h.Version, RollsWorkers: h.RollsWorkers, KopsVersion: h.KopsVersion, Options: h.Options, ExternalWait: h.ExternalWait,
-		Future:      func(ctx context.Context) (inspect.Config, error) { return h.Inspector.Kops.Render(ctx, h.Version) },
+		Future:    func(ctx context.Context) (inspect.Config, error) { return h.Inspector.Kops.Render(ctx, h.Version) },
+		Approvals: h.Approvals(),
+		RolePolicy: func(ctx context.Context, role, name string) ([]byte, error) {
+			return h.Inspector.Cloud.RolePolicy(ctx, role, name)
+		},
 		NodeClasses: func(ctx context.Context) ([]model.NodeClass, error) { return h.Kube.NodeClasses(ctx) },
 		Credentials: func(ctx context.Context) model.Credentials { return h.Inspector.Cloud.Credentials(ctx) },
 		AfterRender: func(ctx context.Context, s *orchestrator.Session, phase model.Phase) error {
@@ -78,8 +82,23 @@ func (h updates) update(phase model.Phase) runFunc {
 		if _, err := h.publisher().Expect(ctx, s, publish.Changing(phase)); err != nil {
 			return err
 		}
+		if err := h.checkImages(ctx, s.Run()); err != nil {
+			return err
+		}
 		return h.publisher().Mode().Update(ctx, s, phase)
 	}
+}
+
+// checkImages is for the run of a saved plan. Half an update is finished whatever has changed since.
+func (h updates) checkImages(ctx context.Context, run *state.Run) error {
+	if run.Shown == nil || run.Shown.Plan == "" || run.Aborting || run.Publishing {
+		return nil
+	}
+	future, err := h.publisher().Future(ctx)
+	if err != nil {
+		return err
+	}
+	return publish.CheckImages(run.Shown, future, h.Cluster.KubeletGroups())
 }
 
 func (h updates) apply(phase model.Phase) runFunc {
@@ -98,8 +117,10 @@ func (u *Upgrade) JudgePlan(ctx context.Context, plan *tfjson.Plan, phase model.
 	return hop{u, model.Hop{Version: version}}.publisher().JudgePlan(ctx, plan, phase)
 }
 
-// Refusal is the error for a plan with changes that must not be applied.
-func Refusal(source string, refused model.Changes) error { return publish.Refusal(source, refused) }
+// Approvals are what lets changes go out that are not routine.
+func (u *Upgrade) Approvals() publish.Approvals {
+	return publish.Approvals{All: u.Options.AllowChanges, Given: u.Given.AllowChanges, Shown: u.Shown}
+}
 
 // AcceptChanges takes what others have changed as the run's own, and keeps a note of it.
 func (u *Upgrade) AcceptChanges(ctx context.Context, s *orchestrator.Session) error {

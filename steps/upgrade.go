@@ -25,7 +25,10 @@ type Upgrade struct {
 	// KopsVersion is known even where there is no kops to run, as in check-plan.
 	KopsVersion model.Version
 	Options     state.Options
-	Hops        []model.Hop
+	// Given has those of the options that this very command was given, and Shown what the run's approvals were for.
+	Given state.Options
+	Shown *state.Shown
+	Hops  []model.Hop
 	// ExternalWait is how long to wait for the user's pipeline to apply, before stopping to wait.
 	ExternalWait time.Duration
 	// Until is this process's deadline, if it has one.

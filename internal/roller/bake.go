@@ -107,7 +107,7 @@ func (s *groupReplacer) bakeState(bakes Bakes) bakeState {
 
 // kindsLacking has those that have lost no node yet, or whose new nodes run no real pod although their old ones do.
 func (s *groupReplacer) kindsLacking(bakes Bakes) [][]*group {
-	return model.Where(byImage(s.groups), func(kind []*group) bool {
+	return model.Where(byKind(s.groups), func(kind []*group) bool {
 		if !slices.ContainsFunc(kind, (*group).canGiveCanary) {
 			return false
 		}

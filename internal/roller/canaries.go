@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
@@ -71,7 +72,7 @@ func (s *groupReplacer) canaries() canaries {
 	return &groupCanaries{groupReplacer: s, proven: map[string]bool{}}
 }
 
-// groupCanaries are one new worker for each machine image, which also fixes the architecture.
+// groupCanaries are one new worker for each machine image, which also fixes the architecture, and for each new machine type.
 type groupCanaries struct {
 	*groupReplacer
 	proven          map[string]bool
@@ -82,9 +83,9 @@ func (c *groupCanaries) timeout() time.Duration { return c.readyTimeout() }
 
 func (c *groupCanaries) look() (found proof) {
 	c.looked, c.lacking = nil, nil
-	for _, kind := range byImage(c.groups) {
+	for _, kind := range byKind(c.groups) {
 		switch {
-		case c.proven[kind[0].Template.Image]:
+		case c.proven[kind[0].kind]:
 		// Groups with nothing to drain need no proof.
 		case !slices.ContainsFunc(kind, (*group).hasNodesToDrain):
 		case !slices.ContainsFunc(kind, (*group).canGiveCanary):
@@ -103,7 +104,7 @@ func (c *groupCanaries) look() (found proof) {
 
 func (c *groupCanaries) passed() {
 	for _, kind := range c.looked {
-		c.proven[kind[0].Template.Image] = true
+		c.proven[kind[0].kind] = true
 	}
 }
 
@@ -136,13 +137,26 @@ func (c *groupCanaries) launch(ctx context.Context, r *round) {
 
 func isNewMember(m *instance) bool { return !m.outdated && m.countsAsMember() }
 
-func byImage(groups []*group) (kinds [][]*group) {
+// kindOfNew says what a group's canary proves: its image, and its machine types if those are new to it.
+func kindOfNew(group model.GroupView) string {
+	types := group.Overrides
+	if len(types) == 0 {
+		types = []string{group.Template.InstanceType}
+	}
+	known := model.Where(group.Instances, func(i model.Instance) bool { return i.Type != "" })
+	if slices.ContainsFunc(known, func(i model.Instance) bool { return !slices.Contains(types, i.Type) }) {
+		return group.Template.Image + " " + strings.Join(types, " ")
+	}
+	return group.Template.Image
+}
+
+func byKind(groups []*group) (kinds [][]*group) {
 	filed := map[string][]*group{}
 	for _, g := range groups {
-		filed[g.Template.Image] = append(filed[g.Template.Image], g)
+		filed[g.kind] = append(filed[g.kind], g)
 	}
-	for _, image := range slices.Sorted(maps.Keys(filed)) {
-		kinds = append(kinds, filed[image])
+	for _, kind := range slices.Sorted(maps.Keys(filed)) {
+		kinds = append(kinds, filed[kind])
 	}
 	return kinds
 }

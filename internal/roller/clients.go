@@ -70,6 +70,8 @@ type Run interface {
 	// Doing is told, every few seconds, what a roll is waiting for.
 	Doing(activity string)
 	Emit(event Event)
+	// Report keeps, for an auditor, what was forced or given back.
+	Report(finding state.Finding)
 
 	// CheckWriters returns an error if someone else has changed the spec or a launch template.
 	CheckWriters(ctx context.Context) error

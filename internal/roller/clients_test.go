@@ -97,6 +97,8 @@ func (w *world) Baseline(short map[string]int) (map[string]int, bool, error) {
 	return w.baseline, earlier, nil
 }
 
+func (*world) Report(state.Finding) {}
+
 func (w *world) Losses() []state.Loss { return w.losses }
 
 func (w *world) RecordLosses(losses []state.Loss) error {

@@ -72,7 +72,7 @@ func newFleet(ctx context.Context, e *Engine, work job, left *outcome) (*fleet, 
 	f.index = workloads.New(policy)
 	views, err := e.Reader.Groups(ctx, work.groups)
 	for _, view := range views {
-		f.groups = append(f.groups, &group{GroupView: view, fleet: f, known: map[string]*instance{}})
+		f.groups = append(f.groups, &group{GroupView: view, fleet: f, kind: kindOfNew(view), known: map[string]*instance{}})
 	}
 	return f, err
 }

@@ -18,6 +18,8 @@ type group struct {
 	fleet  *fleet
 	byKops bool
 	hooks  []string
+	// kind is the same for the groups that one canary stands for.
+	kind string
 	oldFaults
 	balancing
 

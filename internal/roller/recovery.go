@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -13,6 +14,7 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/workloads"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
 // severalFailures is how many workloads must fail for the new nodes to be blamed, and not the workloads.
@@ -110,6 +112,10 @@ func (r *recovery) begin(failure workloads.Failure) {
 	}
 	r.left.addFix(failure.Fix)
 	homes := r.homesOf(w)
+	r.Run.Report(state.Finding{
+		Kind: state.FindingGivenBack, ID: w.Owner.String(), Message: failure.Cause, Fix: failure.Fix,
+		Details: strings.Join(each(homes, func(home *model.Node) string { return home.Name }), "\n"),
+	})
 	r.rescues = append(r.rescues, &rescue{Workload: w, record: record, homes: homes, since: time.Now()})
 	r.callOff(func(m *instance) bool {
 		return slices.Contains(homes, m.node()) || m.hasPod(func(p *workloads.Pod) bool { return p.Workload == w })

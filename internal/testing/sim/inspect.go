@@ -100,13 +100,14 @@ func (i inspector) Render(ctx context.Context, version model.Version) (inspect.C
 		return config, err
 	}
 	i.world.Do(func() {
+		config.Resources = map[string]string{}
 		for _, g := range i.world.groups {
 			boot := inspect.GroupConfig{MachineImage: g.image, InstanceType: g.machineType, UserData: userData(g, nodeConfig(g, version, version))}
 			boot.Fingerprint = inspect.Fingerprint(boot.UserData, []byte(g.image), []byte(g.machineType))
 			if i.world.hasScript(g) {
 				boot.MachineImage = ""
 			}
-			config.Groups[g.Name] = boot
+			config.Groups[g.Name], config.Resources["aws_launch_template."+g.TerraformLabel()] = boot, boot.Fingerprint
 		}
 	})
 	return config, nil
@@ -277,4 +278,24 @@ func (i inspector) RunningInstances(ctx context.Context) (map[inspect.Purchase]i
 
 func (i inspector) EtcdVolumes(ctx context.Context) ([]inspect.EtcdVolume, error) {
 	return constant[[]inspect.EtcdVolume](ctx, i, nil)
+}
+
+func (i inspector) HeldRollouts(ctx context.Context) ([]model.Ref, error) {
+	return none[[]model.Ref](ctx, i)
+}
+
+func (i inspector) TryPods(ctx context.Context, _ []model.Ref) (map[model.Ref]string, error) {
+	return none[map[model.Ref]string](ctx, i)
+}
+
+func (i inspector) TryAddons(ctx context.Context, _ [][]byte) ([]inspect.Refusal, error) {
+	return none[[]inspect.Refusal](ctx, i)
+}
+
+func (i inspector) ProtectedInstances(ctx context.Context, _ []string) ([]string, error) {
+	return constant[[]string](ctx, i, nil)
+}
+
+func (i inspector) DeregistrationDelay(ctx context.Context) (time.Duration, error) {
+	return look(ctx, i.Process, func(w *World) (time.Duration, error) { return w.Knobs.DeregistrationDelay, nil })
 }

@@ -97,6 +97,10 @@ func (w *World) tasks(version model.Version, scope model.Scope) []task {
 }
 
 func (w *World) dryRun(version model.Version, scope model.Scope) (model.Changes, error) {
+	if failures := w.Knobs.DryRunFailures; len(failures) > 0 {
+		w.Knobs.DryRunFailures = failures[1:]
+		return nil, failures[0]
+	}
 	changes := slices.Clone(w.Knobs.ExtraChanges)
 	for _, t := range w.tasks(version, scope) {
 		changes = append(changes, t.Change)

@@ -105,7 +105,10 @@ type Knobs struct {
 	// FailingCustomAddon gives the spec an addon of the user's own, which can never be applied.
 	FailingCustomAddon bool
 	// ExtraChanges are added to every dry run until a prune.
-	ExtraChanges model.Changes
+	DeregistrationDelay time.Duration
+	// DryRunFailures are the answers to kops's next dry runs.
+	DryRunFailures []error
+	ExtraChanges   model.Changes
 	// Finding is what diagnosis reports. If it has a cure, that ends it, unless it is Incurable.
 	Finding   *model.Finding
 	Incurable bool
