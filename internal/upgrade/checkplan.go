@@ -20,6 +20,8 @@ type Verdict struct {
 	Allowed bool          `json:"allowed"`
 	Changes model.Changes `json:"changes"`
 	Refused model.Changes `json:"refused"`
+	// Given are the arguments of --allow-change.
+	Given []string `json:"-"`
 }
 
 // CheckPlan judges a plan that a pipeline made as the run itself would at this moment. It writes nothing.
@@ -55,13 +57,12 @@ func (s Service) CheckPlan(ctx context.Context, plan *tfjson.Plan, connect func(
 	if err != nil {
 		return nil, err
 	}
-	refused := changes.Refused(options.AllowChanges)
+	// The run was shown kops's values, which terraform spells in its own way.
+	approvals := publish.Approvals{All: options.AllowChanges}
+	refused := approvals.Refused(changes)
 	verdict := &Verdict{
-		Cluster: s.Cluster.Name, Phase: phase, Version: version, Allowed: len(refused) == 0,
+		Cluster: s.Cluster.Name, Phase: phase, Version: version, Allowed: len(refused) == 0, Given: options.AllowChanges,
 		Changes: append(model.Changes{}, changes...), Refused: append(model.Changes{}, refused...),
 	}
-	if !verdict.Allowed {
-		return verdict, steps.Refusal("the plan", refused)
-	}
-	return verdict, nil
+	return verdict, approvals.Refusal("the plan", changes)
 }

@@ -62,7 +62,7 @@ func (p *Plan) describeGroups(ctx context.Context, upgrade *steps.Upgrade, facts
 	for _, group := range view.Groups {
 		planned := GroupPlan{
 			Name: group.Name, Role: group.Role, Instances: len(group.Instances), Versions: view.KubeletsOf(group),
-			LeftOut: group.Goal.LeftOut, view: group,
+			LeftOut: group.Goal.LeftOut, New: group.IsNew() && !group.Goal.Held, view: group,
 		}
 		image := future.Groups[group.Name].MachineImage
 		if restore := group.Goal.Restore; restore != nil {
@@ -75,6 +75,7 @@ func (p *Plan) describeGroups(ctx context.Context, upgrade *steps.Upgrade, facts
 			// If AWS will not tell, the estimate goes by the group's own settings.
 			hooks, _ := upgrade.Roller.Cloud.TerminationHooks(ctx, group.Group)
 			planned.hasHooks = len(hooks) > 0
+			planned.leavesServicesIn, _ = facts.DeregistrationDelay()
 		}
 		planned.Replacements, planned.Replaced = p.replacements(facts.Hops, view, group)
 		if from, to := group.CurrentImage(), image; from != "" && to != "" && from != to && !group.Goal.Held {

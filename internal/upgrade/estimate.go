@@ -32,8 +32,9 @@ func plannedPaces(groups []GroupPlan, parallel string) []state.Pace {
 	inFlight, err := model.ParseParallel(parallel)
 	byKops := err != nil
 	var servers, others, workers, inParallel, longestGroup int
-	var total time.Duration
+	var total, leaving time.Duration
 	for _, group := range groups {
+		leaving = max(leaving, group.leavesServicesIn)
 		if group.Role.ServesAPI() {
 			servers += group.Replacements
 			continue
@@ -51,7 +52,7 @@ func plannedPaces(groups []GroupPlan, parallel string) []state.Pace {
 		}
 	}
 	if inParallel > 0 {
-		total += time.Duration(max(longestGroup, roundsFor(inParallel, inFlight.Of(workers)))) * timePerRound
+		total += time.Duration(max(longestGroup, roundsFor(inParallel, inFlight.Of(workers)))) * (timePerRound + leaving)
 	}
 	perOther := timePerInstance
 	if others > 0 {

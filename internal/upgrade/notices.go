@@ -25,7 +25,7 @@ func planNotices(upgrade *steps.Upgrade, facts checks.Facts) []string {
 	if upgrade.DropsNodeGroups() {
 		notices = append(notices, noGroupsNotice)
 	}
-	notices = append(notices, "Before any old worker is drained, one new worker for each machine image must be healthy.")
+	notices = append(notices, "Before any old worker is drained, one new worker for each machine image, new machine type and new group must be healthy.")
 	if !upgrade.Options.NoHeal {
 		notices = append(notices, "The run may restart a pod that is known to be stuck, and replace an instance that can never boot. --heal=false stops instead.")
 	}
@@ -33,7 +33,7 @@ func planNotices(upgrade *steps.Upgrade, facts checks.Facts) []string {
 		notices = append(notices, "Your hooks run at: "+strings.Join(upgrade.Options.Hooks, ", ")+".")
 	}
 	if upgrade.Publishing().AwaitsUser {
-		notices = append(notices, "Only the files in S3 were previewed. To check terraform's plan, run `kops-safe-upgrade check-plan` in your pipeline.")
+		notices = append(notices, "Only the files in S3 and the groups' machines were previewed. To check terraform's plan, run `kops-safe-upgrade check-plan` in your pipeline.")
 	}
 	return notices
 }

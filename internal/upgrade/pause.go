@@ -27,7 +27,7 @@ func (s Service) Pause(ctx context.Context) (*Status, error) {
 		return nil, fault.New(fault.Usage, "the run is being aborted, and an abort cannot be paused").WithFix("It replaces no node. Follow it with `kops-safe-upgrade status --watch`.")
 	}
 	// It is stored even if no run is live, since one that is still checking holds no lease yet.
-	if err := s.Journal.RequestPause(ctx, reading, s.Holder); err != nil {
+	if err := s.Journal.RequestPause(ctx, reading, s.caller(ctx).String()); err != nil {
 		return nil, fmt.Errorf("storing the request: %w", err)
 	}
 	return s.Status(ctx)

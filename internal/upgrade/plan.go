@@ -31,7 +31,9 @@ type Plan struct {
 	Groups      []GroupPlan   `json:"groups,omitempty"`
 	// Changes are those from today's cluster to the target.
 	Changes model.Changes `json:"changes,omitempty"`
-	Addons  []AddonPlan   `json:"addons,omitempty"`
+	// Allowed are the arguments of --allow-change.
+	Allowed []string    `json:"allowed,omitempty"`
+	Addons  []AddonPlan `json:"addons,omitempty"`
 	// Settings are those that differ between what nodes run and what they will run.
 	Settings []inspect.SettingChange `json:"settings,omitempty"`
 	// PointOfNoReturn says when the upgrade can no longer be taken back, and WayBack what can be done until then.
@@ -46,6 +48,8 @@ type Plan struct {
 	EstimatedMinutes int           `json:"estimatedMinutes,omitempty"`
 	Window           *Window       `json:"window,omitempty"`
 
+	// Differences are those from a saved plan that was to be applied.
+	Differences []string `json:"differences,omitempty"`
 	// TakenBack names the groups that would get what a rollback or an abort has taken back.
 	TakenBack []string `json:"takenBack,omitempty"`
 
@@ -54,6 +58,8 @@ type Plan struct {
 	rejects   []state.Rejection
 	startedAt time.Time
 	restore   state.Restore
+	// saved has what is needed beyond the plan itself to apply it later.
+	saved *SavedPlan
 }
 
 // GroupPlan is what happens to one instance group.
@@ -65,6 +71,8 @@ type GroupPlan struct {
 	// To is the version that its nodes will run, unless it is LeftOut.
 	To      model.Version `json:"to,omitzero"`
 	LeftOut bool          `json:"leftOut,omitempty"`
+	// New is set if the run creates it.
+	New bool `json:"new,omitempty"`
 	// Replacements counts an instance once for each hop that replaces it.
 	Replacements int `json:"replacements"`
 	// Replaced names those instances, by their Node if they have one.
@@ -74,6 +82,8 @@ type GroupPlan struct {
 
 	view     model.GroupView
 	hasHooks bool
+	// leavesServicesIn is how long each of the engine's drains waits for the load balancers of Services.
+	leavesServicesIn time.Duration
 }
 
 // AddonPlan is what happens to one of kops's addons: "add", "update" or "drop".
@@ -118,9 +128,7 @@ func (r Request) continues(last *state.Run) bool {
 	case r.Kind != state.KindRollback:
 		return true
 	}
-	var given state.Options
-	r.Override(&given)
-	return last.Kind == state.KindRollback && isSameChoice(given, last.Options)
+	return last.Kind == state.KindRollback && isSameChoice(r.given(), last.Options)
 }
 
 func (s Service) prepare(ctx context.Context, last *state.Run, request Request) (upgrade *steps.Upgrade, plan *Plan, err error) {
@@ -145,6 +153,10 @@ func (s Service) prepare(ctx context.Context, last *state.Run, request Request) 
 	}
 	plan.describeWindow(upgrade, last)
 	plan.Notices = append(plan.Notices, gateNotices(upgrade, plan)...)
+	plan.Allowed = upgrade.Options.AllowChanges
+	if err := request.saved.compare(plan); err != nil {
+		return upgrade, plan, err
+	}
 	return upgrade, plan, plan.Checks.Err()
 }
 
@@ -156,11 +168,16 @@ func (s Service) prepareNew(ctx context.Context, last *state.Run, request Reques
 		return nil, nil, fault.New(fault.Usage, "%s has no unfinished upgrade", s.Cluster.Name).WithFix("Name a version to start one, as in `kops-safe-upgrade plan --to 1.31.9`.")
 	}
 	options := DefaultOptions()
+	if request.saved != nil {
+		options = request.saved.Options
+	}
 	request.Override(&options)
 	upgrade, err := s.newUpgrade(ctx, options, request, state.Expected{})
 	if err != nil {
 		return nil, nil, err
 	}
+	upgrade.Shown = request.saved.shown()
+	asked := upgrade.Options
 
 	startedAt := time.Now().UTC()
 	if err := cmp.Or(upgrade.SetGoals(ctx, &state.Run{StartedAt: startedAt}), checkChoice(upgrade)); err != nil {
@@ -207,6 +224,7 @@ func (s Service) prepareNew(ctx context.Context, last *state.Run, request Reques
 	if err != nil {
 		return nil, nil, err
 	}
+	plan.saved = s.toSave(asked, facts, upgrade.Hops, last)
 	if plan.startedAt = startedAt; !plan.NothingToDo {
 		plan.describeRevisions(ctx, upgrade, facts, view, cmp.Or(last, &state.Run{}).Rejected)
 	}
@@ -248,7 +266,7 @@ func (s Service) assess(ctx context.Context, upgrade *steps.Upgrade, facts check
 	}
 	if complete && request.Kind == state.KindRoll {
 		changes, _ := facts.Changes(upgrade.Hops[0])
-		complete = !slices.ContainsFunc(changes, model.Change.ChangesWhatBoots) && len(changes.Of(model.Unrelated, model.Destructive)) == 0
+		complete = !slices.ContainsFunc(changes, model.Change.ChangesWhatBoots) && len(changes.Seals()) == 0
 	}
 	if complete {
 		hasGroupsLeft, err := upgrade.HasGroupsLeft(ctx)

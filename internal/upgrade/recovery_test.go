@@ -178,10 +178,10 @@ func TestResumeRefusesAnotherTargetKopsOrEnvironment(t *testing.T) {
 		})
 
 		b.request = upgrade.Request{OnlyResume: true, AcceptChanges: true}
-		b.options = func(o *state.Options) {
-			require.Equal(b, time.Minute, o.DrainTimeout.Duration, "recorded options are reused")
-		}
 		require.NoError(b, b.upgrade())
+		reading, err := b.world.NewProcess().Journal().Read(b.Context())
+		require.NoError(b, err)
+		require.Equal(b, time.Minute, reading.Run.Options.DrainTimeout.Duration, "recorded options are reused")
 	})
 }
 

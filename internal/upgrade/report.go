@@ -1,6 +1,7 @@
 package upgrade
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -16,11 +17,16 @@ type Report struct {
 	KopsVersion string `json:"kopsVersion"`
 	Parallel    string `json:"parallel,omitempty"`
 	// AllowedChanges are the addresses given to --allow-change.
-	AllowedChanges []string            `json:"allowedChanges,omitempty"`
-	Findings       []state.Finding     `json:"findings,omitempty"`
-	Cures          []state.Cure        `json:"cures,omitempty"`
-	Replacements   []state.Replacement `json:"replacements,omitempty"`
-	Events         []state.Event       `json:"events,omitempty"`
+	AllowedChanges []string        `json:"allowedChanges,omitempty"`
+	Commands       []state.Command `json:"commands,omitempty"`
+	// Plan is the one that was approved, and SavedPlan its ID if it was applied from a file. PlanError says why it is missing.
+	Plan         *Plan               `json:"plan,omitempty"`
+	SavedPlan    string              `json:"savedPlan,omitempty"`
+	PlanError    string              `json:"planError,omitempty"`
+	Findings     []state.Finding     `json:"findings,omitempty"`
+	Cures        []state.Cure        `json:"cures,omitempty"`
+	Replacements []state.Replacement `json:"replacements,omitempty"`
+	Events       []state.Event       `json:"events,omitempty"`
 	// EventsDropped counts the changes that no longer fitted into Events.
 	EventsDropped int `json:"eventsDropped,omitempty"`
 	// EarlierRuns has the IDs of the runs before this one, oldest first.
@@ -48,9 +54,15 @@ func (s Service) Report(ctx context.Context, id string) (*Report, error) {
 		}
 	}
 	run := reading.Run
-	return &Report{
+	report := &Report{
 		Status: *s.statusOf(run, reading), KopsVersion: run.KopsVersion, Parallel: run.Options.Parallel, AllowedChanges: run.Options.AllowChanges,
 		Findings: run.Findings, Cures: run.Cures, Replacements: run.Progress.Replacements,
 		Events: run.Events, EventsDropped: run.EventsDropped, EarlierRuns: run.Earlier,
-	}, nil
+		Commands: run.Commands, SavedPlan: cmp.Or(run.Shown, &state.Shown{}).Plan,
+	}
+	// The rest of the report is worth having without it.
+	if report.Plan, err = keptPlan(ctx, s.Journal, run); err != nil {
+		report.Plan, report.PlanError = nil, err.Error()
+	}
+	return report, nil
 }

@@ -47,6 +47,7 @@ func (s Service) prepareResume(ctx context.Context, run *state.Run, request Requ
 		s.checkWhatIsLeft(ctx, upgrade, run, plan)
 		return upgrade, plan, err
 	}
+	upgrade.NoteLateWaivers(ctx, run)
 	plan.Notices = append(plan.Notices, groupNotices(upgrade)...)
 	credentials := checks.JudgeCredentials(upgrade.Inspector.Cloud.Credentials(ctx), func() time.Duration { return steps.TimeLeft(run) })
 	if credentials.Result != checks.Pass {
@@ -100,7 +101,7 @@ func (s Service) reopen(ctx context.Context, run *state.Run, request Request) (*
 		}
 		upgrade.Hops = append(upgrade.Hops, model.Hop{Version: version, RollsWorkers: hop.RollsWorkers})
 	}
-	upgrade.Kind = run.Purpose()
+	upgrade.Kind, upgrade.Shown = run.Purpose(), run.Shown
 	return upgrade, upgrade.SetGoals(ctx, run)
 }
 

@@ -20,6 +20,7 @@ func (s Service) prepareRollback(ctx context.Context, last *state.Run, request R
 	// The way to the cluster is the last run's. What that was told to do is not.
 	options := DefaultOptions()
 	options.Mode, options.Terraform = last.Options.Mode, last.Options.Terraform
+	options.LifecycleOverrides = last.Options.LifecycleOverrides
 	options.APIServer, options.UseKubeconfig, options.Context = last.Options.APIServer, last.Options.UseKubeconfig, last.Options.Context
 	request.Override(&options)
 	upgrade, err := s.newUpgrade(ctx, options, request, last.Expected)

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
@@ -50,6 +49,9 @@ func (s Service) Upgrade(ctx context.Context, request Request) (Outcome, error) 
 	run := last
 	if !request.continues(last) {
 		run = s.newRun(upgrade, plan)
+		if err := s.keepPlan(ctx, run, plan); err != nil {
+			return Outcome{Plan: plan}, err
+		}
 		if last != nil {
 			succeed(run, last, plan)
 		}
@@ -70,7 +72,7 @@ func (s Service) Upgrade(ctx context.Context, request Request) (Outcome, error) 
 		notices.stepBegins(step)
 		return nil
 	}
-	return s.withLease(ctx, free, run, request.Follow, func(ctx context.Context, session *orchestrator.Session) error {
+	return s.withLease(ctx, free, run, request, func(ctx context.Context, session *orchestrator.Session) error {
 		notices.started(plan.Resumes)
 		return machine.Run(ctx, session)
 	})
@@ -104,6 +106,10 @@ func (s Service) newRun(upgrade *steps.Upgrade, plan *Plan) *state.Run {
 		From: plan.From.String(), To: plan.To.String(), KopsVersion: plan.KopsVersion, StartedAt: now,
 		Progress: state.Progress{Paces: plannedPaces(plan.Groups, upgrade.Options.Parallel)},
 	}
+	if upgrade.Shown == nil {
+		upgrade.Shown = &state.Shown{Changes: plan.Changes.Seals(), Waived: plan.Checks.SubjectsOf(upgrade.Options.SkipChecks)}
+	}
+	run.Shown = upgrade.Shown
 	for _, hop := range upgrade.Hops {
 		run.Hops = append(run.Hops, state.Hop{Version: hop.Version.String(), RollsWorkers: hop.RollsWorkers})
 	}
@@ -111,21 +117,15 @@ func (s Service) newRun(upgrade *steps.Upgrade, plan *Plan) *state.Run {
 }
 
 // withLease takes the lease for run, and gives work a session, which work must end.
-func (s Service) withLease(ctx context.Context, free state.Reading, run *state.Run, follow Follow, work func(context.Context, *orchestrator.Session) error) (Outcome, error) {
-	turn := "Resumed by "
-	if run.Aborting {
-		turn = "Abort by "
-	} else if run.State == "" {
-		turn = "Started by "
-	}
-	run.AddEvent(state.Event{Time: time.Now().UTC(), Kind: state.EventStart, Message: turn + s.Holder})
+func (s Service) withLease(ctx context.Context, free state.Reading, run *state.Run, request Request, work func(context.Context, *orchestrator.Session) error) (Outcome, error) {
+	recordCommand(run, s.caller(ctx), request)
 	run.State, run.Stop, run.Paused = state.Running, nil, nil
 	run.Progress.SetActivity("")
 	lease, err := s.Journal.Acquire(ctx, free, s.Holder, run)
 	if err != nil {
 		return Outcome{}, explain(err)
 	}
-	stop := follow(func() Status { return *s.statusOf(lease.Run(), state.Reading{}) })
+	stop := request.Follow(func() Status { return *s.statusOf(lease.Run(), state.Reading{}) })
 	err = work(ctx, orchestrator.NewSession(lease, s.Log, s.Redact))
 	stop()
 
@@ -172,7 +172,7 @@ func (s Service) Abort(ctx context.Context, request Request) (Outcome, error) {
 		return Outcome{}, err
 	}
 	run.Aborting, run.Options = true, upgrade.Options
-	return s.withLease(ctx, free, run, request.Follow, func(ctx context.Context, session *orchestrator.Session) error {
+	return s.withLease(ctx, free, run, request, func(ctx context.Context, session *orchestrator.Session) error {
 		return newMachine(upgrade, request).Abort(ctx, session, func(ctx context.Context) error {
 			remarks, err := upgrade.Abort(ctx, session)
 			if err != nil {
@@ -197,7 +197,7 @@ func (s Service) Unlock(ctx context.Context, approve func(holder string) error) 
 		return nil, err
 	}
 	s.Log.Info("Taking the lock from " + reading.Lease.Name + ". Waiting 45s for it to stop.")
-	if err := s.Journal.Unlock(ctx, reading, s.Holder); err != nil {
+	if err := s.Journal.Unlock(ctx, reading, s.caller(ctx).String()); err != nil {
 		return nil, explain(err)
 	}
 	return s.Status(ctx)

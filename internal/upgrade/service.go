@@ -28,6 +28,8 @@ type Service struct {
 	Environment func(salt string) map[string]string
 	// Holder names this process to others who find the cluster held.
 	Holder string
+	// Caller, if it is set, says more of it for the record.
+	Caller func(context.Context) state.Caller
 	Log    *zap.Logger
 	Redact func(string) string
 }
@@ -55,6 +57,8 @@ type Request struct {
 	Retry bool
 	// DropGates forgets the gates that the run has recorded.
 	DropGates bool
+	// saved is set by Apply.
+	saved *SavedPlan
 	// Approve is shown the plan before anything is written. An error from it ends the command.
 	Approve func(Plan) error
 	Follow  Follow
@@ -63,6 +67,12 @@ type Request struct {
 	planOnly bool
 	// mustRun is set when there is a run to end, whatever else there is to do.
 	mustRun bool
+}
+
+// given has the options of this very command.
+func (r Request) given() (options state.Options) {
+	r.Override(&options)
+	return options
 }
 
 // Follow starts to show a run's progress, for which it may call status from any goroutine until stop has returned.
@@ -153,7 +163,7 @@ func (s Service) newUpgrade(ctx context.Context, options state.Options, request 
 		return nil, err
 	}
 	return &steps.Upgrade{
-		Clients: clients, Journal: s.Journal, Cluster: s.Cluster, KopsVersion: clients.Kops.Version(), Options: options,
+		Clients: clients, Journal: s.Journal, Cluster: s.Cluster, KopsVersion: clients.Kops.Version(), Options: options, Given: request.given(),
 		ExternalWait: request.ExternalWait, Until: request.Until,
 	}, nil
 }

@@ -80,6 +80,10 @@ func (s Service) undo(ctx context.Context, upgrade *steps.Upgrade, at *state.Run
 	switch {
 	case err != nil:
 		return nil, err
+	// To go on to the run before would take back what nobody has asked for.
+	case !changedAny && slices.ContainsFunc(back.created, func(name string) bool { return back.run.Rendered[name] != "" }):
+		return nil, fault.New(fault.Usage, "%s has only created %s, which a rollback does not delete", titleOf(back.run), model.Brief(back.created)).
+			WithFix("To remove a group, drain its nodes and run `kops delete instancegroup NAME`.")
 	case !changedAny:
 		return nil, nil
 	case len(back.Groups) == 0:

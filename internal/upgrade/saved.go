@@ -1,0 +1,116 @@
+package upgrade
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/checks"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
+)
+
+// SavedPlan is a plan with all that it takes to apply it later, and to tell whether it still holds. It has no secret.
+type SavedPlan struct {
+	Plan Plan `json:"plan"`
+	// ClusterCreated tells the cluster from another of its name, and AfterRun is the last run before the plan.
+	ClusterCreated time.Time     `json:"clusterCreated"`
+	AfterRun       string        `json:"afterRun,omitempty"`
+	Options        state.Options `json:"options"`
+	// Waived has the objects that each waiver is for.
+	Waived map[string][]string `json:"waived,omitempty"`
+	// Rendered has a digest of each resource that kops would publish, and Images each group's machine image.
+	Rendered map[string]string `json:"rendered"`
+	Images   map[string]string `json:"images"`
+	// ID is a digest of the rest, which whoever reads the file works out.
+	ID string `json:"-"`
+}
+
+func (s Service) toSave(options state.Options, facts checks.Facts, hops []model.Hop, last *state.Run) *SavedPlan {
+	// How a machine reaches the cluster is no part of a plan.
+	options.APIServer, options.UseKubeconfig, options.Context, options.KopsIsNamed, options.Terraform.Program = "", false, "", false, ""
+	saved := &SavedPlan{ClusterCreated: s.Cluster.Created, AfterRun: cmp.Or(last, &state.Run{}).ID, Options: options, Images: map[string]string{}}
+	if s.Cluster.Cloud != "aws" {
+		return saved
+	}
+	// A render that failed is among the findings.
+	future, _ := facts.Future(hops[len(hops)-1])
+	saved.Rendered = future.Resources
+	for name, group := range future.Groups {
+		saved.Images[name] = group.MachineImage
+	}
+	return saved
+}
+
+// Saved is the plan for a file.
+func (p *Plan) Saved() (SavedPlan, error) {
+	if p.saved == nil {
+		return SavedPlan{}, fault.New(fault.Usage, "a plan cannot be saved while a run is unfinished").WithFix(wayForward)
+	}
+	saved := *p.saved
+	saved.Plan, saved.Waived = *p, p.Checks.SubjectsOf(saved.Options.SkipChecks)
+	return saved, nil
+}
+
+// shown is what a run of the plan is held to. It is nil if there is no saved plan.
+func (saved *SavedPlan) shown() *state.Shown {
+	if saved == nil {
+		return nil
+	}
+	return &state.Shown{Plan: saved.ID, Images: saved.Images, Changes: saved.Plan.Changes.Seals(), Waived: saved.Waived}
+}
+
+// Apply runs a saved plan, or continues its run. Once that is done, there is nothing to do.
+func (s Service) Apply(ctx context.Context, saved SavedPlan, request Request) (Outcome, error) {
+	if err := s.checkIsOurs(saved); err != nil {
+		return Outcome{}, err
+	}
+	reading, err := s.read(ctx)
+	if err != nil {
+		return Outcome{}, err
+	}
+	last := cmp.Or(s.ownRun(reading), &state.Run{State: state.Done})
+	switch isItsRun := last.Shown != nil && last.Shown.Plan == saved.ID; {
+	case isItsRun && last.State == state.Done:
+		s.Log.Info("This plan has been applied, and there is nothing to do.")
+		return Outcome{Status: s.status(reading)}, nil
+	case !isItsRun && !last.Finished():
+		return Outcome{}, fault.New(fault.Usage, "%s is unfinished, and is not of this plan", titleOf(last)).WithFix(wayForward)
+	}
+	request.saved, request.Override = &saved, keepingProgram(request.Override)
+	request.Kind, request.Target, request.Via, request.RollEveryMinor = "", &model.Target{Version: saved.Plan.To, HasPatch: true}, nil, true
+	if saved.Plan.Kind == state.KindRoll {
+		request.Kind = state.KindRoll
+	}
+	for _, hop := range saved.Plan.Hops {
+		request.Via, request.RollEveryMinor = append(request.Via, hop.Version), request.RollEveryMinor && hop.RollsWorkers
+	}
+	// Whoever approved it has seen that it tries again, unless it has been taken back once more since.
+	request.Retry, request.DropGates = len(saved.Plan.TakenBack) > 0 && saved.AfterRun == last.ID, false
+	return s.Upgrade(ctx, request)
+}
+
+func (s Service) checkIsOurs(saved SavedPlan) error {
+	const fix = "Check --name and --state, or make a new plan."
+	switch {
+	case saved.Plan.Cluster != s.Cluster.Name:
+		return fault.New(fault.Usage, "the plan is for the cluster %.100q, and not for %s", saved.Plan.Cluster, s.Cluster.Name).WithFix(fix)
+	// `kops replace` can erase the time.
+	case saved.ClusterCreated.IsZero(), s.Cluster.Created.IsZero():
+	case !saved.ClusterCreated.Equal(s.Cluster.Created):
+		return fault.New(fault.Usage, "the plan is for another cluster named %s, which was created at %s", s.Cluster.Name, saved.ClusterCreated.Format(time.RFC3339)).WithFix(fix)
+	}
+	return nil
+}
+
+// keepingProgram lets a command's flags say how the cluster is reached, watched and waited for, and not what is done to it.
+func keepingProgram(override func(*state.Options)) func(*state.Options) {
+	return func(o *state.Options) {
+		was := *o
+		override(o)
+		o.Mode, o.PauseAutoscalers, o.Prune, o.NoHeal, o.LifecycleOverrides = was.Mode, was.PauseAutoscalers, was.Prune, was.NoHeal, was.LifecycleOverrides
+		o.SkipChecks, o.AllowChanges, o.Groups, o.SkipGroups, o.MaxAge = was.SkipChecks, was.AllowChanges, was.Groups, was.SkipGroups, was.MaxAge
+		o.Parallel, o.JobTimeout, o.JobTimeoutIsGiven, o.Soak, o.Bake = was.Parallel, was.JobTimeout, was.JobTimeoutIsGiven, was.Soak, was.Bake
+	}
+}
