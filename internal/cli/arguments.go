@@ -65,6 +65,7 @@ var readWithoutHelp = map[string][]string{
 	cmdRoll:     {"to"},
 	cmdRollback: {"to"},
 	cmdPlan:     {"accept-changes"},
+	cmdApply:    {"yes"},
 	cmdStatus:   {"kops", "terraform", "terraform-dir", "prometheus"},
 }
 

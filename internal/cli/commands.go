@@ -45,6 +45,10 @@ func runResume(ctx context.Context, in *invocation) error {
 }
 
 func runSteps(ctx context.Context, in *invocation, request upgrade.Request) error {
+	return runWith(ctx, in, request, upgrade.Service.Upgrade)
+}
+
+func runWith(ctx context.Context, in *invocation, request upgrade.Request, run func(upgrade.Service, context.Context, upgrade.Request) (upgrade.Outcome, error)) error {
 	c, err := in.open(ctx)
 	if err != nil {
 		return err
@@ -63,7 +67,7 @@ func runSteps(ctx context.Context, in *invocation, request upgrade.Request) erro
 		}
 		return in.confirm(ctx, output.Purpose(plan)+"?")
 	}
-	outcome, err := c.service.Upgrade(ctx, request)
+	outcome, err := run(c.service, ctx, request)
 	if outcome.Plan != nil && !shown {
 		in.show(output.PlanText(*outcome.Plan, in.flags.Bool("verbose")))
 	}
@@ -94,7 +98,10 @@ func runPlan(ctx context.Context, in *invocation) error {
 	} else {
 		in.show(output.PlanText(*in.plan, in.flags.Bool("verbose")))
 	}
-	return err
+	if err != nil || in.settings.out == "" {
+		return err
+	}
+	return in.savePlan(in.plan)
 }
 
 // openForPlan puts the --spec files in place of the stored spec. Without --to, their version is the target.

@@ -124,12 +124,16 @@ func (in *invocation) writeJSON(failure *output.Failure) {
 			withError
 		}{in.diagnosis, withError{failure}}
 	}
+	_, _ = io.WriteString(in.streams.Out, in.redact(indentedJSON(document)))
+}
+
+func indentedJSON(document any) string {
 	var encoded strings.Builder
 	encoder := json.NewEncoder(&encoded)
 	encoder.SetIndent("", "  ")
 	encoder.SetEscapeHTML(false)
-	_ = encoder.Encode(document) // These types always encode.
-	_, _ = io.WriteString(in.streams.Out, in.redact(encoded.String()))
+	_ = encoder.Encode(document) // Our types always encode.
+	return encoded.String()
 }
 
 // show writes a result for people, unless the result is to be JSON.

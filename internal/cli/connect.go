@@ -63,7 +63,7 @@ func (c *connection) openCluster(ctx context.Context, stateStore *cloud.Bucket, 
 		},
 		Environment: kopsclient.RenderEnvironment,
 		Holder:      fmt.Sprintf("%s (pid %d)", tfrunner.LockOwner(), os.Getpid()),
-		Log:         c.log, Redact: c.redact,
+		Caller:      c.caller, Log: c.log, Redact: c.redact,
 	}
 	return nil
 }
@@ -79,6 +79,7 @@ func (c *connection) openBucket(ctx context.Context, url string) (kopsclient.Buc
 // awsClients are those that need no other program.
 func (c *connection) awsClients(options state.Options) (clients steps.Clients, err error) {
 	clients.Store, clients.Cloud = c.store, c.account.Fleet(c.service.Cluster)
+	clients.Inspector.Cloud = c.account.Inspector(c.service.Cluster)
 	if options.Mode != state.Direct {
 		clients.Layout, err = c.settings.terraform.layout(options)
 	}
@@ -133,6 +134,7 @@ func (c *connection) kops(ctx context.Context, options state.Options) (*kopsclie
 	config := kopsclient.Config{
 		Binary: c.settings.kops, Cluster: c.service.Cluster.Name, StateStore: c.settings.stateStore.String(), Store: c.store,
 		APIServer: options.APIServer, UseKubeconfig: options.UseKubeconfig, Scratch: c.scratch, Log: c.log,
+		LifecycleOverrides: options.LifecycleOverrides,
 	}
 	if options.Context != "" {
 		kubeconfig, err := kube.UserKubeconfig(options.Context, options.APIServer)

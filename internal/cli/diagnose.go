@@ -2,10 +2,7 @@ package cli
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
 	"os"
-	"path/filepath"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/diagnose"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
@@ -32,7 +29,7 @@ func runDiagnose(ctx context.Context, in *invocation) error {
 	in.diagnosis = &bundle.Diagnosis
 	in.show(output.DiagnosisText(bundle.Diagnosis))
 	if in.settings.bundle != "" {
-		if err := in.saveBundle(bundle); err != nil {
+		if err := replaceFile(in.settings.bundle, in.redact(indentedJSON(bundle))); err != nil {
 			return fault.New(fault.Usage, "the bundle cannot be saved: %w", err).WithFix("Give --bundle a file that you can write.")
 		}
 		in.log.Info("The evidence is in " + in.settings.bundle + ". Known forms of secret are hidden; read it before you share it.")
@@ -90,24 +87,6 @@ func (c *connection) diagnosisClient(ctx context.Context) (*kube.Client, error) 
 	return c.kubeClient(kops, options), nil
 }
 
-// saveBundle leaves either the whole file, which only its owner can read, or what was there before.
-func (in *invocation) saveBundle(bundle diagnose.Bundle) error {
-	encoded, err := json.MarshalIndent(bundle, "", "  ")
-	if err != nil {
-		return err
-	}
-	file, err := os.CreateTemp(filepath.Dir(in.settings.bundle), "."+program+"-*")
-	if err != nil {
-		return err
-	}
-	defer func() { _ = os.Remove(file.Name()) }()
-	_, err = file.WriteString(in.redact(string(encoded)) + "\n")
-	if err := errors.Join(err, file.Close()); err != nil {
-		return err
-	}
-	return os.Rename(file.Name(), in.settings.bundle)
-}
-
 // diagnosisFiles checks --kubeconfig and --bundle before any time is spent.
 func (r *reader) diagnosisFiles() (kubeconfig, bundle string) {
 	kubeconfig = r.text("kubeconfig")
@@ -118,15 +97,5 @@ func (r *reader) diagnosisFiles() (kubeconfig, bundle string) {
 			r.fail("kubeconfig", fault.New(fault.Usage, "--kubeconfig is not a regular file of at most 16 MiB").WithFix("Name one kubeconfig file."))
 		}
 	}
-	bundle = r.text("bundle")
-	if bundle == "" {
-		return kubeconfig, ""
-	}
-	r.existing("bundle", filepath.Dir(bundle), true)
-	if info, err := os.Stat(bundle); err == nil {
-		if source, err := os.Stat(kubeconfig); !info.Mode().IsRegular() || err == nil && os.SameFile(info, source) {
-			r.fail("bundle", fault.New(fault.Usage, "--bundle would replace %.200q, which is the kubeconfig or not a regular file", bundle).WithFix("Name a new file."))
-		}
-	}
-	return kubeconfig, bundle
+	return kubeconfig, r.outputFile("bundle", kubeconfig)
 }

@@ -14,6 +14,7 @@ import (
 const (
 	cmdUpgrade    = ""
 	cmdPlan       = "plan"
+	cmdApply      = "apply"
 	cmdRehearse   = "rehearse"
 	cmdRoll       = "roll"
 	cmdRollback   = "rollback"
@@ -84,13 +85,17 @@ type flagSpec struct {
 }
 
 var (
-	starting   = []string{cmdUpgrade, cmdPlan, cmdRehearse}
-	running    = []string{cmdUpgrade, cmdRoll, cmdRollback, cmdResume}
+	starting = []string{cmdUpgrade, cmdPlan, cmdRehearse}
+	// apply is not among those that are asked or judge: what it does is in its file.
+	asking     = []string{cmdUpgrade, cmdRoll, cmdRollback, cmdResume}
+	running    = slices.Concat(asking, []string{cmdApply})
 	changing   = slices.Concat(running, []string{cmdAbort})
-	judging    = slices.Concat(running, []string{cmdPlan, cmdRehearse})
+	judging    = slices.Concat(asking, []string{cmdPlan, cmdRehearse})
+	timing     = slices.Concat(judging, []string{cmdApply})
 	planning   = slices.Concat(running, []string{cmdPlan})
 	forward    = []string{cmdUpgrade, cmdPlan, cmdRoll, cmdResume}
-	connecting = slices.Concat(judging, []string{cmdAbort})
+	updating   = slices.Concat(judging, []string{cmdAbort})
+	connecting = slices.Concat(updating, []string{cmdApply})
 	reaching   = slices.Concat(connecting, []string{cmdDiagnose})
 	guarding   = slices.Concat(connecting, []string{cmdCheckPlan})
 	ofACluster = slices.Concat(reaching, []string{cmdPause, cmdStatus, cmdReport, cmdUnlock, cmdCheckPlan})
@@ -123,12 +128,15 @@ var flagSpecs = []flagSpec{
 	{"skip-group", list, upgradeFlags, "leave out the worker group with this `NAME`", judging},
 	{"max-age", text, upgradeFlags, "also replace the nodes that are older than this `DURATION`, such as 720h", forward},
 	{"spec", fileList, upgradeFlags, "preview with the cluster and group manifests in this `FILE`, before they are in the state store", []string{cmdPlan}},
+	{"out", oneFile, upgradeFlags, "save the plan in this `FILE`, for apply", []string{cmdPlan}},
 	{"binaries", dirList, upgradeFlags, "take etcd and the Kubernetes programs from this `DIR`, instead of downloading them", []string{cmdRehearse}},
-	{"yes", toggle, upgradeFlags, "do not ask for confirmation", slices.Concat(changing, []string{cmdUnlock})},
+	{"yes", toggle, upgradeFlags, "do not ask for confirmation", slices.Concat(asking, []string{cmdAbort, cmdUnlock})},
+	{"reason", text, upgradeFlags, "record this `TEXT`, such as a ticket, for the report", slices.Concat(changing, []string{cmdPause, cmdUnlock})},
 	{"stop-after", text, upgradeFlags, "stop with exit 5 after this `STEP`, given as ID or ID@VERSION", planning},
 	{"skip-check", list, upgradeFlags, "continue even if the check with this `ID` fails", judging},
-	{"allow-change", list, upgradeFlags, "allow the change at this `ADDRESS`, although it is not routine", guarding},
-	{"accept-changes", toggle, upgradeFlags, "keep what others changed in the spec, launch templates or variables during the run", changing},
+	{"allow-change", list, upgradeFlags, "allow the change at this `ADDRESS`, although it is not routine; a hazard is named as ADDRESS:FIELD", slices.Concat(updating, []string{cmdCheckPlan})},
+	{"lifecycle-overrides", list, upgradeFlags, "pass these `OVERRIDES` to each kops update, as TYPE=LIFECYCLE; default $KOPS_LIFECYCLE_OVERRIDES", updating},
+	{"accept-changes", toggle, upgradeFlags, "keep what others changed in the spec, launch templates or variables during the run", slices.Concat(asking, []string{cmdAbort})},
 	{"retry", toggle, upgradeFlags, "with --yes, roll out again what a rollback or an abort has taken back", []string{cmdUpgrade, cmdRoll}},
 	{"pause-autoscalers", text, upgradeFlags, "`WHEN` to pause autoscalers: auto (default), early or never", judging},
 	{"parallel", text, upgradeFlags, "replace this `NUMBER` or percentage of workers at once; auto (default) keeps to each group's own settings; 0 leaves it to kops", judging},
@@ -138,7 +146,7 @@ var flagSpecs = []flagSpec{
 
 	{"terraform-dir", oneDir, terraformFlags, "use terraform, run in `DIR`", guarding},
 	{"terraform-out", oneDir, terraformFlags, "the `DIR` that kops renders into; default --terraform-dir", guarding},
-	{"terraform-apply", text, terraformFlags, "`WHO` applies: auto (default), or external to stop with exit 5 for your pipeline", connecting},
+	{"terraform-apply", text, terraformFlags, "`WHO` applies: auto (default), or external to stop with exit 5 for your pipeline", updating},
 	{"terraform", executable, terraformFlags, "the terraform or OpenTofu binary's `PATH`; default terraform, then tofu", connecting},
 	{"terraform-workspace", text, terraformFlags, "the workspace's `NAME`; default $TF_WORKSPACE, then the selected one", connecting},
 	{"terraform-var-file", fileList, terraformFlags, "pass this `FILE` as -var-file", connecting},
@@ -147,18 +155,18 @@ var flagSpecs = []flagSpec{
 	{"wait", text, terraformFlags, "wait this `DURATION` for an external apply before stopping", changing},
 
 	{"validation-timeout", text, timingFlags, "wait this `DURATION` for the cluster to be healthy; default 15m", connecting},
-	{"drain-timeout", text, timingFlags, "wait this `DURATION` for a node to drain, and again for the successors of its pods; default 15m", judging},
+	{"drain-timeout", text, timingFlags, "wait this `DURATION` for a node to drain, and again for the successors of its pods; default 15m", timing},
 	{"job-timeout", text, timingFlags, "wait this `DURATION` for Jobs, and pods that ask not to be evicted, to end on a node; default 10m. If given, a Job that cannot retry is evicted too", judging},
 	{"soak", text, timingFlags, "the canaries must stay healthy for this `DURATION` before a worker is drained", judging},
-	{"control-plane-interval", text, timingFlags, "wait this `DURATION` after terminating a control-plane node; default 0s, or 15s with --parallel 0", judging},
-	{"node-interval", text, timingFlags, "wait this `DURATION` after terminating any other instance; default 0s, or 15s with --parallel 0", judging},
+	{"control-plane-interval", text, timingFlags, "wait this `DURATION` after terminating a control-plane node; default 0s, or 15s with --parallel 0", timing},
+	{"node-interval", text, timingFlags, "wait this `DURATION` after terminating any other instance; default 0s, or 15s with --parallel 0", timing},
 
 	{"until", text, unattendedFlags, "start nothing that would end after this `TIME`: 2h, 04:00, '04:00 UTC', or RFC 3339; then pause", planning},
 	{"gate", list, unattendedFlags, "this shell `COMMAND` must succeed before each drain", planning},
 	{"gate-query", list, unattendedFlags, "this `PROMQL` must return no series before each drain", planning},
 	{"prometheus", text, unattendedFlags, "ask the Prometheus at this `ADDRESS`: a URL, or NAMESPACE/SERVICE:PORT", planning},
 	{"gate-timeout", text, unattendedFlags, "stop when a gate has been closed for this `DURATION`; default 30m", running},
-	{"drop-gates", toggle, unattendedFlags, "continue without the run's recorded gates, except those given again", planning},
+	{"drop-gates", toggle, unattendedFlags, "continue without the run's recorded gates, except those given again", slices.Concat(asking, []string{cmdPlan})},
 	{"bake", text, unattendedFlags, "after the first node of each kind, wait for this `DURATION` with the gates open", judging},
 	{"notify", text, unattendedFlags, "post notices to this webhook's `URL`", running},
 

@@ -33,6 +33,11 @@ func commandSpecs() []commandSpec {
 			{"plan --to 1.31.9 --via 1.30.13", "from 1.29, naming the patch on the way"},
 			{"plan --spec cluster.yaml --format markdown", "for a pull request, with the manifests in it"},
 			{"plan --to 1.31.9 --output json", "for a program; exit 3 means that a check blocks"},
+			{"plan --to 1.31.9 --out upgrade.plan", "to be approved, and applied later"},
+		}},
+		{cmdApply, "FILE", "run a plan that plan --out has saved, without asking; or continue its run", runApply, []example{
+			{"apply upgrade.plan", "exit 3 means that the plan no longer holds"},
+			{"apply upgrade.plan --until 04:00 --reason CHG-1234", "each night, until there is nothing to do"},
 		}},
 		{cmdRehearse, "", "try the upgrade on a copy of the cluster, on this machine, writing nothing anywhere else", runRehearse, []example{
 			{"rehearse --to 1.31.9", "will the new control plane start, and will the workers drain?"},

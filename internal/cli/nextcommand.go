@@ -101,7 +101,7 @@ func (in *invocation) overruled(choosesGroups bool) (flags string) {
 	// These have rules of their own, except the consent to others' changes, which is given for one command only.
 	apart := []string{
 		"config", "name", "state", "kops", "terraform", "terraform-dir", "yes", "stop-after", "hook", "terraform-backend-config", "accept-changes",
-		"until", "gate", "gate-query", "prometheus", "drop-gates", "notify", "retry",
+		"until", "gate", "gate-query", "prometheus", "drop-gates", "notify", "retry", "reason",
 	}
 	if choosesGroups {
 		apart = append(apart, "group", "skip-group")

@@ -25,8 +25,9 @@ type settings struct {
 	kops       string
 	yes        bool
 	format     string
-	// specFiles are for plan.
+	// specFiles and out are for plan.
 	specFiles []string
+	out       string
 	terraform terraformSettings
 	hooks     map[model.HookEvent][]string
 	gates     gateSettings
@@ -70,6 +71,7 @@ func (r *reader) settings() settings {
 	s.format = r.choice("format")
 	if flags.Command.Name == cmdPlan {
 		s.specFiles = r.list("spec", "")
+		s.out = r.outputFile("out", s.specFiles...)
 	} else if len(r.list("spec", "")) > 0 && os.Getenv(flagSpec{name: "spec"}.variable()) == "" && r.config.places["spec"] == "" {
 		// Ignoring it would upgrade with another spec than the one that was approved.
 		r.fail("spec", fault.New(fault.Usage, "only plan takes --spec").WithFix("Put the manifests into the state store first, with `kops replace -f`."))
@@ -104,7 +106,7 @@ func (r *reader) via() []model.Version {
 func (r *reader) runOptions() {
 	// This comes first, since it sets intervals that the user may then override.
 	r.parallel()
-	for _, timing := range []struct {
+	for _, flag := range []struct {
 		name  string
 		least time.Duration
 		field func(*state.Options) *state.Duration
@@ -119,8 +121,8 @@ func (r *reader) runOptions() {
 		{"gate-timeout", time.Second, func(o *state.Options) *state.Duration { return &o.GateTimeout }},
 		{"node-interval", 0, func(o *state.Options) *state.Duration { return &o.NodeInterval }},
 	} {
-		duration, given := r.duration(timing.name, timing.least)
-		r.override(given, func(o *state.Options) { timing.field(o).Duration = duration })
+		duration, given := r.duration(flag.name, flag.least)
+		r.override(given, func(o *state.Options) { flag.field(o).Duration = duration })
 	}
 
 	r.override(r.text("job-timeout") != "", func(o *state.Options) { o.JobTimeoutIsGiven = true })
@@ -150,6 +152,8 @@ func (r *reader) runOptions() {
 	}
 	r.override(r.flags.IsSet("api-server"), func(o *state.Options) { o.APIServer = server })
 
+	r.lifecycleOverrides()
+
 	skipped, allowed := r.list("skip-check", ", "), r.list("allow-change", "")
 	if err := checks.ValidateWaivers(skipped); err != nil {
 		r.fail("skip-check", err)
@@ -157,6 +161,23 @@ func (r *reader) runOptions() {
 	r.override(true, func(o *state.Options) {
 		o.SkipChecks, o.AllowChanges = union(o.SkipChecks, skipped), union(o.AllowChanges, allowed)
 	})
+}
+
+var lifecycleOverride = regexp.MustCompile(`^[A-Za-z0-9]+=(Sync|Ignore|WarnIfInsufficientAccess|ExistsAndValidates|ExistsAndWarnIfChanges)$`)
+
+// lifecycleOverrides also takes kops's own variable, which kops drops as soon as it is given the flag, as it is in a preview.
+func (r *reader) lifecycleOverrides() {
+	overrides := r.list("lifecycle-overrides", ", ")
+	if len(overrides) == 0 {
+		overrides = strings.Fields(strings.ReplaceAll(os.Getenv("KOPS_LIFECYCLE_OVERRIDES"), ",", " "))
+	}
+	for _, override := range overrides {
+		if !lifecycleOverride.MatchString(override) && r.uses("lifecycle-overrides") {
+			r.fail("lifecycle-overrides", fault.New(fault.Usage, "--lifecycle-overrides: kops would not take %.80q", override).
+				WithFix("Write it as SecurityGroup=ExistsAndWarnIfChanges. The other lifecycles are ExistsAndValidates, WarnIfInsufficientAccess, Ignore and Sync."))
+		}
+	}
+	r.override(len(overrides) > 0, func(o *state.Options) { o.LifecycleOverrides = overrides })
 }
 
 func (r *reader) parallel() {
