@@ -26,8 +26,13 @@ func PlanText(plan upgrade.Plan, verbose bool) string {
 	if plan.NothingToDo {
 		return p.String()
 	}
+	if len(plan.Differences) > 0 {
+		p.heading("Differences from the saved plan")
+		p.list(plan.Differences)
+		return p.String()
+	}
 	p.checks(plan, verbose)
-	p.unusualChanges(plan.Changes)
+	p.unusualChanges(plan.Changes, plan.Allowed)
 	p.settings(plan, verbose)
 	p.groups(plan)
 	p.addons(plan.Addons)
@@ -57,6 +62,8 @@ func Verdict(plan upgrade.Plan) []string {
 	attention := plan.Checks.Attention()
 	blocking := len(model.Where(attention, func(f checks.Finding) bool { return f.Blocks }))
 	switch {
+	case len(plan.Differences) > 0:
+		return slices.Insert(lines, 0, "BLOCKED: the saved plan no longer holds.")
 	case len(plan.Checks) == 0:
 		return lines
 	case blocking > 0:
@@ -145,6 +152,8 @@ func VersionMove(group upgrade.GroupPlan) string {
 	}
 	move := strings.Join(versions, ", ")
 	switch {
+	case group.New:
+		return group.To.String() + " (new group)"
 	case group.LeftOut:
 		return strings.TrimSpace(move + " (left out)")
 	case move != "" && move != group.To.String():

@@ -28,14 +28,19 @@ func PlanMarkdown(plan upgrade.Plan) string {
 		paragraph("**Point of no return:** ", plan.PointOfNoReturn)
 		paragraph("**Way back:** ", plan.WayBack)
 	}
-	sections := slices.Concat([]table{plannedChecks(plan)}, unusualChanges(plan), settings(plan),
-		[]table{plannedGroups(plan), plannedAddons(plan), notices(plan), changeTable("Routine changes", plan.Changes.Of(model.Content, model.Routine)), plannedSteps(plan)})
-	for _, section := range sections {
+	for _, section := range slices.Concat([]table{plannedChecks(plan)}, plannedChanges(plan), []table{plannedSteps(plan)}) {
 		if len(section.Rows) > 0 || section.Empty != "" {
 			writeSection(&page, section)
 		}
 	}
 	return page.String()
+}
+
+// plannedChanges has a table for each kind that there is any of.
+func plannedChanges(plan upgrade.Plan) []table {
+	return model.Where(slices.Concat(unusualChanges(plan), settings(plan),
+		[]table{plannedGroups(plan), plannedAddons(plan), notices(plan), changeTable("Routine changes", output.OtherChanges(plan.Changes))},
+	), func(t table) bool { return len(t.Rows) > 0 })
 }
 
 func plannedChecks(plan upgrade.Plan) table {
@@ -58,7 +63,7 @@ func plannedChecks(plan upgrade.Plan) table {
 }
 
 func unusualChanges(plan upgrade.Plan) (tables []table) {
-	for _, section := range output.UnusualChanges(plan.Changes) {
+	for _, section := range output.UnusualChanges(plan.Changes, plan.Allowed) {
 		tables = append(tables, changeTable(section.Title, section.Changes))
 	}
 	return tables
@@ -67,7 +72,7 @@ func unusualChanges(plan upgrade.Plan) (tables []table) {
 func changeTable(title string, changes model.Changes) table {
 	t := table{Title: title, Columns: []string{"Action", "Address", "What"}}
 	for _, change := range changes {
-		t.add(change.Action, change.Address, cmp.Or(change.Reason, strings.Join(change.Fields, ", ")))
+		t.add(change.Action, change.Address, change.Details())
 	}
 	return t
 }

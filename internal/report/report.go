@@ -4,6 +4,7 @@ package report
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -41,7 +42,9 @@ func newDocument(r upgrade.Report) document {
 	clock := newClock(r)
 	return document{
 		Title: output.Plain(r.Cluster + ": " + upgrade.WordingOf(r.Kind, r.Cluster, r.From, r.To).Heading), State: r.State, Summary: summary(r),
-		Sections: []table{steps(r, clock), waivers(r), findings(r, clock), cures(r, clock), groups(r), instances(r, clock), history(r, clock)},
+		Sections: slices.Concat([]table{commands(r, clock), steps(r, clock)}, planAsApplied(r), []table{
+			waivers(r), exceptions(r, clock), findings(r, clock), cures(r, clock), groups(r), instances(r, clock), history(r, clock),
+		}),
 	}
 }
 
@@ -129,6 +132,8 @@ func summary(r upgrade.Report) (t table) {
 	row("kops", r.KopsVersion)
 	row("Workers at once", r.Parallel)
 	row("Run", r.ID)
+	row("Saved plan", r.SavedPlan)
+	row("The plan cannot be read", r.PlanError)
 	row("Earlier runs", strings.Join(r.EarlierRuns, ", "))
 	return t
 }
@@ -141,24 +146,12 @@ func steps(r upgrade.Report, c clock) table {
 	return t
 }
 
-func waivers(r upgrade.Report) table {
-	t := table{Title: "Waivers", Empty: "No check was skipped, and no change was allowed by name.", Columns: []string{"Flag", "For", "What the check found"}}
-	for _, finding := range r.Findings {
-		if finding.Kind == state.FindingWaived {
-			t.add("--skip-check", finding.ID, finding.Message)
-		}
-	}
-	for _, address := range r.AllowedChanges {
-		t.add("--allow-change", address, "")
-	}
-	return t
-}
-
 func findings(r upgrade.Report, c clock) table {
 	t := table{Title: "Findings", Empty: "No check warned, and no trouble was diagnosed.", Columns: []string{"Time", "Kind", "ID", "Found", "Fix"}}
 	for _, finding := range r.Findings {
-		if finding.Kind != state.FindingWaived {
+		if finding.Kind == state.FindingWarning || finding.Kind == state.FindingDiagnosis {
 			t.add(c.at(finding.Time), string(finding.Kind), finding.ID, finding.Message, finding.Fix)
+			t.addDetails(finding, "Found")
 		}
 	}
 	return t
