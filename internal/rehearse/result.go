@@ -34,6 +34,8 @@ type Kind string
 const (
 	// RefusedSetting keeps a program from starting.
 	RefusedSetting Kind = "refused-setting"
+	// UntriedSetting is one that changes, and that a rehearsal must leave out.
+	UntriedSetting Kind = "untried-setting"
 	// UnschedulablePod is an evicted pod's successor that finds no node, and RejectedPod one that is never created.
 	UnschedulablePod Kind = "unschedulable-pod"
 	RejectedPod      Kind = "rejected-pod"

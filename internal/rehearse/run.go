@@ -124,3 +124,5 @@ func (r *run) takeWaves() []Wave {
 	r.waves = waves{}
 	return taken
 }
+
+func (*run) Report(state.Finding) {}

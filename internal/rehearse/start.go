@@ -3,6 +3,7 @@ package rehearse
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
@@ -34,6 +35,15 @@ func (r *rehearsal) configOf(hop Hop, group model.Group) controlplane.Config {
 
 func (r *rehearsal) record(hop Hop, found controlplane.Findings) {
 	r.result.note(found.Notes...)
+	for _, field := range found.Dropped {
+		if r.changes(hop, "kubeAPIServer."+field) {
+			r.result.add(Problem{
+				Kind: UntriedSetting, Hop: hop.Version, Program: model.KubeAPIServer, Field: "spec.kubeAPIServer." + field,
+				Message: "spec.kubeAPIServer." + field + " changes, and was not tried", Reason: "its file is not in spec.fileAssets, or leads off this machine",
+				Fix: "Put the file into spec.fileAssets. If it is there, try that change on another cluster first.",
+			})
+		}
+	}
 	for _, refusal := range found.Refusals {
 		place, edit := refusal.Field, "kops edit cluster"
 		if refusal.Group != "" {
@@ -49,4 +59,10 @@ func (r *rehearsal) record(hop Hop, found controlplane.Findings) {
 			Message: fmt.Sprintf("%s %s refuses %s", refusal.Program, hop.Version, place), Reason: refusal.Complaint, Fix: fix,
 		})
 	}
+}
+
+func (r *rehearsal) changes(hop Hop, setting string) bool {
+	return slices.ContainsFunc(r.Cluster.APIGroups(), func(g model.Group) bool {
+		return !r.Published.Groups[g.Name].Settings[setting].Equal(hop.Groups[g.Name].Settings[setting])
+	})
 }

@@ -23,6 +23,8 @@ type Findings struct {
 	Refusals []Refusal
 	// Notes say what was left out.
 	Notes []string
+	// Dropped has the fields of spec.kubeAPIServer without which the API server was started.
+	Dropped []string
 }
 
 func (f *Findings) note(format string, args ...any) {

@@ -41,11 +41,13 @@ func (p *Plane) replaceFiles(settings []setting, config Config, found *Findings)
 		case "audit-webhook-config-file":
 			// In a blocking mode, a webhook that does not answer would fail every request.
 			found.note("The audit webhook was left out.")
+			found.Dropped = append(found.Dropped, s.field)
 			continue
 		case "audit-policy-file", "authentication-config", "admission-control-config-file":
 			content, isInSpec := config.fileAsset(value)
 			if !isInSpec || s.flag == "admission-control-config-file" && namesAnotherFile.MatchString(content) {
 				found.note("spec.kubeAPIServer.%s was left out: %s is not in spec.fileAssets, or it names other files.", s.field, value)
+				found.Dropped = append(found.Dropped, s.field)
 				continue
 			}
 			value, err = p.write(s.flag, p.toDeadEnd(content))

@@ -1,11 +1,9 @@
 package controlplane
 
 import (
-	"cmp"
 	"encoding/base64"
 	"fmt"
 	"maps"
-	"path"
 	"reflect"
 	"slices"
 	"strings"
@@ -93,7 +91,7 @@ type Config struct {
 // fileAsset returns what nodeup would write at a path, if the spec has it.
 func (c Config) fileAsset(name string) (content string, found bool) {
 	i := slices.IndexFunc(c.Nodeup.FileAssets, func(asset kops.FileAssetSpec) bool {
-		return cmp.Or(asset.Path, path.Join("/srv/kubernetes/assets", asset.Name)) == name
+		return inspect.FileAssetPath(asset.Name, asset.Path) == name
 	})
 	if i < 0 {
 		return "", false
