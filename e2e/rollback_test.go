@@ -3,7 +3,10 @@
 package e2e
 
 import (
+	"os"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -30,7 +33,8 @@ func TestRollbackOfAMachineTypeAndADiskStaysBack(t *testing.T) {
 		after, brought := templateOf(t, l, "web"), liveIn(l, "web")
 		require.Contains(t, after, "m5.xlarge\t200")
 
-		require.Contains(t, sre.run(0, "rollback", "--yes").stdout.String(), "machineType: m5.xlarge → ")
+		said := sre.run(0, "rollback", "--yes").stdout.String()
+		require.Contains(t, said, "machineType: m5.xlarge → ")
 
 		require.Equal(t, before, templateOf(t, l, "web"))
 		require.NotEqual(t, brought, liveIn(l, "web"))
@@ -38,6 +42,8 @@ func TestRollbackOfAMachineTypeAndADiskStaysBack(t *testing.T) {
 		require.Contains(t, sre.run(0, "list").stdout.String(), "1.32.8, rolled back")
 		if terraform {
 			mustTerraform(t, l, "plan", "-detailed-exitcode")
+			require.Contains(t, said, "They have terraform ignore changes")
+			require.NotEmpty(t, filesWith(l.TerraformDir, "ignore_changes = all"))
 		}
 		requireNoWrites(t, l, func() { sre.run(3, roll...).says("has taken back, to web") })
 
@@ -45,30 +51,158 @@ func TestRollbackOfAMachineTypeAndADiskStaysBack(t *testing.T) {
 		sre.run(0, append(roll, "--retry")...)
 		require.Equal(t, after, templateOf(t, l, "web"))
 		require.NotEqual(t, restored, liveIn(l, "web"))
+		if terraform {
+			require.Empty(t, filesWith(l.TerraformDir, "ignore_changes = all"))
+		}
 	})
 }
 
 func TestRollbackOfWhatKopsUpdatePublished(t *testing.T) {
+	inBothModes(t, func(t *testing.T, terraform bool) {
+		slow(t)
+		l := startLab(t, lab.Options{Terraform: terraform, Workers: []lab.WorkerGroup{{Name: "web", Size: 1}}})
+		awsCLI(t, l, "s3api", "put-bucket-versioning", "--bucket=lab-state", "--versioning-configuration=Status=Enabled")
+		sre, before := newOperator(t, l), templateOf(t, l, "web")
+		require.NoError(t, l.Deploy(t.Context(), lab.Workload{Name: "shop", Replicas: 3, MinAvailable: 2}))
+		mustKops(t, l, "edit", "instancegroup", "web", "--set=spec.image="+lab.LaterImage, "--set=spec.kubelet.maxPods=50")
+		publishByHand(t, l)
+		old := liveIn(l, "web")
+		l.BreakImage(lab.BrokenImage{Image: "app:1"})
+
+		killed := sre.start("roll", "--yes").says("Finding image-cannot-run")
+		require.NoError(t, killed.cmd.Process.Kill())
+		killed.exits(-1)
+		sre.run(0, "rollback", "--yes").says("Deployment default/shop is ready again")
+
+		require.Equal(t, before, templateOf(t, l, "web"))
+		require.Equal(t, old, liveIn(l, "web"))
+		require.Equal(t, map[string]int{"shop": 3}, readyReplicas(t, l))
+		requireUpgraded(t, l, "1.32.8")
+	})
+}
+
+// publishByHand publishes the spec as the cluster's owners would without the tool.
+func publishByHand(t *testing.T, l *lab.Lab) {
+	t.Helper()
+	if l.TerraformDir == "" {
+		mustKops(t, l, "update", "cluster", "--yes")
+		return
+	}
+	mustKops(t, l, "update", "cluster", "--target=terraform", "--out="+l.TerraformDir)
+	mustTerraform(t, l, "apply", "-auto-approve")
+}
+
+func TestRollbackThatIsKilledBetweenItsWritesIsAborted(t *testing.T) {
+	inBothModes(t, func(t *testing.T, terraform bool) {
+		slow(t)
+		l := startLab(t, lab.Options{Terraform: terraform, HashGrace: time.Hour, Workers: []lab.WorkerGroup{{Name: "web", Size: 1}}})
+		sre := newOperator(t, l)
+		mustKops(t, l, "edit", "instancegroup", "web", "--set=spec.kubelet.maxPods=50")
+		sre.run(0, "roll", "--yes")
+
+		// The nodeupconfig is the first write, and this is the second.
+		isHeld, drop := l.HoldWrite(map[bool]string{false: "CreateLaunchTemplateVersion", true: "UpdateAutoScalingGroup"}[terraform])
+		killed := sre.start("rollback", "--yes")
+		awaitCondition(t, "the first write", func() bool {
+			return isHeld() && !strings.Contains(string(readObject(t, l, lab.ClusterName+"/igconfig/node/web/nodeupconfig.yaml")), "maxPods")
+		})
+		require.NoError(t, killed.cmd.Process.Kill())
+		killed.exits(-1)
+		drop()
+		require.Contains(t, sre.start("status", "--watch").awaitEnd().stdout.String(), "URGENT")
+
+		sre.run(0, "abort", "--yes")
+
+		require.Equal(t, "1.32.8", kubeletOfAScaleUp(t, l, "web"), "the group can boot a node")
+		require.NotContains(t, sre.run(0, "status").stdout.String(), "URGENT")
+	})
+}
+
+func TestNodesThatWereLeftHalfReplaced(t *testing.T) {
 	slow(t)
 	t.Parallel()
-	l := startLab(t, lab.Options{Workers: []lab.WorkerGroup{{Name: "web", Size: 1}}})
-	awsCLI(t, l, "s3api", "put-bucket-versioning", "--bucket=lab-state", "--versioning-configuration=Status=Enabled")
-	sre, before := newOperator(t, l), templateOf(t, l, "web")
-	require.NoError(t, l.Deploy(t.Context(), lab.Workload{Name: "shop", Replicas: 3, MinAvailable: 2}))
-	mustKops(t, l, "edit", "instancegroup", "web", "--set=spec.image="+lab.LaterImage, "--set=spec.kubelet.maxPods=50")
-	mustKops(t, l, "update", "cluster", "--yes")
-	old := liveIn(l, "web")
-	l.BreakImage(lab.BrokenImage{Image: "app:1"})
+	l := startLab(t, lab.Options{Workers: []lab.WorkerGroup{{Name: "web", Size: 2}}})
+	sre, targetGroup := newOperator(t, l), attachTargetGroup(t, l, "web")
+	targets := func() string {
+		return awsCLI(t, l, "elbv2", "describe-target-health", "--target-group-arn="+targetGroup, "--query=TargetHealthDescriptions[].Target.Id")
+	}
+	stopAtLastOldNode := func(flags ...string) (last string, release func()) {
+		last = liveIn(l, "web")[0].ID
+		sre.run(5, append(flags, "roll", "--yes", "--stop-after=verify-node-config")...)
+		release = holdDrain(t, l, last)
+		roll := sre.start("resume", "--yes").says("Waiting for pod default/holder to end")
+		require.NoError(t, roll.cmd.Process.Signal(os.Interrupt))
+		roll.exits(130)
+		require.Len(t, liveIn(l, "web"), 3)
+		require.NotContains(t, targets(), last)
+		return last, release
+	}
+	mustKops(t, l, "edit", "instancegroup", "web", "--set=spec.image="+lab.LaterImage)
 
-	killed := sre.start("roll", "--yes").says("Finding image-cannot-run")
-	require.NoError(t, killed.cmd.Process.Kill())
-	killed.exits(-1)
-	sre.run(0, "rollback", "--yes").says("Deployment default/shop is ready again")
+	t.Log("a rollback keeps the node whose drain had begun, and registers it again")
+	kept, release := stopAtLastOldNode()
+	sre.run(0, "rollback", "--yes")
+	require.Equal(t, kept, liveIn(l, "web")[0].ID)
+	require.Len(t, liveIn(l, "web"), 2)
+	require.Contains(t, targets(), kept)
+	release()
 
-	require.Equal(t, before, templateOf(t, l, "web"))
-	require.Equal(t, old, liveIn(l, "web"))
-	require.Equal(t, map[string]int{"shop": 3}, readyReplicas(t, l))
-	requireUpgraded(t, l, "1.32.8")
+	t.Log("a new run finishes a group in which only a detached node is old")
+	last, release := stopAtLastOldNode("--retry")
+	sre.run(0, "abort", "--yes")
+	release()
+	sre.run(0, "roll", "--yes", "--retry")
+	require.Len(t, liveIn(l, "web"), 2)
+	require.NotEqual(t, last, liveIn(l, "web")[0].ID)
+
+	t.Log("so does an upgrade, after `kops rolling-update` has left one detached")
+	left := liveIn(l, "web")[0].ID
+	awsCLI(t, l, "ec2", "create-tags", "--resources="+left, "--tags=Key=kops.k8s.io/detached-from-asg,Value=web."+lab.ClusterName)
+	awsCLI(t, l, "autoscaling", "detach-instances", "--auto-scaling-group-name=web."+lab.ClusterName, "--instance-ids="+left, "--no-should-decrement-desired-capacity")
+	require.NoError(t, l.WaitUntilSettled(t.Context()))
+	sre.run(0, "--to=1.32.13", "--yes")
+	require.Len(t, liveIn(l, "web"), 2)
+	requireUpgraded(t, l, "1.32.13")
+}
+
+func TestAnAbortHalfwayThroughTheControlPlaneSaysSo(t *testing.T) {
+	slow(t)
+	t.Parallel()
+	l := startLab(t, lab.Options{ControlPlaneNodes: 3})
+	sre := newOperator(t, l)
+	upgrade := sre.start("--to=1.32.13", "--yes", "--bake=1h").says("the first wave must run")
+	sre.run(0, "pause")
+	upgrade.exits(5)
+
+	require.Contains(t, sre.run(0, "abort", "--yes").stdout.String(), "Part of the control plane has reached 1.32.13")
+	require.Contains(t, sre.run(0, "list").stdout.String(), "mixed: 1.32.8 and 1.32.13")
+}
+
+func TestRollbackOfAMixedGroup(t *testing.T) {
+	inBothModes(t, func(t *testing.T, terraform bool) {
+		slow(t)
+		l := startLab(t, lab.Options{Terraform: terraform, Workers: []lab.WorkerGroup{
+			{Name: "web", Size: 1, Set: []string{"spec.mixedInstancesPolicy.instances=m5.large", "spec.mixedInstancesPolicy.instances=c5.large"}},
+		}})
+		sre := newOperator(t, l)
+		types := func() string {
+			return awsCLI(t, l, "autoscaling", "describe-auto-scaling-groups", "--auto-scaling-group-names=web."+lab.ClusterName,
+				"--query=AutoScalingGroups[].MixedInstancesPolicy.LaunchTemplate.Overrides[].InstanceType")
+		}
+		before := types()
+		require.Contains(t, before, "c5.large")
+		mustKops(t, l, "edit", "instancegroup", "web", "--unset=spec.mixedInstancesPolicy.instances")
+		mustKops(t, l, "edit", "instancegroup", "web", "--set=spec.mixedInstancesPolicy.instances=m6g.large", "--set=spec.machineType=m6g.large", "--set=spec.image=ami-0123456789abcdef1")
+		sre.run(0, "roll", "--yes", "--allow-change=LaunchTemplate/web."+lab.ClusterName, "--allow-change=AutoscalingGroup/web."+lab.ClusterName,
+			"--allow-change=aws_launch_template.web-lab-k8s-local", "--allow-change=aws_autoscaling_group.web-lab-k8s-local")
+		require.Equal(t, "m6g.large", strings.TrimSpace(types()))
+
+		sre.run(0, "rollback", "--yes")
+
+		require.Equal(t, before, types())
+		require.Equal(t, "amd64", architectureOf(t, l, "web"))
+		requireUpgraded(t, l, "1.32.8")
+	})
 }
 
 func TestAbortsLeaveAWayForwardAndAWayBack(t *testing.T) {

@@ -196,6 +196,11 @@ func (p *process) exits(code int) *process {
 	return p
 }
 
+func (p *process) awaitEnd() *process {
+	<-p.exited
+	return p
+}
+
 func (p *process) hasExited() bool {
 	select {
 	case <-p.exited:

@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -46,6 +47,30 @@ type gateway struct {
 
 	mu     sync.Mutex
 	writes []Write
+	held   *heldWrite
+}
+
+// heldWrite is an action whose requests get no answer, and never land.
+type heldWrite struct {
+	action  string
+	isHeld  atomic.Bool
+	dropped chan struct{}
+}
+
+// HoldWrite keeps each request for an action, such as "CreateLaunchTemplateVersion", from reaching AWS until drop is called.
+func (l *Lab) HoldWrite(action string) (isHeld func() bool, drop func()) {
+	held := &heldWrite{action: action, dropped: make(chan struct{})}
+	l.gateway.hold(held)
+	return held.isHeld.Load, func() {
+		l.gateway.hold(nil)
+		close(held.dropped)
+	}
+}
+
+func (g *gateway) hold(held *heldWrite) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.held = held
 }
 
 func (g *gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -76,7 +101,17 @@ func (g *gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if write, ok := asWrite(r, c); ok {
 		g.mu.Lock()
 		g.writes = append(g.writes, write)
+		held := g.held
 		g.mu.Unlock()
+		if held != nil && held.action == write.Action {
+			held.isHeld.Store(true)
+			select {
+			case <-held.dropped:
+			case <-g.lab.life.Done():
+			}
+			http.Error(w, "dropped", http.StatusServiceUnavailable)
+			return
+		}
 		moto.ModifyResponse = func(response *http.Response) error {
 			g.lab.debug.Printf("aws: %s: %s", write, response.Status)
 			if err := g.lab.observe(g.lab.life); err != nil {
