@@ -50,6 +50,8 @@ var (
 		"TargetGroup":         {"HealthCheckPath", "HealthCheckProtocol"},
 		"VPC":                 {"IPv6CIDR", "CIDR"},
 	}
+	// assigned are AWS's to choose, in any task. kops prints them whenever something else of the task differs.
+	assigned = []string{"ID", "ARN", "URL", "ZoneID", "HostedZoneId", "DNSName", "PublicIP"}
 	// onlyAddedTo keep the items that the spec lacks. A target group that was attached by hand is among the deferred deletions.
 	onlyAddedTo = map[string][]string{
 		"AutoscalingGroup": {"Metrics", "TargetGroups"},
@@ -80,7 +82,7 @@ func (w writer) hasNoEffect(e *entry, path string, field verdict.Field) bool {
 		field.Before = model.Where(field.Before, func(tag string) bool { return !strings.HasPrefix(tag, "aws:") })
 	}
 	switch {
-	case isIn(neverWritten):
+	case isIn(neverWritten), slices.Contains(assigned, path) && len(field.After) == 0:
 		return true
 	// Only their order differs, which does not count except as the priority of instance types.
 	case !field.Changes():

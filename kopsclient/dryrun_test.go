@@ -162,6 +162,7 @@ func TestADifferenceThatNoUpdateRemovesIsNoChange(t *testing.T) {
 		"AutoscalingGroup/a|MixedOnDemandAllocationStrategy| prioritized -> lowest-price":                                                                                      true,
 		"LaunchTemplate/mixed|InstanceInterruptionBehavior| <nil> -> stop":                                                                                                     true,
 		"LaunchTemplate/a|BlockDeviceMappings| [" + second + ", " + fmt.Sprintf(first, "") + "] -> [" + fmt.Sprintf(first, `,"EbsVolumeThroughput":200`) + ", " + second + "]": false,
+		"SQS/nth|URL| https://queue -> <nil>":                                                                                                                                  false,
 		"SQS/nth|Tags| {a: 1} -> {a: 2, b: 3}":                                                                                                                                 false,
 		"EventBridgeRule/r|Tags| {a: 1} -> {b: 3}|EventPattern| {\"a\":1} -> {\"a\":2}":                                                                                        false,
 		"TargetGroup/tcp|Tags| {a: 1, b: 2} -> {a: 1}":                                                                                                                         false,

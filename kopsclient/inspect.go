@@ -1,6 +1,7 @@
 package kopsclient
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"os"
@@ -93,13 +94,15 @@ func (i Inspector) readRender(version model.Version, dir string) (inspect.Render
 	}
 	objects, templates := map[string]string{}, map[string]tffile.Resource{}
 	var policies []model.Policy
-	workerRole := ""
+	workerRole, mixedTypes := "", map[string][]byte{}
 	for _, resource := range resources {
 		switch name := resource.Text("name"); resource.Type {
 		case "aws_s3_object":
 			objects[strings.TrimPrefix(strings.TrimLeft(resource.Text("key"), "/"), i.cluster.Folder()+"/")] = resource.DataFile("content")
 		case "aws_launch_template":
 			templates[name] = resource
+		case "aws_autoscaling_group":
+			mixedTypes[name] = bytes.Join(instanceType.FindAll(resource.Source, -1), nil)
 		case "aws_iam_role":
 			if strings.HasPrefix(name, "nodes.") {
 				workerRole = name
@@ -147,7 +150,7 @@ func (i Inspector) readRender(version model.Version, dir string) (inspect.Render
 		if err != nil {
 			return inspect.Rendered{}, err
 		}
-		boot.Fingerprint = inspect.Fingerprint(template.Source, userData, script)
+		boot.Fingerprint = inspect.Fingerprint(template.Source, userData, script, mixedTypes[group.ASG])
 		config.Groups[group.Name] = boot
 	}
 	whole, err := decodeNodeupConfigs(i.cluster, read)
@@ -211,3 +214,5 @@ func backupTime(name string) time.Time {
 	taken, _ := time.Parse(time.RFC3339, stamp+"Z")
 	return taken
 }
+
+var instanceType = regexp.MustCompile(`instance_type += "[^"]*"`)

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"crypto/sha256"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -33,6 +34,8 @@ type Held struct {
 	version string
 	// types, if set, are the instance types that a mixed group goes back to.
 	types []string
+	// nodeTags, if set, are those that the group goes back to.
+	nodeTags model.NodeTags
 	// isAbsent is set for a group that has yet to be created. Holding it back is leaving it out.
 	isAbsent bool
 	// channel is set for an addon. It is the file that lists the hash of each addon.
@@ -46,7 +49,7 @@ func HoldGroup(group model.GroupView) []Held {
 	config := Held{file: objectFile("nodeupconfig-" + group.Name), key: group.Key("nodeupconfig.yaml"), live: boot.Config, restores: restores}
 	userData := Held{file: "aws_launch_template_" + group.ASG + "_user_data", template: group.ASG, live: boot.UserData, restores: restores, image: boot.Image}
 	if restores && boot.Digest != "" {
-		userData.version, userData.types = model.VersionOf(boot.Revision), boot.Overrides
+		userData.version, userData.types, userData.nodeTags = model.VersionOf(boot.Revision), boot.Overrides, boot.NodeTags
 	}
 	if group.Template.Revision == "" {
 		userData = Held{file: objectFile("nodeupscript-" + group.Name), key: group.Key("nodeupscript.sh"), live: boot.UserData, restores: restores}
@@ -122,6 +125,7 @@ func (l Layout) holdTemplates(held []Held) error {
 				return unknownLayout(path)
 			}
 			setInstanceTypes(group, h.types)
+			setNodeTags(group, h.nodeTags)
 		case h.restores:
 			template.SetAttributeValue("image_id", cty.StringVal(h.image))
 		default:
@@ -171,6 +175,23 @@ func setInstanceTypes(group *hclwrite.Body, types []string) {
 	}
 	for _, instanceType := range types {
 		template.AppendNewBlock("override", nil).Body().SetAttributeValue("instance_type", cty.StringVal(instanceType))
+	}
+}
+
+func setNodeTags(group *hclwrite.Body, tags model.NodeTags) {
+	if tags == nil {
+		return
+	}
+	for _, block := range group.Blocks() {
+		if block.Type() == "tag" && model.IsNodeTag(sourceOf(block.Body(), "key")) {
+			group.RemoveBlock(block)
+		}
+	}
+	for _, key := range slices.Sorted(maps.Keys(tags)) {
+		tag := group.AppendNewBlock("tag", nil).Body()
+		tag.SetAttributeValue("key", cty.StringVal(key))
+		tag.SetAttributeValue("propagate_at_launch", cty.True)
+		tag.SetAttributeValue("value", cty.StringVal(tags[key]))
 	}
 }
 

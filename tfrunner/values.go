@@ -100,6 +100,10 @@ func eachValue(path string, tree any, visit func(path, value string)) {
 	switch node := tree.(type) {
 	case nil:
 	case map[string]any:
+		if key, isTag := node["key"].(string); isTag && path == "tag" {
+			visit(path, fmt.Sprintf("%s: %v", key, node["value"]))
+			return
+		}
 		for key, child := range node {
 			if child == "" && (strings.HasSuffix(path, "tags") || path == "tags_all") {
 				child = "(empty)"

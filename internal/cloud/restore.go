@@ -100,6 +100,27 @@ func (r Restorer) SetInstanceTypes(ctx context.Context, group model.Group, types
 	return classifyRace("setting the instance types of "+group.Name, err)
 }
 
+// SetNodeTags gives a group those in place of its launch template's.
+func (r Restorer) SetNodeTags(ctx context.Context, group model.GroupView, tags model.NodeTags) error {
+	var wanted, unwanted []asgtypes.Tag
+	tagOf := func(key, value string) asgtypes.Tag {
+		return asgtypes.Tag{ResourceType: aws.String("auto-scaling-group"), ResourceId: &group.ASG, Key: &key, Value: &value, PropagateAtLaunch: aws.Bool(true)}
+	}
+	for key, value := range tags {
+		wanted = append(wanted, tagOf(key, value))
+	}
+	for key, value := range group.Template.NodeTags {
+		if _, stays := tags[key]; !stays {
+			unwanted = append(unwanted, tagOf(key, value))
+		}
+	}
+	_, err := r.fleet.asg.CreateOrUpdateTags(ctx, &autoscaling.CreateOrUpdateTagsInput{Tags: wanted})
+	if err == nil && len(unwanted) > 0 {
+		_, err = r.fleet.asg.DeleteTags(ctx, &autoscaling.DeleteTagsInput{Tags: unwanted})
+	}
+	return classifyRace("setting the tags of "+group.Name, err)
+}
+
 // SetMaxSize changes a group's limit.
 func (r Restorer) SetMaxSize(ctx context.Context, group model.Group, size int) error {
 	_, err := r.fleet.asg.UpdateAutoScalingGroup(ctx, &autoscaling.UpdateAutoScalingGroupInput{AutoScalingGroupName: &group.ASG, MaxSize: aws.Int32(int32(size))})

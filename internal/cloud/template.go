@@ -63,6 +63,11 @@ func (f *Fleet) template(ctx context.Context, spec *asgtypes.LaunchTemplateSpeci
 	template.Created = aws.ToTime(found.CreateTime)
 	if found.LaunchTemplateData != nil {
 		template.Image, template.InstanceType = aws.ToString(found.LaunchTemplateData.ImageId), string(found.LaunchTemplateData.InstanceType)
+		for _, specification := range found.LaunchTemplateData.TagSpecifications {
+			for _, tag := range specification.Tags {
+				template.NodeTags = template.NodeTags.With(aws.ToString(tag.Key), aws.ToString(tag.Value))
+			}
+		}
 	}
 	if template.Digest, err = digestOf(found); err != nil {
 		return model.Template{}, err

@@ -122,9 +122,10 @@ func (c Change) IsOf(group Group) bool {
 	return c.ChangesTemplateOf(group) || slices.ContainsFunc(names, func(name string) bool { return strings.HasSuffix(c.Address, name) })
 }
 
-// ChangesWhatBoots holds for a change to a launch template, or to a file that nodes boot from.
+// ChangesWhatBoots holds for a change to a launch template, to the types of a mixed group, or to a file that nodes boot from.
 func (c Change) ChangesWhatBoots() bool {
-	return c.choosesAnotherVersion() || slices.ContainsFunc([]string{"LaunchTemplate/", "aws_launch_template.", "nodeupconfig-", "nodeupscript-"}, func(part string) bool {
+	isOfTypes := func(v Value) bool { return v.Field == "mixedInstancesPolicy.instances" }
+	return c.choosesAnotherVersion() || slices.ContainsFunc(c.Values, isOfTypes) || slices.ContainsFunc([]string{"LaunchTemplate/", "aws_launch_template.", "nodeupconfig-", "nodeupscript-"}, func(part string) bool {
 		return strings.Contains(c.Address, part)
 	})
 }

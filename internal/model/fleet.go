@@ -50,6 +50,27 @@ func (g ScalingGroup) HasMember(id string) bool {
 // IsShort reports whether the group has yet to launch instances that it wants.
 func (g ScalingGroup) IsShort() bool { return len(g.Members()) < g.Desired }
 
+// NodeTags are the tags from which kops-controller labels a Node, and cluster-autoscaler foresees its labels and taints.
+type NodeTags map[string]string
+
+// IsNodeTag goes by a tag's key.
+func IsNodeTag(key string) bool {
+	const prefix = "k8s.io/cluster-autoscaler/node-template/"
+	return strings.Contains(key, prefix+"label/") || strings.Contains(key, prefix+"taint/")
+}
+
+// With adds a tag, if it is one of them.
+func (tags NodeTags) With(key, value string) NodeTags {
+	if !IsNodeTag(key) {
+		return tags
+	}
+	if tags == nil {
+		tags = NodeTags{}
+	}
+	tags[key] = value
+	return tags
+}
+
 // LaunchAttempt is a scaling activity that launched an instance, or failed to.
 type LaunchAttempt struct {
 	At      time.Time
@@ -63,6 +84,7 @@ type Template struct {
 	Revision string
 	// Digest is the same for all versions that have the same content.
 	Digest       string
+	NodeTags     NodeTags
 	Created      time.Time
 	Image        string
 	InstanceType string

@@ -29,6 +29,8 @@ type Boot struct {
 	Digest string `json:"digest,omitempty"`
 	// Overrides are the instance types of a mixed group.
 	Overrides []string `json:"overrides,omitempty"`
+	// NodeTags are those of that template version. They are nil if it is not known.
+	NodeTags NodeTags `json:"-"`
 	// Addon carried the user data of Karpenter's groups, if kops generates their classes.
 	Addon *PublishedAddon `json:"addon,omitempty"`
 }
@@ -59,6 +61,11 @@ func (b Boot) Launched(instance Instance) bool {
 // Launches reports whether a new instance would boot just so.
 func (g GroupView) Launches(boot Boot) bool {
 	return bytes.Equal(g.Config.Raw, boot.Config) && g.HasTemplateOf(boot) && g.HasTypesOf(boot)
+}
+
+// AdmitsType reports whether a mixed group's instance types include an instance's. It holds where AWS chooses them by their attributes.
+func AdmitsType(overrides []string, instance Instance) bool {
+	return len(overrides) == 0 || instance.Type == "" || slices.Contains(overrides, "") || slices.Contains(overrides, instance.Type)
 }
 
 // HasTypesOf is Launches for a mixed group's instance types. It holds for any other group, and for one that was not mixed then.

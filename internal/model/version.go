@@ -79,7 +79,9 @@ func (v Version) MarshalText() ([]byte, error) { return []byte(v.String()), nil 
 
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (v *Version) UnmarshalText(text []byte) (err error) {
-	*v, err = ParseVersion(string(text))
+	if *v = (Version{}); string(text) != v.String() {
+		*v, err = ParseVersion(string(text))
+	}
 	return err
 }
 

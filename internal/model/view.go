@@ -126,7 +126,9 @@ func (v View) isOutdated(group GroupView, instance Instance) bool {
 	case instance.State == Detached:
 		return true
 	case goal.Restore != nil:
-		return !group.goesBackTo(instance) || serves && goal.Restore.Version.Before(node.Kubelet)
+		return !group.goesBackTo(instance) || !AdmitsType(goal.Restore.Overrides, instance) || serves && goal.Restore.Version.Before(node.Kubelet)
+	case group.Role == Worker && !AdmitsType(group.Overrides, instance):
+		return true
 	}
 	// kops writes a new version at every update where it cannot read a setting back.
 	isOfTemplate := instance.Revision == group.Template.Revision || instance.Digest != "" && instance.Digest == group.Template.Digest

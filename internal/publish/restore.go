@@ -3,6 +3,7 @@ package publish
 import (
 	"bytes"
 	"context"
+	"maps"
 	"time"
 
 	"k8s.io/utils/ptr"
@@ -16,6 +17,7 @@ type Restorer interface {
 	PutFile(ctx context.Context, key string, body []byte) error
 	AddTemplateVersion(ctx context.Context, group model.GroupView, boot model.Boot) error
 	SetInstanceTypes(ctx context.Context, group model.Group, types []string) error
+	SetNodeTags(ctx context.Context, group model.GroupView, tags model.NodeTags) error
 	SetAddonHash(ctx context.Context, from, to string) error
 }
 
@@ -65,6 +67,10 @@ func (p *Publisher) restoreWrites(ctx context.Context) (writes []write, err erro
 		boot := *group.Goal.Restore
 		if !bytes.Equal(group.Config.Raw, boot.Config) {
 			put("nodeupconfig-"+group.Name, group.Key("nodeupconfig.yaml"), boot.Config)
+		}
+		// The group's own tags beat its template's. They go first, since only the template tells that they differ.
+		if boot.NodeTags != nil && !maps.Equal(group.Template.NodeTags, boot.NodeTags) {
+			writes = append(writes, write{"AutoscalingGroup/" + group.ASG + ":tags", func(ctx context.Context) error { return p.Restorer.SetNodeTags(ctx, group, boot.NodeTags) }})
 		}
 		switch {
 		case group.HasTemplateOf(boot):

@@ -96,7 +96,9 @@ func (rule rule) allows(path string, field Field) bool {
 	case isUnder(path, rule.growOnly...):
 		return field.grows()
 	}
-	return isUnder(path, rule.addOnly...) && len(field.Lost()) == 0
+	// A node's labels and taints are settings like any other, which kops also writes as tags.
+	isOtherTag := func(tag string) bool { return !model.IsNodeTag(path) && !model.IsNodeTag(tag) }
+	return isUnder(path, rule.addOnly...) && !slices.ContainsFunc(field.Lost(), isOtherTag)
 }
 
 var workersAdditional = regexp.MustCompile(`(^|/|\.)additional[.-]nodes[.-]`)

@@ -158,7 +158,7 @@ func (w *World) scalingGroup(g *group) model.ScalingGroup {
 		launchedFrom := g.template(i.template)
 		described := model.Instance{ID: i.id, LaunchedAt: i.launched, State: model.InService, Revision: launchedFrom.Revision}
 		if !g.Karpenter {
-			described.Digest = launchedFrom.Digest
+			described.Digest, described.Type = launchedFrom.Digest, launchedFrom.InstanceType
 		}
 		if i.detached {
 			described.State = model.Detached

@@ -152,7 +152,12 @@ func (i inspector) Addresses(ctx context.Context) (inspect.Addresses, error) {
 }
 
 func (i inspector) Pods(ctx context.Context) ([]model.Pod, error) {
-	return none[[]model.Pod](ctx, i)
+	return ask(ctx, i.Process, func(w *World) (pods []model.Pod) {
+		if w.Knobs.ChecksSeePods {
+			w.EachNode(func(node *model.Node) { pods = append(pods, w.pods().PodsOn(node.Name)...) })
+		}
+		return pods
+	})
 }
 
 func (i inspector) PDBs(ctx context.Context) ([]model.PDB, error) {

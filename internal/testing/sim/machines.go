@@ -173,3 +173,8 @@ func (w *World) EachNode(visit func(*model.Node)) {
 		visit(node)
 	}
 }
+
+// UseKopsSinceTheStart makes a release the operator's, and the one that has last updated the cluster.
+func (w *World) UseKopsSinceTheStart(release string) {
+	w.Knobs.KopsRelease, w.builtWith = release, release
+}

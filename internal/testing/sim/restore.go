@@ -39,6 +39,10 @@ func (restorer) SetInstanceTypes(context.Context, model.Group, []string) error {
 	return errors.New("no group of this world is mixed")
 }
 
+func (restorer) SetNodeTags(context.Context, model.GroupView, model.NodeTags) error {
+	return errors.New("no group of this world has tags")
+}
+
 func (r restorer) SetAddonHash(ctx context.Context, from, to string) error {
 	return r.change(ctx, "restore addon", func(w *World) {
 		for _, a := range model.Where(w.addons, func(a *addon) bool { return a.wanted == from }) {

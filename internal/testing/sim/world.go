@@ -104,11 +104,14 @@ type Knobs struct {
 	FrozenAddons bool
 	// FailingCustomAddon gives the spec an addon of the user's own, which can never be applied.
 	FailingCustomAddon bool
-	// ExtraChanges are added to every dry run until a prune.
+	// ChecksSeePods shows the applications to the checks. By default the engine meets their trouble unwarned.
+	ChecksSeePods bool
+	// DeregistrationDelay is that of the Services' load balancers.
 	DeregistrationDelay time.Duration
 	// DryRunFailures are the answers to kops's next dry runs.
 	DryRunFailures []error
-	ExtraChanges   model.Changes
+	// ExtraChanges are added to every dry run until a prune.
+	ExtraChanges model.Changes
 	// Finding is what diagnosis reports. If it has a cure, that ends it, unless it is Incurable.
 	Finding   *model.Finding
 	Incurable bool
@@ -242,7 +245,7 @@ func New(options Options) *World {
 }
 
 func (w *World) addGroup(name string, role model.Role, size int) {
-	g := &group{Group: model.NewGroup(ClusterName, name, role), desired: size, maxSize: size, image: machineImage}
+	g := &group{Group: model.NewGroup(ClusterName, name, role), desired: size, maxSize: size, image: machineImage, machineType: "m5.large"}
 	if w.options.MixedImages {
 		g.image = "ami-" + name
 	}
