@@ -84,8 +84,8 @@ type Run struct {
 	SavedBoots bool    `json:"savedBoots,omitempty"`
 	Restore    Restore `json:"restore,omitzero"`
 	Swap       Swap    `json:"swap,omitzero"`
-	// Rendered has the fingerprint of what the run is to bring to each group, and Rejected what earlier runs have brought in vain.
-	Rendered map[string]string `json:"rendered,omitempty"`
+	// Targets has what the run is to bring to each group, and Rejected what earlier runs have brought in vain.
+	Targets  map[string]Target `json:"targets,omitempty"`
 	Rejected []Rejection       `json:"rejected,omitempty"`
 	Seen     Seen              `json:"seen,omitzero"`
 	// GroupsLeft names the worker groups that were left out, and had yet to be done when the run last stopped for that.
@@ -127,6 +127,16 @@ type Restore struct {
 	Groups []string `json:"groups"`
 	// Revisions has the launch template version of each group that goes back to what its nodes ran, and not to what it launched.
 	Revisions map[string]string `json:"revisions,omitempty"`
+}
+
+// Target is what kops renders for a group.
+type Target struct {
+	// Rendered is its fingerprint.
+	Rendered string `json:"rendered"`
+	// IsNew is set unless the group was seen to launch and to run just that.
+	IsNew bool `json:"isNew,omitempty"`
+	// IsHeld is set for as long as the run has published nothing for the group, since it is left out.
+	IsHeld bool `json:"isHeld,omitempty"`
 }
 
 // Rejection is what a rollback or an abort has taken back from one group.
@@ -244,7 +254,7 @@ func (r *Run) clone() *Run {
 	c.Baseline.Instances, c.Baseline.ReadyReplicas = maps.Clone(r.Baseline.Instances), maps.Clone(r.Baseline.ReadyReplicas)
 	c.Restore.Groups, c.GroupsLeft, c.Retiring = slices.Clone(r.Restore.Groups), slices.Clone(r.GroupsLeft), slices.Clone(r.Retiring)
 	c.Losses, c.Grown = slices.Clone(r.Losses), slices.Clone(r.Grown)
-	c.Rendered, c.Rejected, c.Seen.Kubelets = maps.Clone(r.Rendered), slices.Clone(r.Rejected), maps.Clone(r.Seen.Kubelets)
+	c.Targets, c.Rejected, c.Seen.Kubelets = maps.Clone(r.Targets), slices.Clone(r.Rejected), maps.Clone(r.Seen.Kubelets)
 	c.Restore.Revisions, c.Shown, c.Commands = maps.Clone(r.Restore.Revisions), r.Shown.clone(), slices.Clone(r.Commands)
 	return &c
 }

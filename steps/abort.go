@@ -177,9 +177,11 @@ func (a abort) revert(ctx context.Context, published bool) ([]string, error) {
 	}
 
 	phase := a.publisher().Mode().RevertPhase()
-	publish := inTurn(a.update(phase), a.apply(phase))
+	var ofPending []string
+	takeBackPending := func(ctx context.Context) ([]string, error) { return a.takeBackPending(ctx, phase) }
+	publish := inTurn(a.update(phase), a.apply(phase), keeping(&ofPending, takeBackPending))
 	if whilePaused := (scaling{a.hop}).whilePaused; phase == second {
-		publish = inTurn(whilePaused(a.updateKeepingWorkers), whilePaused(a.publisher().AwaitNodeClasses))
+		publish = inTurn(whilePaused(publish), whilePaused(a.publisher().AwaitNodeClasses))
 	}
 	if err := inTurn(publish, a.replaceStranded)(ctx, a.session); err != nil {
 		return nil, err
@@ -189,7 +191,7 @@ func (a abort) revert(ctx context.Context, published bool) ([]string, error) {
 		"The spec and the published configuration are back at " + a.id() + ", as kops " + a.KopsVersion.String() + " renders them.",
 		"kops may list nodes as needing an update, since their launch templates have new version numbers.",
 	}
-	if a.Publishing().AwaitsUser {
+	if remarks = append(remarks, ofPending...); a.Publishing().AwaitsUser {
 		remarks = append(remarks, "Drop any commit of this upgrade that has not been applied, or replace it with the files that are in the directory now.")
 	}
 	if len(moved) > 0 {

@@ -1,13 +1,11 @@
 package steps
 
 import (
-	"cmp"
 	"context"
 	"slices"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
@@ -50,28 +48,37 @@ func (a abort) ofRoll(ctx context.Context, view model.View) ([]string, error) {
 	return append(remarks, forward...), err
 }
 
-// updateKeepingWorkers is a full update, which also publishes what was pending for the workers. It then takes that back.
-func (a abort) updateKeepingWorkers(ctx context.Context, s *orchestrator.Session) error {
-	if err := a.update(model.NodesPhase)(ctx, s); err != nil || !s.Run().SavedBoots {
-		return err
+// takeBackPending follows the update of an abort, which has also published the edits that were pending for some groups.
+func (a abort) takeBackPending(ctx context.Context, phase model.Phase) (remarks []string, err error) {
+	run := a.session.Run()
+	if !run.SavedBoots {
+		return nil, nil
 	}
-	saved, errSaved := ReadSaved(ctx, a.Journal, s.Run().ID)
-	groups, errGroups := a.reader().Groups(ctx, a.Cluster.GroupsOf(model.Worker))
-	restore := state.Restore{Run: s.Run().ID}
-	for _, group := range model.Where(groups, hasOwnTemplate) {
-		if boot, isSaved := saved.Groups[group.Name]; isSaved && !group.Launches(boot) {
-			restore.Groups = append(restore.Groups, group.Name)
+	// What was saved is of the first hop.
+	wasUpdated := func(g model.Group) bool {
+		if g.Role.ServesAPI() {
+			return a.id() == run.From
 		}
+		return phase == second && !g.Karpenter && !ChangedWorkers(run)
 	}
-	if err := cmp.Or(errSaved, errGroups); err != nil || len(restore.Groups) == 0 {
-		return err
+	view, err := a.reader().View(ctx, model.Where(a.Cluster.KubeletGroups(), wasUpdated))
+	if err != nil {
+		return nil, err
 	}
-	// The goals are for this write alone, since another try begins with the full update again.
+	restore, remarks, err := a.chooseRestore(ctx, run, view)
+	if err != nil || restore.Run == "" {
+		return remarks, err
+	}
+	// The next render, after the pipeline's turn, would bring them again.
+	if a.Publishing().AwaitsUser {
+		return append(remarks, "Your pipeline has applied the edits that were pending for "+model.Brief(restore.Groups)+", which no node has tried. Revert them in the spec, or `roll`."), nil
+	}
+	// The goals are for this write alone, since another try begins with the update again.
 	defer func(all model.Cluster) { a.Cluster = all }(a.Cluster)
 	if err := a.SetGoals(ctx, &state.Run{Restore: restore}); err != nil {
-		return err
+		return nil, err
 	}
-	return a.update(model.NodesPhase)(ctx, s)
+	return append(remarks, "The edits that were pending for "+model.Brief(restore.Groups)+" stay unpublished."), inTurn(a.update(second), a.apply(second))(ctx, a.session)
 }
 
 // chooseRestore picks the groups that the roll has changed, and that can go back. It is zero if there are none.
@@ -89,7 +96,7 @@ func (a abort) chooseRestore(ctx context.Context, run *state.Run, view model.Vie
 	})
 	for _, group := range view.Groups {
 		boot, isSaved := saved.Groups[group.Name]
-		if !isSaved || group.Launches(boot) {
+		if !isSaved || group.Launches(boot) || run.Targets[group.Name].IsHeld {
 			continue
 		}
 		image := &inspect.MachineImage{}

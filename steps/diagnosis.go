@@ -149,7 +149,7 @@ func (h doctor) isOfRejectedNodes(ctx context.Context, run *state.Run, finding m
 	for _, group := range view.Groups {
 		for _, instance := range group.Instances {
 			node, _ := view.NodeOf(instance)
-			counts[cmp.Or(node.Name, instance.ID)] = !slices.ContainsFunc(run.Rejected, func(r state.Rejection) bool { return r.Digest != "" && r.Digest == instance.Digest })
+			counts[cmp.Or(node.Name, instance.ID)] = !isRejected(run, instance.Digest)
 		}
 	}
 	return !slices.ContainsFunc(finding.Nodes, func(name string) bool { return counts[name] }), err

@@ -50,9 +50,13 @@ func IsChosen(options state.Options, group model.Group) bool {
 	return (len(options.Groups) == 0 || slices.Contains(options.Groups, group.Name)) && !slices.Contains(options.SkipGroups, group.Name)
 }
 
-// ReopenForOtherGroups has a run check again, and go through its second phase again, with canaries of its own.
-func ReopenForOtherGroups(run *state.Run) {
+// Reopen has a run check again, and go through its second phase again, with canaries of its own. It goes through the first
+// again too, if that is for one of the groups that are to get something else.
+func Reopen(run *state.Run, retargeted []model.Group) {
 	current, _ := currentHop(run)
+	if slices.ContainsFunc(retargeted, func(g model.Group) bool { return g.Role.ServesAPI() }) {
+		reopen(run, current, idUpdateControlPlane, idApplyControlPlane, idRollControlPlane)
+	}
 	if !run.Started(idUpdateNodes, current) {
 		return
 	}

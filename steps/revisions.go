@@ -99,7 +99,9 @@ func oneOfEachRevision(view model.View, group model.GroupView, rejected []state.
 
 func (r Revisions) bootOf(ctx context.Context, group model.GroupView, instance model.Instance) (model.Boot, error) {
 	if instance.Digest == group.Template.Digest && group.Bootable() {
-		return group.Boot(), nil
+		boot := group.Boot()
+		boot.Overrides = typesOf(group, instance.Digest)
+		return boot, nil
 	}
 	template, err := r.aws.Template(ctx, instance.Revision)
 	if err != nil {
@@ -155,6 +157,8 @@ func (r Revisions) whole(ctx context.Context, group model.Group, boot model.Boot
 	live, errLive := r.reader.Cloud.ScalingGroups(ctx, []model.Group{group})
 	if boot.Digest = template.Digest; !model.IsSameTemplate(boot.Revision, live[group.Name].Template.Revision) {
 		boot.Digest = ""
+	} else {
+		boot.NodeTags = template.NodeTags
 	}
 	return boot, cmp.Or(errTemplate, errLive)
 }
@@ -162,20 +166,31 @@ func (r Revisions) whole(ctx context.Context, group model.Group, boot model.Boot
 // Previous is what a group's nodes ran before a run changed it. It is false for a group that the run has not changed.
 func (s Saved) Previous(run *state.Run, group model.GroupView) (boot model.Boot, wasChanged bool) {
 	published := s.Groups[group.Name]
+	ran := model.Where(s.Ran[group.Name], func(boot model.Boot) bool { return !isRejected(run, boot.Digest) })
 	if hasPublishedFor(run, group, published) {
-		return append(slices.Clone(s.Ran[group.Name]), published)[0], true
+		return append(ran, published)[0], true
 	}
 	// Someone else had published it, and the run has only replaced the nodes.
-	isEarlier := func(boot model.Boot) bool { return boot.Digest != published.Digest }
-	if i := slices.IndexFunc(s.Ran[group.Name], isEarlier); i >= 0 && hasRolled(run, group.Group) {
-		return s.Ran[group.Name][i], true
+	isEarlier := func(boot model.Boot) bool {
+		return boot.Digest != published.Digest || !slices.Equal(boot.Overrides, published.Overrides)
 	}
-	return published, group.IsHalfDone()
+	switch i := slices.IndexFunc(ran, isEarlier); {
+	case !hasRolled(run, group.Group):
+		return published, group.IsHalfDone()
+	case i >= 0:
+		return ran[i], true
+	}
+	// If it has only replaced what was taken back, there is nothing to go back to, and no reason to go back further.
+	return published, group.IsHalfDone() || len(ran) < len(s.Ran[group.Name])
+}
+
+func isRejected(run *state.Run, digest string) bool {
+	return digest != "" && slices.ContainsFunc(run.Rejected, func(r state.Rejection) bool { return r.Digest == digest })
 }
 
 func hasPublishedFor(run *state.Run, group model.GroupView, before model.Boot) bool {
 	switch {
-	case !ChangedWorkers(run):
+	case !ChangedWorkers(run), run.Targets[group.Name].IsHeld:
 		return false
 	// Its abort has put it back.
 	case slices.Contains(run.Restore.Groups, group.Name):
@@ -183,6 +198,9 @@ func hasPublishedFor(run *state.Run, group model.GroupView, before model.Boot) b
 	// The journal does not have what was being published, nor Karpenter's script.
 	case run.Expected.Changing == string(model.NodesPhase), group.Karpenter:
 		return IsChosen(run.Options, group.Group) || !group.Launches(before)
+	// Nor has it a mixed group's instance types.
+	case run.Targets[group.Name].IsNew && !group.HasTypesOf(before):
+		return true
 	}
 	return run.Expected.Templates[group.Name].Revision != before.Revision
 }

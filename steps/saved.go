@@ -76,6 +76,15 @@ func ChangedWorkers(run *state.Run) bool {
 	return slices.ContainsFunc(run.Hops, func(hop state.Hop) bool { return run.Started(idUpdateNodes, hop.Version) })
 }
 
+// HasPublished reports whether what the run last saw of a role's launch templates is its own work.
+func HasPublished(run *state.Run, role model.Role) bool {
+	current, _ := currentHop(run)
+	if role.ServesAPI() {
+		return run.Completed(idUpdateControlPlane, current) && run.Expected.Changing == ""
+	}
+	return run.Completed(idVerifyNodeConfig, current) && run.Expected.Changing == ""
+}
+
 // rollbackRemarks say what would undo a rollback, and how to keep that from happening.
 func (u *Upgrade) rollbackRemarks(ctx context.Context, run *state.Run) ([]string, error) {
 	if run.Restore.Run == "" {

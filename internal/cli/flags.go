@@ -137,7 +137,7 @@ var flagSpecs = []flagSpec{
 	{"allow-change", list, upgradeFlags, "allow the change at this `ADDRESS`, although it is not routine; a hazard is named as ADDRESS:FIELD", slices.Concat(updating, []string{cmdCheckPlan})},
 	{"lifecycle-overrides", list, upgradeFlags, "pass these `OVERRIDES` to each kops update, as TYPE=LIFECYCLE; default $KOPS_LIFECYCLE_OVERRIDES", updating},
 	{"accept-changes", toggle, upgradeFlags, "keep what others changed in the spec, launch templates or variables during the run", slices.Concat(asking, []string{cmdAbort})},
-	{"retry", toggle, upgradeFlags, "with --yes, roll out again what a rollback or an abort has taken back", []string{cmdUpgrade, cmdRoll}},
+	{"retry", toggle, upgradeFlags, "with --yes, roll out again what a rollback or an abort has taken back", []string{cmdUpgrade, cmdRoll, cmdResume}},
 	{"pause-autoscalers", text, upgradeFlags, "`WHEN` to pause autoscalers: auto (default), early or never", judging},
 	{"parallel", text, upgradeFlags, "replace this `NUMBER` or percentage of workers at once; auto (default) keeps to each group's own settings; 0 leaves it to kops", judging},
 	{"heal", toggle, upgradeFlags, "restart known stuck pods and replace instances that can never boot; on unless --heal=false", judging},

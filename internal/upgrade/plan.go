@@ -54,10 +54,12 @@ type Plan struct {
 	TakenBack []string `json:"takenBack,omitempty"`
 
 	// These are for the run that follows.
-	rendered  map[string]string
-	rejects   []state.Rejection
-	startedAt time.Time
-	restore   state.Restore
+	targets map[string]state.Target
+	rejects []state.Rejection
+	// retargeted are the groups for which a resume renders something else than its run has.
+	retargeted []model.Group
+	startedAt  time.Time
+	restore    state.Restore
 	// saved has what is needed beyond the plan itself to apply it later.
 	saved *SavedPlan
 }
@@ -235,9 +237,12 @@ func (s Service) prepareNew(ctx context.Context, last *state.Run, request Reques
 func (s Service) todaysVersion(view model.View, purpose string) (model.Version, error) {
 	for _, version := range view.Kubelets(model.ControlPlane, model.APIServer) {
 		if version != s.Cluster.Version {
-			newer := slices.MaxFunc([]model.Version{version, s.Cluster.Version}, model.Version.Compare)
+			fix := "Bring both to one version first, with --to " + s.Cluster.Version.String() + "."
+			if s.Cluster.Version.Before(version) {
+				fix = "Set spec.kubernetesVersion to " + version.String() + " first, since a control plane cannot go back."
+			}
 			return version, fault.New(fault.Usage, "%s leaves the control plane's version alone, but the spec says %s and a control-plane node runs %s", purpose, s.Cluster.Version, version).
-				WithFix("Bring both to one version first, with --to %s.", newer)
+				WithFix("%s", fix)
 		}
 	}
 	return s.Cluster.Version, nil

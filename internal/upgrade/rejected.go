@@ -17,10 +17,11 @@ const maxRejected = 1000
 
 // rejection is empty if the run was to bring the group nothing.
 func rejection(run *state.Run, group model.GroupView, before model.Boot) []state.Rejection {
-	if run.Rendered[group.Name] == "" {
+	target := run.Targets[group.Name]
+	if !target.IsNew || target.Rendered == "" {
 		return nil
 	}
-	rejected := state.Rejection{Group: group.Name, Rendered: run.Rendered[group.Name], Run: run.ID}
+	rejected := state.Rejection{Group: group.Name, Rendered: target.Rendered, Run: run.ID}
 	if !group.HasTemplateOf(before) {
 		rejected.Digest = group.Template.Digest
 	}
@@ -69,20 +70,24 @@ func (p *Plan) describeRevisions(ctx context.Context, upgrade *steps.Upgrade, fa
 	future, _ := facts.Future(p.Hops[len(p.Hops)-1])
 	// The notice is a courtesy: the snapshot step asks again, and does not pass over an error.
 	running, _ := upgrade.Revisions().Running(ctx, view, rejected)
-	p.rendered = map[string]string{}
+	p.targets = map[string]state.Target{}
 	for _, group := range view.Groups {
-		rendered := future.Groups[group.Name].Fingerprint
-		if group.Goal.LeftOut {
-			p.rendered[group.Name] = rendered
-		}
-		if group.Goal.LeftOut || !p.bringsAnythingTo(group) {
+		isNew := group.Goal.LeftOut || p.bringsAnythingTo(group)
+		p.targets[group.Name] = state.Target{Rendered: future.Groups[group.Name].Fingerprint, IsNew: isNew, IsHeld: group.Goal.Held}
+		if group.Goal.LeftOut || !isNew {
 			continue
-		}
-		if p.rendered[group.Name] = rendered; slices.ContainsFunc(rejected, matches(group.Name, rendered)) {
-			p.TakenBack = append(p.TakenBack, group.Name)
 		}
 		if ran := running[group.Name]; len(ran) > 0 && ran[0].Config == nil {
 			p.Notices = append(p.Notices, fmt.Sprintf("NO WAY BACK for %s: the nodeupconfig that its nodes run was overwritten, and the bucket has no earlier version.", group.Name))
+		}
+	}
+	p.findTakenBack(upgrade.Cluster.Groups, rejected)
+}
+
+func (p *Plan) findTakenBack(groups []model.Group, rejected []state.Rejection) {
+	for _, group := range model.Where(groups, func(g model.Group) bool { return !g.Goal.LeftOut }) {
+		if target := p.targets[group.Name]; target.IsNew && slices.ContainsFunc(rejected, matches(group.Name, target.Rendered)) {
+			p.TakenBack = append(p.TakenBack, group.Name)
 		}
 	}
 	if len(p.TakenBack) > 0 {
@@ -93,7 +98,7 @@ func (p *Plan) describeRevisions(ctx context.Context, upgrade *steps.Upgrade, fa
 // bringsAnythingTo is false for a group whose nodes would only be replaced by their like, as for their age.
 func (p *Plan) bringsAnythingTo(group model.GroupView) bool {
 	isOutdated := func(instance model.Instance) bool {
-		return instance.Digest != "" && instance.Digest != group.Template.Digest
+		return instance.Digest != "" && instance.Digest != group.Template.Digest || !model.AdmitsType(group.Overrides, instance)
 	}
 	isPending := func(c model.Change) bool { return c.IsOf(group.Group) && c.ChangesWhatBoots() }
 	return group.Config.Version != p.To || slices.ContainsFunc(p.Changes, isPending) || slices.ContainsFunc(group.Instances, isOutdated)
@@ -111,10 +116,10 @@ func (p *Plan) refuseRetry() error {
 	return fault.New(fault.Blocked, "%s", p.describeTakenBack()).WithFix("Correct the spec, or leave those groups out with --skip-group. To try the same again, add --retry.")
 }
 
-// carryRejections hands the list on to a new run, less what that tries again.
+// carryRejections hands the list on to a run, less what that tries again.
 func carryRejections(run, last *state.Run, plan *Plan) {
 	run.Rejected = slices.DeleteFunc(slices.Clone(last.Rejected), func(r state.Rejection) bool {
-		return slices.Contains(plan.TakenBack, r.Group) && r.Rendered == plan.rendered[r.Group]
+		return slices.Contains(plan.TakenBack, r.Group) && r.Rendered == plan.targets[r.Group].Rendered
 	})
 	reject(run, plan.rejects)
 }

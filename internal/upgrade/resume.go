@@ -1,6 +1,7 @@
 package upgrade
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -46,6 +47,9 @@ func (s Service) prepareResume(ctx context.Context, run *state.Run, request Requ
 	if request.planOnly {
 		s.checkWhatIsLeft(ctx, upgrade, run, plan)
 		return upgrade, plan, err
+	}
+	if request.AcceptChanges || !isSameChoice(run.Options, upgrade.Options) {
+		err = cmp.Or(err, plan.retarget(ctx, upgrade, run))
 	}
 	upgrade.NoteLateWaivers(ctx, run)
 	plan.Notices = append(plan.Notices, groupNotices(upgrade)...)

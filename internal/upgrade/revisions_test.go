@@ -55,14 +55,10 @@ func TestRollbackRestoresTheWholeTemplate(t *testing.T) {
 					b.world.EditGroup("nodes-a", image, "")
 					b.world.SetMachineType("nodes-a", "m6g.large")
 				})
-				b.options = func(o *state.Options) {
-					o.AllowChanges = []string{"aws_launch_template.nodes-a-sim-k8s-local"}
-				}
 				b.finishCommand(state.KindRoll)
 				after := b.boots("nodes-a")
 				require.Equal(b, "m6g.large", after[0].MachineType)
 
-				b.options = nil
 				b.finishCommand(state.KindRollback)
 				require.Equal(b, before, b.boots("nodes-a"))
 

@@ -55,8 +55,8 @@ func (s Service) Upgrade(ctx context.Context, request Request) (Outcome, error) 
 		if last != nil {
 			succeed(run, last, plan)
 		}
-	} else if !isSameChoice(run.Options, upgrade.Options) {
-		steps.ReopenForOtherGroups(run)
+	} else {
+		redirect(run, upgrade.Options, plan)
 	}
 	run.Environment, run.Aborting = s.Environment(run.ID), false
 	machine := newMachine(upgrade, request)
@@ -100,7 +100,7 @@ func newMachine(upgrade *steps.Upgrade, request Request) orchestrator.Machine {
 func (s Service) newRun(upgrade *steps.Upgrade, plan *Plan) *state.Run {
 	now := plan.startedAt
 	run := &state.Run{
-		Kind: plan.Kind, Restore: plan.restore, Rendered: plan.rendered,
+		Kind: plan.Kind, Restore: plan.restore, Targets: plan.targets,
 		ID:      now.Format("20060102-150405-") + strings.ToLower(rand.Text()[:6]),
 		Cluster: s.Cluster.Name, ClusterCreated: s.Cluster.Created, ManagedAutoscaler: s.Cluster.ManagedAutoscaler,
 		From: plan.From.String(), To: plan.To.String(), KopsVersion: plan.KopsVersion, StartedAt: now,

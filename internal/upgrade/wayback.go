@@ -61,7 +61,7 @@ func (u *undoing) isWorthIt(at *state.Run) bool {
 	})
 }
 
-// undo returns nil for a run that has changed no worker.
+// undo returns nil for a run that has changed none of the chosen workers.
 func (s Service) undo(ctx context.Context, upgrade *steps.Upgrade, at *state.Run) (back *undoing, err error) {
 	back = &undoing{run: at}
 	if at.Kind == state.KindRollback {
@@ -76,19 +76,11 @@ func (s Service) undo(ctx context.Context, upgrade *steps.Upgrade, at *state.Run
 		return nil, fault.New(fault.Usage, "the last run did not save what the workers booted before it").
 			WithFix("An earlier release began it. To go back, revert the spec and run `kops-safe-upgrade roll`.")
 	}
-	changedAny, err := s.chooseTargets(ctx, upgrade, back, at)
-	switch {
-	case err != nil:
+	if err := s.chooseTargets(ctx, upgrade, back, at); err != nil {
 		return nil, err
-	// To go on to the run before would take back what nobody has asked for.
-	case !changedAny && slices.ContainsFunc(back.created, func(name string) bool { return back.run.Rendered[name] != "" }):
-		return nil, fault.New(fault.Usage, "%s has only created %s, which a rollback does not delete", titleOf(back.run), model.Brief(back.created)).
-			WithFix("To remove a group, drain its nodes and run `kops delete instancegroup NAME`.")
-	case !changedAny:
-		return nil, nil
-	case len(back.Groups) == 0:
-		return nil, fault.New(fault.Usage, "%s has changed none of those groups", titleOf(back.run)).
-			WithFix("Check --group and --skip-group.")
+	}
+	if len(back.Groups) == 0 {
+		return nil, back.checkCanBePassed(upgrade.Options)
 	}
 	if err := upgrade.SetGoals(ctx, &state.Run{Restore: back.Restore}); err != nil {
 		return nil, err
@@ -97,19 +89,34 @@ func (s Service) undo(ctx context.Context, upgrade *steps.Upgrade, at *state.Run
 	return back, err
 }
 
-// chooseTargets reports whether the run has changed any group, chosen or not.
-func (s Service) chooseTargets(ctx context.Context, upgrade *steps.Upgrade, back *undoing, at *state.Run) (changedAny bool, err error) {
+// checkCanBePassed is for a run with nothing to put back. To go on to the one before must not take back what nobody has asked for.
+func (u *undoing) checkCanBePassed(options state.Options) error {
+	created := model.Where(u.created, func(name string) bool {
+		return u.run.Targets[name].IsNew && !u.run.Targets[name].IsHeld && steps.IsChosen(options, model.Group{Name: name})
+	})
+	switch {
+	case len(created) > 0:
+		return fault.New(fault.Usage, "%s has only created %s, which a rollback does not delete", titleOf(u.run), model.Brief(created)).
+			WithFix("To remove a group, drain its nodes and run `kops delete instancegroup NAME`.")
+	case !u.run.Finished() && len(u.run.GroupsLeft) == 0:
+		return fault.New(fault.Usage, "the unfinished %s has not changed those workers", u.run.Purpose()).WithFix("Check --group and --skip-group, or end it with `kops-safe-upgrade abort`.")
+	}
+	return nil
+}
+
+// chooseTargets takes the chosen groups that the run has changed.
+func (s Service) chooseTargets(ctx context.Context, upgrade *steps.Upgrade, back *undoing, at *state.Run) error {
 	saved, err := steps.ReadSaved(ctx, s.Journal, back.run.ID)
 	if err != nil {
-		return false, err
+		return err
 	}
 	lastKops, err := upgrade.Store.LastKopsVersion(ctx)
 	if err != nil {
-		return false, err
+		return err
 	}
 	view, err := upgrade.View(ctx, s.Cluster.GroupsOf(model.Worker))
 	if err != nil {
-		return false, err
+		return err
 	}
 	back.Restore = state.Restore{Run: back.run.ID, Revisions: map[string]string{}}
 	for _, group := range view.Groups {
@@ -118,28 +125,33 @@ func (s Service) chooseTargets(ctx context.Context, upgrade *steps.Upgrade, back
 			continue
 		}
 		boot, wasChanged := saved.Previous(back.run, group)
-		// An unfinished run must be ended, whatever it has done.
-		if !wasChanged && at.Finished() && !slices.Contains(at.Restore.Groups, group.Name) {
-			continue
-		}
-		if changedAny = true; !steps.IsChosen(upgrade.Options, group.Group) {
+		wasChanged = wasChanged || slices.Contains(at.Restore.Groups, group.Name) || isAboutToChange(at, group.Group)
+		if !wasChanged || !steps.IsChosen(upgrade.Options, group.Group) {
 			continue
 		}
 		leaveOut := "Leave it out with --skip-group " + group.Name + ". To take it back, revert its spec and run `kops-safe-upgrade roll`."
 		switch {
 		case boot.Config == nil:
-			return false, fault.New(fault.Usage, "the nodeupconfig that %s ran before was overwritten, and no copy is left", group.Name).WithFix("%s", leaveOut)
+			return fault.New(fault.Usage, "the nodeupconfig that %s ran before was overwritten, and no copy is left", group.Name).WithFix("%s", leaveOut)
 		case group.Karpenter && s.Cluster.HasGeneratedPools(upgrade.KopsVersion) && (boot.Addon == nil || saved.Kops != lastKops):
-			return false, fault.New(fault.Usage, "Karpenter's classes are in one addon with Karpenter itself, which a newer kops has changed").WithFix("%s", leaveOut)
+			return fault.New(fault.Usage, "Karpenter's classes are in one addon with Karpenter itself, which a newer kops has changed").WithFix("%s", leaveOut)
 		}
 		back.Groups, back.Revisions[group.Name] = append(back.Groups, group.Name), boot.Revision
 	}
-	return changedAny, nil
+	return nil
+}
+
+// isAboutToChange holds in an unfinished run, which may have rendered for a group what a pipeline has yet to apply.
+func isAboutToChange(run *state.Run, group model.Group) bool {
+	if run.Finished() || run.Kind == state.KindRollback || !steps.IsChosen(run.Options, group) {
+		return false
+	}
+	return run.Targets == nil || run.Targets[group.Name].IsNew
 }
 
 func (u *undoing) notices(last *state.Run, plan *Plan) (notices []string) {
 	if u.run.ID != last.ID && !plan.NothingToDo {
-		notices = append(notices, "This takes back "+titleOf(u.run)+", which began on "+u.run.StartedAt.Format("2006-01-02")+".")
+		notices = append(notices, "This takes back "+titleOf(u.run)+", which began on "+u.run.StartedAt.Format("2006-01-02 at 15:04 MST")+".")
 	}
 	for _, name := range u.created {
 		notices = append(notices, name+" was not there before that run, and stays. To remove it, drain its nodes and run `kops delete instancegroup "+model.ShellQuote(name)+"`.")
