@@ -9,7 +9,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/kops/pkg/apis/kops/v1alpha2"
 
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/specdiff"
@@ -89,7 +88,7 @@ func TestAWaiverCoversWhatItWasGivenFor(t *testing.T) {
 	require.NoError(t, Run(c.facts()).Err())
 
 	c.protected = []string{"nodes-0", "nodes-1"}
-	require.Contains(t, fault.FixOf(Run(c.facts()).Err()), "was given before it found nodes-1")
+	require.ErrorContains(t, Run(c.facts()).Err(), "waived before it found nodes-1")
 
 	again := c.facts()
 	again.SkippedNow = c.options.SkipChecks

@@ -203,7 +203,8 @@ func (c check) conclude(facts Facts, finding Finding, err error) Finding {
 	finding.Waived = finding.Result != Pass && waivable && slices.Contains(facts.Options.SkipChecks, c.id)
 	if uncovered := facts.uncovered(finding); finding.Waived && len(uncovered) > 0 {
 		finding.Waived = false
-		finding.Fix = strings.TrimSpace(fmt.Sprintf("The waiver of %s was given before it found %s, and must be given again to cover that. %s", c.id, model.Brief(uncovered), finding.Fix))
+		finding.Message = fmt.Sprintf("it was waived before it found %s; %s", model.Brief(uncovered), finding.Message)
+		finding.Fix = strings.TrimSpace(finding.Fix + " To have the waiver cover that too, give it again.")
 	}
 	isEssential := c.essential || finding.essential
 	finding.Blocks = !finding.Waived && (finding.Result == Fail || finding.Result == Unknown && isEssential && !isAwaited)

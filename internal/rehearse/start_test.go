@@ -148,3 +148,18 @@ func TestSoundSettingsStartAndCallNobody(t *testing.T) {
 		})
 	}
 }
+
+func TestASettingThatChangesAndIsDroppedDoesNotPass(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, "1.34.3")
+	f.nodeup("servers", strings.ReplaceAll(richNodeup, "OUTSIDE", "https://webhook.invalid"))
+	f.future("servers", func(next *inspect.GroupConfig) {
+		next.Settings = inspect.Settings{"kubeAPIServer.admissionControlConfigFile": {Values: []string{"/srv/admission.yaml"}}}
+	})
+	f.group("web", model.Worker, 1)
+
+	result := f.rehearse()
+
+	require.Len(t, result.Problems, 1)
+	require.Equal(t, Problem{Kind: UntriedSetting, Field: "spec.kubeAPIServer.admissionControlConfigFile"}, Problem{Kind: result.Problems[0].Kind, Field: result.Problems[0].Field})
+}
