@@ -119,13 +119,17 @@ func (l *Lab) writeEgressRoutes() error {
 
 // sharedAPIServerArgs are for the one API server that stands for all, outside a strict lab.
 func (l *Lab) sharedAPIServerArgs(s *system) []string {
+	// That one waits for a controller that the lab does not run.
+	disabled := "TaintNodesByCondition"
+	if !l.options.ServiceAccounts {
+		disabled += ",ServiceAccount"
+	}
 	return append(l.localAPIServerArgs(l.apiAddress),
 		"--etcd-servers=http://"+l.etcdAddress,
 		"--service-account-issuer=https://api.internal."+ClusterName,
 		"--service-cluster-ip-range="+s.serviceRange,
 		"--authorization-mode=RBAC", "--anonymous-auth=false", "--allow-privileged",
-		// The second waits for a controller that the lab does not run.
-		"--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+		"--disable-admission-plugins="+disabled,
 		"--enable-priority-and-fairness=false", "--profiling=false",
 	)
 }

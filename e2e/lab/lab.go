@@ -122,12 +122,17 @@ func (l *Lab) start(ctx context.Context) error {
 	prepare := l.startEtcd
 	if l.options.Strict {
 		prepare = l.openStrict
+	} else if l.options.NoCluster {
+		prepare = func() error { return nil }
 	}
 	if err := prepare(); err != nil {
 		return err
 	}
 	if err := l.startMoto(ctx); err != nil {
 		return err
+	}
+	if l.options.NoCluster {
+		return nil
 	}
 	l.event("creating a %s cluster with kops %s", l.options.KubernetesVersion, l.options.KopsVersion)
 	for _, step := range []func(context.Context) error{l.createSpec, l.updateCluster, l.issueCredentials} {

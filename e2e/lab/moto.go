@@ -23,6 +23,8 @@ var launcher embed.FS
 const (
 	image    = "099720109477/ubuntu/images/hvm-ssd-gp3/ubuntu-noble-24.04-amd64-server-20250101"
 	armImage = "099720109477/ubuntu/images/hvm-ssd-gp3/ubuntu-noble-24.04-arm64-server-20250101"
+	// FirstImage is the one that amd64 groups begin with.
+	FirstImage = "ami-0123456789abcdef0"
 	// LaterImage is one that no group begins with.
 	LaterImage = "ami-0123456789abcdef2"
 )

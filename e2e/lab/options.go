@@ -47,6 +47,11 @@ type Options struct {
 	// OutsideVPC makes the instances' own addresses unreachable, as from a laptop.
 	OutsideVPC bool
 
+	// ServiceAccounts has the API server refuse a pod whose ServiceAccount is missing, as a strict lab's always does.
+	ServiceAccounts bool
+	// NoCluster gives only an AWS account with a state store, in which no instance ever boots.
+	NoCluster bool
+
 	// Strict makes the lab as unforgiving as production, as docs/lab.md describes.
 	// It implies three control-plane nodes and OutsideVPC.
 	Strict bool

@@ -17,13 +17,14 @@ def launch(group, tags):
     """
     template = group.ec2_launch_template
     version = template.get_version(group.launch_template_version)
+    overrides = (group.mixed_instances_policy or {}).get("LaunchTemplate", {}).get("Overrides") or [{}]
     subnets = group.vpc_zone_identifier.split(",")
     (instance,) = group.ec2_backend.run_instances(
         version.image_id,
         1,
         version.user_data,
         [],
-        instance_type=version.instance_type,
+        instance_type=overrides[0].get("InstanceType", version.instance_type),
         is_instance_type_default=False,
         tags={"instance": {**tags, models.ASG_NAME_TAG: group.name}},
         launch_template={"LaunchTemplateId": template.id, "Version": version.number},
@@ -37,6 +38,47 @@ def launch(group, tags):
         "Version": str(version.number),
     }
     return instance
+
+
+# What AWS fills in for a mixed group. moto does so only where the whole of it is left out.
+DISTRIBUTION = {
+    "OnDemandAllocationStrategy": "prioritized",
+    "OnDemandBaseCapacity": 0,
+    "OnDemandPercentageAboveBaseCapacity": 100,
+    "SpotAllocationStrategy": "lowest-price",
+}
+
+
+def merged_policy(old, new):
+    """AWS keeps what a request leaves out of a mixed instances policy."""
+    if not (old or new):
+        return None
+    policy = {part: {**(old or {}).get(part, {}), **(new or {}).get(part, {})} for part in ("LaunchTemplate", "InstancesDistribution")}
+    # moto keeps a template's ID and its name, and accepts only one.
+    template = policy["LaunchTemplate"]["LaunchTemplateSpecification"]
+    if template.get("LaunchTemplateId"):
+        template.pop("LaunchTemplateName", None)
+    distribution = policy["InstancesDistribution"] = {**DISTRIBUTION, **policy["InstancesDistribution"]}
+    if distribution["SpotAllocationStrategy"] == "lowest-price":
+        distribution.setdefault("SpotInstancePools", 2)
+    else:
+        distribution.pop("SpotInstancePools", None)
+    if distribution.get("SpotMaxPrice") == "":
+        del distribution["SpotMaxPrice"]
+    return policy
+
+
+@wrap(models.AutoScalingBackend)
+def create_auto_scaling_group(original, backend, **fields):
+    fields["mixed_instances_policy"] = merged_policy(None, fields.get("mixed_instances_policy"))
+    return original(backend, **fields)
+
+
+@wrap(Group)
+def update(original, group, **fields):
+    if not fields.get("launch_template"):
+        fields["mixed_instances_policy"] = merged_policy(group.mixed_instances_policy, fields.get("mixed_instances_policy"))
+    return original(group, **fields)
 
 
 # moto reports the default version, so nothing would ever stop needing an update.
@@ -99,3 +141,20 @@ def put_lifecycle_hook(original, request):
     hook.role_arn = request._get_param("RoleARN")
     hook.notification_target_arn = request._get_param("NotificationTargetARN")
     return result
+
+def keep_lifetime(request, result):
+    """moto drops it."""
+    if (lifetime := request._get_param("MaxInstanceLifetime")) is not None:
+        group = request.autoscaling_backend.autoscaling_groups[request._get_param("AutoScalingGroupName")]
+        group.max_instance_lifetime = int(lifetime) or None
+    return result
+
+
+@wrap(AutoScalingResponse)
+def create_auto_scaling_group(original, request):
+    return keep_lifetime(request, original(request))
+
+
+@wrap(AutoScalingResponse)
+def update_auto_scaling_group(original, request):
+    return keep_lifetime(request, original(request))
