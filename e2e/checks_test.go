@@ -199,7 +199,10 @@ func TestChecksOnATerraformCluster(t *testing.T) {
 	reader, requireReadOnly := asDocumentedReader(t, sre)
 	requireNoWrites(t, l, func() {
 		plan := reader.run(0, "plan", "--to", "1.33.9", "--use-kubeconfig", "--output=json", "--verbose")
-		requireHealthy(t, plan.json())
+		report := plan.json()
+		require.Empty(t, report.withResult("fail"))
+		require.Equal(t, []string{"single-control-plane"}, report.withResult("warn"))
+		require.Subset(t, []string{"mirror-files", "addons-accepted", "pods-accepted"}, report.withResult("unknown"), "a reader may make no dry run")
 		count := func(text string) int { return strings.Count(plan.stderr.String(), text) }
 		require.Equal(t, 1, count("--set=spec.kubernetesVersion=1.33.9"), "the checks and terraform share one render of the target")
 		require.Equal(t, 2, count("--target=terraform"), "the other is at today's version, to tell what an edit changes")

@@ -27,16 +27,24 @@ func TestRollbackOfAMachineTypeAndADiskStaysBack(t *testing.T) {
 		slow(t)
 		l := startLab(t, lab.Options{Terraform: terraform, Workers: []lab.WorkerGroup{{Name: "web", Size: 1}}})
 		sre, before := newOperator(t, l), templateOf(t, l, "web")
-		mustKops(t, l, "edit", "instancegroup", "web", "--set=spec.machineType=m5.xlarge", "--set=spec.rootVolume.size=200")
-		roll := []string{"roll", "--yes", "--allow-change=LaunchTemplate/web." + lab.ClusterName, "--allow-change=aws_launch_template.web-lab-k8s-local"}
+		mustKops(t, l, "edit", "instancegroup", "web", "--set=spec.machineType=m5.xlarge", "--set=spec.rootVolume.size=200",
+			"--set=spec.nodeLabels=tier=bad", "--set=spec.taints=bad=yes:PreferNoSchedule")
+		nodeTags := func() string {
+			return awsCLI(t, l, "autoscaling", "describe-auto-scaling-groups", "--auto-scaling-group-names=web."+lab.ClusterName,
+				"--query=sort(AutoScalingGroups[].Tags[?contains(Key,'node-template')][].Key)")
+		}
+		tagsBefore := nodeTags()
+		roll := []string{"roll", "--yes"}
 		sre.run(0, roll...)
 		after, brought := templateOf(t, l, "web"), liveIn(l, "web")
 		require.Contains(t, after, "m5.xlarge\t200")
+		require.Contains(t, nodeTags(), "label/tier")
 
 		said := sre.run(0, "rollback", "--yes").stdout.String()
 		require.Contains(t, said, "machineType: m5.xlarge → ")
 
 		require.Equal(t, before, templateOf(t, l, "web"))
+		require.Equal(t, tagsBefore, nodeTags())
 		require.NotEqual(t, brought, liveIn(l, "web"))
 		requireUpgraded(t, l, "1.32.8")
 		require.Contains(t, sre.run(0, "list").stdout.String(), "1.32.8, rolled back")
@@ -193,8 +201,7 @@ func TestRollbackOfAMixedGroup(t *testing.T) {
 		require.Contains(t, before, "c5.large")
 		mustKops(t, l, "edit", "instancegroup", "web", "--unset=spec.mixedInstancesPolicy.instances")
 		mustKops(t, l, "edit", "instancegroup", "web", "--set=spec.mixedInstancesPolicy.instances=m6g.large", "--set=spec.machineType=m6g.large", "--set=spec.image=ami-0123456789abcdef1")
-		sre.run(0, "roll", "--yes", "--allow-change=LaunchTemplate/web."+lab.ClusterName, "--allow-change=AutoscalingGroup/web."+lab.ClusterName,
-			"--allow-change=aws_launch_template.web-lab-k8s-local", "--allow-change=aws_autoscaling_group.web-lab-k8s-local")
+		sre.run(0, "roll", "--yes")
 		require.Equal(t, "m6g.large", strings.TrimSpace(types()))
 
 		sre.run(0, "rollback", "--yes")
@@ -202,6 +209,18 @@ func TestRollbackOfAMixedGroup(t *testing.T) {
 		require.Equal(t, before, types())
 		require.Equal(t, "amd64", architectureOf(t, l, "web"))
 		requireUpgraded(t, l, "1.32.8")
+
+		t.Log("nothing but the types")
+		mustKops(t, l, "edit", "instancegroup", "web", "--unset=spec.mixedInstancesPolicy.instances")
+		mustKops(t, l, "edit", "instancegroup", "web", "--set=spec.mixedInstancesPolicy.instances=m5.large", "--set=spec.machineType=m5.large", "--set=spec.image="+lab.FirstImage)
+		sre.run(0, "roll", "--yes")
+		mustKops(t, l, "edit", "instancegroup", "web", "--unset=spec.mixedInstancesPolicy.instances")
+		mustKops(t, l, "edit", "instancegroup", "web", "--set=spec.mixedInstancesPolicy.instances=t3.small")
+		sre.run(0, "roll", "--yes").says("The canaries are healthy")
+		require.Equal(t, "t3.small", machineTypeOf(t, l, "web"))
+		sre.run(0, "rollback", "--yes")
+		require.Equal(t, []string{"m5.large", "m5.large"}, []string{strings.TrimSpace(types()), machineTypeOf(t, l, "web")})
+		sre.run(3, "roll", "--yes").says("has taken back, to web")
 	})
 }
 
@@ -244,4 +263,10 @@ func TestAbortsLeaveAWayForwardAndAWayBack(t *testing.T) {
 func architectureOf(t *testing.T, l *lab.Lab, group string) string {
 	t.Helper()
 	return kubectl(t, l, "get", "nodes", "--selector=kops.k8s.io/instancegroup="+group, "--output=jsonpath={.items[*].status.nodeInfo.architecture}")
+}
+
+// machineTypeOf is that of a group's first instance.
+func machineTypeOf(t *testing.T, l *lab.Lab, group string) string {
+	t.Helper()
+	return strings.TrimSpace(awsCLI(t, l, "ec2", "describe-instances", "--instance-ids="+liveIn(l, group)[0].ID, "--query=Reservations[].Instances[].InstanceType"))
 }

@@ -293,3 +293,12 @@ func (d document) results() map[string]string {
 	}
 	return results
 }
+
+func (d document) fix(id string) string {
+	for _, check := range d.Checks {
+		if check.ID == id {
+			return check.Fix
+		}
+	}
+	return ""
+}
