@@ -1,20 +1,22 @@
 package lab
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
 	"regexp"
 	"strings"
 	"time"
+
+	"k8s.io/kops/pkg/apis/kops/v1alpha2"
+	"sigs.k8s.io/yaml"
 )
 
 var (
 	specName    = regexp.MustCompile(`kops.k8s.io/cluster: (\S+)`)
 	specImage   = regexp.MustCompile(`image: ubuntu/\S+`)
-	specChannel = regexp.MustCompile(`channel: stable`)
 	specStore   = regexp.MustCompile(`memfs://[^/\s]+(/|\b)`)
-	specBase    = regexp.MustCompile(`configBase: \S+`)
 	specNetwork = regexp.MustCompile(`(?m)^\s+(networkID: vpc-|id: subnet-|egress: (nat|tgw|eipalloc)-)`)
 )
 
@@ -24,26 +26,35 @@ func (l *Lab) Build(ctx context.Context, spec string) error {
 	if specNetwork.MatchString(spec) {
 		return errors.New("it needs a network that someone else has made")
 	}
-	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 	channel, file := l.path("run", "channel.yaml"), l.path("run", "cluster.yaml")
 	spec = strings.NewReplacer(specName.FindStringSubmatch(spec)[1], ClusterName, "us-test-1", Region, "arn:aws-test:", "arn:aws:").Replace(spec)
 	spec = specImage.ReplaceAllString(spec, "image: "+image)
-	spec = specChannel.ReplaceAllString(spec, "channel: file://"+channel)
-	spec = specBase.ReplaceAllString(spec, "configBase: "+StateStore+"/"+ClusterName)
-	spec = specStore.ReplaceAllString(spec, StateStore+"/")
-	if err := errors.Join(os.WriteFile(channel, []byte("spec: {}\n"), 0o600), os.WriteFile(file, []byte(spec), 0o600)); err != nil {
+	first, groups, _ := strings.Cut(strings.TrimPrefix(specStore.ReplaceAllString(spec, StateStore+"/"), "---\n"), "\n---")
+	var cluster v1alpha2.Cluster
+	if err := yaml.Unmarshal([]byte(first), &cluster); err != nil {
+		return err
+	}
+	l.adopt(&cluster.Spec, channel)
+	adopted, err := yaml.Marshal(cluster)
+	spec = string(adopted) + "\n---" + groups
+	if err := errors.Join(err, os.WriteFile(channel, []byte("spec: {}\n"), 0o600), os.WriteFile(file, []byte(spec), 0o600)); err != nil {
 		return err
 	}
 	if _, err := l.ownKops(ctx, "replace", "--force", "--filename", file); err != nil {
 		return err
 	}
-	settings := []string{"spec.assets.fileRepository=" + l.assetsURL, "spec.networking.topology.dns=None", "spec.api.loadBalancer.class=Network"}
-	if !strings.Contains(spec, "loadBalancer:") {
-		settings = append(settings, "spec.api.loadBalancer.type=Public")
-	}
-	if err := l.edit(ctx, settings, "cluster"); err != nil {
-		return err
-	}
 	return l.updateCluster(ctx)
+}
+
+func (l *Lab) adopt(spec *v1alpha2.ClusterSpec, channel string) {
+	spec.Channel, spec.ConfigBase, spec.MasterPublicName, spec.DNSZone = "file://"+channel, StateStore+"/"+ClusterName, "", ""
+	spec.Assets, spec.Topology, spec.LegacyAPI = cmp.Or(spec.Assets, &v1alpha2.AssetsSpec{}), cmp.Or(spec.Topology, &v1alpha2.TopologySpec{}), cmp.Or(spec.LegacyAPI, &v1alpha2.APISpec{})
+	spec.Assets.FileRepository, spec.Topology.LegacyDNS = &l.assetsURL, &v1alpha2.DNSSpec{Type: "None"}
+	spec.LegacyAPI.DNS, spec.LegacyAPI.LoadBalancer = nil, cmp.Or(spec.LegacyAPI.LoadBalancer, &v1alpha2.LoadBalancerAccessSpec{Type: v1alpha2.LoadBalancerTypePublic})
+	spec.LegacyAPI.LoadBalancer.Class = v1alpha2.LoadBalancerClassNetwork
+	if spec.Topology.Bastion != nil {
+		spec.Topology.Bastion.PublicName = ""
+	}
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/specdiff"
 )
 
 func TestEachRefusalIsTracedToItsField(t *testing.T) {
@@ -154,7 +155,7 @@ func TestASettingThatChangesAndIsDroppedDoesNotPass(t *testing.T) {
 	f := newFixture(t, "1.34.3")
 	f.nodeup("servers", strings.ReplaceAll(richNodeup, "OUTSIDE", "https://webhook.invalid"))
 	f.future("servers", func(next *inspect.GroupConfig) {
-		next.Settings = inspect.Settings{"kubeAPIServer.admissionControlConfigFile": {Values: []string{"/srv/admission.yaml"}}}
+		next.Settings = specdiff.Settings{"kubeAPIServer.admissionControlConfigFile": {Values: []string{"/srv/admission.yaml"}}}
 	})
 	f.group("web", model.Worker, 1)
 

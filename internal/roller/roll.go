@@ -174,15 +174,11 @@ func (r *roll) observe(ctx context.Context, feed *snapshot.Feed, wait time.Durat
 			return err
 		}
 	}
-	switch {
-	case r.fleet.by == byNobody:
-		return nil
-	case r.fleet.failure != nil:
-		return nil
-	case r.isKopsRunning():
-		return nil
+	isGoingOn := r.fleet.by != byNobody && r.fleet.failure == nil
+	if isGoingOn && !r.isKopsRunning() {
+		return r.fleet.replaceStranded(ctx)
 	}
-	return r.fleet.replaceStranded(ctx)
+	return nil
 }
 
 // assemble completes the roll, once the Nodes are first known.

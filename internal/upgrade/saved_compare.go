@@ -15,8 +15,11 @@ import (
 // compare refuses a new run that would do anything else than the saved plan says, and notes how in its plan.
 func (saved *SavedPlan) compare(now *Plan) error {
 	// The run has guards of its own, and a cluster that cannot be seen has its findings.
-	if saved == nil || now.Resumes || now.saved.Rendered == nil && now.Checks.Err() != nil {
+	if saved == nil || now.Resumes {
 		return nil
+	}
+	if err := now.Checks.Err(); err != nil && now.saved.Rendered == nil {
+		return err
 	}
 	now.Differences = slices.Concat(saved.ofProgram(now), saved.ofChanges(now), saved.ofRender(now))
 	if len(now.Differences) == 0 {

@@ -26,6 +26,8 @@ def launch(group, tags):
         [],
         instance_type=overrides[0].get("InstanceType", version.instance_type),
         is_instance_type_default=False,
+        # moto fails on an instance store.
+        block_device_mappings=[disk for disk in version.data.get("BlockDeviceMappings") or [] if "Ebs" in disk],
         tags={"instance": {**tags, models.ASG_NAME_TAG: group.name}},
         launch_template={"LaunchTemplateId": template.id, "Version": version.number},
         subnet_id=subnets[len(group.instance_states) % len(subnets)],
