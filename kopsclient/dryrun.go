@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -73,6 +74,9 @@ func parseDryRun(report string, kops writer) (model.Changes, error) {
 	return changes, nil
 }
 
+// nameAndID is a reference to a task that exists. With no other side to compare it to, its name says more.
+var nameAndID = regexp.MustCompile(`(name:\S+) id:[^\s,\]]+`)
+
 // addDetail takes "Field<tab>value", or a further line of a diff, in which the field is blank.
 func (e *entry) addDetail(detail string) {
 	field, value, _ := strings.Cut(detail, "\t")
@@ -80,7 +84,7 @@ func (e *entry) addDetail(detail string) {
 	case field == "":
 		e.addDiffLine(value)
 	case e.Action == "create":
-		maps.Copy(e.fields, parseChange(field, "<nil>", value))
+		maps.Copy(e.fields, parseChange(field, "<nil>", nameAndID.ReplaceAllString(value, "$1")))
 	default:
 		e.Fields, e.diffOf = append(e.Fields, field), field
 		if before, after, found := strings.Cut(value, " -> "); found {
@@ -93,7 +97,7 @@ func (e *entry) addDetail(detail string) {
 }
 
 func (e *entry) addDiffLine(line string) {
-	if e.diffOf != "Contents" && e.diffOf != policyField {
+	if e.diffOf != "Contents" && e.diffOf != policyField && e.diffOf != trustField {
 		return
 	}
 	if text, ok := strings.CutPrefix(line, "- "); ok {
@@ -103,7 +107,7 @@ func (e *entry) addDiffLine(line string) {
 	}
 }
 
-const policyField = "PolicyDocument"
+const policyField, trustField = "PolicyDocument", "RolePolicyDocument"
 
 func (e *entry) task() (taskType, name string) {
 	taskType, name, _ = strings.Cut(e.Address, "/")
@@ -124,11 +128,15 @@ func (e *entry) judged(all []*entry) model.Change {
 		return e.Change
 	}
 	taskType, name := e.task()
+	diff := e.removed.String() + e.added.String()
 	// kops does not print the document of a policy that it creates.
 	if _, changes := e.fields[policyField]; changes || taskType == "IAMRolePolicy" && e.Action == "create" {
 		actions := verdict.Field{Before: verdict.ActionsIn(e.removed.String()), After: verdict.ActionsIn(e.added.String())}
-		actions.Opaque = !actions.Changes()
+		actions.Opaque, actions.Document = !actions.Changes(), diff
 		e.fields[policyField] = actions
+	}
+	if _, changes := e.fields[trustField]; changes && e.Action == "update" {
+		e.fields[trustField] = verdict.Field{Opaque: true, Document: diff}
 	}
 	change := verdict.Judge(e.Change, verdict.Resource{Type: taskType, Name: name, Action: e.Action, Fields: e.fields, OfNewGroup: e.isOfNewGroup(all)})
 	if slices.Contains(publishedFiles, taskType) && change.Kind == model.Routine &&

@@ -98,6 +98,9 @@ func (w writer) hasNoEffect(e *entry, path string, field verdict.Field) bool {
 	// kops deletes a rule that has no pattern, and does not change any other.
 	case "EventBridgeRule.EventPattern":
 		return len(field.After) > 0
+	// kops writes nothing to a profile that is the user's.
+	case "IAMInstanceProfile.Tags":
+		return slices.ContainsFunc(field.After, func(tag string) bool { return strings.HasSuffix(tag, ": shared") })
 	case "AutoscalingGroup.MixedOnDemandAllocationStrategy":
 		return w.release.Minor < 36
 	// Up to 1.36, kops clears it whenever it updates the group for another reason, and sets it again the next time.

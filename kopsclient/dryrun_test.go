@@ -162,6 +162,7 @@ func TestADifferenceThatNoUpdateRemovesIsNoChange(t *testing.T) {
 		"AutoscalingGroup/a|MixedOnDemandAllocationStrategy| prioritized -> lowest-price":                                                                                      true,
 		"LaunchTemplate/mixed|InstanceInterruptionBehavior| <nil> -> stop":                                                                                                     true,
 		"LaunchTemplate/a|BlockDeviceMappings| [" + second + ", " + fmt.Sprintf(first, "") + "] -> [" + fmt.Sprintf(first, `,"EbsVolumeThroughput":200`) + ", " + second + "]": false,
+		"IAMInstanceProfile/org|Tags| <nil> -> {kubernetes.io/cluster/c: shared}":                                                                                              false,
 		"SQS/nth|URL| https://queue -> <nil>":                                                                                                                                  false,
 		"SQS/nth|Tags| {a: 1} -> {a: 2, b: 3}":                                                                                                                                 false,
 		"EventBridgeRule/r|Tags| {a: 1} -> {b: 3}|EventPattern| {\"a\":1} -> {\"a\":2}":                                                                                        false,
@@ -172,5 +173,34 @@ func TestADifferenceThatNoUpdateRemovesIsNoChange(t *testing.T) {
 	} {
 		require.Empty(t, dryRunOf(t, older, "modify|"+entry), entry)
 		require.Equal(t, dependsOnWriter, len(dryRunOf(t, writer{release: model.Version{Major: 1, Minor: 37}}, "modify|"+entry)) > 0, entry)
+	}
+}
+
+func TestAnApprovalOfADocumentIsOfThatDocument(t *testing.T) {
+	for task, field := range map[string]string{"IAMRolePolicy/additional.masters.c": "PolicyDocument", "IAMRole/nodes.c": "RolePolicyDocument"} {
+		sealsOf := func(lines ...string) []string {
+			changes, err := parseDryRun("Will modify resources:\n  "+task+"\n  \t"+field+"\t+ "+strings.Join(lines, "\n  \t\t+ ")+"\nMust specify --yes to apply changes\n", writer{})
+			require.NoError(t, err)
+			return changes.Seals()
+		}
+		require.NotEqual(t, sealsOf(`"Action": "s3:GetObject",`, `"Resource": "assets/*"`), sealsOf(`"Action": "s3:GetObject",`, `"Resource": "*"`), task)
+	}
+}
+
+func TestANewGroupIsRoutineUnlessItIsLessSecure(t *testing.T) {
+	const plain = "IAMInstanceProfile\tname:nodes.c id:AIPA1\n  \tSecurityGroups\t[name:nodes.c id:sg-1]\n  \tHTTPPutResponseHopLimit\t1"
+	for fields, hazard := range map[string]string{
+		plain: "",
+		strings.Replace(plain, "name:nodes.c id:AIPA1", "name:org-admin id:AIPA2", 1): ":iam.profile",
+		strings.Replace(plain, "id:sg-1", "id:sg-1, name:sg-2 id:sg-2", 1):            ":securityGroups",
+		strings.Replace(plain, "Limit\t1", "Limit\t5", 1):                             ":instanceMetadata.httpPutResponseHopLimit",
+	} {
+		changes, err := parseDryRun("Will create resources:\n  LaunchTemplate/batch.c\n  \t"+fields+"\nMust specify --yes to apply changes\n", writer{})
+		require.NoError(t, err)
+		if hazard == "" {
+			require.Empty(t, changes.Refused(nil))
+		} else {
+			require.Contains(t, changes.Refused(nil).Remedy(nil), hazard)
+		}
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"path"
 	"path/filepath"
 	"regexp"
+	"strconv"
 	"strings"
 	"time"
 
@@ -145,6 +146,9 @@ func (i Inspector) readRender(version model.Version, dir string) (inspect.Render
 			boot.Files[architecture] = append(boot.Files[architecture], string(match[2]))
 		}
 		boot.MachineImage, boot.InstanceType, boot.UserData = template.Text("image_id"), template.Text("instance_type"), userData
+		if size := volumeSize.FindSubmatch(template.Source); size != nil {
+			boot.RootVolumeSize, _ = strconv.Atoi(string(size[1]))
+		}
 		// The nodeupconfig counts through its hash in the user data, or where there is none, in the group's script.
 		script, err := read(group.Key("nodeupscript.sh"))
 		if err != nil {
@@ -215,4 +219,7 @@ func backupTime(name string) time.Time {
 	return taken
 }
 
-var instanceType = regexp.MustCompile(`instance_type += "[^"]*"`)
+var (
+	instanceType = regexp.MustCompile(`instance_type += "[^"]*"`)
+	volumeSize   = regexp.MustCompile(`volume_size += (\d+)`)
+)

@@ -67,7 +67,7 @@ func withActions(fields map[string]verdict.Field, before, after values) map[stri
 	if !isThere {
 		return fields
 	}
-	actions := verdict.Field{Before: verdict.ActionsIn(before.Policy), After: verdict.ActionsIn(after.Policy), Secret: policy.Secret}
+	actions := verdict.Field{Before: verdict.ActionsIn(before.Policy), After: verdict.ActionsIn(after.Policy), Secret: policy.Secret, Document: after.Policy}
 	actions.Opaque = policy.Changes() && !actions.Changes()
 	fields = maps.Clone(fields)
 	fields["policy"] = actions

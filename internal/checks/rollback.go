@@ -120,8 +120,12 @@ func (f Facts) SpecToRevert() (lines []string, err error) {
 		if boot.Image != next.MachineImage {
 			edits = append(edits, "image: "+next.MachineImage+" → "+boot.Image)
 		}
-		if old, _ := f.Template(boot.Revision); old.InstanceType != "" && old.InstanceType != next.InstanceType {
+		old, _ := f.Template(boot.Revision)
+		if old.InstanceType != "" && old.InstanceType != next.InstanceType {
 			edits = append(edits, "machineType: "+next.InstanceType+" → "+old.InstanceType)
+		}
+		if old.RootVolumeSize > 0 && old.RootVolumeSize != next.RootVolumeSize {
+			edits = append(edits, fmt.Sprintf("rootVolume.size: %d → %d", next.RootVolumeSize, old.RootVolumeSize))
 		}
 		for _, d := range specdiff.Diff(next.Settings, settings) {
 			if d.Path != "kubernetesVersion" && isWritten(spec, group.Name, d.Path) {

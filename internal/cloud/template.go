@@ -63,6 +63,10 @@ func (f *Fleet) template(ctx context.Context, spec *asgtypes.LaunchTemplateSpeci
 	template.Created = aws.ToTime(found.CreateTime)
 	if found.LaunchTemplateData != nil {
 		template.Image, template.InstanceType = aws.ToString(found.LaunchTemplateData.ImageId), string(found.LaunchTemplateData.InstanceType)
+		// kops lists the root volume first.
+		if disks := found.LaunchTemplateData.BlockDeviceMappings; len(disks) > 0 && disks[0].Ebs != nil {
+			template.RootVolumeSize = int(aws.ToInt32(disks[0].Ebs.VolumeSize))
+		}
 		for _, specification := range found.LaunchTemplateData.TagSpecifications {
 			for _, tag := range specification.Tags {
 				template.NodeTags = template.NodeTags.With(aws.ToString(tag.Key), aws.ToString(tag.Value))

@@ -68,6 +68,24 @@ func Grants(documents ...[]byte) ([]Statement, error) {
 	return model.Where(all, Statement.allows), err
 }
 
+// Describe has a phrase for each statement, such as "Allow s3:* on *".
+func Describe(statements []Statement) (phrases []string) {
+	list := func(items, allBut OneOrMany) string {
+		if len(allBut) > 0 {
+			return "all but " + strings.Join(allBut, ", ")
+		}
+		return strings.Join(items, ", ")
+	}
+	for _, s := range statements {
+		phrase := s.Effect + " " + list(s.Action, s.NotAction) + " on " + list(s.Resource, s.NotResource)
+		if len(s.Condition) > 0 {
+			phrase += ", under a condition"
+		}
+		phrases = append(phrases, phrase)
+	}
+	return phrases
+}
+
 func (s Statement) allows() bool { return s.Effect == "Allow" }
 
 func (s Statement) equal(other Statement) bool { return s.text() == other.text() }

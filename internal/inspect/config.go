@@ -52,6 +52,7 @@ type GroupConfig struct {
 	// Only a render has the ID of the AMI, the instance type and the user data.
 	MachineImage, InstanceType string
 	UserData                   []byte
+	RootVolumeSize             int
 	// Fingerprint is the same for each render that gives the group the same machines.
 	Fingerprint string
 	Settings    specdiff.Settings

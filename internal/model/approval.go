@@ -31,7 +31,12 @@ type Value struct {
 	To     string `json:"to,omitempty"`
 	List   bool   `json:"list,omitempty"`
 	Weight Weight `json:"weight"`
+	// Digest stands for what From and To leave out, such as the rest of a policy.
+	Digest string `json:"digest,omitempty"`
 }
+
+// DigestOf is for a Value.
+func DigestOf(content string) string { return fmt.Sprintf("%.8x", sha256.Sum256([]byte(content))) }
 
 func (v Value) String() string {
 	switch {
@@ -45,8 +50,10 @@ func (v Value) String() string {
 	return v.Field + " loses " + v.From + ", and gains " + v.To
 }
 
-func (v Value) isShown() bool       { return v.From+v.To != "" }
-func (v Value) needsApproval() bool { return v.Weight == Unusual || v.Weight == Hazardous }
+func (v Value) isShown() bool { return v.From+v.To != "" }
+
+// NeedsApproval is false for a field that may change unasked.
+func (v Value) NeedsApproval() bool { return v.Weight == Unusual || v.Weight == Hazardous }
 
 // NeedsApproval is false for a change that is routine, and for one that cannot be allowed.
 func (c Change) NeedsApproval() bool { return c.Kind == Unrelated || c.Kind == Destructive }
@@ -56,7 +63,7 @@ func (c Change) lacks(given []string) (needed []string) {
 	has := func(suffix string) bool {
 		return slices.Contains(given, c.Address+suffix) || slices.Contains(given, strings.TrimPrefix(c.Address, c.Module+".")+suffix)
 	}
-	concerns := Where(c.Values, Value.needsApproval)
+	concerns := Where(c.Values, Value.NeedsApproval)
 	if len(concerns) == 0 {
 		concerns = []Value{{Field: c.Action, Weight: Unusual}}
 	}
@@ -101,7 +108,7 @@ func (cs Changes) Remedy(given []string) string {
 	return strings.Join(fixes, " ") + " To have them made now instead, add " + strings.Join(flags, " ")
 }
 
-// Seals sums up, a field at a time, all in the changes that someone has had to choose or to approve. It has nothing that was not shown.
+// Seals sums up, a field at a time, all in the changes that someone has had to choose or to approve.
 func (cs Changes) Seals() (seals []string) {
 	for _, c := range cs {
 		shown := Where(c.Values, func(v Value) bool { return v.Weight != Incidental })
@@ -109,7 +116,7 @@ func (cs Changes) Seals() (seals []string) {
 			shown = []Value{{Field: strings.Join(c.Fields, ",")}}
 		}
 		for _, value := range shown {
-			seals = append(seals, fmt.Sprintf("%.8x", sha256.Sum256(fmt.Appendln(nil, c.Action, c.Address, value))))
+			seals = append(seals, fmt.Sprintf("%.8x", sha256.Sum256(fmt.Appendln(nil, c.Action, c.Address, value, value.Weight, value.Digest))))
 		}
 	}
 	slices.Sort(seals)

@@ -88,7 +88,9 @@ type Template struct {
 	Created      time.Time
 	Image        string
 	InstanceType string
-	UserData     []byte
+	// RootVolumeSize is in GiB.
+	RootVolumeSize int
+	UserData       []byte
 	// ConfigHash is the hash of the only nodeupconfig that this user data accepts.
 	ConfigHash string
 }

@@ -99,5 +99,5 @@ func CheckImages(shown *state.Shown, future inspect.Config, groups []model.Group
 		return nil
 	}
 	return fault.New(fault.Blocked, "an image is no longer the one in the saved plan: %s", model.Brief(moved)).
-		WithFix("Set that group's spec.image to the planned one, and resume with --accept-changes. Or abort, and make a new plan.")
+		WithFix("To take the new image, resume with --accept-changes. To keep to the plan, set that group's spec.image to the planned one first.")
 }

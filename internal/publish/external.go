@@ -10,6 +10,7 @@ import (
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/verdict"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
 )
 
@@ -126,7 +127,11 @@ func inTerraformsTerms(listed model.Changes, group model.Group) (changes model.C
 			continue
 		}
 		change.Address, change.Fields = resourceType+"."+group.TerraformLabel(), nil
-		change.Values = model.Where(change.Values, func(v model.Value) bool { return v.Weight != model.Incidental })
+		// Any other field may differ only in how terraform has written it.
+		change.Values = model.Where(change.Values, func(v model.Value) bool { return v.Weight != model.Incidental && verdict.IsSpecName(v.Field) })
+		if !slices.ContainsFunc(change.Values, model.Value.NeedsApproval) && change.Action == "update" {
+			change.Kind, change.Reason = model.Routine, ""
+		}
 		if len(change.Values) > 0 {
 			changes = append(changes, change)
 		}

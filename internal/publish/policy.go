@@ -35,16 +35,19 @@ func (p workersPolicy) judge(ctx context.Context, changes model.Changes, err err
 	after, errAfter := iampolicy.Read(next)
 	others, errOthers := iampolicy.Read(own)
 
-	actions := verdict.Field{Before: verdict.ActionsIn(string(today)), After: verdict.ActionsIn(string(next))}
+	statements := verdict.Field{Before: iampolicy.Describe(before), After: iampolicy.Describe(after)}
 	changes[i].Values = []model.Value{{
-		Field: "policy", From: strings.Join(actions.Lost(), ", "), To: strings.Join(actions.Gained(), ", "), List: true, Weight: model.Hazardous,
+		Field: "policy", From: strings.Join(statements.Lost(), " and "), To: strings.Join(statements.Gained(), " and "), List: true,
+		Weight: model.Edit, Digest: model.DigestOf(string(next)),
 	}}
 	// What cannot be read needs approval.
 	isKnown := cmp.Or(errOwn, errToday, errBefore, errAfter, errOthers) == nil
 	// In an update that was cut short, the role's own policy may have lost those grants already.
-	wasShown := p.Approvals.Shown != nil && len(changes[i:i+1].Beyond(p.Approvals.Shown.Changes)) == 0
-	if isKnown && !iampolicy.Widens(before, after, others) || wasShown {
-		changes[i].Kind, changes[i].Reason, changes[i].Values[0].Weight = model.Routine, "", model.Edit
+	wasRoutine := p.Approvals.Shown != nil && len(changes[i:i+1].Beyond(p.Approvals.Shown.Changes)) == 0
+	if isKnown && !iampolicy.Widens(before, after, others) || wasRoutine {
+		changes[i].Kind, changes[i].Reason = model.Routine, ""
+	} else {
+		changes[i].Values[0].Weight = model.Hazardous
 	}
 	return changes, nil
 }

@@ -61,7 +61,8 @@ func specName(path string) (name string, isKnown bool) {
 	return "", false
 }
 
-func isSpecName(name string) bool {
+// IsSpecName holds for a field that the user sets in a group's spec.
+func IsSpecName(name string) bool {
 	_, isKnown := specNames[device.ReplaceAllString(name, "[]")]
 	return isKnown
 }

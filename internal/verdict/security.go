@@ -41,8 +41,8 @@ func (r Resource) ofMachines(path string, field Field) string {
 	switch {
 	case path == "instanceMetadata.httpTokens" && slices.Contains(field.After, "optional"):
 		return "its instances would serve their credentials without a token"
-	// A new group has nothing to compare these with.
 	case r.Action != "update":
+		return ofNewMachines(path, field)
 	case isUnder(path, "rootVolume.encryptionKey", "volumes.key") && len(field.Lost()) > 0:
 		return "a disk would no longer be encrypted with its key"
 	case path == "instanceMetadata.httpPutResponseHopLimit" && field.grows():
@@ -51,6 +51,19 @@ func (r Resource) ofMachines(path string, field Field) string {
 		return "its instances would get public addresses"
 	case isUnder(path, "securityGroups", "iam.profile", "sshKeyName") && (field.Opaque || len(field.Gained()) > 0):
 		return "it would change who can reach its instances, or what those may do"
+	}
+	return ""
+}
+
+// ofNewMachines compares a new group with what kops gives its workers by default.
+func ofNewMachines(path string, field Field) string {
+	switch {
+	case path == "instanceMetadata.httpPutResponseHopLimit" && number(field.After) > 1:
+		return "pods could reach their node's credentials"
+	case path == "iam.profile" && len(field.After) > 0 && !strings.HasPrefix(field.After[0], "nodes."):
+		return "its instances would have another role than the workers'"
+	case path == "securityGroups" && len(field.After) > 1:
+		return "its instances would have more security groups than the workers'"
 	}
 	return ""
 }

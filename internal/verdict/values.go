@@ -17,22 +17,28 @@ var documents = []string{"Contents", "content", "etag", "version_id", "UserData"
 // PolicyFields hold an IAM policy. Their values are its actions.
 var PolicyFields = []string{"PolicyDocument", "policy"}
 
-var iamAction = regexp.MustCompile(`"(\*|[a-z0-9-]+:[A-Za-z0-9*?]+)"( *:)?`)
+var (
+	iamAction   = regexp.MustCompile(`"([a-z0-9-]+:[A-Za-z0-9*?]+)"( *:)?`)
+	everyAction = regexp.MustCompile(`"Action"\s*:\s*\[?\s*"\*"`)
+)
 
 // ActionsIn finds those in a policy, or in some of its lines.
 func ActionsIn(policy string) (actions []string) {
 	for _, match := range iamAction.FindAllStringSubmatch(policy, -1) {
-		// The key of a condition is spelled like an action, and a resource can be a star too.
-		if match[2] == "" && match[1] != "*" {
+		// The key of a condition is spelled like an action.
+		if match[2] == "" {
 			actions = append(actions, match[1])
 		}
+	}
+	if everyAction.MatchString(policy) {
+		actions = append(actions, "*")
 	}
 	slices.Sort(actions)
 	return slices.Compact(actions)
 }
 
 // ofANewGroup is what is shown of one.
-var ofANewGroup = []string{"image", "machineType", "rootVolume.size", "minSize", "maxSize", "mixedInstancesPolicy.instances"}
+var ofANewGroup = []string{"image", "machineType", "rootVolume.size", "minSize", "maxSize", "mixedInstancesPolicy.instances", "associatePublicIP"}
 
 // values weighs each field that changes, and leaves out those that say nothing to a reader.
 func (r Resource) values(rules []rule, hazards []hazard) (values []model.Value) {
@@ -73,7 +79,7 @@ func (r Resource) weigh(path string, rules []rule, hazards []hazard) model.Weigh
 		return model.Incidental
 	case !slices.ContainsFunc(rules, allows):
 		return model.Unusual
-	case isSpecName(path):
+	case IsSpecName(path):
 		return model.Edit
 	}
 	return model.Incidental
@@ -82,11 +88,15 @@ func (r Resource) weigh(path string, rules []rule, hazards []hazard) model.Weigh
 func (f Field) value(path string, weight model.Weight) model.Value {
 	value := model.Value{Field: path, Weight: weight, List: max(len(f.Before), len(f.After)) > 1 || isUnder(path, PolicyFields...)}
 	before, after := f.Lost(), f.Gained()
-	if isUnder(path, documents...) {
-		return value
+	isDocument := isUnder(path, documents...)
+	if !isDocument {
+		value.From, value.To = f.text(path, before), f.text(path, after)
 	}
-	value.From, value.To = f.text(path, before), f.text(path, after)
+	if weight != model.Incidental && (isDocument || f.Document != "" || strings.Contains(value.To, specdiff.Hidden)) {
+		value.Digest = model.DigestOf(f.Document + strings.Join(f.After, "\n"))
+	}
 	switch {
+	case isDocument:
 	case f.Opaque && len(f.After) == 0 && len(f.Before) > 0:
 		value.To = "(known later)"
 	// terraform does not tell false from unset.
@@ -100,7 +110,7 @@ func (f Field) value(path string, weight model.Weight) model.Value {
 
 func (f Field) text(path string, values []string) string {
 	// What the spec's own fields hold is no secret, although they are named for tokens and keys.
-	if isSpecName(path) {
+	if IsSpecName(path) {
 		path = ""
 	}
 	isSecret := func(value string) bool { return f.Secret || redact.IsSecretSetting(path, value) || hasSecretKey(value) }

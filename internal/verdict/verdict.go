@@ -29,6 +29,8 @@ type Field struct {
 	Before, After []string
 	// Opaque is set if it changes in a way that the values do not show, and Secret if they must not be shown.
 	Opaque, Secret bool
+	// Document is the new text, or the lines of it that differ, where the values only sum that up.
+	Document string
 }
 
 // Changes reports whether the field would be different.
