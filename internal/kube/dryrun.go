@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"iter"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 
@@ -18,6 +19,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/yaml"
 	"k8s.io/client-go/restmapper"
+	"k8s.io/client-go/transport"
 	"k8s.io/client-go/util/flowcontrol"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
@@ -83,6 +85,9 @@ func (api *connection) tryPod(ctx context.Context, ref model.Ref) (refusal strin
 	if err == nil {
 		_, err = pods.Create(ctx, successorOf(running), metav1.CreateOptions{DryRun: dryRun})
 	}
+	if denied.MatchString(fmt.Sprint(err)) && api.admitsFromController(ctx, running) {
+		return "", nil
+	}
 	switch said := fmt.Sprint(err); {
 	case err == nil, apierrors.IsNotFound(err), passes.MatchString(said):
 		return "", nil
@@ -97,6 +102,18 @@ func (api *connection) tryPod(ctx context.Context, ref model.Ref) (refusal strin
 		return "", nil
 	}
 	return "", err
+}
+
+// admitsFromController is for a policy that may go by who asks. It holds where that cannot be found out.
+func (api *connection) admitsFromController(ctx context.Context, running *corev1.Pod) bool {
+	owner := metav1.GetControllerOf(running)
+	if owner == nil || !slices.Contains([]string{"ReplicaSet", "StatefulSet", "Job"}, owner.Kind) {
+		return true
+	}
+	err := api.CoreV1().RESTClient().Post().Namespace(running.Namespace).Resource("pods").Param("dryRun", metav1.DryRunAll).
+		SetHeader(transport.ImpersonateUserHeader, "system:serviceaccount:kube-system:"+strings.ToLower(owner.Kind)+"-controller").
+		Body(successorOf(running)).Do(ctx).Error()
+	return !denied.MatchString(fmt.Sprint(err))
 }
 
 // successorOf leaves out what admission and the scheduler have filled in, and would refuse to be given.
