@@ -19,6 +19,9 @@ func (a abort) ofRoll(ctx context.Context, view model.View) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
+	for _, group := range a.createdBy(s.Run()) {
+		remarks = append(remarks, group.Name+" was not there before the roll, and stays as it is. "+RemoveGroup(group.Name))
+	}
 	if AutoscalerHasNoGroups(s.Run()) {
 		remarks = append(remarks, NoGroupsUntilAnUpdate)
 	}

@@ -6,15 +6,12 @@ import (
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
 // proveNewGroups is the canary of each group that the run has created. Until one of its nodes is healthy, no pod is moved.
 func (h workers) proveNewGroups(ctx context.Context, s *orchestrator.Session) error {
-	before := s.Run().Baseline.Instances
-	created := model.Where(h.Cluster.GroupsOf(model.Worker), func(g model.Group) bool {
-		_, wasThere := before[g.Name]
-		return !wasThere && !g.Karpenter && !g.Goal.LeftOut && g.Goal.Restore == nil
-	})
+	created := h.createdBy(s.Run())
 	// A run of format 1 has no such record.
 	if len(created) == 0 || s.Run().Shown == nil {
 		return nil
@@ -59,4 +56,17 @@ func agentFault(node string, agents []model.Pod) string {
 		}
 	}
 	return ""
+}
+
+// createdBy returns the groups that were not there before a run, and that its second update creates.
+func (u *Upgrade) createdBy(run *state.Run) []model.Group {
+	return model.Where(u.Cluster.GroupsOf(model.Worker), func(g model.Group) bool {
+		_, wasThere := run.Baseline.Instances[g.Name]
+		return ChangedWorkers(run) && !wasThere && !g.Karpenter && !g.Goal.LeftOut && g.Goal.Restore == nil
+	})
+}
+
+// RemoveGroup says how to be rid of a group that a run has created, which no command of ours deletes.
+func RemoveGroup(name string) string {
+	return "To remove it, drain its nodes and run `kops delete instancegroup " + model.ShellQuote(name) + "`."
 }

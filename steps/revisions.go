@@ -168,7 +168,8 @@ func (s Saved) Previous(run *state.Run, group model.GroupView) (boot model.Boot,
 	published := s.Groups[group.Name]
 	ran := model.Where(s.Ran[group.Name], func(boot model.Boot) bool { return !isRejected(run, boot.Digest) })
 	if hasPublishedFor(run, group, published) {
-		return append(ran, published)[0], true
+		boot = append(ran, published)[0]
+		return boot, !isRejected(run, boot.Digest)
 	}
 	// Someone else had published it, and the run has only replaced the nodes.
 	isEarlier := func(boot model.Boot) bool {

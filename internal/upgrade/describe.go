@@ -27,6 +27,7 @@ func (p *Plan) describe(ctx context.Context, upgrade *steps.Upgrade, facts check
 		p.Addons = addonPlans(published.Addons, future.Addons)
 	}
 	p.Settings, _ = facts.SettingChanges()
+	p.Settings = append(inspect.UserDataEdits(view.Groups, future), p.Settings...)
 	p.PointOfNoReturn, p.WayBack = wayBack(facts, view)
 	p.Notices = slices.Concat(groupNotices(upgrade), planNotices(upgrade, facts), p.parallelNotice(upgrade))
 }

@@ -186,7 +186,7 @@ func (s Service) prepareNew(ctx context.Context, last *state.Run, request Reques
 		return nil, nil, err
 	}
 
-	s.Log.Info("Checking " + s.Cluster.Name + " and previewing the " + map[bool]string{true: "roll", false: "upgrade"}[request.Target == nil] + ". Nothing is written.")
+	s.Log.Info("Checking " + s.Cluster.Name + " and previewing the " + map[bool]string{true: "roll", false: "upgrade"}[request.Kind == state.KindRoll] + ". Nothing is written.")
 	facts := upgrade.Facts(ctx)
 	// If the cluster cannot be seen, the spec stands in for it, and the checks say what is wrong.
 	var view model.View

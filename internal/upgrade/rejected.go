@@ -57,7 +57,8 @@ func (s Service) rejectAborted(ctx context.Context, upgrade *steps.Upgrade, run 
 	}
 	for _, group := range groups {
 		before, isSaved := saved.Groups[group.Name]
-		if !isSaved {
+		// A group that the run has created had nothing before.
+		if _, wasThere := run.Baseline.Instances[group.Name]; !isSaved && (wasThere || group.Role != model.Worker || !run.SavedBoots) {
 			before = group.Boot()
 		}
 		reject(run, rejection(run, group, before))

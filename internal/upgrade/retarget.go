@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
@@ -53,6 +54,11 @@ func redirect(run *state.Run, options state.Options, plan *Plan) {
 	if plan.targets != nil {
 		carryRejections(run, run, plan)
 		run.Targets = plan.targets
+	}
+	if len(plan.retargeted) > 0 && run.Shown != nil && run.Shown.Plan != "" {
+		message := "The run no longer follows the saved plan " + run.Shown.Plan + ", since a resume has accepted another configuration."
+		run.AddFinding(state.Finding{Time: time.Now().UTC(), Kind: state.FindingAccepted, ID: "accept-changes", Message: message})
+		run.Shown.Plan, run.Shown.Images = "", nil
 	}
 	if len(plan.retargeted) > 0 || !isSameChoice(run.Options, options) {
 		steps.Reopen(run, plan.retargeted)

@@ -22,6 +22,9 @@ func (saved *SavedPlan) compare(now *Plan) error {
 		return err
 	}
 	now.Differences = slices.Concat(saved.ofProgram(now), saved.ofChanges(now), saved.ofRender(now))
+	if len(now.Differences) == 0 && !now.NothingToDo {
+		now.Differences = saved.ofGroups(now)
+	}
 	if len(now.Differences) == 0 {
 		return nil
 	}
@@ -53,6 +56,26 @@ func (saved *SavedPlan) ofChanges(now *Plan) (differences []string) {
 			planned = cmp.Or(saved.Plan.Changes[i].Details(), "no more than that")
 		}
 		differences = append(differences, fmt.Sprintf("it would %s, where the plan has %s", change, planned))
+	}
+	return differences
+}
+
+// ofGroups finds what the same spec would do to a cluster that others have changed: a group that was to stay as it is, and would not.
+func (saved *SavedPlan) ofGroups(now *Plan) (differences []string) {
+	if saved.Plan.NothingToDo {
+		return []string{"the plan has nothing to do, and the cluster has something pending now"}
+	}
+	for _, group := range now.Groups {
+		i := slices.IndexFunc(saved.Plan.Groups, func(g GroupPlan) bool { return g.Name == group.Name })
+		isPending := func(c model.Change) bool { return c.IsOf(group.view.Group) && c.ChangesWhatBoots() }
+		switch {
+		case i < 0, slices.ContainsFunc(saved.Plan.Changes, isPending), saved.Plan.Groups[i].Replacements > 0:
+		case slices.ContainsFunc(now.Changes, isPending):
+			differences = append(differences, "it would change what "+group.Name+" launches, which the plan leaves alone")
+		// Nodes age.
+		case group.Replacements > 0 && saved.Options.MaxAge.Duration == 0:
+			differences = append(differences, "it would replace nodes of "+group.Name+", where the plan replaces none")
+		}
 	}
 	return differences
 }

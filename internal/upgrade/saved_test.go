@@ -216,3 +216,49 @@ func TestEachNewMachineTypeGetsItsCanary(t *testing.T) {
 		b.finishCommand(state.KindRoll)
 	})
 }
+
+func TestApplyReplacesNoNodeThatItsPlanLeftAlone(t *testing.T) {
+	needsUpdate := func(w *sim.World) { w.EachNode(func(node *model.Node) { node.NeedsUpdate = true }) }
+	hotFix := func(w *sim.World) {
+		w.EditGroup("nodes-c", "ami-fix", "")
+		w.KopsUpdate()
+		w.EditGroup("nodes-c", "ami-sim", "")
+	}
+	for name, c := range map[string]struct {
+		edit  func(*bench)
+		since func(*sim.World)
+		says  string
+	}{
+		"an empty plan":          {func(b *bench) { b.command(state.KindRoll) }, needsUpdate, "has nothing to do"},
+		"nodes that were marked": {editTwoGroups, needsUpdate, "nodes-c"},
+		"a fix by hand":          {editTwoGroups, hotFix, "nodes-c"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withAllKnown(t, func(b *bench) {
+				c.edit(b)
+				saved := b.savePlan()
+				b.world.Do(func() { c.since(b.world) })
+				b.requireNoWrites(func() { b.requireStop(fault.Blocked, b.apply(saved), c.says) })
+			})
+		})
+	}
+}
+
+func TestAnAcceptedCorrectionLeavesTheSavedPlan(t *testing.T) {
+	inEveryMode(t, threeGroups, func(b *bench) {
+		b.setImage("nodes-a", "ami-bad")
+		b.command(state.KindRoll)
+		saved := b.savePlan()
+		b.world.Do(func() {
+			b.world.Knobs.BrokenDaemonSet = func(node model.Node) bool { return b.world.ImageOf(node) == "ami-bad" }
+		})
+		b.requireStop(fault.Failed, b.apply(saved), "the canaries")
+
+		b.setImage("nodes-a", "ami-corrected")
+		b.request.AcceptChanges = true
+		b.finish(0)
+
+		b.requireImage("nodes-a", "ami-corrected")
+		require.Contains(b, findingsOf(b, state.FindingAccepted), "plan-1")
+	})
+}

@@ -31,6 +31,11 @@ func (s Service) findWayBack(ctx context.Context, upgrade *steps.Upgrade, last *
 		if err != nil || back != nil && back.isWorthIt(run) {
 			return back, err
 		}
+		if back != nil {
+			if err := back.checkCanBePassed(upgrade.Options); err != nil {
+				return nil, err
+			}
+		}
 		if len(run.Earlier) == 0 {
 			return nil, fault.New(fault.Usage, "no recorded run has changed those workers").WithFix("To go back, revert the spec and run `kops-safe-upgrade roll`.")
 		}
@@ -53,6 +58,9 @@ func (s Service) readEarlier(ctx context.Context, id string) (*state.Run, error)
 
 // isWorthIt is given the run at which the search has arrived. A second rollback goes to the same point as the first.
 func (u *undoing) isWorthIt(at *state.Run) bool {
+	if len(u.Groups) == 0 {
+		return false
+	}
 	if at.State != state.Aborted || at.Kind == state.KindRollback {
 		return true
 	}
@@ -61,7 +69,7 @@ func (u *undoing) isWorthIt(at *state.Run) bool {
 	})
 }
 
-// undo returns nil for a run that has changed none of the chosen workers.
+// undo returns nil for a run that has published nothing for the workers.
 func (s Service) undo(ctx context.Context, upgrade *steps.Upgrade, at *state.Run) (back *undoing, err error) {
 	back = &undoing{run: at}
 	if at.Kind == state.KindRollback {
@@ -80,7 +88,7 @@ func (s Service) undo(ctx context.Context, upgrade *steps.Upgrade, at *state.Run
 		return nil, err
 	}
 	if len(back.Groups) == 0 {
-		return nil, back.checkCanBePassed(upgrade.Options)
+		return back, nil
 	}
 	if err := upgrade.SetGoals(ctx, &state.Run{Restore: back.Restore}); err != nil {
 		return nil, err
@@ -96,8 +104,8 @@ func (u *undoing) checkCanBePassed(options state.Options) error {
 	})
 	switch {
 	case len(created) > 0:
-		return fault.New(fault.Usage, "%s has only created %s, which a rollback does not delete", titleOf(u.run), model.Brief(created)).
-			WithFix("To remove a group, drain its nodes and run `kops delete instancegroup NAME`.")
+		return fault.New(fault.Usage, "%s has left nothing but the new group %s, which a rollback does not delete", titleOf(u.run), model.Brief(created)).
+			WithFix("%s", steps.RemoveGroup(created[0]))
 	case !u.run.Finished() && len(u.run.GroupsLeft) == 0:
 		return fault.New(fault.Usage, "the unfinished %s has not changed those workers", u.run.Purpose()).WithFix("Check --group and --skip-group, or end it with `kops-safe-upgrade abort`.")
 	}
@@ -154,7 +162,7 @@ func (u *undoing) notices(last *state.Run, plan *Plan) (notices []string) {
 		notices = append(notices, "This takes back "+titleOf(u.run)+", which began on "+u.run.StartedAt.Format("2006-01-02 at 15:04 MST")+".")
 	}
 	for _, name := range u.created {
-		notices = append(notices, name+" was not there before that run, and stays. To remove it, drain its nodes and run `kops delete instancegroup "+model.ShellQuote(name)+"`.")
+		notices = append(notices, name+" was not there before that run, and stays. "+steps.RemoveGroup(name))
 	}
 	return notices
 }
