@@ -65,12 +65,15 @@ var readWithoutHelp = map[string][]string{
 	cmdRoll:     {"to"},
 	cmdRollback: {"to"},
 	cmdPlan:     {"accept-changes"},
-	cmdApply:    {"yes"},
 	cmdStatus:   {"kops", "terraform", "terraform-dir", "prometheus"},
 }
 
 // unusedWarnings leaves out variables and the --config file, which serve other commands too.
 func (a arguments) unusedWarnings(command string) (warnings []string) {
+	// It refuses them.
+	if command == cmdApply {
+		return nil
+	}
 	for _, f := range flagSpecs {
 		if a.isTyped(f.name) && !slices.Contains(f.commands, command) && !slices.Contains(readWithoutHelp[command], f.name) {
 			warnings = append(warnings, fmt.Sprintf("--%s is ignored: %s does not use it.", f.name, commandTitle(command)))

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"net/url"
 	"os"
 	"strings"
 	"time"
@@ -31,8 +32,10 @@ func ciJob(getenv func(string) string) (job, commit string) {
 		{"CI_JOB_URL", "CI_COMMIT_SHA"}, {"BUILD_URL", "GIT_COMMIT"}, {"BUILDKITE_BUILD_URL", "BUILDKITE_COMMIT"},
 		{"CIRCLE_BUILD_URL", "CIRCLE_SHA1"}, {"CODEBUILD_BUILD_URL", "CODEBUILD_RESOLVED_SOURCE_VERSION"},
 	} {
-		if job := getenv(names[0]); job != "" {
-			return job, getenv(names[1])
+		if job, err := url.Parse(getenv(names[0])); err == nil && job.Host != "" {
+			// Those may hold a token.
+			job.User, job.RawQuery = nil, ""
+			return job.String(), getenv(names[1])
 		}
 	}
 	return "", ""

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"regexp"
 	"slices"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
@@ -74,6 +75,8 @@ func readSavedPlan(name string, stdin io.Reader) (saved upgrade.SavedPlan, err e
 	return saved, nil
 }
 
+var consentFlag = regexp.MustCompile(`--(skip-check|allow-change|retry|accept-changes|skip-group)`)
+
 func runApply(ctx context.Context, in *invocation) error {
 	// To ignore --skip-group, say, would replace nodes that the user means to keep.
 	for _, f := range flagSpecs {
@@ -89,6 +92,10 @@ func runApply(ctx context.Context, in *invocation) error {
 	// The file is the approval, and none for what others change meanwhile.
 	in.settings.yes, in.settings.request.AcceptChanges = true, false
 	return runWith(ctx, in, in.settings.request, func(s upgrade.Service, ctx context.Context, request upgrade.Request) (upgrade.Outcome, error) {
-		return s.Apply(ctx, saved, request)
+		outcome, err := s.Apply(ctx, saved, request)
+		if fix := fault.FixOf(err); consentFlag.MatchString(fix) {
+			err = fault.New(fault.KindOf(err), "%w", err).WithFix("%s (apply takes no such flag: make a new plan or, if the run has begun, give it to `%s resume`.)", fix, program)
+		}
+		return outcome, err
 	})
 }

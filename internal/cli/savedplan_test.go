@@ -48,4 +48,9 @@ func TestACIJobIsNamedByItsVariables(t *testing.T) {
 	variables := map[string]string{"GITHUB_RUN_ID": "7", "GITHUB_SERVER_URL": "https://git.example.com", "GITHUB_REPOSITORY": "shop/infra", "GITHUB_SHA": "0123abc"}
 	job, commit := ciJob(func(name string) string { return variables[name] })
 	require.Equal(t, []string{"https://git.example.com/shop/infra/actions/runs/7", "0123abc"}, []string{job, commit})
+
+	job, _ = ciJob(func(name string) string {
+		return map[string]string{"CI_JOB_URL": "https://bob:pw@ci.example.com/j/7?token=secret"}[name]
+	})
+	require.Equal(t, "https://ci.example.com/j/7", job)
 }
