@@ -3,8 +3,10 @@
 package e2e
 
 import (
+	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -23,6 +25,21 @@ spec:
     spec:
       serviceAccountName: db
       containers: [{name: db, image: "db:1"}]
+`
+
+const podPolicy = `apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: pods}
+spec:
+  matchConstraints:
+    objectSelector: {matchLabels: {app: db}}
+    resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}]
+  validations: [{expression: %q}]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: pods}
+spec: {policyName: pods, validationActions: [Deny]}
 `
 
 // otherAutoscaler has the name of kops's own, and another selector.
@@ -58,6 +75,15 @@ func TestPlanAsksThoseWhoKnow(t *testing.T) {
 	kubectl(t, l, "delete", "serviceaccount", "db")
 	require.Contains(t, blocks("pods-accepted", `serviceaccount "db" not found`).message("held-rollouts"), "default/db")
 	kubectl(t, l, "create", "serviceaccount", "db")
+
+	t.Log("a policy counts only if it denies the pod's controller too")
+	denyUnless := func(expression string) {
+		apply(t, l, fmt.Sprintf(podPolicy, expression))
+		time.Sleep(3 * time.Second)
+	}
+	denyUnless("false")
+	blocks("pods-accepted", "denied request")
+	denyUnless("request.userInfo.username.startsWith('system:')")
 
 	t.Log("a full quota is no refusal, and termination protection is")
 	kubectl(t, l, "create", "quota", "full", "--hard=pods=1")

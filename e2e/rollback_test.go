@@ -41,7 +41,7 @@ func TestRollbackOfAMachineTypeAndADiskStaysBack(t *testing.T) {
 		require.Contains(t, nodeTags(), "label/tier")
 
 		said := sre.run(0, "rollback", "--yes").stdout.String()
-		require.Contains(t, said, "machineType: m5.xlarge → ")
+		require.Contains(t, said, "machineType: m5.xlarge → m5.large; rootVolume.size: 200 → 128")
 
 		require.Equal(t, before, templateOf(t, l, "web"))
 		require.Equal(t, tagsBefore, nodeTags())

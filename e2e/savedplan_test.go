@@ -121,10 +121,12 @@ func TestAnApprovalCoversWhatWasShown(t *testing.T) {
 	mustKops(t, l, "edit", "instancegroup", "web", "--set=spec.rootVolume.encryption=false", "--set=spec.maxSize=2")
 	const spec, policy = lab.ClusterName + "/config", `  additionalPolicies: {node: '[{"Effect":"Allow","Action":"s3:*","Resource":"*"}]'}`
 	putObject(t, l, spec, string(readObject(t, l, spec))+policy+"\n")
+	const group = lab.ClusterName + "/instancegroup/web"
+	putObject(t, l, group, string(readObject(t, l, group))+"  additionalUserData: [{name: extra.sh, type: text/x-shellscript, content: date}]\n")
 	plan := sre.blocked([]string{"planned-changes"}, standing...)
 	shown := sre.run(3, "plan").stdout.String()
 	t.Log(shown)
-	for _, value := range []string{"rootVolume.encryption: true → false", "maxSize: 3 → 2", "gains s3:*"} {
+	for _, value := range []string{"rootVolume.encryption: true → false", "maxSize: 3 → 2", "gains Allow s3:* on *", "extra.sh"} {
 		require.Contains(t, shown, value)
 	}
 
