@@ -79,10 +79,7 @@ func (s Service) Apply(ctx context.Context, saved SavedPlan, request Request) (O
 		return Outcome{}, fault.New(fault.Usage, "%s is unfinished, and is not of this plan", titleOf(last)).WithFix(wayForward)
 	}
 	request.saved, request.Override = &saved, keepingProgram(request.Override)
-	request.Kind, request.Target, request.Via, request.RollEveryMinor = "", &model.Target{Version: saved.Plan.To, HasPatch: true}, nil, true
-	if saved.Plan.Kind == state.KindRoll {
-		request.Kind = state.KindRoll
-	}
+	request.Kind, request.Target, request.Via, request.RollEveryMinor = saved.Plan.Kind, &model.Target{Version: saved.Plan.To, HasPatch: true}, nil, true
 	for _, hop := range saved.Plan.Hops {
 		request.Via, request.RollEveryMinor = append(request.Via, hop.Version), request.RollEveryMinor && hop.RollsWorkers
 	}
