@@ -44,6 +44,10 @@ func fieldsOf(change *tfjson.Change) map[string]verdict.Field {
 	collect(change.Before, func(field *verdict.Field, value string) { field.Before = withValue(field.Before, value) })
 	collect(change.After, func(field *verdict.Field, value string) { field.After = withValue(field.After, value) })
 	collect(change.AfterUnknown, func(field *verdict.Field, _ string) { field.Opaque = true })
+	// Where a tag is empty, as some of kops's are, the provider works tags_all out only when it applies. tags shows the change.
+	if fields["tags_all"].Opaque {
+		maps.DeleteFunc(fields, func(path string, _ verdict.Field) bool { return strings.HasPrefix(path, "tags_all") })
+	}
 	for _, marks := range []any{change.BeforeSensitive, change.AfterSensitive} {
 		eachValue("", marks, func(marked, _ string) { hide(fields, marked) })
 	}
