@@ -84,6 +84,9 @@ func TestPlanAsksThoseWhoKnow(t *testing.T) {
 	denyUnless("false")
 	blocks("pods-accepted", "denied request")
 	denyUnless("request.userInfo.username.startsWith('system:')")
+	require.Equal(t, "pass", sre.run(0, "plan", "--to=1.33.9", "--output=json").json().results()["pods-accepted"])
+	// The lab's controllers act as its administrator, so this policy would deny them too.
+	kubectl(t, l, "delete", "validatingadmissionpolicybinding", "pods")
 
 	t.Log("a full quota is no refusal, and termination protection is")
 	kubectl(t, l, "create", "quota", "full", "--hard=pods=1")

@@ -44,7 +44,6 @@ func TestDifferencesThatNoUpdateRemovesAreNoChange(t *testing.T) {
 }
 
 // TestKopsOwnSpecsNeedNoApproval applies each AWS cluster of kops's integration tests, and plans it. No machine boots.
-// It skips those that kops cannot build here, such as the ones that share a VPC.
 func TestKopsOwnSpecsNeedNoApproval(t *testing.T) {
 	slow(t)
 	source, err := exec.CommandContext(t.Context(), "go", "list", "-m", "-f", "{{.Dir}}", "k8s.io/kops").Output()
@@ -63,17 +62,13 @@ func TestKopsOwnSpecsNeedNoApproval(t *testing.T) {
 		}
 		t.Run(filepath.Base(filepath.Dir(file)), func(t *testing.T) {
 			t.Parallel()
-			l := startLab(t, lab.Options{NoCluster: true})
-			if err := l.Build(t.Context(), string(spec)); err != nil {
-				t.Skipf("the lab cannot build it: %.600s", lastLines(err))
+			if why := lab.WhyNotBuilt(string(spec)); why != "" {
+				t.Skip(why)
 			}
+			l := startLab(t, lab.Options{NoCluster: true})
+			require.NoError(t, l.Build(t.Context(), string(spec)))
 			plan := newOperator(t, l).start("plan", "--output=json", "--api-server="+noAPI.URL).exits(3).json()
 			require.Equal(t, "pass", plan.results()["planned-changes"], "%s: %v", plan.message("planned-changes"), plan.Changes)
 		})
 	}
-}
-
-func lastLines(err error) string {
-	lines := strings.Split(strings.TrimSpace(err.Error()), "\n")
-	return strings.Join(lines[max(0, len(lines)-2):], " ")
 }

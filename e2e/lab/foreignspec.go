@@ -14,19 +14,35 @@ import (
 )
 
 var (
-	specName    = regexp.MustCompile(`kops.k8s.io/cluster: (\S+)`)
-	specImage   = regexp.MustCompile(`image: ubuntu/\S+`)
-	specStore   = regexp.MustCompile(`memfs://[^/\s]+(/|\b)`)
-	specNetwork = regexp.MustCompile(`(?m)^\s+(networkID: vpc-|id: subnet-|egress: (nat|tgw|eipalloc)-)`)
+	specName  = regexp.MustCompile(`kops.k8s.io/cluster: (\S+)`)
+	specImage = regexp.MustCompile(`image: ubuntu/\S+`)
+	specStore = regexp.MustCompile(`memfs://[^/\s]+(/|\b)`)
 )
 
-// Build applies one of kops's own test specs in a lab with NoCluster. The cluster gets the lab's name, region, store and
-// image, and no DNS, since kops would ask real name servers about a zone. A spec that names an existing network is refused.
-func (l *Lab) Build(ctx context.Context, spec string) error {
-	if specNetwork.MatchString(spec) {
-		return errors.New("it needs a network that someone else has made")
+var outOfReach = []struct {
+	sign *regexp.Regexp
+	why  string
+}{
+	{regexp.MustCompile(`(?m)^\s+(networkID: vpc-|id: subnet-|egress: (nat|tgw|eipalloc)-)`), "it needs a network that someone else has made"},
+	{regexp.MustCompile(`externalPolicies:`), "it needs IAM policies that someone else has made"},
+	{regexp.MustCompile(`ipv6CIDR:`), "moto cannot describe IPv6 subnets"},
+	{regexp.MustCompile(`(?m)^apiVersion: ([^k]|k[^o])`), "kops replace refuses objects that are not its own"},
+}
+
+// WhyNotBuilt says why Build cannot apply a spec, or returns "" if it can.
+func WhyNotBuilt(spec string) string {
+	for _, limit := range outOfReach {
+		if limit.sign.MatchString(spec) {
+			return limit.why
+		}
 	}
-	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	return ""
+}
+
+// Build applies one of kops's own test specs in a lab with NoCluster. The cluster gets the lab's name, region, store and
+// image, and no DNS, since kops would ask real name servers about a zone.
+func (l *Lab) Build(ctx context.Context, spec string) error {
+	ctx, cancel := context.WithTimeout(ctx, 3*time.Minute)
 	defer cancel()
 	channel, file := l.path("run", "channel.yaml"), l.path("run", "cluster.yaml")
 	spec = strings.NewReplacer(specName.FindStringSubmatch(spec)[1], ClusterName, "us-test-1", Region, "arn:aws-test:", "arn:aws:").Replace(spec)
