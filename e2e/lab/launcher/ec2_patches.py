@@ -23,6 +23,10 @@ def create_version(original, template, data, description):
     return original(template, data, description)
 
 
+# moto reads a template's own tags only when it creates it.
+LaunchTemplate.tags = property(LaunchTemplate.get_tags, lambda template, tags: None)
+
+
 @wrap(LaunchTemplates)
 def create_launch_template_version(original, request):
     """Fills in from the source version what the request leaves out."""
