@@ -42,6 +42,7 @@ func (g Guard) Judge(plan *tfjson.Plan) model.Changes {
 			continue
 		}
 		change := model.Change{Address: resource.Address, Action: actionOf(resource.Change.Actions)}
+		change.IsTainted = resource.ActionReason == tfjson.ActionReasonReplaceBecauseTainted
 		fields := fieldsOf(resource.Change)
 		if change.Action == "update" {
 			change.Fields = changedAttributes(fields)

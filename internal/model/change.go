@@ -39,6 +39,8 @@ type Change struct {
 	Fix    string  `json:"fix,omitempty"`
 	// Module is where kops's resources are in the user's terraform code, if this is one of them. An approval may leave it out.
 	Module string `json:"-"`
+	// IsTainted is set if terraform replaces the resource because it failed to create it.
+	IsTainted bool `json:"-"`
 	// Policy is set if the change is to one, and the plan has the whole of it.
 	Policy Policy `json:"-"`
 }

@@ -26,12 +26,18 @@ func (a Approvals) Refused(changes model.Changes) model.Changes {
 		switch one := (model.Changes{c}); {
 		case len(one.Refused(a.All)) > 0:
 			return true
-		case a.Shown == nil, c.IsAllowedBy(a.Given):
+		case a.Shown == nil, c.IsAllowedBy(a.Given), a.triesAgain(c):
 			return false
 		default:
 			return len(one.Beyond(a.Shown.Changes)) > 0 && (c.NeedsApproval() || a.Shown.Plan != "")
 		}
 	})
+}
+
+// triesAgain holds for a resource of the user's own that this run was allowed to create, and that a failed apply left half made.
+func (a Approvals) triesAgain(c model.Change) bool {
+	creation := model.Changes{{Address: c.Address, Action: "create", Kind: model.Unrelated}}
+	return c.IsTainted && len(creation.Beyond(a.Shown.Changes)) == 0
 }
 
 // Remedy says how to get past the changes that were refused.
