@@ -71,6 +71,8 @@ func (r *recovery) look(now *round) {
 		switch {
 		case r.Operator.excuses(w.Owner):
 			ledger.Forgive(w)
+		case r.isStranded(w):
+			r.begin(ledger.FailureOf(w, w.Suspect()))
 		case !w.IsAwaited():
 			r.steering.retry(now, w)
 		case r.onlyGivesBack() && len(r.homesOf(w)) == 0:
@@ -86,6 +88,17 @@ func (r *recovery) look(now *round) {
 			r.begin(failure)
 		}
 	}
+}
+
+// isStranded holds for a workload whose successor fails on a node that was due to go, in a roll that will not get that far.
+func (r *recovery) isStranded(w *workloads.Workload) bool {
+	switch {
+	case r.failure == nil, w.IsAwaited(), r.left.hasFailed(w.Owner):
+		return false
+	case w.Suspect() == nil:
+		return false
+	}
+	return len(r.homesOf(w)) > 0
 }
 
 func (r *recovery) onlyGivesBack() bool { return r.by == byNobody && r.insistsOn == nil }

@@ -74,7 +74,7 @@ func (l *Ledger) Failures(timeout time.Duration, suspicion bool) (failures []Fai
 			failures = append(failures, l.lateFailure(w, timeout))
 		case suspect == nil:
 		case suspicion || l.isCertain(suspect):
-			failures = append(failures, l.failureOf(w, suspect))
+			failures = append(failures, l.FailureOf(w, suspect))
 		}
 	}
 	slices.SortFunc(failures, func(a, b Failure) int { return strings.Compare(a.Workload.Owner.String(), b.Workload.Owner.String()) })
@@ -117,7 +117,8 @@ func (l *Ledger) isCertain(p *Pod) bool {
 	return l.crashedAt[p].After(l.lastStart)
 }
 
-func (l *Ledger) failureOf(w *Workload, p *Pod) Failure {
+// FailureOf blames one successor.
+func (l *Ledger) FailureOf(w *Workload, p *Pod) Failure {
 	trouble := p.Trouble()
 	if p.Ready {
 		trouble = "it has had " + model.Count(int(p.Restarts), "restart")
@@ -129,7 +130,7 @@ const fixOnNewNodes = "Find out why its pods do not work on the new nodes, and c
 
 func (l *Ledger) lateFailure(w *Workload, timeout time.Duration) Failure {
 	if suspect := w.Suspect(); suspect != nil {
-		return l.failureOf(w, suspect)
+		return l.FailureOf(w, suspect)
 	}
 	successors := w.Successors()
 	if len(successors) == 0 {
