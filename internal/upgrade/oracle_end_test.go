@@ -22,6 +22,9 @@ type history struct {
 	// chosen has the last --group and --skip-group of the run chosenIn.
 	chosen   commandLine
 	chosenIn string
+	// spared has what the groups boot that the last run, rollbacks aside, has been told to leave out from first to last, and has.
+	spared   map[string]sim.Boot
+	sparedIn string
 }
 
 func newJudge(world *sim.World, apps []podsim.App) *judge {
@@ -84,6 +87,7 @@ func (j *judge) commandEnded(end ending, hadTrouble bool) {
 	if hasChoice := end.command.groups != nil || end.command.skipped != nil; end.wrote && (hasChoice || j.history.chosenIn != end.status.ID) {
 		j.history.chosen, j.history.chosenIn = end.command, end.status.ID
 	}
+	j.history.noteSpared(end)
 	switch code := end.exitCode(); {
 	case end.killed:
 	case end.hung:
@@ -98,6 +102,23 @@ func (j *judge) commandEnded(end ending, hadTrouble bool) {
 	default:
 		j.judgeWorkloads(leftDown, end)
 	}
+}
+
+func (h *history) noteSpared(end ending) {
+	if !end.wrote || end.status.Kind == state.KindRollback {
+		return
+	}
+	if h.sparedIn != end.status.ID {
+		h.spared, h.sparedIn = maps.Clone(h.now), end.status.ID
+	}
+	maps.DeleteFunc(h.spared, func(group string, _ sim.Boot) bool {
+		_, wasBrought := h.brought[group]
+		return !h.chosen.leavesOut(group) || wasBrought && h.broughtBy == h.sparedIn
+	})
+}
+
+func (c commandLine) leavesOut(group string) bool {
+	return c.groups != nil && !slices.Contains(c.groups, group) || slices.Contains(c.skipped, group)
 }
 
 // findStuck is find for a run that stops for no reason.
@@ -164,8 +185,7 @@ func (j *judge) leavesOut(machine sim.Machine, end ending) bool {
 	if end.wrote {
 		choice = j.history.chosen
 	}
-	isUnchosen := choice.groups != nil && !slices.Contains(choice.groups, machine.Group)
-	return machine.IsWorker && (isUnchosen || slices.Contains(choice.skipped, machine.Group))
+	return machine.IsWorker && choice.leavesOut(machine.Group)
 }
 
 // An abort replaces no node, so one that was detached stays so.
@@ -179,7 +199,10 @@ func (j *judge) judgeRolledBack(machine sim.Machine, end ending) {
 	if !machine.IsWorker || j.leavesOut(machine, end) {
 		return
 	}
-	if machine.Boots != j.world.Published(machine.Group) || machine.Boots == j.history.brought[machine.Group] || len(machine.Marks) > 0 {
+	// A group that the run never touched is not the rollback's to change, whatever an earlier run has left there.
+	published := j.world.Published(machine.Group)
+	isBack := machine.Boots == published && machine.Boots != j.history.brought[machine.Group]
+	if !isBack && published != j.history.spared[machine.Group] || len(machine.Marks) > 0 {
 		j.find(rollbackIncomplete, "%s", machine)
 	}
 }

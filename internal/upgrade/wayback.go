@@ -16,8 +16,8 @@ type undoing struct {
 	state.Restore
 	run  *state.Run
 	view model.View
-	// created names the groups that were not there before it.
-	created []string
+	// created names the groups that were not there before it, and mixed those that it has left halfway, as it found them.
+	created, mixed []string
 }
 
 // findWayBack takes the last run that has changed the workers, and gives the upgrade its goals. It passes over an aborted run
@@ -134,7 +134,13 @@ func (s Service) chooseTargets(ctx context.Context, upgrade *steps.Upgrade, back
 		}
 		boot, wasChanged := saved.Previous(back.run, group)
 		wasChanged = wasChanged || slices.Contains(at.Restore.Groups, group.Name) || isAboutToChange(at, group.Group)
-		if !wasChanged || !steps.IsChosen(upgrade.Options, group.Group) {
+		if !steps.IsChosen(upgrade.Options, group.Group) {
+			continue
+		}
+		if !wasChanged {
+			if len(view.Outdated(group)) > 0 {
+				back.mixed = append(back.mixed, group.Name)
+			}
 			continue
 		}
 		leaveOut := "Leave it out with --skip-group " + group.Name + ". To take it back, revert its spec and run `kops-safe-upgrade roll`."
@@ -163,6 +169,10 @@ func (u *undoing) notices(last *state.Run, plan *Plan) (notices []string) {
 	}
 	for _, name := range u.created {
 		notices = append(notices, name+" was not there before that run, and stays. "+steps.RemoveGroup(name))
+	}
+	for _, name := range u.mixed {
+		notices = append(notices, name+" stays, since that run has not changed it, although some of its nodes are not what it launches. "+
+			"If an earlier run has left it so, take that back with `kops-safe-upgrade rollback --group "+name+"`.")
 	}
 	return notices
 }

@@ -1,6 +1,7 @@
 package upgrade_test
 
 import (
+	"fmt"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -172,4 +173,23 @@ func TestAbortOfAnUpgradeTakesBackWhatWasPendingForTheControlPlane(t *testing.T)
 			require.Equal(b, before, b.boots("control-plane-a"), kops)
 		})
 	}
+}
+
+func TestRollbackNamesAGroupThatAnEarlierRunLeftHalfway(t *testing.T) {
+	withAllKnown(t, func(b *bench) {
+		b.stopAfter("verify-node-config")
+		b.finishAbort()
+		b.setImage("nodes-a", "ami-new")
+		b.rollWithout("nodes-b")
+
+		b.command(state.KindRollback)
+		plan, err := b.plan()
+		require.NoError(b, err)
+		require.Contains(b, fmt.Sprint(plan.Notices), "take that back with `kops-safe-upgrade rollback --group nodes-b`")
+		b.rollBack()
+		require.Equal(b, "1.33.9", b.group("nodes-b").Config.String())
+
+		b.rollBack("nodes-b")
+		b.requireWorkersAt("1.32.8", "nodes-b")
+	})
 }
