@@ -69,8 +69,10 @@ func (l *Ledger) Failures(timeout time.Duration, suspicion bool) (failures []Fai
 		l.lastStart = time.Now()
 	}
 	for _, w := range awaited {
-		switch suspect := w.Suspect(); {
-		case w.isLate(timeout + w.backOff()):
+		switch suspect, isLate := w.Suspect(), w.isLate(timeout+w.backOff()); {
+		case isLate && w.isBackAtItsQuota():
+			l.Forgive(w)
+		case isLate:
 			failures = append(failures, l.lateFailure(w, timeout))
 		case suspect == nil:
 		case suspicion || l.isCertain(suspect):
@@ -92,6 +94,10 @@ func (w *Workload) IsRefusedPods() bool {
 	}
 	return max(w.pods, w.expected) < w.spec.Replicas
 }
+
+// isBackAtItsQuota holds for one that is refused pods, and has as many as it had. A quota that is being recounted can let one
+// too many through, and that one gets no successor.
+func (w *Workload) isBackAtItsQuota() bool { return w.IsRefusedPods() && w.ready >= max(w.own, 1) }
 
 // backOff is the time of its controller's, which does not count against a successor.
 func (w *Workload) backOff() time.Duration {

@@ -112,3 +112,26 @@ func TestASuccessorThatAQuotaHasLetThroughGetsOnlyTheTimeout(t *testing.T) {
 		})
 	}
 }
+
+func TestAReplicaThatSlippedPastAQuotaIsNotOwedForGood(t *testing.T) {
+	for extraPods, failures := range []int{1, 0} {
+		synctest.Test(t, func(t *testing.T) {
+			index := workloads.New(workloads.Policy{IsLeaving: func(*model.Node) bool { return true }})
+			first, second, extra := podOf("first", "1", "old"), podOf("second", "1", "old"), podOf("extra", "1", "new")
+			first.Ready, second.Ready, extra.Ready = true, true, true
+			index.Apply(snapshot.Delta{Workloads: map[model.Owner]*model.Workload{first.Owner(): {Replicas: 5}}, Pods: map[string]*model.Pod{"first": first, "second": second}})
+			index.Ledger.Restore(workloads.Earlier{}, func(string) bool { return true })
+			if extraPods > 0 {
+				index.Apply(snapshot.Delta{Pods: map[string]*model.Pod{"extra": extra}})
+			}
+			index.SetGoing(index.Pod("first"), true)
+			index.Apply(snapshot.Delta{Pods: map[string]*model.Pod{"first": nil}})
+			require.Empty(t, index.Ledger.Failures(15*time.Minute, false))
+			require.Len(t, index.Ledger.Owing(), 1, "its controller gets its time")
+
+			time.Sleep(time.Hour)
+			require.Len(t, index.Ledger.Failures(15*time.Minute, false), failures)
+			require.Len(t, index.Ledger.Owing(), failures)
+		})
+	}
+}
