@@ -113,7 +113,7 @@ func TestChecksBlockAndTheirFixesClear(t *testing.T) {
 
 	t.Log("a service range that was never written down")
 	mustKops(t, l, "edit", "cluster", "--unset", "spec.networking.serviceClusterIPRange")
-	plan = sre.blocked([]string{"service-range", "dns-address"}, "--to", "1.33.9")
+	plan = sre.blocked([]string{"service-range", "dns-address", "addons-accepted"}, "--to", "1.33.9")
 	message, _ = plan.says("service-range")
 	require.Contains(t, message, "from 172.21.0.0/19 to 100.64.0.0/13")
 	sre.followFix(plan, "service-range")

@@ -58,6 +58,7 @@ func TestPlanForATicketAndAPullRequest(t *testing.T) {
 	writeFile(t, dir, "cluster.yaml", strings.Replace(stored, "kubernetesVersion: 1.32.8", "kubernetesVersion: 1.33.9", 1))
 	writeFile(t, dir, "groups.yaml", "---\n"+group+"  kubelet:\n    maxPods: 50\n---\n"+mustKops(t, l, "get", "instancegroup", groupIn("a"), "-o", "yaml"))
 	writeFile(t, dir, "bigger.yaml", strings.Replace(group, "m5.large", "m5.xlarge", 1))
+	writeFile(t, dir, "smaller.yaml", group+"  rootVolumeSize: 20\n")
 	writeFile(t, dir, "other.yaml", strings.ReplaceAll(group, lab.ClusterName, "other.k8s.local"))
 	sre.dir = dir
 	requireNoWrites(t, l, func() {
@@ -66,8 +67,9 @@ func TestPlanForATicketAndAPullRequest(t *testing.T) {
 		for _, part := range []string{"Kubernetes 1.32.8 to 1.33.9", "**Point of no return:**", "**Way back:**", "| kubelet.maxPods | unset → 50 | nodes |"} {
 			require.Contains(t, page, part)
 		}
-		plan := sre.run(3, "plan", "--to=1.33.9", "--spec=bigger.yaml", "--output=json").json()
-		require.Equal(t, "an upgrade does not change InstanceType", plan.refusal("LaunchTemplate/nodes."+lab.ClusterName))
+		require.Contains(t, sre.run(0, "plan", "--to=1.33.9", "--spec=bigger.yaml").stdout.String(), "machineType: m5.large → m5.xlarge")
+		plan := sre.run(3, "plan", "--to=1.33.9", "--spec=smaller.yaml", "--output=json").json()
+		require.Equal(t, "an upgrade does not change rootVolume.size", plan.refusal("LaunchTemplate/nodes."+lab.ClusterName))
 		sre.run(2, "plan", "--spec=other.yaml").says(`belongs to the cluster "other.k8s.local"`)
 	})
 }
