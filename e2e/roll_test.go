@@ -17,10 +17,10 @@ func liveIn(l *lab.Lab, group string) []lab.Instance {
 	return slices.DeleteFunc(liveInstances(l, lab.Worker), func(i lab.Instance) bool { return i.Group != group })
 }
 
+// imageOf is what a group launches. After a rollback through terraform, that is not its template's latest version.
 func imageOf(t *testing.T, l *lab.Lab, group string) string {
 	t.Helper()
-	return awsCLI(t, l, "ec2", "describe-launch-template-versions", "--launch-template-name="+group+"."+lab.ClusterName,
-		"--versions=$Latest", "--query=LaunchTemplateVersions[].LaunchTemplateData.ImageId")
+	return strings.Fields(templateOf(t, l, group))[0]
 }
 
 // kubeletOfAScaleUp adds a node to a group, and returns the version that it boots.
