@@ -22,7 +22,7 @@ type history struct {
 	// chosen has the last --group and --skip-group of the run chosenIn.
 	chosen   commandLine
 	chosenIn string
-	// spared has what the groups boot that the last run, rollbacks aside, has been told to leave out from first to last, and has.
+	// spared has what each group boots that the run sparedIn, the last that was no rollback, has left out and never changed.
 	spared   map[string]sim.Boot
 	sparedIn string
 }

@@ -16,7 +16,7 @@ type undoing struct {
 	state.Restore
 	run  *state.Run
 	view model.View
-	// created names the groups that were not there before it, and mixed those that it has left halfway, as it found them.
+	// created names the groups that were not there before it, and mixed those with outdated nodes that it has not changed.
 	created, mixed []string
 }
 

@@ -61,7 +61,7 @@ type Failure struct {
 }
 
 // Failures returns the workloads whose successors have had the timeout, or are certain to fail. With suspicion set, to be
-// failing is enough.
+// failing is enough. It forgives an overdue loss that a quota will never let be made good.
 func (l *Ledger) Failures(timeout time.Duration, suspicion bool) (failures []Failure) {
 	awaited := model.Where(l.Owing(), (*Workload).IsAwaited)
 	// A pod also crashes for want of another that we have moved, such as its database.
