@@ -5,26 +5,31 @@ set -euo pipefail
 
 cache=${LAB_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/kops-safe-upgrade}
 kops_url=${LAB_KOPS_URL-https://artifacts.k8s.io/binaries/kops}
+karpenter=github.com/aws/karpenter-provider-aws
 
 # e2e/lab/tools.go looks for the same prefixes.
 base=(moto-5.1.22 etcd-3.4.16 kubectl-1.32.3)
 terraform=(terraform-1.15.5 terraform-provider-aws-5.100.0)
 demo=("${base[@]}" "${terraform[@]}" kubernetes-1.32.3 kubernetes-1.33.4 kops-1.37.0)
-lab=("${demo[@]}" opentofu-1.11.5 awscli-2.36.47 prometheus-2.34.0 kubernetes-1.29.4 kubernetes-1.30.3 kubernetes-1.31.4 kubernetes-1.34.3)
+lab=("${demo[@]}" terraform-provider-aws-6.46.0 opentofu-1.11.5 awscli-2.36.47 prometheus-2.34.0 kubernetes-1.29.4 kubernetes-1.30.3 kubernetes-1.31.4 kubernetes-1.34.3)
+# What real nodes run. The Debian packages are unpacked into the cache, and not installed.
+real=("${base[@]}" kubernetes-1.33.4 kubernetes-1.34.3 kops-1.37.0 node-1 etcd-3.5.35 etcd-3.6.16 karpenter-1.15.1)
+node_packages=(containerd runc containernetworking-plugins iptables iproute2 busybox-static dash mount util-linux procps)
 # Where these must be compiled, not every module proxy has them. The scenarios that need one are skipped without it.
 older=(kops-1.32.0 kops-1.36.2)
 lint=(golangci-lint-2.15.0 actionlint-1.7.12 goreleaser-2.11.2)
-all="${lab[*]} ${older[*]} ${lint[*]}"
+all="${lab[*]} ${real[*]: -4} ${older[*]} ${lint[*]}"
 
 here=$(cd "$(dirname "$0")" && pwd)
 export GOTOOLCHAIN=go$(awk '$1 == "go" { print $2 }' "$here/../go.mod") CGO_ENABLED=0
 
 usage() {
 	cat <<USAGE
-usage: ${0##*/} [lab | demo | older | lint | TOOL]...
+usage: ${0##*/} [lab | demo | real | older | lint | TOOL]...
 
   lab    all that the lab needs (the default)
   demo   enough for a terraform upgrade from 1.32 to 1.33
+  real   all that real nodes need, on Debian or Ubuntu
   older  earlier releases of kops, for the scenarios that change from one to another
   lint   golangci-lint, actionlint and GoReleaser
   TOOL   one of: $all
@@ -84,6 +89,35 @@ build_trimmed_kops() (
 		-droprequire github.com/evertras/bubble-table -require github.com/linode/linodego/v2@v2.11.0
 	go_install "$1" -mod=mod "${@:3}"
 	cd / && rm -rf "$source"
+)
+
+# build_module PREFIX NAME PACKAGE MODULE@VERSION... builds one program. "go install" refuses a module with replace lines.
+build_module() (
+	local source=$1/source modules=("${@:4}")
+	rm -rf "$1" && mkdir -p "$source" && cd "$source"
+	go mod init scratch 2>/dev/null
+	go mod edit "${modules[@]/#/-require=}"
+	go_install "$source" -mod=mod -ldflags '-s -w' "$3"
+	mkdir "$1/bin" && mv bin/* "$1/bin/$2"
+	cd / && rm -rf "$source"
+)
+
+# unpack_packages PREFIX PACKAGE... makes PREFIX/root of Debian packages and the libraries that they need.
+unpack_packages() (
+	local prefix=$1 package
+	shift
+	command -v apt-get >/dev/null || die "Real nodes are made of Debian's packages, and this machine has no apt-get."
+	rm -rf "$prefix" && mkdir -p "$prefix"/{lists/partial,archives/partial,root/usr/{bin,sbin,lib,lib64}}
+	# Packages name both /bin and /usr/bin.
+	(cd "$prefix/root" && ln -s usr/{bin,sbin,lib,lib64} .)
+	# With lists of its own and no record of what is installed, apt takes every dependency and changes nothing here.
+	local apt=(apt-get -qq -o "Dir::State::lists=$prefix/lists" -o "Dir::Cache=$prefix" -o Dir::State::status=/dev/null -o APT::Sandbox::User=root)
+	"${apt[@]}" update
+	"${apt[@]}" install --download-only --no-install-recommends "$@"
+	for package in "$prefix"/archives/*.deb; do
+		dpkg-deb --fsys-tarfile "$package" | tar -x --keep-directory-symlink --exclude ./usr/share -C "$prefix/root"
+	done
+	rm -rf "$prefix"/{lists,archives,*.bin}
 )
 
 # macOS has only shasum.
@@ -150,6 +184,15 @@ install_kops() {
 	fi
 }
 
+# install_etcd PREFIX VERSION. conda-forge has nothing later than 3.4.
+install_etcd() {
+	if [[ $2 == 3.4.* ]]; then
+		conda_create "$1" "etcd=$2"
+	else
+		build_module "$1" etcd go.etcd.io/etcd/server/v3 "go.etcd.io/etcd/server/v3@v$2"
+	fi
+}
+
 # install_tool NAME-VERSION
 install_tool() {
 	local name=${1%-*} version=${1##*-} prefix=$cache/$1 started=$SECONDS
@@ -160,6 +203,10 @@ install_tool() {
 	kops) install_kops "$prefix" "$version" ;;
 	# It must be built by a Go as new as ours.
 	golangci-lint) go_install "$prefix" "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$version" ;;
+	node) unpack_packages "$prefix" "${node_packages[@]}" ;;
+	# Not every module proxy has the patch of its core that the provider names.
+	karpenter) build_module "$prefix" karpenter "$karpenter/cmd/controller" "$karpenter@v$version" sigs.k8s.io/karpenter@v1.15.2 ;;
+	etcd) install_etcd "$prefix" "$version" ;;
 	moto) conda_create "$prefix" "moto=$version" python=3.12 flask flask-cors ;;
 	kubectl) conda_create "$prefix" "kubernetes-client=$version" ;;
 	kubernetes) conda_create "$prefix" "kubernetes-server=$version" ;;
@@ -174,6 +221,7 @@ for argument in "${@:-lab}"; do
 	case $argument in
 	lab) wanted+=("${lab[@]}") ;;
 	demo) wanted+=("${demo[@]}") ;;
+	real) wanted+=("${real[@]}") ;;
 	older) wanted+=("${older[@]}") ;;
 	lint) wanted+=("${lint[@]}") ;;
 	-h | --help) usage && exit ;;
