@@ -10,7 +10,7 @@ import (
 
 // kopsAPIServerArgs are the flags that nodeup makes from a nodeupconfig, with our paths and addresses.
 func (l *Lab) kopsAPIServerArgs(s *system, seat *seat) ([]string, error) {
-	config := s.apiServerConfig.DeepCopy()
+	config := s.config.APIServerConfig.KubeAPIServer.DeepCopy()
 	config.EtcdServers = []string{seat.client["main"]}
 	for i, override := range config.EtcdServersOverrides {
 		if !strings.HasPrefix(override, "/events#") {

@@ -2,78 +2,83 @@ package lab
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"strings"
 	"sync"
 	"time"
 
-	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/e2e/lab/etcdmanager"
 )
 
-// backupInterval is etcd-manager's default.
-const backupInterval = 15 * time.Minute
-
-// backups stands in for the files that etcd-manager keeps in S3. They have the real names, and no data.
+// backups stands in, on simulated machines, for the files that etcd-manager keeps in S3. They have no data.
 type backups struct {
-	// s3 goes past the gateway, which would count a backup among the writes of the tool under test.
-	s3 *s3.Client
-
 	mu       sync.Mutex
 	sequence int
-	keys     []string
 	stopped  bool
 }
 
-// startBackups takes the first before it returns, as etcd-manager does once its cluster is up.
+// BackupStore is that of an etcd cluster. It goes past the gateway, which would count a backup among the writes of the tool under test.
+func (l *Lab) BackupStore(etcd string) etcdmanager.Store {
+	return etcdmanager.NewStore(newAWS("http://"+l.motoAddress).S3, StateStore+"/"+ClusterName+"/backups/etcd/"+etcd)
+}
+
+// startBackups returns once each cluster has its first, which etcd-manager takes when that is up.
 func (l *Lab) startBackups(ctx context.Context) error {
-	l.backups.s3 = newAWS("http://" + l.motoAddress).S3
+	if l.options.Real {
+		return l.waitFor(ctx, "the first backups", l.checkBackups)
+	}
 	l.background.Go(func() {
-		for sleep(l.life, backupInterval) {
-			if err := l.backups.take(l.life); err != nil {
+		for sleep(l.life, etcdmanager.BackupInterval) {
+			if err := l.takeBackups(l.life); err != nil {
 				l.fail(err)
 			}
 		}
 	})
-	return l.backups.take(ctx)
+	return l.takeBackups(ctx)
 }
 
-// take finds the backup stores by the file that kops writes into each.
-func (b *backups) take(ctx context.Context) error {
+func (l *Lab) checkBackups(ctx context.Context) error {
+	for _, etcd := range etcdClusters {
+		if names, err := l.BackupStore(etcd).Backups(ctx); len(names) == 0 {
+			return errors.Join(fmt.Errorf("etcd %s has none", etcd), err)
+		}
+	}
+	return nil
+}
+
+func (l *Lab) takeBackups(ctx context.Context) error {
+	b := &l.backups
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.stopped {
 		return nil
 	}
-	listed, err := b.s3.ListObjectsV2(ctx, &s3.ListObjectsV2Input{Bucket: new(Bucket), Prefix: new(ClusterName + "/backups/")})
-	if err != nil {
-		return fmt.Errorf("listing etcd's backup stores: %w", err)
-	}
 	b.sequence++
-	name := fmt.Sprintf("%s-%06d", time.Now().UTC().Format(time.RFC3339), b.sequence)
-	for _, object := range listed.Contents {
-		store, isStore := strings.CutSuffix(*object.Key, "control/etcd-cluster-spec")
-		if !isStore {
-			continue
+	for _, etcd := range etcdClusters {
+		store := l.BackupStore(etcd)
+		spec, err := store.Spec(ctx)
+		if err == nil {
+			_, err = store.AddBackup(ctx, time.Now(), b.sequence, spec.EtcdVersion, spec, []byte("backup"))
 		}
-		key := store + name + "/etcd.backup.gz"
-		if _, err := b.s3.PutObject(ctx, &s3.PutObjectInput{Bucket: new(Bucket), Key: &key, Body: strings.NewReader("backup")}); err != nil {
-			return fmt.Errorf("backing up etcd: %w", err)
+		if err != nil {
+			return fmt.Errorf("backing up etcd %s: %w", etcd, err)
 		}
-		b.keys = append(b.keys, key)
 	}
 	return nil
 }
 
-// LoseBackups deletes etcd's backups. No more are taken.
-func (l *Lab) LoseBackups(ctx context.Context) error {
-	b := &l.backups
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.stopped = true
-	for _, key := range b.keys {
-		if _, err := b.s3.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: new(Bucket), Key: &key}); err != nil {
-			return err
+// LoseBackups deletes etcd's backups. Simulated machines take no more.
+func (l *Lab) LoseBackups(ctx context.Context) (err error) {
+	l.backups.mu.Lock()
+	defer l.backups.mu.Unlock()
+	l.backups.stopped = true
+	for _, etcd := range etcdClusters {
+		store := l.BackupStore(etcd)
+		names, errList := store.Backups(ctx)
+		err = errors.Join(err, errList)
+		for _, name := range names {
+			err = errors.Join(err, store.RemoveBackup(ctx, name))
 		}
 	}
-	return nil
+	return err
 }

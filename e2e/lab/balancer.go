@@ -18,7 +18,7 @@ func (f *fleet) endpointOf(m *machine) *endpoint {
 	switch {
 	case m == nil || !m.up() || !m.boot.role.servesAPI():
 		return nil
-	case f.lab.options.Strict:
+	case f.lab.options.hasOwnServers():
 		return m.server.endpoint
 	case !f.api.serving():
 		return nil
@@ -32,9 +32,25 @@ func (f *fleet) endpointOn(id string) *endpoint {
 	return f.endpointOf(f.find(id))
 }
 
+// serving names the instances that would pass a load balancer's health check.
+func (f *fleet) serving() (ids []string) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, m := range f.machines {
+		isUp := m.up() && m.joined
+		if m.boot.role.servesAPI() {
+			isUp = f.endpointOf(m) != nil
+		}
+		if isUp || m.boot.role == Bastion {
+			ids = append(ids, m.ID)
+		}
+	}
+	return ids
+}
+
 // balance takes the API servers in turn. Like a load balancer, it turns to those that are not its targets only if it must.
 func (f *fleet) balance() *endpoint {
-	if !f.lab.options.Strict {
+	if !f.lab.options.hasOwnServers() {
 		if !f.api.serving() {
 			return nil
 		}
@@ -75,12 +91,17 @@ func (f *fleet) route(host string) (to *endpoint, known bool) {
 	return nil, false
 }
 
-// serveBalancer is the address at which the controllers and the tests reach the API servers of a strict lab.
+// serveBalancer is the address at which the controllers and the tests reach the machines' own API servers.
 func (l *Lab) serveBalancer() error {
 	listener, err := net.Listen("tcp", l.apiAddress)
 	if err != nil {
 		return err
 	}
+	l.balanceOn(listener)
+	return nil
+}
+
+func (l *Lab) balanceOn(listener net.Listener) {
 	l.onClose(func() { _ = listener.Close() })
 	go func() {
 		for {
@@ -91,7 +112,6 @@ func (l *Lab) serveBalancer() error {
 			go l.forward(client)
 		}
 	}()
-	return nil
 }
 
 func (l *Lab) forward(client net.Conn) {
@@ -102,8 +122,16 @@ func (l *Lab) forward(client net.Conn) {
 	if to == nil {
 		return
 	}
-	if server, err := net.Dial("tcp", to.address); err == nil {
+	if server, err := l.dial(*to); err == nil {
 		splice(to.open, nil, client, server)
 		_ = server.Close()
 	}
+}
+
+// dial reaches loopback, or else a real machine.
+func (l *Lab) dial(to endpoint) (net.Conn, error) {
+	if strings.HasPrefix(to.address, "127.") {
+		return new(net.Dialer).DialContext(to.open, "tcp", to.address)
+	}
+	return l.vpc.Dial(to.open, "tcp", to.address)
 }

@@ -2,6 +2,7 @@ package lab
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -38,7 +39,8 @@ func (l *Lab) startEtcd() error {
 }
 
 // runControlPlane keeps one API server running while any control-plane machine
-// is up, from the binary of the newest minor among them. In a strict lab it runs only the controllers.
+// is up, from the binary of the newest minor among them. In a strict lab it runs only the controllers,
+// and real nodes run those themselves.
 func (l *Lab) runControlPlane(ctx context.Context) {
 	for sleep(ctx, tick) {
 		if s := l.fleet.leadingControlPlane(); s != nil {
@@ -83,7 +85,7 @@ func (l *Lab) serveMinor(ctx context.Context, s *system) (err error) {
 		return err
 	}
 
-	if !l.options.Strict {
+	if !l.options.hasOwnServers() {
 		if err := start("kube-apiserver", l.sharedAPIServerArgs(s)...); err != nil {
 			return err
 		}
@@ -93,12 +95,14 @@ func (l *Lab) serveMinor(ctx context.Context, s *system) (err error) {
 	}); err != nil {
 		return err
 	}
-	common := []string{"--kubeconfig=" + l.ownKubeconfig(), "--leader-elect=false", "--secure-port=0"}
-	if err := start("kube-controller-manager", append(common, "--controllers="+controllers, "--kube-api-qps=100")...); err != nil {
-		return err
-	}
-	if err := start("kube-scheduler", common...); err != nil {
-		return err
+	loops := []func(*apiSession){l.runCloudController}
+	if !l.options.Real {
+		loops = []func(*apiSession){l.runKubelets, l.runAddonApplier}
+		common := []string{"--kubeconfig=" + l.ownKubeconfig(), "--leader-elect=false", "--secure-port=0"}
+		errControllers := start("kube-controller-manager", append(common, "--controllers="+controllers, "--kube-api-qps=100")...)
+		if err := errors.Join(errControllers, start("kube-scheduler", common...)); err != nil {
+			return err
+		}
 	}
 	api, err := newAPISession(ctx, l.Kubernetes, s.apiServer.Minor())
 	if err != nil {
@@ -106,8 +110,9 @@ func (l *Lab) serveMinor(ctx context.Context, s *system) (err error) {
 	}
 	l.fleet.setAPI(api)
 	l.event("the control plane is up at 1.%d", api.minor)
-	parts.Go(func() { l.runKubelets(api) })
-	parts.Go(func() { l.runAddonApplier(api) })
+	for _, loop := range loops {
+		parts.Go(func() { loop(api) })
+	}
 	<-ctx.Done()
 	return nil
 }
@@ -127,7 +132,7 @@ func (l *Lab) sharedAPIServerArgs(s *system) []string {
 	return append(l.localAPIServerArgs(l.apiAddress),
 		"--etcd-servers=http://"+l.etcdAddress,
 		"--service-account-issuer=https://api.internal."+ClusterName,
-		"--service-cluster-ip-range="+s.serviceRange,
+		"--service-cluster-ip-range="+s.config.Networking.ServiceClusterIPRange,
 		"--authorization-mode=RBAC", "--anonymous-auth=false", "--allow-privileged",
 		"--disable-admission-plugins="+disabled,
 		"--enable-priority-and-fairness=false", "--profiling=false",

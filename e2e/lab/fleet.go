@@ -9,7 +9,8 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	kopsapi "k8s.io/kops/pkg/apis/kops"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/e2e/lab/host"
 )
 
 // A machine is an EC2 instance and what runs on it.
@@ -24,6 +25,8 @@ type machine struct {
 	system *system // nil until nodeup has succeeded
 	joined bool
 	server server
+	// real is nil unless it has a real kubelet.
+	real *host.Machine
 
 	powered  context.Context // ends with the instance
 	powerOff context.CancelFunc
@@ -32,14 +35,12 @@ type machine struct {
 // A system is what nodeup has set up on a machine. It never changes afterwards.
 type system struct {
 	versions
-	role         Role
-	launched     time.Time
-	kopsVersion  string
-	serviceRange string
-	node         *corev1.Node
-	staticPods   []*corev1.Pod
-
-	apiServerConfig kopsapi.KubeAPIServerConfig
+	role        Role
+	launched    time.Time
+	kopsVersion string
+	node        *corev1.Node
+	staticPods  []*corev1.Pod
+	config      *nodeupConfig
 }
 
 func (m *machine) up() bool { return m.system != nil && m.terminated.IsZero() }
@@ -127,24 +128,25 @@ func (f *fleet) runNodeup(m *machine) error {
 	if err != nil {
 		return err
 	}
-	pods, err := staticPods(m, config, f.account)
+	pods, err := staticPods(config, f.account)
 	if errors.Is(err, errNotPublished) {
 		return nil
 	} else if err != nil {
 		return err
 	}
 	m.system = &system{
-		versions:     versions,
-		role:         m.boot.role,
-		launched:     m.launched,
-		kopsVersion:  m.boot.kopsVersion,
-		serviceRange: config.Networking.ServiceClusterIPRange,
-		node:         newNode(m, config, versions.kubelet),
-		staticPods:   pods,
-
-		apiServerConfig: config.APIServerConfig.KubeAPIServer,
+		versions:    versions,
+		role:        m.boot.role,
+		launched:    m.launched,
+		kopsVersion: m.boot.kopsVersion,
+		node:        newNode(m, config, versions.kubelet),
+		staticPods:  pods,
+		config:      config,
 	}
-	if f.lab.options.Strict && m.boot.role == ControlPlane {
+	switch {
+	case f.lab.options.Real:
+		f.startReal(m)
+	case f.lab.options.Strict && m.boot.role == ControlPlane:
 		f.startServer(m)
 	}
 	f.checkSkew(m)
@@ -157,7 +159,7 @@ func (f *fleet) systems() []*system {
 	defer f.mu.Unlock()
 	var systems []*system
 	for _, m := range f.machines {
-		if m.up() && (!f.lab.options.Strict || m.boot.role != ControlPlane || m.server.ready) {
+		if m.up() && (!f.lab.options.hasOwnServers() || m.boot.role != ControlPlane || m.server.ready) {
 			systems = append(systems, m.system)
 		}
 	}
@@ -180,7 +182,7 @@ func (f *fleet) newestControlPlane() *system {
 func (f *fleet) leadingControlPlane() *system {
 	leading := f.newestControlPlane()
 	for _, s := range f.systems() {
-		if f.lab.options.Strict && leading != nil && s.role == ControlPlane && s.apiServer.LessThan(leading.apiServer) {
+		if f.lab.options.hasOwnServers() && leading != nil && s.role == ControlPlane && s.apiServer.LessThan(leading.apiServer) {
 			leading = s
 		}
 	}
@@ -220,7 +222,7 @@ func (f *fleet) markJoined(id string) {
 	f.lab.event("%s of %s joined at %s", m.ID, m.Group, m.system.kubelet)
 }
 
-// nodeLinger is how long a strict lab's Node outlasts its instance. The cloud controller takes about a minute.
+// nodeLinger is how long a Node outlasts its instance, where machines have their own servers. The cloud controller takes about a minute.
 const nodeLinger = 10 * time.Second
 
 // hasEnded tells a Node of ours that is due to be removed from one that a test made.
@@ -228,7 +230,7 @@ func (f *fleet) hasEnded(id string) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	m := f.find(id)
-	return m != nil && !m.terminated.IsZero() && (!f.lab.options.Strict || time.Since(m.terminated) > nodeLinger)
+	return m != nil && !m.terminated.IsZero() && (!f.lab.options.hasOwnServers() || time.Since(m.terminated) > nodeLinger)
 }
 
 // allJoined returns the API server once no machine is on its way in or out.

@@ -69,12 +69,10 @@ func (l *Lab) register(api *apiSession, s *system) error {
 		return err
 	}
 	for _, pod := range s.staticPods {
-		if _, err := api.pods.Pods(pod.Namespace).Get(pod.Name); err == nil {
+		if _, err := api.pods.Pods(pod.Namespace).Get(pod.Name + "-" + name); err == nil {
 			continue
 		}
-		pod = pod.DeepCopy()
-		pod.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: name, UID: node.UID, Controller: new(true)}}
-		if _, err := l.Kubernetes.CoreV1().Pods(pod.Namespace).Create(api.ctx, pod, metav1.CreateOptions{}); err != nil {
+		if _, err := l.Kubernetes.CoreV1().Pods(pod.Namespace).Create(api.ctx, mirrorPod(node, pod), metav1.CreateOptions{}); err != nil {
 			return err
 		}
 	}

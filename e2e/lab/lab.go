@@ -1,12 +1,13 @@
 // Package lab runs a kops cluster on one machine, for testing upgrades.
 //
 // kops, terraform, etcd and the Kubernetes control plane are the real programs.
-// AWS is moto, and the machines are simulated: they boot from the files that
-// kops wrote. The lab knows nothing of the tool under test. See docs/lab.md.
+// AWS is moto. The machines boot from the files that kops wrote, and are simulated
+// unless Options.Real is set. The lab knows nothing of the tool under test. See docs/lab.md.
 package lab
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log"
@@ -48,8 +49,10 @@ type Lab struct {
 
 	options Options
 	started time.Time
-	debug   *log.Logger // logs/lab.log
-	events  *log.Logger // Options.Progress
+	// authority is the cluster's own.
+	authority tls.Certificate
+	debug     *log.Logger // logs/lab.log
+	events    *log.Logger // Options.Progress
 
 	awsURL, assetsURL, proxyURL                      string
 	motoAddress, etcdAddress, apiAddress, logAddress string
@@ -59,6 +62,9 @@ type Lab struct {
 	seats                           map[string]*seat
 	access                          access
 	uplink                          uplink
+
+	// vpc is nil unless the nodes are real.
+	vpc *vpc
 
 	fleet       *fleet
 	gateway     *gateway
@@ -119,13 +125,7 @@ func (l *Lab) start(ctx context.Context) error {
 		return err
 	}
 	l.event("starting moto")
-	prepare := l.startEtcd
-	if l.options.Strict {
-		prepare = l.openStrict
-	} else if l.options.NoCluster {
-		prepare = func() error { return nil }
-	}
-	if err := prepare(); err != nil {
+	if err := l.openServers(); err != nil {
 		return err
 	}
 	if err := l.startMoto(ctx); err != nil {
@@ -148,9 +148,7 @@ func (l *Lab) start(ctx context.Context) error {
 	}
 	l.background.Go(func() { l.fleet.run(l.life) })
 	l.background.Go(func() { l.runControlPlane(l.life) })
-	if l.options.Strict {
-		l.background.Go(l.observeDelays)
-	}
+	l.background.Go(l.observeDelays)
 	if l.options.Terraform {
 		l.event("applying it with terraform, which takes a minute or two")
 		if err := l.applyTerraform(ctx); err != nil {
@@ -200,10 +198,22 @@ func (l *Lab) open() error {
 	return l.startReaper()
 }
 
-// openStrict starts no etcd, since in a strict lab the members run on the machines.
-func (l *Lab) openStrict() error {
-	l.access.expires, l.access.chance = map[string]time.Time{}, rand.New(rand.NewPCG(1, 0))
-	return errors.Join(l.reserveSeats(), l.serveBalancer(), l.serveAWSNames())
+// openServers starts those that the options call for.
+func (l *Lab) openServers() (err error) {
+	switch {
+	case l.options.hasOwnServers():
+		err = errors.Join(l.reserveSeats(), l.serveBalancer())
+	case !l.options.NoCluster:
+		err = l.startEtcd()
+	}
+	if l.options.Strict {
+		l.access.expires, l.access.chance = map[string]time.Time{}, rand.New(rand.NewPCG(1, 0))
+		err = errors.Join(err, l.serveAWSNames())
+	}
+	if l.options.Real {
+		err = errors.Join(err, l.openVPC())
+	}
+	return err
 }
 
 // Close stops everything. It returns an error if a part of the lab had failed,

@@ -36,7 +36,7 @@ func (l *Lab) startLogServer() error {
 		case r.Method != http.MethodConnect:
 			kubelet.ServeHTTP(w, r)
 		case port == kubeletPort:
-			relay(w, endpoint{l.logAddress, l.life}, nil)
+			l.relay(w, endpoint{l.logAddress, l.life}, nil)
 		default:
 			http.Error(w, "the lab has no pod network", http.StatusForbidden)
 		}

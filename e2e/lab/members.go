@@ -26,13 +26,15 @@ type seat struct {
 	client, peer map[string]string // by etcd cluster
 }
 
-// A server is what runs on a control-plane machine of a strict lab. The fleet's lock guards it.
+// A server is what runs on a control-plane machine, where each has its own. The fleet's lock guards it.
 type server struct {
 	processes map[string]*os.Process // by etcd cluster, and "kube-apiserver"
 	// ready is set once its API server has read from both of its members.
 	ready bool
 	// suspended names the processes that a fault has stopped.
 	suspended map[string]bool
+	// etcdVersions has, on a real machine, the members that answer.
+	etcdVersions map[string]string
 	// endpoint is nil until it is ready, and while it is frozen. hangUp ends the connections to it.
 	endpoint *endpoint
 	hangUp   context.CancelFunc
@@ -158,13 +160,21 @@ func (f *fleet) markServing(m *machine) {
 
 func (f *fleet) openEndpoint(m *machine) {
 	m.server.endpoint = &endpoint{address: f.lab.seats[m.Group].api}
+	if f.lab.options.Real {
+		m.server.endpoint.address = m.Address + ":443"
+	}
 	m.server.endpoint.open, m.server.hangUp = context.WithCancel(m.powered)
 }
 
 // hasHealthyMembers goes by what runs on a control-plane machine, whatever has become of its Node.
 func (f *fleet) hasHealthyMembers(m *machine) bool {
-	if !f.lab.options.Strict {
-		return m.up() && m.joined
+	switch o := f.lab.options; {
+	case !m.up():
+		return false
+	case o.Real:
+		return len(m.server.etcdVersions) == len(etcdClusters)
+	case o.Strict:
+		return m.server.ready && len(m.server.suspended) == 0
 	}
-	return m.up() && m.server.ready && len(m.server.suspended) == 0
+	return m.joined
 }

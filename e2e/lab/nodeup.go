@@ -83,22 +83,20 @@ func hashOf(content []byte) string {
 
 // nodeupConfig is the part of nodeupconfig.yaml that shows on a node.
 type nodeupConfig struct {
-	KubernetesVersion string
-	KubeletConfig     struct {
-		NodeLabels map[string]string
-		Taints     []string
-	}
-	KubeProxy          component // no image where it is turned off
+	KubernetesVersion  string
+	KubeletConfig      kopsapi.KubeletConfigSpec
+	KubeProxy          kopsapi.KubeProxyConfig // no image where it is turned off
 	APIServerConfig    struct{ KubeAPIServer kopsapi.KubeAPIServerConfig }
-	ControlPlaneConfig struct{ KubeControllerManager, KubeScheduler component }
-	Networking         struct{ ServiceClusterIPRange string }
+	ControlPlaneConfig struct {
+		KubeControllerManager kopsapi.KubeControllerManagerConfig
+		KubeScheduler         kopsapi.KubeSchedulerConfig
+	}
+	Networking struct{ ServiceClusterIPRange string }
 
 	EtcdManifests    []string
 	ChannelsManifest string
 	StaticManifests  []struct{ Key, Path string }
 }
-
-type component struct{ Image string }
 
 // versions holds what a machine runs. A component that it lacks is nil.
 type versions struct{ kubelet, kubeProxy, apiServer *version.Version }
@@ -114,17 +112,17 @@ func parseNodeupConfig(content []byte) (*nodeupConfig, versions, error) {
 	}
 	return &config, versions{
 		kubelet:   kubelet,
-		kubeProxy: config.KubeProxy.version(kubelet),
-		apiServer: component{config.APIServerConfig.KubeAPIServer.Image}.version(kubelet),
+		kubeProxy: versionOf(config.KubeProxy.Image, kubelet),
+		apiServer: versionOf(config.APIServerConfig.KubeAPIServer.Image, kubelet),
 	}, nil
 }
 
-// version reads the image's tag, and falls back where that is not a version.
-func (c component) version(fallback *version.Version) *version.Version {
-	if c.Image == "" {
+// versionOf reads an image's tag, and falls back where that is not a version.
+func versionOf(image string, fallback *version.Version) *version.Version {
+	if image == "" {
 		return nil
 	}
-	name, _, _ := strings.Cut(c.Image, "@")
+	name, _, _ := strings.Cut(image, "@")
 	if v, err := version.ParseSemantic(name[strings.LastIndex(name, ":")+1:]); err == nil {
 		return v
 	}

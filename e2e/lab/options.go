@@ -55,6 +55,10 @@ type Options struct {
 	// Strict makes the lab as unforgiving as production, as docs/lab.md describes.
 	// It implies three control-plane nodes and OutsideVPC.
 	Strict bool
+	// Real gives each instance a real kubelet, containerd and kube-proxy, and needs root. It implies OutsideVPC.
+	Real bool
+	// OldNodesLackNewEtcd gives the first real machines only the etcd that they run, as an earlier kops would have.
+	OldNodesLackNewEtcd bool
 	// Dir receives the logs and all other files, and is left in place. By
 	// default it is a temporary directory, removed by Close unless Start failed.
 	Dir string
@@ -78,14 +82,21 @@ type WorkerGroup struct {
 	ARM bool
 }
 
+// hasOwnServers holds where each control-plane machine runs etcd members and an API server. Otherwise one of each stands for all.
+func (o Options) hasOwnServers() bool { return o.Strict || o.Real }
+
 func (o Options) withDefaults() (Options, error) {
 	o.KopsVersion = cmp.Or(o.KopsVersion, "1.37.0")
+	if o.Real {
+		o.KubernetesVersion = cmp.Or(o.KubernetesVersion, "1.33.4")
+	}
 	o.KubernetesVersion = cmp.Or(o.KubernetesVersion, "1.32.8")
 	if o.Strict {
 		o.ControlPlaneNodes, o.OutsideVPC = 3, true
 	}
-	if o.Strict && o.APIServerNodes > 0 {
-		return o, errors.New("a strict lab has no APIServer-role group")
+	o.OutsideVPC = o.OutsideVPC || o.Real
+	if o.hasOwnServers() && o.APIServerNodes > 0 {
+		return o, errors.New("a strict lab, or one with real nodes, has no APIServer-role group")
 	}
 	o.ControlPlaneNodes = cmp.Or(o.ControlPlaneNodes, 1)
 	o.Networking = cmp.Or(o.Networking, "cni")

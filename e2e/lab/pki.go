@@ -34,11 +34,12 @@ func (l *Lab) issueCredentials(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("reading the cluster's certificate authority: %w", err)
 	}
+	l.authority = authority
 	// Like a real one, this certificate names no instance's address.
 	serverCert, serverKey, err := issue(authority, &x509.Certificate{
 		Subject:     pkix.Name{CommonName: "kubernetes-master"},
-		DNSNames:    []string{"api.internal." + ClusterName, "kubernetes.default", "*." + Region + ".elb.amazonaws.com"},
-		IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
+		DNSNames:    []string{"api.internal." + ClusterName, "kubernetes.default", "kubernetes.default.svc", "*." + Region + ".elb.amazonaws.com"},
+		IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1), net.IPv4(100, 64, 0, 1)},
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
 	})
 	if err != nil {

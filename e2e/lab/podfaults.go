@@ -71,7 +71,7 @@ func (l *Lab) currentCauses(api *apiSession, systems []*system) causes {
 		}
 		c.oldestAPI = min(c.oldestAPI, s.apiServer.Minor())
 		// nodeup puts the first address of the service range in the API server's certificate.
-		if prefix, err := netip.ParsePrefix(s.serviceRange); err == nil && c.serviceIP != "" && prefix.Addr().Next().String() != c.serviceIP {
+		if prefix, err := netip.ParsePrefix(s.config.Networking.ServiceClusterIPRange); err == nil && c.serviceIP != "" && prefix.Addr().Next().String() != c.serviceIP {
 			c.certified = prefix.Addr().Next().String()
 		}
 	}

@@ -26,14 +26,14 @@ func (l *Lab) proxy(link *uplink) http.HandlerFunc {
 		case to == nil:
 			http.Error(w, "the API server is down", http.StatusBadGateway)
 		default:
-			relay(w, *to, link)
+			l.relay(w, *to, link)
 		}
 	}
 }
 
 // relay answers a CONNECT request with one of our own addresses.
-func relay(w http.ResponseWriter, to endpoint, link *uplink) {
-	server, err := net.Dial("tcp", to.address)
+func (l *Lab) relay(w http.ResponseWriter, to endpoint, link *uplink) {
+	server, err := l.dial(to)
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusBadGateway)
 		return

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"net/url"
 	"strings"
 	"time"
 )
@@ -49,7 +50,8 @@ func (l *Lab) observe(ctx context.Context) error {
 	l.observing.Lock() // or an older snapshot could overtake a newer one
 	defer l.observing.Unlock()
 
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+l.motoAddress+"/_lab/snapshot", nil)
+	query := url.Values{"serving": {strings.Join(l.fleet.serving(), " ")}}
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+l.motoAddress+"/_lab/snapshot?"+query.Encode(), nil)
 	if err != nil {
 		return err
 	}
@@ -66,9 +68,9 @@ func (l *Lab) observe(ctx context.Context) error {
 	return nil
 }
 
-// observeDelays sees what a strict lab's AWS does with the passing of time.
+// observeDelays sees what AWS does with the passing of time.
 func (l *Lab) observeDelays() {
-	for sleep(l.life, 2*time.Second) {
+	for sleep(l.life, time.Second) {
 		if err := l.observe(l.life); err != nil {
 			l.fail(err)
 		}

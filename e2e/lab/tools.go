@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 
 	"k8s.io/apimachinery/pkg/util/version"
+
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/e2e/lab/host"
 )
 
 // A tool is a prefix that install-tools.sh makes in the cache.
@@ -20,7 +22,12 @@ const (
 	awsTool        tool = "awscli-2.36.47"
 	prometheusTool tool = "prometheus-2.34.0"
 	providerTool   tool = "terraform-provider-aws-5.100.0"
+	nodeTool       tool = "node-1"
+	karpenterTool  tool = "karpenter-1.15.1"
 )
+
+// etcdTools are those that real nodes run.
+var etcdTools = []tool{"etcd-3.5.35", "etcd-3.6.16"}
 
 // One build of each minor stands in for all of its patches.
 var kubernetesTools = map[uint]tool{
@@ -70,7 +77,7 @@ func (t tool) program(name string) string { return t.path("bin", name) }
 
 func (t tool) check() error {
 	if _, err := os.Stat(t.path(".installed")); err != nil {
-		return fmt.Errorf("%s is not installed in %s: run e2e/install-tools.sh", t, filepath.Dir(t.path()))
+		return fmt.Errorf("%s is not installed in %s: run e2e/install-tools.sh %[1]s", t, filepath.Dir(t.path()))
 	}
 	return nil
 }
@@ -87,6 +94,12 @@ func checkTools(o Options) error {
 	needed := []tool{motoTool, etcdTool, kubectlTool, kopsTool(o.KopsVersion)}
 	if o.Terraform {
 		needed = append(needed, terraformTool, providerTool)
+	}
+	if o.Real {
+		if err := host.Check(); err != nil {
+			return err
+		}
+		needed = append(append(needed, nodeTool, karpenterTool), etcdTools...)
 	}
 	for _, t := range needed {
 		if err := t.check(); err != nil {

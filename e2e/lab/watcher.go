@@ -161,7 +161,7 @@ func (f *fleet) membersDown() []string {
 }
 
 func (f *fleet) checkMajority() {
-	if down := f.membersDown(); f.lab.options.Strict && 2*len(down) > f.lab.options.ControlPlaneNodes {
+	if down := f.membersDown(); f.lab.options.hasOwnServers() && len(down) >= 2 {
 		f.report(Quorum, "etcd has lost its quorum: the members of %v are down", down)
 	}
 }

@@ -28,7 +28,7 @@ func main() {
 
 func parseFlags() (o lab.Options, envFile string) {
 	flag.StringVar(&o.KopsVersion, "kops", "1.37.0", "kops `version`, as e2e/install-tools.sh has installed it")
-	flag.StringVar(&o.KubernetesVersion, "kubernetes", "1.32.8", "Kubernetes `version` to start at")
+	flag.StringVar(&o.KubernetesVersion, "kubernetes", "", "Kubernetes `version` to start at (default 1.32.8, or 1.33.4 on real nodes)")
 	flag.BoolVar(&o.Terraform, "terraform", false, "create the cluster with terraform")
 	flag.IntVar(&o.ControlPlaneNodes, "control-plane", 3, "number of control-plane nodes: 1 or 3")
 	flag.Func("workers", "a worker group as `name=size[+warm][:arm64]`; repeatable (default nodes=2)", func(value string) error {
@@ -48,6 +48,7 @@ func parseFlags() (o lab.Options, envFile string) {
 	flag.DurationVar(&o.PodDelay, "pod-delay", 0, "time for which a new pod stays Pending")
 	flag.DurationVar(&o.AddonDelay, "addon-delay", 0, "time before a changed addon is applied")
 	flag.BoolVar(&o.Strict, "strict", false, "run real etcd members and API servers on each control-plane machine, with AWS's delays")
+	flag.BoolVar(&o.Real, "real", false, "run a real kubelet on each machine; needs root, and e2e/install-tools.sh real")
 	flag.BoolVar(&o.OutsideVPC, "outside-vpc", false, "refuse connections to the instances' own addresses")
 	flag.StringVar(&o.Dir, "dir", "", "keep the lab's files in this new `directory` (default a temporary one)")
 	flag.StringVar(&envFile, "env-file", "", "write the environment to this `file` (default env.sh in the lab's directory)")
