@@ -6,6 +6,7 @@ from moto.core import DEFAULT_ACCOUNT_ID as ACCOUNT
 from moto.core.responses import ActionResult
 
 from patching import replace, wrap
+from zones import emptiest_subnet
 
 Group = models.FakeAutoScalingGroup
 
@@ -18,7 +19,6 @@ def launch(group, tags):
     template = group.ec2_launch_template
     version = template.get_version(group.launch_template_version)
     overrides = (group.mixed_instances_policy or {}).get("LaunchTemplate", {}).get("Overrides") or [{}]
-    subnets = group.vpc_zone_identifier.split(",")
     (instance,) = group.ec2_backend.run_instances(
         version.image_id,
         1,
@@ -30,10 +30,9 @@ def launch(group, tags):
         block_device_mappings=[disk for disk in version.data.get("BlockDeviceMappings") or [] if "Ebs" in disk],
         tags={"instance": {**tags, models.ASG_NAME_TAG: group.name}},
         launch_template={"LaunchTemplateId": template.id, "Version": version.number},
-        subnet_id=subnets[len(group.instance_states) % len(subnets)],
+        subnet_id=emptiest_subnet(group),
     ).instances
     instance.autoscaling_group = group
-    instance.kops_group = tags.get("kops.k8s.io/instancegroup", "")
     instance.launched_from = {
         "LaunchTemplateId": template.id,
         "LaunchTemplateName": template.name,
@@ -143,6 +142,7 @@ def put_lifecycle_hook(original, request):
     hook.role_arn = request._get_param("RoleARN")
     hook.notification_target_arn = request._get_param("NotificationTargetARN")
     return result
+
 
 def keep_lifetime(request, result):
     """moto drops it."""

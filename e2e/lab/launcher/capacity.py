@@ -7,6 +7,7 @@ from moto.autoscaling.responses import AutoScalingResponse
 from moto.core import DEFAULT_ACCOUNT_ID as ACCOUNT
 from moto.core.responses import ActionResult
 from moto.core.utils import utcnow
+from moto.ec2.exceptions import EC2ClientError
 
 from patching import replace, wrap
 
@@ -26,6 +27,14 @@ def set_capacity(region, name, available):
     return False
 
 
+def launch_again(region):
+    """AWS goes on trying after a launch has failed."""
+    for group in autoscaling_backends[ACCOUNT][region].autoscaling_groups.values():
+        last = next(iter(getattr(group, "activities", [])), None)
+        if last and last["StatusCode"] == "Failed" and (utcnow() - last["StartTime"]).total_seconds() > 10:
+            group.set_desired_capacity(group.desired_capacity)
+
+
 @wrap(models.FakeAutoScalingGroup)
 def replace_autoscaling_group_instances(original, group, count, tags):
     activity = {
@@ -40,7 +49,11 @@ def replace_autoscaling_group_instances(original, group, count, tags):
         activity["StatusCode"] = "Failed"
         activity["StatusMessage"] = SHORTAGE.format(type=group.instance_type, zone=group.availability_zones[0])
     else:
-        original(group, count, tags)
+        try:
+            original(group, count, tags)
+        except EC2ClientError as refusal:
+            activity["StatusCode"] = "Failed"
+            activity["StatusMessage"] = f"{refusal.message} Launching EC2 instance failed."
     group.activities = [activity, *getattr(group, "activities", [])]
 
 

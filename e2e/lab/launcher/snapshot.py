@@ -48,7 +48,7 @@ def instance(i):
     return {
         "id": i.id,
         "state": i.state,
-        "group": getattr(i, "kops_group", ""),
+        "group": tags(i).get("kops.k8s.io/instancegroup", ""),
         "type": i.instance_type,
         "architecture": "arm64" if i.architecture == "arm64" else "amd64",
         "zone": i._placement.zone,
