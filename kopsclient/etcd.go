@@ -12,6 +12,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 )
 
@@ -58,15 +59,43 @@ func (i Inspector) WantedEtcd(ctx context.Context, store string) (model.Version,
 	if err != nil {
 		return model.Version{}, err
 	}
-	object, err := bucket.Get(ctx, path.Join(folder, "control/etcd-cluster-spec"), maxObjectBytes)
+	return readEtcdVersion(ctx, bucket, path.Join(folder, model.EtcdSpecFile))
+}
+
+// Backups looks into one of etcd-manager's stores.
+func (i Inspector) Backups(ctx context.Context, store string) (model.Backups, error) {
+	bucket, folder, err := i.openBackupStore(ctx, store)
+	if err != nil {
+		return model.Backups{}, err
+	}
+	keys, err := bucket.List(ctx, folder)
+	var all []model.Backup
+	for _, key := range keys {
+		if path.Base(key) == "etcd.backup.gz" {
+			all = append(all, model.Backup(path.Base(path.Dir(key))))
+		}
+	}
+	backups := model.ChooseBackups(all)
+	if err != nil || backups.Newest == "" {
+		return backups, err
+	}
+	// This file is written after the data, and a role may be allowed to list the store and not to read it.
+	if backups.Version, err = readEtcdVersion(ctx, bucket, path.Join(folder, string(backups.Newest), "_etcd_backup.meta")); fault.IsTransient(err) {
+		return backups, err
+	}
+	return backups, ctx.Err()
+}
+
+func readEtcdVersion(ctx context.Context, bucket Bucket, key string) (model.Version, error) {
+	object, err := bucket.Get(ctx, key, maxObjectBytes)
 	if err != nil {
 		return model.Version{}, err
 	}
-	var spec struct{ EtcdVersion string }
-	if err := json.Unmarshal(object.Body, &spec); err != nil {
-		return model.Version{}, fmt.Errorf("decoding etcd-manager's spec in %s: %w", store, err)
+	var file struct{ EtcdVersion string }
+	if err := json.Unmarshal(object.Body, &file); err != nil {
+		return model.Version{}, fmt.Errorf("decoding etcd-manager's %s: %w", key, err)
 	}
-	return model.ParseVersion(spec.EtcdVersion)
+	return model.ParseVersion(file.EtcdVersion)
 }
 
 func (i Inspector) openBackupStore(ctx context.Context, store string) (bucket Bucket, folder string, err error) {

@@ -190,35 +190,6 @@ func readRendered(dir, name string) ([]byte, error) {
 	return bounded.ReadFile(filepath.Join(dir, name), maxRenderedBytes)
 }
 
-// LastBackup is the time of the newest backup in one of etcd-manager's stores, or zero if it has none.
-func (i Inspector) LastBackup(ctx context.Context, store string) (time.Time, error) {
-	name, err := i.NewestBackup(ctx, store)
-	return backupTime(name), err
-}
-
-// NewestBackup is the name of that backup, as etcd-manager-ctl takes it, or "".
-func (i Inspector) NewestBackup(ctx context.Context, store string) (string, error) {
-	bucket, folder, err := i.openBackupStore(ctx, store)
-	if err != nil {
-		return "", err
-	}
-	keys, err := bucket.List(ctx, folder)
-	newest := ""
-	for _, key := range keys {
-		if name := path.Base(path.Dir(key)); path.Base(key) == "etcd.backup.gz" && backupTime(name).After(backupTime(newest)) {
-			newest = name
-		}
-	}
-	return newest, err
-}
-
-// backupTime reads a name such as 2025-01-31T12:00:00Z-000042. It is zero for any other.
-func backupTime(name string) time.Time {
-	stamp, _, _ := strings.Cut(name, "Z-")
-	taken, _ := time.Parse(time.RFC3339, stamp+"Z")
-	return taken
-}
-
 var (
 	instanceType = regexp.MustCompile(`instance_type += "[^"]*"`)
 	volumeSize   = regexp.MustCompile(`volume_size += (\d+)`)

@@ -3,10 +3,10 @@ package kopsclient
 import (
 	"context"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
@@ -23,19 +23,28 @@ func (b backupBucket) List(_ context.Context, folder string) (keys []string, _ e
 	return keys, nil
 }
 
-func TestLastBackupIsTheNewestThatHasData(t *testing.T) {
+func (backupBucket) Get(_ context.Context, key string, _ int64) (state.Object, error) {
+	if key != "backups/etcd/main/2025-01-31T12:05:00Z-000002/_etcd_backup.meta" {
+		return state.Object{}, state.ErrNotFound
+	}
+	return state.Object{Body: []byte(`{"etcdVersion": "3.5.35", "timestamp": "1738325100", "clusterSpec": {"etcdVersion": "3.6.16"}}`)}, nil
+}
+
+func TestBackupsAreTheNewestThatHasDataAndTheFirstOfItsHour(t *testing.T) {
 	inspector := Inspector{open: func(_ context.Context, url string) (Bucket, error) {
 		require.Equal(t, "s3://other", url)
 		return backupBucket{files: []string{
-			"2025-01-31T12:00:00Z-000002/etcd.backup.gz", "2025-01-31T11:45:00Z-000001/etcd.backup.gz",
+			"2025-01-31T12:05:00Z-000002/etcd.backup.gz", "mine/etcd.backup.gz", "2025-01-31T12:00:00Z-000002/etcd.backup.gz", "2025-01-31T11:45:00Z-000001/etcd.backup.gz",
 			"2025-01-31T12:15:00Z-000003/_etcd_backup.meta", "control/etcd-cluster-spec",
 		}}, nil
 	}}
-	last, err := inspector.LastBackup(t.Context(), "s3://other/backups/etcd/main")
+	backups, err := inspector.Backups(t.Context(), "s3://other/backups/etcd/main")
 	require.NoError(t, err)
-	require.Equal(t, time.Date(2025, 1, 31, 12, 0, 0, 0, time.UTC), last)
+	require.Equal(t, model.Backups{
+		Newest: "2025-01-31T12:05:00Z-000002", Lasting: "2025-01-31T12:00:00Z-000002", Version: model.Version{Major: 3, Minor: 5, Patch: 35},
+	}, backups)
 
-	_, err = inspector.LastBackup(t.Context(), "file:///backups")
+	_, err = inspector.Backups(t.Context(), "file:///backups")
 	require.ErrorContains(t, err, "not a folder in S3")
 }
 

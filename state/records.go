@@ -71,6 +71,11 @@ type EtcdBackup struct {
 	Store   string `json:"store"`
 	// Name is empty if there was none, or if the store could not be read.
 	Name string `json:"name,omitempty"`
+	// Lasting is the newest one that etcd-manager keeps for more than an hour.
+	Lasting string `json:"lasting,omitempty"`
+	// Version is that of the etcd which the backup was taken from, if that is known.
+	Version string `json:"version,omitempty"`
+	Members int    `json:"members,omitempty"`
 }
 
 // Instance names a machine for a hook. Node is empty if it has none.

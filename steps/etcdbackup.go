@@ -2,10 +2,12 @@ package steps
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
@@ -13,7 +15,7 @@ import (
 func (r engineRun) RecordEtcdBackups(ctx context.Context) error {
 	u, s, run := r.hop.Upgrade, r.Session, r.Run()
 	current, _ := currentHop(run)
-	if slices.ContainsFunc(run.EtcdBackups, func(backup state.EtcdBackup) bool { return backup.Hop == current }) {
+	if len(backupsOfHop(run)) > 0 {
 		return nil
 	}
 	published, err := u.Inspector.Kops.Published(ctx)
@@ -25,8 +27,14 @@ func (r engineRun) RecordEtcdBackups(ctx context.Context) error {
 		if etcd.Backups == nil {
 			continue
 		}
-		backup := state.EtcdBackup{Hop: current, Cluster: etcd.Name, Store: etcd.Backups.BackupStore}
-		backup.Name, err = u.Inspector.Kops.NewestBackup(ctx, backup.Store)
+		found, err := u.Inspector.Kops.Backups(ctx, etcd.Backups.BackupStore)
+		members := model.Where(u.Cluster.Groups, func(g model.Group) bool { return slices.Contains(g.Etcd, etcd.Name) })
+		backup := state.EtcdBackup{
+			Hop: current, Cluster: etcd.Name, Store: etcd.Backups.BackupStore, Members: len(members), Name: string(found.Newest), Lasting: string(found.Lasting),
+		}
+		if !found.Version.IsZero() {
+			backup.Version = found.Version.String()
+		}
 		switch {
 		case fault.IsTransient(err):
 			return err
@@ -40,10 +48,41 @@ func (r engineRun) RecordEtcdBackups(ctx context.Context) error {
 	return s.Record(func(run *state.Run) { run.EtcdBackups = append(run.EtcdBackups, backups...) })
 }
 
+// EtcdMove compares what etcd-manager is asked for with what the members ran before this hop's first node went.
+// If either cannot be read, the members may be moving.
+func (r engineRun) EtcdMove(ctx context.Context) (version string, newest []model.Backup, err error) {
+	// Someone else may have replaced the first node.
+	if err := r.RecordEtcdBackups(ctx); err != nil {
+		return "", nil, err
+	}
+	kops := r.hop.Inspector.Kops
+	for _, before := range backupsOfHop(r.Run()) {
+		wanted, errWanted := kops.WantedEtcd(ctx, before.Store)
+		if errWanted == nil && wanted.String() == before.Version {
+			continue
+		}
+		backups, errBackups := kops.Backups(ctx, before.Store)
+		if err := errors.Join(errWanted, errBackups); fault.IsTransient(err) {
+			return "", nil, err
+		}
+		version, newest = wanted.String(), append(newest, backups.Newest)
+		if errWanted != nil {
+			version = "the version that is asked for"
+		}
+	}
+	return version, newest, nil
+}
+
+func backupsOfHop(run *state.Run) []state.EtcdBackup {
+	current, _ := currentHop(run)
+	return model.Where(run.EtcdBackups, func(backup state.EtcdBackup) bool { return backup.Hop == current })
+}
+
 // BackupsToRestore returns the backups of the current hop, for as long as its control plane is not done.
 func BackupsToRestore(run *state.Run) []state.EtcdBackup {
 	current, _ := currentHop(run)
-	return slices.DeleteFunc(slices.Clone(run.EtcdBackups), func(backup state.EtcdBackup) bool {
-		return backup.Hop != current || run.Completed(idSettleAddons, current)
-	})
+	if run.Completed(idSettleAddons, current) {
+		return nil
+	}
+	return backupsOfHop(run)
 }

@@ -76,7 +76,7 @@ func TestARollOfWorkersNeedsNoBackup(t *testing.T) {
 func TestBackupsThatCannotBeListedBlockOnlyANewMinorOfEtcd(t *testing.T) {
 	judge := func(c *cluster, err error) Report {
 		facts := c.facts()
-		facts.LastBackup = func(string) (time.Time, error) { return time.Time{}, err }
+		facts.Backups = func(string) (model.Backups, error) { return model.Backups{}, err }
 		return Run(facts)
 	}
 	denied, c := errors.New("access denied"), healthy()
@@ -85,4 +85,15 @@ func TestBackupsThatCannotBeListedBlockOnlyANewMinorOfEtcd(t *testing.T) {
 	withEtcd("3.5.26", "3.6.5", "3.5.26")(c)
 	require.ErrorContains(t, judge(c, denied).Err(), "etcd-backup")
 	require.ErrorIs(t, judge(c, fault.Transient(denied)).Outage(), denied, "it is tried again")
+}
+
+func backupsOf(taken time.Time, version model.Version) model.Backups {
+	return model.Backups{Newest: model.Backup(taken.UTC().Format(time.RFC3339) + "-000001"), Version: version}
+}
+
+func TestAMinorOfEtcdIsSkippedByWhatRunsAndNotByWhatWasPublished(t *testing.T) {
+	c := healthy()
+	require.Equal(t, Pass, Run(c.facts()).of("etcd-version").Result)
+	c.backedUpEtcd = model.Version{Major: 3, Minor: 3, Patch: 17}
+	require.Contains(t, Run(c.facts()).of("etcd-version").Message, "would skip a minor version, from 3.3.17")
 }

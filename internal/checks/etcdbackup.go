@@ -26,7 +26,8 @@ func etcdBackup(facts Facts) (Finding, error) {
 			stale.add(Fail, fix, "etcd %s has no backup store", etcd.Name)
 			continue
 		}
-		switch last, err := facts.LastBackup(etcd.Backups.BackupStore); {
+		backups, err := facts.Backups(etcd.Backups.BackupStore)
+		switch last := backups.Newest.Taken(); {
 		// The store may be in another account. That is no sign of trouble, but too little for what cannot be undone.
 		case err != nil && raisesEtcdMinor(facts, clusters):
 			unknown := found(Unknown, "etcd moves to a new minor version for good, and the backups of %s cannot be listed: %v", etcd.Name, err).

@@ -40,7 +40,15 @@ func etcdVersion(facts Facts, hop model.Hop) (Finding, error) {
 		if now.IsZero() || next.IsZero() || len(future.EtcdBinaries[running.Name]) == 0 {
 			return Finding{}, errors.New("the versions of etcd " + running.Name + " cannot be read from kops's files")
 		}
-		etcdMove{name: running.Name, now: now, next: next, before: before, future: future}.judge(facts, &wrong)
+		move := etcdMove{name: running.Name, now: now, next: next, before: before, future: future}
+		// What was published takes effect only once etcd-manager's leader has restarted. A backup shows what runs.
+		if running.Backups != nil && hop == facts.Hops[0] {
+			backups, _ := facts.Backups(running.Backups.BackupStore) // The check etcd-backup reports that error.
+			if !backups.Version.IsZero() && backups.Version.Minor+1 < next.Minor {
+				move.now = backups.Version
+			}
+		}
+		move.judge(facts, &wrong)
 	}
 	return wrong.or("new control-plane nodes can run today's etcd"), nil
 }

@@ -43,6 +43,7 @@ type cluster struct {
 	earlier         [][]byte
 	addonsAge       time.Duration
 	backup          time.Time
+	backedUpEtcd    model.Version
 	wanted, applied []model.Addon
 
 	addresses   inspect.Addresses
@@ -278,7 +279,7 @@ func (c *cluster) facts() Facts {
 			},
 			Quota:            func(code string) (int, error) { return c.quotas[code], c.awsErr },
 			RunningInstances: answer(c.running, c.awsErr), EtcdVolumes: answer(c.etcdVolumes, c.awsErr),
-			LastBackup: func(string) (time.Time, error) { return c.backup, c.awsErr },
+			Backups: func(string) (model.Backups, error) { return backupsOf(c.backup, c.backedUpEtcd), c.awsErr },
 
 			Addresses: answer(c.addresses, c.apiErr), Pods: answer(c.pods, c.apiErr),
 			PDBs: answer(c.budgets, c.apiErr), Webhooks: answer(c.webhooks, c.apiErr), Volumes: answer(c.volumes, c.apiErr),

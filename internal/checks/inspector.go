@@ -30,8 +30,7 @@ type KopsInspector interface {
 	// ReadRender is Render for a preview that has been rendered into dir already.
 	ReadRender(ctx context.Context, version model.Version, dir string) (inspect.Config, error)
 	AddonsAge(ctx context.Context) (time.Duration, error)
-	LastBackup(ctx context.Context, store string) (time.Time, error)
-	NewestBackup(ctx context.Context, store string) (string, error)
+	Backups(ctx context.Context, store string) (model.Backups, error)
 	WantedEtcd(ctx context.Context, store string) (model.Version, error)
 }
 
@@ -97,10 +96,10 @@ type Inspected struct {
 	// Future is what kops would publish for a hop.
 	Future func(model.Hop) (inspect.Config, error)
 	// RenderAt is that for any version, with no plan made of it.
-	RenderAt   func(model.Version) (inspect.Config, error)
-	AddonsAge  func() (time.Duration, error)
-	Diagnosis  func() ([]model.Finding, error)
-	LastBackup func(store string) (time.Time, error)
+	RenderAt  func(model.Version) (inspect.Config, error)
+	AddonsAge func() (time.Duration, error)
+	Diagnosis func() ([]model.Finding, error)
+	Backups   func(store string) (model.Backups, error)
 
 	Addresses        func() (inspect.Addresses, error)
 	Pods             func() ([]model.Pod, error)
@@ -149,7 +148,7 @@ func (i Inspector) Look(ctx context.Context) Inspected {
 	return Inspected{
 		Spec: onceWith(ctx, i.Kops.Spec), Published: onceWith(ctx, i.Kops.Published),
 		Future:   func(hop model.Hop) (inspect.Config, error) { return render(hop.Version) },
-		RenderAt: render, AddonsAge: onceWith(ctx, i.Kops.AddonsAge), Diagnosis: onceWith(ctx, i.Diagnose), LastBackup: oncePerWith(ctx, i.Kops.LastBackup),
+		RenderAt: render, AddonsAge: onceWith(ctx, i.Kops.AddonsAge), Diagnosis: onceWith(ctx, i.Diagnose), Backups: oncePerWith(ctx, i.Kops.Backups),
 
 		Addresses: onceWith(ctx, i.Kube.Addresses),
 		Pods:      onceWith(ctx, i.Kube.Pods), PDBs: onceWith(ctx, i.Kube.PDBs), Volumes: onceWith(ctx, i.Kube.Volumes),

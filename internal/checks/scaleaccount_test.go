@@ -60,10 +60,12 @@ func (*largeAccount) Release() string        { return "1.32.0" }
 func (a *largeAccount) LastKopsVersion(context.Context) (model.Version, error) {
 	return a.Version(), nil
 }
-func (*largeAccount) Validate(context.Context) ([]model.Failure, error)     { return nil, nil }
-func (*largeAccount) Addons(context.Context) ([]model.Addon, error)         { return nil, nil }
-func (*largeAccount) Spec(context.Context) (inspect.Spec, error)            { return inspect.Spec{}, nil }
-func (*largeAccount) LastBackup(context.Context, string) (time.Time, error) { return time.Now(), nil }
+func (*largeAccount) Validate(context.Context) ([]model.Failure, error) { return nil, nil }
+func (*largeAccount) Addons(context.Context) ([]model.Addon, error)     { return nil, nil }
+func (*largeAccount) Spec(context.Context) (inspect.Spec, error)        { return inspect.Spec{}, nil }
+func (*largeAccount) Backups(context.Context, string) (model.Backups, error) {
+	return backupsOf(time.Now(), model.Version{}), nil
+}
 
 func (*largeAccount) PreviewDryRun(context.Context, model.Version) (model.Changes, error) {
 	return nil, nil
@@ -93,7 +95,6 @@ func (launchable) RunningInstances(context.Context) (map[inspect.Purchase]int, e
 func (*largeAccount) FreeAddresses(context.Context, []string) (map[string]int, error) {
 	return nil, nil
 }
-func (*largeAccount) NewestBackup(context.Context, string) (string, error) { return "", nil }
 
 func (*largeAccount) Credentials(context.Context) model.Credentials { return model.Credentials{} }
 

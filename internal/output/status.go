@@ -62,6 +62,15 @@ func StatusText(status upgrade.Status, next string) string {
 	if status.State == string(state.Running) {
 		p.heading(heartbeat(status, time.Now()))
 	}
+	if len(status.Restore) > 0 {
+		p.heading("To restore etcd, only if its data is lost. Every write since the backup goes with it.")
+	}
+	for i, step := range status.Restore {
+		p.line("  %d. %s", i+1, step.Text)
+		for _, command := range step.Commands {
+			p.line("       %s", command)
+		}
+	}
 	p.notices(status.Notices)
 	if status.Stop != nil {
 		p.heading("Stopped: " + status.Stop.Message)

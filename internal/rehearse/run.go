@@ -105,6 +105,8 @@ func (r *run) CheckWriters(context.Context) error      { return nil }
 func (r *run) RecordEtcdBackups(context.Context) error { return nil }
 func (r *run) AllowDrift(string, autoscalers.Drift)    {}
 
+func (r *run) EtcdMove(context.Context) (string, []model.Backup, error) { return "", nil, nil }
+
 func (r *run) Losses() []state.Loss            { return nil }
 func (r *run) RecordLosses([]state.Loss) error { return nil }
 

@@ -77,6 +77,8 @@ type Run interface {
 	CheckWriters(ctx context.Context) error
 	// RecordEtcdBackups is called before each machine with an etcd member ends.
 	RecordEtcdBackups(ctx context.Context) error
+	// EtcdMove names the version that etcd-manager may be moving the members to, or returns "". It has each cluster's newest backup.
+	EtcdMove(ctx context.Context) (version string, backups []model.Backup, err error)
 	// Baseline is given the ready replicas of the workloads that are short now. If an earlier roll of this step has
 	// recorded those, it returns that record, and otherwise it makes one.
 	Baseline(short map[string]int) (recorded map[string]int, earlier bool, err error)

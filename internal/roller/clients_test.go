@@ -74,6 +74,9 @@ func (*world) AllowDrift(string, autoscalers.Drift)          {}
 func (w *world) CanariesPassed(roller.CanaryKind) bool       { return !w.wantsCanaries }
 func (*world) MarkNeedsUpdate(context.Context, string) error { return errors.ErrUnsupported }
 
+func (*world) EtcdMove(context.Context) (string, []model.Backup, error) {
+	return "", nil, errors.ErrUnsupported
+}
 func (*world) ServerNodes(context.Context) ([]model.Node, error)       { return nil, errors.ErrUnsupported }
 func (*world) BootScript(context.Context, model.Group) ([]byte, error) { return nil, nil }
 

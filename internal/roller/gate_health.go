@@ -20,6 +20,7 @@ const quorumFix = "Repair the machine or etcd member that is named. Until then, 
 type quorumGate struct {
 	*fleet
 	health, hook streak
+	move         etcdMove
 }
 
 // inHook names a machine that a lifecycle hook keeps running. Its replacement cannot have its etcd volume yet.
@@ -56,14 +57,16 @@ func (g *quorumGate) ask(ctx context.Context) answer {
 	if faults := members.Faults(); len(faults) > 0 {
 		return g.close(faults, nil)
 	}
-	if g.health.lasts(true) < stablePeriod && members.PodOnly {
+	healthyFor := g.health.lasts(true)
+	if healthyFor < stablePeriod && members.PodOnly {
 		return answer{wait: fmt.Sprintf("cannot check one etcd cluster through the API servers; its pods must stay Ready for %s instead", stablePeriod)}
 	}
-	return answer{}
+	return g.move.ask(ctx, healthyFor)
 }
 
 func (g *quorumGate) close(faults []string, err error) answer {
 	g.health = streak{}
+	g.move.interrupt()
 	return answer{wait: model.Brief(faults), stop: err}
 }
 

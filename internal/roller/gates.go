@@ -47,7 +47,7 @@ func listGates(r *roll, wave firstWave) []*gate {
 		{ask: (&writersGate{fleet: f}).ask},
 		{what: "the interval", ask: intervalGate{fleet: f, user: user}.ask},
 		// This comes before a pause, so that the control plane is left whole.
-		{what: "a healthy control plane", timeout: f.readyTimeout() + stablePeriod, fix: quorumFix, watchesAWS: true, ask: (&quorumGate{fleet: f}).ask},
+		{what: "a healthy control plane", timeout: f.readyTimeout() + stablePeriod, fix: quorumFix, watchesAWS: true, ask: (&quorumGate{fleet: f, move: etcdMove{fleet: f}}).ask},
 		{
 			what: "the current drains, before the pause", timeout: f.readyTimeout() + f.drainTimeout(), fix: diagnoseFix, isUnhurried: true, ask: pause.ask,
 			meanwhile: func(ctx context.Context, now *round) {

@@ -117,22 +117,6 @@ func stopNotices(run *state.Run, ended state.RunState) (notices []string) {
 	return notices
 }
 
-func restoreNotice(backups []state.EtcdBackup) string {
-	var commands, missing []string
-	for _, backup := range backups {
-		if backup.Name == "" {
-			missing = append(missing, fmt.Sprintf(" No backup of etcd %s was found in %s.", backup.Cluster, backup.Store))
-		} else {
-			commands = append(commands, fmt.Sprintf("`etcd-manager-ctl --backup-store=%s restore-backup %s`", model.ShellQuote(backup.Store), model.ShellQuote(backup.Name)))
-		}
-	}
-	if len(commands) == 0 {
-		return strings.TrimSpace(strings.Join(missing, ""))
-	}
-	return "Only if etcd's data is lost, go back to before the first node was replaced: run " + strings.Join(commands, " and ") +
-		", then restart the etcd-manager containers on every control-plane node. All later writes are lost." + strings.Join(missing, "")
-}
-
 // notices are what an operator must know about a run's cluster right now.
 func notices(run *state.Run) []string {
 	if run.Finished() {

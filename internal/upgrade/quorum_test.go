@@ -1,6 +1,7 @@
 package upgrade_test
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -127,6 +128,8 @@ func TestMembersThatCannotBeAskedBlockBeforeTheFirstChange(t *testing.T) {
 
 func TestFailedControlPlanePhaseNamesTheBackupFromBeforeIt(t *testing.T) {
 	simulate(t, state.Direct, threeMembers, func(b *bench) {
+		time.Sleep(35 * time.Minute)
+		b.bringsANewEtcd()
 		var firstGone time.Time
 		b.before("terminate", func() {
 			firstGone = time.Now()
@@ -134,12 +137,50 @@ func TestFailedControlPlanePhaseNamesTheBackupFromBeforeIt(t *testing.T) {
 			b.world.Resize("control-plane-a", 0)
 		})
 		require.Error(b, b.upgrade())
-		notices := b.status().Notices
-		require.Len(b, notices, 1)
-		require.Contains(b, notices[0], "etcd-manager-ctl --backup-store=s3://sim/backups restore-backup "+firstGone.UTC().Format("2006-01-02T15:04"))
+		require.Equal(b, []string{"Only if etcd's data is lost: `kops-safe-upgrade status` shows how to go back to a backup from before the first node was replaced."}, b.status().Notices)
+		named := map[model.Backup]bool{}
+		for range 30 {
+			queue := b.status().Restore[0].Commands[0]
+			require.Contains(b, queue, `echo '{"memberCount":3,"etcdVersion":"3.5.31"}' | aws s3 cp - s3://sim/backups/control/etcd-cluster-spec && `)
+			_, name, _ := strings.Cut(queue, "etcd-manager-ctl --backup-store=s3://sim/backups restore-backup ")
+			named[model.Backup(name)] = true
+			time.Sleep(10 * time.Minute)
+			b.world.Do(func() {
+				require.Contains(b, b.world.Backups(), model.Backup(name), "it is still there when the step is followed")
+			})
+			require.True(b, model.Backup(name).Taken().Before(firstGone))
+		}
+		require.Len(b, named, 2, "the newest while that is kept, and then one that lasts")
 
 		b.world.Do(func() { b.world.Resize("control-plane-a", 1) })
 		b.stopAfter("settle-addons")
 		require.Empty(b, b.status().Notices)
+		require.Empty(b, b.status().Restore)
 	})
+}
+
+func TestNoMemberIsTerminatedWhileEtcdManagerRestartsAnother(t *testing.T) {
+	slowBoot := threeMembers
+	slowBoot.BootTime = 3 * time.Minute
+	withBothRollers(t, slowBoot, func(b *bench) {
+		b.bringsANewEtcd()
+		require.NoError(b, b.upgrade())
+		b.requireUpgraded("1.31.9")
+	})
+}
+
+func TestOnlyANewVersionOfEtcdIsWaitedFor(t *testing.T) {
+	var took []time.Duration
+	for _, isNew := range []bool{false, true} {
+		simulate(t, state.Direct, threeMembers, func(b *bench) {
+			if isNew {
+				b.bringsANewEtcd()
+			}
+			began := time.Now()
+			require.NoError(b, b.upgrade())
+			took = append(took, time.Since(began))
+		})
+	}
+	require.Less(t, took[0], 4*time.Minute)
+	require.Less(t, took[1], took[0]+10*time.Minute)
 }

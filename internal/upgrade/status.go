@@ -36,6 +36,8 @@ type Status struct {
 	// ScalingPaused is set while an autoscaler is stopped, or has no node groups.
 	ScalingPaused bool     `json:"scalingPaused"`
 	Notices       []string `json:"notices,omitempty"`
+	// Restore is set after a failure in the control plane's phase.
+	Restore []RestoreStep `json:"restore,omitempty"`
 	// Hooks names the events whose commands a resume must be given again.
 	Hooks []string `json:"hooks,omitempty"`
 	// GateCommands and GateQueries are the gates that it must be given again.
@@ -97,6 +99,9 @@ func (s Service) statusOf(run *state.Run, reading state.Reading) *Status {
 	status.Notices = notices(run)
 	if status.State != string(state.Running) {
 		status.Notices = append(stopNotices(run, state.RunState(status.State)), status.Notices...)
+	}
+	if status.State == string(state.Failed) {
+		status.Restore = restoreSteps(steps.BackupsToRestore(run))
 	}
 	if status.State == string(state.Running) {
 		status.Activity, status.ActivitySince = run.Progress.Activity, run.Progress.ActivitySince

@@ -27,8 +27,6 @@ func (p *Process) inspector() checks.Inspector {
 
 const machineImage = "ami-sim"
 
-const oldEtcd, newEtcd = "3.5.31", "3.6.12"
-
 var (
 	completedSpec = v1alpha2.ClusterSpec{
 		ServiceClusterIPRange: "100.64.0.0/13", PodCIDR: "100.96.0.0/11", KubeDNS: &v1alpha2.KubeDNSConfig{ServerIP: "100.64.0.10"},
@@ -49,18 +47,6 @@ func constant[T any](ctx context.Context, i inspector, value T) (T, error) {
 // none answers through the Kubernetes API that there are no such objects.
 func none[T any](ctx context.Context, i inspector) (T, error) {
 	return ask(ctx, i.Process, func(*World) (nothing T) { return nothing })
-}
-
-// etcdFor is the version that kops chooses for a version of Kubernetes.
-func (w *World) etcdFor(version model.Version) string {
-	if w.Knobs.NewEtcdFrom.IsZero() || version.Before(w.Knobs.NewEtcdFrom) {
-		return oldEtcd
-	}
-	return newEtcd
-}
-
-func (i inspector) WantedEtcd(ctx context.Context, _ string) (model.Version, error) {
-	return look(ctx, i.Process, func(w *World) (model.Version, error) { return model.ParseVersion(w.etcdFor(w.appliedVersion)) })
 }
 
 // config is for a version, or for the published one if that is zero.
@@ -121,14 +107,6 @@ func (i inspector) AddonsAge(ctx context.Context) (time.Duration, error) {
 	return look(ctx, i.Process, func(w *World) (time.Duration, error) {
 		return time.Since(slices.MaxFunc(w.addons, func(a, b *addon) int { return a.changed.Compare(b.changed) }).changed), nil
 	})
-}
-
-func (i inspector) LastBackup(ctx context.Context, _ string) (time.Time, error) {
-	return constant(ctx, i, time.Now())
-}
-
-func (i inspector) NewestBackup(ctx context.Context, _ string) (string, error) {
-	return constant(ctx, i, time.Now().UTC().Format(time.RFC3339)+"-000001")
 }
 
 func (i inspector) Credentials(context.Context) (credentials model.Credentials) {

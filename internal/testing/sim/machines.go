@@ -48,6 +48,7 @@ func (w *World) advance() {
 			w.applyAddon(a)
 		}
 	}
+	w.advanceEtcdManager(now)
 	w.advanceWorkloads()
 }
 

@@ -62,6 +62,7 @@ type World struct {
 	stateLock      *stateLock
 	outageUntil    time.Time
 	workloads      workloads
+	etcdManager    etcdManager
 
 	disconnectedUntil map[Service]time.Time
 
