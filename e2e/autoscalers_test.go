@@ -162,27 +162,35 @@ metadata: {name: spot, labels: {kops.k8s.io/cluster: lab.k8s.local}}
 spec: {role: Node, manager: Karpenter, image: %s, machineType: m5.large, subnets: [us-east-1a]}
 `
 
-// startWithKarpenter adds kops's Karpenter, with one generated NodePool of two nodes, to a cluster.
+// startWithKarpenter has the stand-in keep two nodes in the pool.
 func startWithKarpenter(t *testing.T, terraform bool) (*lab.Lab, *karpenter) {
 	t.Helper()
-	l := startLab(t, lab.Options{KubernetesVersion: "1.33.4", Terraform: terraform, Set: []string{
+	l := startWithNodePool(t, lab.Options{Terraform: terraform})
+	controller := startKarpenter(t, l, "spot", 2)
+	require.NoError(t, l.WaitUntilSettled(t.Context()))
+	return l, controller
+}
+
+// startWithNodePool adds kops's Karpenter, with one generated NodePool, to a cluster.
+func startWithNodePool(t *testing.T, options lab.Options) *lab.Lab {
+	t.Helper()
+	options.KubernetesVersion, options.Set = "1.33.4", []string{
 		"spec.serviceAccountIssuerDiscovery.discoveryStore=s3://" + lab.Bucket + "/discovery",
 		"spec.serviceAccountIssuerDiscovery.enableAWSOIDCProvider=true", "spec.iam.useServiceAccountExternalPermissions=true",
 		"spec.cloudProvider.aws.nodeTerminationHandler.enabled=false", "spec.karpenter.enabled=true",
-	}})
+	}
+	l := startLab(t, options)
 	image, _, _ := strings.Cut(strings.SplitN(mustKops(t, l, "get", "instancegroup", "nodes", "--output=yaml"), "image: ", 2)[1], "\n")
 	file := filepath.Join(t.TempDir(), "group.yaml")
 	require.NoError(t, os.WriteFile(file, fmt.Appendf(nil, karpenterGroup, image), 0o600))
 	mustKops(t, l, "create", "--filename", file)
-	if terraform {
+	if options.Terraform {
 		mustKops(t, l, "update", "cluster", "--target=terraform", "--out="+l.TerraformDir, "--create-kube-config=false")
 		mustTerraform(t, l, "apply", "-auto-approve")
 	} else {
 		mustKops(t, l, "update", "cluster", "--yes", "--create-kube-config=false")
 	}
-	controller := startKarpenter(t, l, "spot", 2)
-	require.NoError(t, l.WaitUntilSettled(t.Context()))
-	return l, controller
+	return l
 }
 
 func TestKarpenter(t *testing.T) {

@@ -164,8 +164,11 @@ func TestChecksBlockAndTheirFixesClear(t *testing.T) {
 // backUp stores a backup of some age, and returns its name.
 func backUp(t *testing.T, l *lab.Lab, etcd string, age time.Duration) string {
 	t.Helper()
-	name := time.Now().Add(-age).UTC().Format(time.RFC3339) + "-000042"
-	putObject(t, l, lab.ClusterName+"/backups/etcd/"+etcd+"/"+name+"/etcd.backup.gz", "backup")
+	store := l.BackupStore(etcd)
+	spec, err := store.Spec(t.Context())
+	require.NoError(t, err)
+	name, err := store.AddBackup(t.Context(), time.Now().Add(-age), 42, spec.EtcdVersion, spec, []byte("backup"))
+	require.NoError(t, err)
 	return name
 }
 

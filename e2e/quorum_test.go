@@ -118,7 +118,8 @@ func TestStrictQuorum(t *testing.T) {
 	upgrade.says("Terminating " + a.ID).says("The newest backup of etcd main is " + backup).says("Waiting for a healthy control plane")
 	require.NoError(t, upgrade.cmd.Process.Signal(os.Interrupt))
 	upgrade.exits(130)
-	terminatesNothing("etcd-manager-ctl --backup-store=s3://lab-state/lab.k8s.local/backups/etcd/main restore-backup " + backup)
+	terminatesNothing("Only if etcd's data is lost")
+	require.Contains(t, sre.run(0, "status").stdout.String(), "etcd-manager-ctl --backup-store=s3://lab-state/lab.k8s.local/backups/etcd/main restore-backup "+backup)
 
 	require.NoError(t, l.SetCapacity(t.Context(), groupIn("a"), true))
 	sre.run(0, "resume", "--yes", "--validation-timeout=15m")

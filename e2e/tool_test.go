@@ -253,6 +253,10 @@ type document struct {
 		ID    string `json:"id"`
 		State string `json:"state"`
 	} `json:"steps"`
+	Restore []struct {
+		Text     string   `json:"text"`
+		Commands []string `json:"commands"`
+	} `json:"restore"`
 	Error struct {
 		ExitCode int    `json:"exitCode"`
 		Message  string `json:"message"`

@@ -22,6 +22,7 @@ type Instance struct {
 	// Group is the name of the kops instance group.
 	Group    string
 	Role     Role
+	Address  string
 	Launched time.Time
 	// Terminated is zero while the instance exists.
 	Terminated time.Time
@@ -38,7 +39,7 @@ func (l *Lab) Instances() []Instance {
 	var instances []Instance
 	for _, m := range l.fleet.machines {
 		instance := Instance{
-			ID: m.ID, Group: m.Group, Role: m.boot.role,
+			ID: m.ID, Group: m.Group, Role: m.boot.role, Address: m.Address,
 			Launched: m.launched, Terminated: m.terminated, Warm: m.started.IsZero(),
 		}
 		if m.joined {

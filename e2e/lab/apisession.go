@@ -3,6 +3,7 @@ package lab
 import (
 	"context"
 	"errors"
+	"log/slog"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -13,7 +14,11 @@ import (
 	appslisters "k8s.io/client-go/listers/apps/v1"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	policylisters "k8s.io/client-go/listers/policy/v1"
+	"k8s.io/klog/v2"
 )
+
+// Informers complain whenever an API server goes, which here is no news.
+func init() { klog.SetSlogLogger(slog.New(slog.DiscardHandler)) }
 
 var errAPIDown = errors.New("the API server is down")
 

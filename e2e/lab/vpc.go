@@ -44,6 +44,9 @@ func (l *Lab) openVPC() error {
 	if err := buildPrograms(); err != nil {
 		return err
 	}
+	if err := os.Symlink(programsTool.program("etcd-manager-ctl"), l.binDir(l.options.KopsVersion)+"/etcd-manager-ctl"); err != nil {
+		return err
+	}
 	site, err := host.NewSite(nodeTool.path("root"), l.Dir)
 	if err != nil {
 		return err

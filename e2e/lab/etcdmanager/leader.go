@@ -25,7 +25,7 @@ type leader struct {
 	Config
 	// orders is nil unless this manager leads. It is read only when it takes the lead.
 	orders               *orders
-	sequence             int
+	sequence, refusals   int
 	backedUpAt, prunedAt time.Time
 }
 
@@ -150,21 +150,23 @@ func (l *leader) moveVersion(ctx context.Context, peers []*peer) (hasActed bool,
 	if _, err := program(wanted); err != nil {
 		return false, err
 	}
-	// The real one takes them in no set order. This one is the worst for a roll that goes by the groups' names.
-	for _, p := range slices.Backward(peers) {
-		if p.state.Version == wanted {
-			continue
-		}
-		if !movesInPlace(p.state.Version, wanted) {
-			return true, l.rebuild(ctx, peers)
-		}
-		if _, err := l.backUp(ctx, peers[0]); err != nil {
-			return false, err
-		}
-		log.Printf("moving %s from %s to %s", p.name, p.state.Version, wanted)
-		return true, p.become(ctx, state{Version: wanted, Token: p.state.Token})
+	behind := slices.DeleteFunc(slices.Clone(peers), func(p *peer) bool { return p.state.Version == wanted })
+	if len(behind) == 0 {
+		return false, nil
 	}
-	return false, nil
+	// The real one takes any. Beginning from the end is the worst for a roll that goes by the groups' names.
+	p := behind[len(behind)-1-l.refusals%len(behind)]
+	if !movesInPlace(p.state.Version, wanted) {
+		return true, l.rebuild(ctx, peers)
+	}
+	if _, err := l.backUp(ctx, peers[0]); err != nil {
+		return false, err
+	}
+	log.Printf("moving %s from %s to %s", p.name, p.state.Version, wanted)
+	if err = p.become(ctx, state{Version: wanted, Token: p.state.Token}); err != nil {
+		l.refusals++
+	}
+	return true, err
 }
 
 func movesInPlace(from, to string) bool {

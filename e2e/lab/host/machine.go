@@ -37,6 +37,8 @@ type Machine struct {
 	init    *exec.Cmd
 	network *os.File
 	site    *Site
+	// port is the router's end of its cable.
+	port string
 }
 
 // Start boots a machine, which runs until ctx ends.
@@ -45,7 +47,8 @@ func (s *Site) Start(ctx context.Context, spec Spec) (*Machine, error) {
 	if err != nil {
 		return nil, err
 	}
-	m := &Machine{network: network, site: s}
+	// An interface's name has at most 15 characters.
+	m := &Machine{network: network, site: s, port: spec.Name[max(0, len(spec.Name)-15):]}
 	if err := m.start(ctx, spec); err != nil {
 		return nil, errors.Join(fmt.Errorf("starting %s: %w", spec.Name, err), network.Close())
 	}
@@ -54,12 +57,10 @@ func (s *Site) Start(ctx context.Context, spec Spec) (*Machine, error) {
 
 func (m *Machine) start(ctx context.Context, spec Spec) error {
 	s := m.site
-	// An interface's name has at most 15 characters.
-	port := spec.Name[max(0, len(spec.Name)-15):]
 	err := s.run(`
 		"$1/usr/lib64"/ld-linux-* --library-path "$(echo "$1"/usr/lib/*-linux-gnu)" "$1/usr/bin/ip" link add "$2" master vpc up type veth peer name eth0 netns "$3"
 		ip route replace "$4" via "$5"`,
-		s.system, port, fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), m.network.Fd()), spec.Routed, spec.Addresses[0])
+		s.system, m.port, fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), m.network.Fd()), spec.Routed, spec.Addresses[0])
 	if err != nil {
 		return err
 	}
@@ -89,7 +90,11 @@ func (m *Machine) start(ctx context.Context, spec Spec) error {
 }
 
 // Wait returns when every process of the machine has ended.
-func (m *Machine) Wait() error { return errors.Join(m.init.Wait(), m.network.Close()) }
+func (m *Machine) Wait() error {
+	ended := m.init.Wait()
+	// Connections that are closing keep its namespace for a while, and it would go on answering at its addresses.
+	return errors.Join(ended, m.site.run(`ip link delete "$1"`, m.port), m.network.Close())
+}
 
 // Dial connects from the machine, as a process on it would.
 func (m *Machine) Dial(ctx context.Context, _, address string) (net.Conn, error) {
