@@ -19,7 +19,7 @@ type Traffic struct {
 }
 
 // Call has each real worker call a Service of the default namespace five times a second, through its own kube-proxy. Each
-// request has a new connection, 5 s and no retry. A worker counts from its first answer until its instance is terminated.
+// request has a new connection, 5 s and no retry. A worker calls from when its kube-proxy works until its instance is terminated.
 func (l *Lab) Call(ctx context.Context, service string) (stop func() Traffic, err error) {
 	found, err := l.Kubernetes.CoreV1().Services(metav1.NamespaceDefault).Get(ctx, service, metav1.GetOptions{})
 	if err != nil {
@@ -64,16 +64,28 @@ type clients struct {
 
 func (c *clients) callFrom(ctx context.Context, m *machine) {
 	client := &http.Client{Timeout: 5 * time.Second, Transport: &http.Transport{DialContext: m.real.Dial, DisableKeepAlives: true}}
-	for counts := false; sleep(ctx, 200*time.Millisecond); {
+	awaitKubeProxy(ctx, m)
+	for sleep(ctx, 200*time.Millisecond) {
 		response, err := client.Get(c.url)
 		if err == nil {
-			counts, err = true, response.Body.Close()
+			err = response.Body.Close()
 		}
 		if m.powered.Err() != nil {
 			return
 		}
-		if counts {
-			c.note(m, err)
+		c.note(m, err)
+	}
+}
+
+// awaitKubeProxy tries the API's own Service. The kernel remembers a try that found no rule, and would fail a later one from the same port.
+func awaitKubeProxy(ctx context.Context, m *machine) {
+	for sleep(ctx, time.Second) && m.powered.Err() == nil {
+		try, cancel := context.WithTimeout(ctx, time.Second)
+		connection, err := m.real.Dial(try, "tcp", "100.64.0.1:443")
+		cancel()
+		if err == nil {
+			_ = connection.Close()
+			return
 		}
 	}
 }
