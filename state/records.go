@@ -32,6 +32,8 @@ const (
 	// UndoPoolLimit and UndoPoolDisruption put Original back at Field in the spec of one of Karpenter's pools.
 	UndoPoolLimit      UndoKind = "pool-limit"
 	UndoPoolDisruption UndoKind = "pool-disruption"
+	// UndoLentBudgets deletes every PodDisruptionBudget that has our label.
+	UndoLentBudgets UndoKind = "lent-budgets"
 )
 
 // Undo is what it takes to reverse a temporary change. It is stored before that change is made.
@@ -76,6 +78,26 @@ type EtcdBackup struct {
 	// Version is that of the etcd which the backup was taken from, if that is known.
 	Version string `json:"version,omitempty"`
 	Members int    `json:"members,omitempty"`
+}
+
+// EtcdPin is what a rollback has written into the spec, to keep kops from lowering etcd along with Kubernetes.
+type EtcdPin struct {
+	// Versions is by etcd cluster.
+	Versions map[string]string `json:"versions"`
+	// Until is a version of Kubernetes for which kops chooses those by itself.
+	Until string `json:"until"`
+}
+
+// HeldSet is a StatefulSet, with the partition that it had.
+type HeldSet struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	Partition *int32 `json:"partition,omitempty"`
+}
+
+// IsSame goes by the name.
+func (s HeldSet) IsSame(other HeldSet) bool {
+	return s.Namespace == other.Namespace && s.Name == other.Name
 }
 
 // Instance names a machine for a hook. Node is empty if it has none.

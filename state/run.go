@@ -44,7 +44,12 @@ const (
 	KindRoll RunKind = "roll"
 	// KindRollback takes workers back to what they booted before an earlier run.
 	KindRollback RunKind = "rollback"
+	// KindControlPlaneRollback takes the control plane back too.
+	KindControlPlaneRollback RunKind = "control-plane-rollback"
 )
+
+// GoesBack holds for either rollback.
+func (k RunKind) GoesBack() bool { return k == KindRollback || k == KindControlPlaneRollback }
 
 // Run is one upgrade, roll or rollback, over however many processes it takes. It holds no secret and no absolute path.
 type Run struct {
@@ -97,6 +102,10 @@ type Run struct {
 	// Publishing is set from the start of an update or an apply until all of it has been seen in S3 and EC2.
 	Publishing  bool         `json:"publishing,omitempty"`
 	EtcdBackups []EtcdBackup `json:"etcdBackups,omitempty"`
+	// EtcdPin is handed from run to run, until one removes it from the spec.
+	EtcdPin EtcdPin `json:"etcdPin,omitzero"`
+	// HeldSets are the StatefulSets whose partitions the run may have raised.
+	HeldSets []HeldSet `json:"heldStatefulSets,omitempty"`
 	// AddonsBefore has the hash of each addon as it was applied when the current hop began.
 	AddonsBefore   map[string]string `json:"addonsBefore,omitempty"`
 	Baseline       Baseline          `json:"baseline,omitzero"`
@@ -123,7 +132,9 @@ type Run struct {
 
 // Restore names the groups that are being put back, and the run that saved what they booted.
 type Restore struct {
-	Run    string   `json:"run"`
+	Run string `json:"run"`
+	// Hop is set if the groups go back only to what they were before this later hop of that run.
+	Hop    string   `json:"hop,omitempty"`
 	Groups []string `json:"groups"`
 	// Revisions has the launch template version of each group that goes back to what its nodes ran, and not to what it launched.
 	Revisions map[string]string `json:"revisions,omitempty"`
@@ -256,6 +267,7 @@ func (r *Run) clone() *Run {
 	c.Losses, c.Grown = slices.Clone(r.Losses), slices.Clone(r.Grown)
 	c.Targets, c.Rejected, c.Seen.Kubelets = maps.Clone(r.Targets), slices.Clone(r.Rejected), maps.Clone(r.Seen.Kubelets)
 	c.Restore.Revisions, c.Shown, c.Commands = maps.Clone(r.Restore.Revisions), r.Shown.clone(), slices.Clone(r.Commands)
+	c.HeldSets, c.EtcdPin.Versions = slices.Clone(r.HeldSets), maps.Clone(r.EtcdPin.Versions)
 	return &c
 }
 
@@ -274,7 +286,7 @@ func (r *Run) validate() error {
 	if !slices.Contains([]RunState{Running, Waiting, Failed, Done, Aborted}, r.State) {
 		return fmt.Errorf("its run has the unknown state %.40q", r.State)
 	}
-	if !slices.Contains([]RunKind{KindUpgrade, KindRoll, KindRollback}, r.Purpose()) {
+	if !slices.Contains([]RunKind{KindUpgrade, KindRoll, KindRollback, KindControlPlaneRollback}, r.Purpose()) {
 		return fmt.Errorf("its run has the unknown kind %.40q", r.Kind)
 	}
 	if r.Restore.Run != "" && !runIDPattern.MatchString(r.Restore.Run) {

@@ -13,6 +13,7 @@ const (
 	BarePodsCheck  = "bare-pods"
 	LocalDataCheck = "local-data"
 	JobsCheck      = "running-jobs"
+	KarpenterCheck = "karpenter-eviction"
 )
 
 // Harm is what a drain would destroy for good.

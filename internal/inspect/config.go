@@ -24,6 +24,16 @@ type Spec struct {
 	Written map[string]specdiff.Settings
 }
 
+// EtcdVersion is "" unless the spec pins that cluster's.
+func (s Spec) EtcdVersion(name string) string {
+	for _, etcd := range s.Cluster.EtcdClusters {
+		if etcd.Name == name {
+			return etcd.Version
+		}
+	}
+	return ""
+}
+
 // Config is what kops makes of a Spec: either as it is published now, or as it would be rendered for a hop.
 type Config struct {
 	// Completed is the cluster's spec with every default filled in.

@@ -109,3 +109,14 @@ func (c Cluster) KarpenterGoal() (goal Goal) {
 	}
 	return goal
 }
+
+// Holding returns the cluster with some groups left as they are.
+func (c Cluster) Holding(side func(Group) bool) Cluster {
+	c.Groups = slices.Clone(c.Groups)
+	for i, group := range c.Groups {
+		if side(group) {
+			c.Groups[i].Goal = Goal{LeftOut: true, Held: true}
+		}
+	}
+	return c
+}

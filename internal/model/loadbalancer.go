@@ -1,6 +1,9 @@
 package model
 
-import "slices"
+import (
+	"maps"
+	"slices"
+)
 
 // LoadBalancers are target groups, by ARN, and Classic Load Balancers, by name.
 type LoadBalancers struct {
@@ -60,6 +63,16 @@ func (t Targets) IsLastHealthy(instance string, isLeaving func(instance string) 
 	}
 	for _, states := range t {
 		if states[instance] == TargetHealthy && !hasOther(states) {
+			return true
+		}
+	}
+	return false
+}
+
+// HasHealthy reports whether any target of any load balancer is.
+func (t Targets) HasHealthy() bool {
+	for _, states := range t {
+		if slices.Contains(slices.Collect(maps.Values(states)), TargetHealthy) {
 			return true
 		}
 	}

@@ -300,6 +300,11 @@ func (v View) LaunchesWorkersAhead() bool {
 	return slices.ContainsFunc(v.Groups, func(g GroupView) bool { return g.Role == Worker && (len(servers) == 0 || g.IsAheadOf(servers[0])) })
 }
 
+// IsAheadOf reports whether a group launches or runs anything newer than an API server at version.
+func (v View) IsAheadOf(group GroupView, version Version) bool {
+	return group.IsAheadOf(version) || slices.ContainsFunc(v.KubeletsOf(group), version.Before)
+}
+
 // KubeletsOf returns, oldest first and each once, the versions on one group's nodes.
 func (v View) KubeletsOf(group GroupView) []Version {
 	var versions []Version

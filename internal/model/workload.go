@@ -37,6 +37,8 @@ type PDB struct {
 	MinAvailable, MaxUnavailable *intstr.IntOrString
 	// Managed means that an operator owns it, and may move the pod or lift the budget on seeing a cordon.
 	Managed bool
+	// IsLent is set for one of ours, which lasts only while Karpenter drains.
+	IsLent bool
 	// EvictsUnhealthy is set if its unhealthyPodEvictionPolicy is AlwaysAllow.
 	EvictsUnhealthy bool
 
@@ -47,6 +49,13 @@ type PDB struct {
 	Since time.Time
 	// SyncFailure is why the controller cannot work the budget out.
 	SyncFailure string
+}
+
+// LentBudget is a PodDisruptionBudget that we give a workload which has none.
+type LentBudget struct {
+	Ref
+	Labels         map[string]string
+	MaxUnavailable int
 }
 
 // Covers reports whether evicting the pod asks this budget.
