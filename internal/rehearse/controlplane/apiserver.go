@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"slices"
 	"strings"
 
 	"k8s.io/kops/pkg/apis/kops"
@@ -30,6 +31,22 @@ func (p *Plane) StartForLoading(ctx context.Context, set programs.Set, config Co
 		settings = append(settings, setting{flag: "service-cluster-ip-range", values: []string{services.String()}})
 	}
 	if p.api, err = p.mustStart(ctx, p.apiServer(set, settings)); err == nil {
+		p.running = append(p.running, p.api)
+	}
+	return err
+}
+
+// StartForJudging starts an API server that knows the fields and kinds which a configuration turns on, and asks nothing else of an object.
+func (p *Plane) StartForJudging(ctx context.Context, server programs.Program, config Config) error {
+	settings, err := apiServerSettings(config)
+	if err != nil {
+		return err
+	}
+	deciding := []string{"feature-gates", "runtime-config", "service-cluster-ip-range", "service-node-port-range", "allow-privileged"}
+	settings = append(model.Where(settings, func(s setting) bool { return slices.Contains(deciding, s.flag) }), setting{
+		flag: "disable-admission-plugins", values: []string{judgesOrChanges + ",NamespaceLifecycle,RuntimeClass,DefaultIngressClass"},
+	})
+	if p.api, err = p.mustStart(ctx, p.apiServer(programs.Set{model.KubeAPIServer: server}, settings)); err == nil {
 		p.running = append(p.running, p.api)
 	}
 	return err
