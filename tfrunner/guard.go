@@ -25,6 +25,8 @@ type Guard struct {
 	Version model.Version
 	// RollsBack is set if nothing is routine but putting back what is held.
 	RollsBack bool
+	// WithFiles makes the state store's other files routine too.
+	WithFiles bool
 }
 
 // Judge sorts a plan's changes. Only those of kops's own resources get values.
@@ -58,7 +60,7 @@ func (g Guard) Judge(plan *tfjson.Plan) model.Changes {
 		default:
 			change = g.judged(change, resource, fields, resource.ModuleAddress == anchor.ModuleAddress)
 		}
-		isRoutine := change.Kind == model.Routine || change.Kind == model.Content
+		isRoutine := change.Kind == model.Routine || change.Kind == model.Content && !g.WithFiles
 		if g.RollsBack && isRoutine && resource != anchor && !g.isPutBack(before) {
 			change.Kind, change.Reason = model.Unrelated, "not part of the rollback"
 		}
