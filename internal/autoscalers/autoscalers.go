@@ -28,6 +28,8 @@ type Kube interface {
 	Nodes(ctx context.Context) ([]model.Node, error)
 	HoldScaleDown(ctx context.Context, node string) error
 	ReleaseScaleDown(ctx context.Context, node string) error
+	LendBudget(ctx context.Context, budget model.LentBudget) error
+	DeleteLentBudgets(ctx context.Context) error
 }
 
 // Control pauses and restores the autoscalers of one cluster.

@@ -117,3 +117,18 @@ func (c Control) originalBudgets(pool model.Pool) string {
 	}
 	return ""
 }
+
+// LendBudgets has Karpenter's drains keep to the pace of our own.
+func (c Control) LendBudgets(ctx context.Context, budgets []model.LentBudget) error {
+	if err := c.recordUndo(state.Undo{Kind: state.UndoLentBudgets}); err != nil {
+		return err
+	}
+	return c.Session.Change(ctx, "Lending a disruption budget to "+model.Count(len(budgets), "workload"), removalTimeout, func(ctx context.Context) error {
+		for _, budget := range budgets {
+			if err := c.Kube.LendBudget(ctx, budget); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}

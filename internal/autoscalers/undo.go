@@ -54,6 +54,8 @@ func (c Control) applyUndo(ctx context.Context, undo state.Undo) error {
 		return c.Session.Change(ctx, what, changeTimeout, func(ctx context.Context) error {
 			return c.Kube.SetPoolField(ctx, model.PoolKind(undo.PoolKind), undo.Name, undo.Field, undo.Original)
 		})
+	case state.UndoLentBudgets:
+		return c.Session.Change(ctx, "Deleting the disruption budgets that were lent", changeTimeout, c.Kube.DeleteLentBudgets)
 	case state.UndoScaleDownHold:
 		return c.eachNode(ctx, c.Kube.Nodes, "Enabling scale-down again on ", func(node model.Node) bool { return node.ScaleDownHeld }, c.Kube.ReleaseScaleDown)
 	}

@@ -58,7 +58,10 @@ func prefixesIn(texts ...string) (prefixes []netip.Prefix) {
 func (i Inspector) Pods(ctx context.Context) ([]model.Pod, error) { return i.client.Pods(ctx, nil) }
 
 // PDBs is the client's.
-func (i Inspector) PDBs(ctx context.Context) ([]model.PDB, error) { return i.client.PDBs(ctx) }
+func (i Inspector) PDBs(ctx context.Context) ([]model.PDB, error) {
+	budgets, err := i.client.PDBs(ctx)
+	return model.Where(budgets, func(budget model.PDB) bool { return !budget.IsLent }), err
+}
 
 // DaemonSets lists them in every namespace.
 func (i Inspector) DaemonSets(ctx context.Context) ([]model.DaemonSet, error) {

@@ -8,6 +8,7 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/pager"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
@@ -74,4 +75,9 @@ func untyped[List runtime.Object](list pageLister[List]) pager.ListPageFunc {
 	return func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 		return list(ctx, options)
 	}
+}
+
+// WithConfig is for reads that need a client of their own.
+func (i Inspector) WithConfig(ctx context.Context, doing string, read func(*rest.Config) error) error {
+	return i.client.do(ctx, doing, func(api *connection) error { return read(api.config) })
 }
