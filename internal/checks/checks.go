@@ -59,6 +59,8 @@ type Scope struct {
 	KeepsVersion bool
 	// OnlyRestores is set if kops publishes nothing, and only the checks in ofRollback apply.
 	OnlyRestores bool
+	// TakesServersBack is set if the control plane is among what is restored.
+	TakesServersBack bool
 }
 
 // Facts are what checks judge. Each function looks only once, and may be called from several goroutines.
@@ -68,6 +70,8 @@ type Facts struct {
 	Options     state.Options
 	Hops        []model.Hop
 	KopsVersion model.Version
+	// From is the newest version that a control plane which goes back has had.
+	From model.Version
 	// Approvals has what the run was shown. SkippedNow are the waivers that this very command was given, and so hold for what is there now.
 	Approvals  publish.Approvals
 	SkippedNow []string
@@ -81,8 +85,9 @@ type Facts struct {
 
 	LastKopsVersion func() (model.Version, error)
 	// Groups needs only AWS, and View the Kubernetes API as well.
-	Groups func() ([]model.GroupView, error)
-	View   func() (model.View, error)
+	Groups           func() ([]model.GroupView, error)
+	View             func() (model.View, error)
+	IsOnlyServerDown func() bool
 	// FreshView looks again.
 	FreshView   func() (model.View, error)
 	Validation  func() ([]model.Failure, error)
@@ -149,12 +154,7 @@ func ValidateWaivers(ids []string) error {
 }
 
 // Run runs all checks side by side.
-func Run(facts Facts) Report {
-	if facts.OnlyRestores {
-		return RunOnly(facts, ofRollback)
-	}
-	return RunOnly(facts, IDs())
-}
+func Run(facts Facts) Report { return RunOnly(facts, facts.applying()) }
 
 // RunOnly is Run for the checks with these IDs.
 func RunOnly(facts Facts, ids []string) Report {

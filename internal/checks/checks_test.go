@@ -25,7 +25,7 @@ type scenario struct {
 }
 
 var scenarios = slices.Concat(basicScenarios, kopsScenarios, identityScenarios, startScenarios, drainScenarios, awsScenarios, etcdScenarios,
-	settingScenarios, launchScenarios, workloadScenarios, lateScenarios, rollbackScenarios, gateScenarios, admissionScenarios)
+	settingScenarios, launchScenarios, workloadScenarios, lateScenarios, rollbackScenarios, downgradeScenarios, gateScenarios, admissionScenarios)
 
 // of returns a check's first finding that is no pass, or else its last.
 func (r Report) of(id string) (finding Finding) {
@@ -76,7 +76,7 @@ func TestOrdinaryClustersPassEveryCheck(t *testing.T) {
 			c := healthy()
 			change(c)
 			report := Run(c.facts())
-			for _, id := range IDs() {
+			for _, id := range c.facts().applying() {
 				require.Equal(t, Pass, report.of(id).Result, "%s: %s", id, report.of(id).Message)
 			}
 			require.NoError(t, report.Err())

@@ -9,6 +9,9 @@ import (
 func etcdMembers(facts Facts) (Finding, error) {
 	members, err := facts.EtcdMembers()
 	var wrong problems
+	if facts.TakesServersBack && len(members.Down) == 1 && len(members.Unreachable) == 0 {
+		return found(Warn, "%s", members.Down[0]).withFix("If that machine is one of those that go back, it goes first."), err
+	}
 	for _, text := range members.Down {
 		wrong.add(Fail, "Repair etcd first, since etcd could lose quorum if another member is replaced. See /var/log/etcd.log on that node.", "%s", text)
 	}

@@ -94,6 +94,6 @@ func backupsOf(taken time.Time, version model.Version) model.Backups {
 func TestAMinorOfEtcdIsSkippedByWhatRunsAndNotByWhatWasPublished(t *testing.T) {
 	c := healthy()
 	require.Equal(t, Pass, Run(c.facts()).of("etcd-version").Result)
-	c.backedUpEtcd = model.Version{Major: 3, Minor: 3, Patch: 17}
+	c.backedUpEtcd, c.future.EtcdBinaries["main"] = v("3.3.17"), append(c.future.EtcdBinaries["main"], "3.3.17")
 	require.Contains(t, Run(c.facts()).of("etcd-version").Message, "would skip a minor version, from 3.3.17")
 }

@@ -93,6 +93,12 @@ type cluster struct {
 	dryRunErr     error
 	shown         *state.Shown
 
+	// backFrom is set for a rollback of the control plane.
+	backFrom          model.Version
+	isOnlyServerDown  bool
+	misfits           []inspect.Misfit
+	staticPodProblems []string
+
 	awsErr, apiErr, renderErr, etcdErr error
 }
 
@@ -249,7 +255,9 @@ func (c *cluster) facts() Facts {
 	if c.laterGroups != nil {
 		later = c.laterGroups
 	}
+	goesBack := !c.backFrom.IsZero()
 	return Facts{
+		Scope: Scope{OnlyRestores: goesBack, TakesServersBack: goesBack}, From: c.backFrom, IsOnlyServerDown: func() bool { return c.isOnlyServerDown },
 		Approvals: publish.Approvals{All: c.options.AllowChanges, Shown: c.shown},
 		Underway:  c.underway, PausesAutoscalers: true, FreshView: answer(model.NewView(later, c.nodes), c.apiErr),
 		Cluster: c.Cluster, Options: c.options, Hops: c.hops, KopsVersion: c.kops, LastKopsVersion: answer(c.lastKops, nil),
@@ -314,7 +322,9 @@ func (c *cluster) facts() Facts {
 			ProtectedInstances: func(ids []string) ([]string, error) {
 				return model.Where(ids, func(id string) bool { return slices.Contains(c.protected, id) }), c.awsErr
 			},
-			HasFile: mirrored, HasImage: mirrored,
+			Misfits:           func(model.Boot, model.Version) ([]inspect.Misfit, error) { return c.misfits, c.dryRunErr },
+			StaticPodProblems: func(model.Boot) ([]string, error) { return c.staticPodProblems, nil },
+			HasFile:           mirrored, HasImage: mirrored,
 		},
 	}
 }

@@ -18,6 +18,8 @@ type Inspector struct {
 	Cloud   CloudInspector
 	Mirrors MirrorInspector
 	Launch  LaunchInspector
+	// Misfits asks the API server that a control-plane node booted before, on an etcd of some version, about the cluster's objects.
+	Misfits func(ctx context.Context, boot model.Boot, etcd model.Version) ([]inspect.Misfit, error)
 	// Diagnose looks once for the causes of the cluster's faults.
 	Diagnose func(context.Context) ([]model.Finding, error)
 }
@@ -32,6 +34,7 @@ type KopsInspector interface {
 	AddonsAge(ctx context.Context) (time.Duration, error)
 	Backups(ctx context.Context, store string) (model.Backups, error)
 	WantedEtcd(ctx context.Context, store string) (model.Version, error)
+	StaticPodProblems(ctx context.Context, boot model.Boot) ([]string, error)
 }
 
 // KubeInspector reads the Kubernetes API.
@@ -96,10 +99,13 @@ type Inspected struct {
 	// Future is what kops would publish for a hop.
 	Future func(model.Hop) (inspect.Config, error)
 	// RenderAt is that for any version, with no plan made of it.
-	RenderAt  func(model.Version) (inspect.Config, error)
-	AddonsAge func() (time.Duration, error)
-	Diagnosis func() ([]model.Finding, error)
-	Backups   func(store string) (model.Backups, error)
+	RenderAt          func(model.Version) (inspect.Config, error)
+	AddonsAge         func() (time.Duration, error)
+	Diagnosis         func() ([]model.Finding, error)
+	Backups           func(store string) (model.Backups, error)
+	WantedEtcd        func(store string) (model.Version, error)
+	StaticPodProblems func(model.Boot) ([]string, error)
+	Misfits           func(boot model.Boot, etcd model.Version) ([]inspect.Misfit, error)
 
 	Addresses        func() (inspect.Addresses, error)
 	Pods             func() ([]model.Pod, error)
@@ -149,6 +155,9 @@ func (i Inspector) Look(ctx context.Context) Inspected {
 		Spec: onceWith(ctx, i.Kops.Spec), Published: onceWith(ctx, i.Kops.Published),
 		Future:   func(hop model.Hop) (inspect.Config, error) { return render(hop.Version) },
 		RenderAt: render, AddonsAge: onceWith(ctx, i.Kops.AddonsAge), Diagnosis: onceWith(ctx, i.Diagnose), Backups: oncePerWith(ctx, i.Kops.Backups),
+		WantedEtcd:        oncePerWith(ctx, i.Kops.WantedEtcd),
+		StaticPodProblems: func(boot model.Boot) ([]string, error) { return i.Kops.StaticPodProblems(ctx, boot) },
+		Misfits:           func(boot model.Boot, etcd model.Version) ([]inspect.Misfit, error) { return i.Misfits(ctx, boot, etcd) },
 
 		Addresses: onceWith(ctx, i.Kube.Addresses),
 		Pods:      onceWith(ctx, i.Kube.Pods), PDBs: onceWith(ctx, i.Kube.PDBs), Volumes: onceWith(ctx, i.Kube.Volumes),

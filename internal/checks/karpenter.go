@@ -61,7 +61,39 @@ func karpenterEviction(facts Facts) (Finding, error) {
 		return found(Fail, "with terminationGracePeriod, drift overrides PodDisruptionBudgets").about(forcing).
 			withFix("Remove that field beforehand, which replaces the pool's nodes; or accept it with --skip-check karpenter-eviction."), nil
 	}
-	return found(Pass, "no NodePool lets drift override a PodDisruptionBudget"), err
+	last, errLast := lastReplicasOnKarpenter(facts, pools)
+	if len(last) > 0 {
+		return found(Fail, "Karpenter ends a node before its pods have moved, and would take the only ready replica of a workload that wants more").about(last).
+			withFix("Get another replica ready first; or accept it with --skip-check karpenter-eviction."), nil
+	}
+	return found(Pass, "Karpenter's drains keep to the disruption budgets"), cmp.Or(err, errLast)
+}
+
+// lastReplicasOnKarpenter leaves a rollback alone, which may be what gets the other replicas ready.
+func lastReplicasOnKarpenter(facts Facts, pools []model.Pool) (names []string, err error) {
+	if facts.OnlyRestores || !slices.ContainsFunc(pools, func(pool model.Pool) bool { return pool.Kind == model.NodePool }) {
+		return nil, nil
+	}
+	sets, errSets := workloadsToEvict(facts)
+	pdbOf, errPDBs := pdbsByPod(facts)
+	drifting, errNodes := karpenterNodes(facts)
+	for _, set := range sets {
+		ready := model.Where(set.pods, func(pod *model.Pod) bool { return pod.Ready })
+		isReplicated := set.owner.Kind == model.KindDeployment || set.owner.Kind == model.KindStatefulSet
+		if isReplicated && len(set.pods) > 1 && len(ready) == 1 && pdbOf[ready[0]] == nil && drifting[ready[0].Node] {
+			names = append(names, set.String())
+		}
+	}
+	return names, cmp.Or(errSets, errPDBs, errNodes)
+}
+
+func karpenterNodes(facts Facts) (map[string]bool, error) {
+	view, err := facts.View()
+	names := map[string]bool{}
+	for _, node := range view.Nodes {
+		names[node.Name] = node.NodePool != ""
+	}
+	return names, err
 }
 
 // karpenterDrift only warns, since such a pod is often a job that will have ended by then.

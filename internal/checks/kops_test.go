@@ -47,6 +47,13 @@ var basicScenarios = []scenario{
 	{"karpenter", "a static pool with room", Pass, withPool(model.NodePool, "nodes", `{"replicas":3,"limits":{"nodes":4}}`), "can be upgraded", ""},
 	{"karpenter", "before 1.0", Fail, withPool(model.BetaNodePool, "nodes", `{}`), "older than 1.0", "Upgrade Karpenter"},
 	{"karpenter-eviction", "a grace period", Fail, withPool(model.NodePool, "nodes", `{"template":{"spec":{"terminationGracePeriod":"1h"}}}`), "overrides", "--skip-check"},
+	{"karpenter-eviction", "a last ready replica", Fail, func(c *cluster) {
+		withPool(model.NodePool, "nodes", "{}")(c)
+		for i := range c.nodes {
+			c.nodes[i].NodePool = "nodes"
+		}
+		c.addPods("db", "StatefulSet", 2)[1].Ready = false
+	}, "only ready replica", "another replica"},
 	{"karpenter-drift", "a node that must not be disrupted", Warn, func(c *cluster) {
 		c.nodes[3].Karpenter, c.nodes[3].DoNotDisrupt = true, true
 	}, "the node nodes-0", "annotate node nodes-0 karpenter.sh/do-not-disrupt-"},

@@ -82,7 +82,7 @@ const (
 
 // stops is by the text that begins each fault, or that names each wait. A key may be the start of several.
 var stops = map[string]stop{
-	"the whole cluster to be at":           {[]string{"groups-match/a Node with no group", "pinned-versions/the API server", "groups-roll/draining is off"}, later},
+	"the whole cluster to be as":           {[]string{"groups-match/a Node with no group", "pinned-versions/the API server", "groups-roll/draining is off"}, later},
 	"every API server to be at":            {[]string{"admission-plugins/enabled", "feature-gates/removed in 1.37", "removed-names/an API version"}, "a setting that no table knows"},
 	"the cluster to validate":              {[]string{"cluster-validates/a broken pod", "addons-applied/kops-channels is not ready"}, later},
 	"the addons that mark every node":      {nil, "the run goes on without them"},
@@ -139,6 +139,13 @@ var stops = map[string]stop{
 	"an old instance to be back":           {[]string{"suspended-processes/in AWS"}, "how long AWS takes"},
 	"the interval":                         {nil, "it has no timeout"},
 	"Karpenter to replace its nodes":       {[]string{"karpenter/a static pool at its limit"}, "whether Karpenter can launch and drain"},
+	// These are of a control plane that goes back.
+	"every worker to be at":                    {[]string{"version-path/a worker would stay newer"}, "how long a hook keeps a node"},
+	"%s is newer than %s":                      {[]string{"version-path/a worker would stay newer"}, later},
+	"the checks":                               {[]string{"objects-accepted/a field would be lost"}, later},
+	"the only control-plane node":              {nil, "whether the API goes away meanwhile"},
+	"the older controller manager's revisions": {nil, "whether that controller manager works"},
+	"a control-plane node can boot %s now":     {nil, "it refuses an abort, and stops no run"},
 	// These set a node or a group aside.
 	"replacements in": {[]string{"vcpu-quota/no room for one worker", "subnet-room/full", "suspended-processes/in AWS"}, "whether AWS has capacity at that moment"},
 	"after %s it still runs": {[]string{

@@ -1,5 +1,7 @@
 package checks
 
+import "github.com/kops-safe-upgrade/kops-safe-upgrade/internal/eviction"
+
 // all is in the order of the report. A check that names a cause comes before one that would only show its effect,
 // because a blocked run repeats the first fix. docs/checks.md describes each.
 var all = []check{
@@ -9,7 +11,7 @@ var all = []check{
 	{id: "api-access", essential: true, unwaivable: true, judge: apiAccess},
 	{id: ClusterValidates, essential: true, awaited: true, judge: clusterValidates},
 	{id: "karpenter", essential: true, unwaivable: true, judge: karpenterUpgradable},
-	{id: "karpenter-eviction", judge: karpenterEviction},
+	{id: eviction.KarpenterCheck, judge: karpenterEviction},
 	{id: "karpenter-drift", judge: karpenterDrift},
 	{id: "mode", essential: true, judge: modeMatches},
 
@@ -43,6 +45,8 @@ var all = []check{
 	{id: "autoscalers-running", judge: autoscalersRunning},
 	{id: AutoscalerManagers, judge: autoscalerManagers},
 	{id: "removed-apis", judgeHop: removedAPIs},
+	{id: "tested-versions", judge: testedVersions},
+	{id: ObjectsAccepted, essential: true, judge: objectsAccepted},
 
 	{id: "disruption-budgets", judge: disruptionBudgets},
 	{id: "stuck-pods", judge: stuckPods},

@@ -26,6 +26,12 @@ func oldConfiguration(facts Facts) (Finding, error) {
 	var ofOlderKops []model.GroupView
 	for _, group := range model.Where(groups, func(g model.GroupView) bool { return g.Goal.Restore != nil }) {
 		boot, leaveOut := group.Goal.Restore, "Leave it out with --skip-group "+group.Name+"."
+		if group.Role.ServesAPI() {
+			leaveOut = "Go forward, with the spec corrected."
+			if err := checkOldServer(&wrong, facts, group.Group); err != nil {
+				return Finding{}, err
+			}
+		}
 		if boot.Image != "" {
 			image, err := facts.MachineImage(boot.Image)
 			if err != nil {
@@ -48,7 +54,7 @@ func oldConfiguration(facts Facts) (Finding, error) {
 		}
 		old := group
 		old.Template.UserData = boot.UserData
-		if nodeupOf(old) != nodeupOf(group) {
+		if group.Role == model.Worker && nodeupOf(old) != nodeupOf(group) {
 			ofOlderKops = append(ofOlderKops, old)
 		}
 	}
@@ -135,7 +141,7 @@ func (f Facts) SpecToRevert() (lines []string, err error) {
 		if len(edits) > 0 {
 			lines = append(lines, fmt.Sprintf("To keep %s as it was, revert in the spec: %s.", group.Name, strings.Join(edits, "; ")))
 		}
-		if boot.Version != f.lastHop().Version {
+		if boot.Version != f.lastHop().Version && !f.TakesServersBack {
 			behind = append(behind, group.Name)
 		}
 	}

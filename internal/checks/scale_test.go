@@ -159,7 +159,7 @@ func TestAPlanReadsEveryPageAndReadsAsAChangeRequest(t *testing.T) {
 		`Machine images\n +control-plane +ami-old → ami-new`,
 		`update coredns +coredns v1 → v2\n  add extra +extra none → v1\n  drop retired\n\n`,
 		`^BLOCKED by 1 check`,
-		`Point of no return: When the first control-plane node boots 1.31.9`,
+		`Point of no return: For .abort., when the first control-plane node boots 1.31.9`,
 	} {
 		require.Regexp(t, line, text)
 	}

@@ -64,7 +64,7 @@ func (*largeAccount) Validate(context.Context) ([]model.Failure, error) { return
 func (*largeAccount) Addons(context.Context) ([]model.Addon, error)     { return nil, nil }
 func (*largeAccount) Spec(context.Context) (inspect.Spec, error)        { return inspect.Spec{}, nil }
 func (*largeAccount) Backups(context.Context, string) (model.Backups, error) {
-	return backupsOf(time.Now(), model.Version{}), nil
+	return model.Backups{Newest: model.Backup(time.Now().UTC().Format(time.RFC3339) + "-000001")}, nil
 }
 
 func (*largeAccount) PreviewDryRun(context.Context, model.Version) (model.Changes, error) {
@@ -174,3 +174,5 @@ func (largeKops) WantedEtcd(context.Context, string) (model.Version, error) {
 
 func (*largeAccount) ProtectedInstances(context.Context, []string) ([]string, error) { return nil, nil }
 func (*largeAccount) DeregistrationDelay(context.Context) (time.Duration, error)     { return 0, nil }
+
+func (largeKops) StaticPodProblems(context.Context, model.Boot) ([]string, error) { return nil, nil }

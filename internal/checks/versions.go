@@ -21,6 +21,9 @@ func KopsAccepts(kops, kubernetes model.Version) bool {
 }
 
 func versionPath(facts Facts) (Finding, error) {
+	if facts.TakesServersBack {
+		return pathBack(facts)
+	}
 	view, err := facts.View()
 	if err != nil {
 		return Finding{}, err

@@ -96,6 +96,7 @@ func pdbsByPod(facts Facts) (map[*model.Pod]*model.PDB, error) {
 // runningJobs names each pod that a drain waits for, and says what becomes of it.
 func runningJobs(facts Facts) (Finding, error) {
 	sets, err := workloadsToEvict(facts)
+	drifting, _ := karpenterNodes(facts) // Its error is in the other.
 	var known eviction.Facts
 	var cut problems
 	if slices.ContainsFunc(sets, func(set workload) bool { return set.owner.Kind == model.KindJob }) {
@@ -112,7 +113,10 @@ func runningJobs(facts Facts) (Finding, error) {
 	for _, set := range sets {
 		switch {
 		case set.owner.Kind != model.KindJob:
-			for _, pod := range model.Where(set.pods, eviction.AsksToStay) {
+			// karpenter-drift names those that Karpenter never evicts.
+			for _, pod := range model.Where(set.pods, func(pod *model.Pod) bool {
+				return eviction.AsksToStay(pod) && (!pod.DoNotDisrupt || !drifting[pod.Node])
+			}) {
 				cut.add(Warn, fix, "the pod %s asks not to be evicted, and is evicted %s", pod, when)
 			}
 		case known.CanRetry(set.pods[0]) || facts.Options.JobTimeoutIsGiven:

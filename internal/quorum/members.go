@@ -27,12 +27,24 @@ type Kube interface {
 type Report struct {
 	// Down has those that are missing or do not answer, and Unreachable those that we found no way to ask.
 	Down, Unreachable []string
+	// Groups has the group of each of Faults, in that order.
+	Groups []string
 	// PodOnly is set if a member is known only by its pod, because no API server could be asked about its cluster.
 	PodOnly bool
 }
 
 // Faults is empty only if every member is healthy.
 func (r Report) Faults() []string { return slices.Concat(r.Down, r.Unreachable) }
+
+// FaultsBeside leaves out those of one group.
+func (r Report) FaultsBeside(group string) (faults []string) {
+	for i, fault := range r.Faults() {
+		if r.Groups[i] != group {
+			faults = append(faults, fault)
+		}
+	}
+	return faults
+}
 
 // apiClusters are the etcd clusters that an API server uses. It talks only to the member on its own machine,
 // and that answers a read only while it is part of a quorum.
@@ -66,10 +78,17 @@ func Inspect(ctx context.Context, kube Kube, view model.View, except string) (Re
 	}
 	err = probes.Wait()
 	var all Report
-	for _, report := range reports {
+	var unreachable []string
+	for n, report := range reports {
+		if len(report.Down) > 0 {
+			all.Groups = append(all.Groups, groups[n].Name)
+		} else if len(report.Unreachable) > 0 {
+			unreachable = append(unreachable, groups[n].Name)
+		}
 		all.Down, all.Unreachable = append(all.Down, report.Down...), append(all.Unreachable, report.Unreachable...)
 		all.PodOnly = all.PodOnly || report.PodOnly
 	}
+	all.Groups = append(all.Groups, unreachable...)
 	return all, err
 }
 
