@@ -100,10 +100,11 @@ func (r *run) PassCanaries(context.Context, roller.CanaryKind, []string, bool) e
 	return nil
 }
 
-func (r *run) CanariesPassed(roller.CanaryKind) bool   { return false }
-func (r *run) CheckWriters(context.Context) error      { return nil }
-func (r *run) RecordEtcdBackups(context.Context) error { return nil }
-func (r *run) AllowDrift(string, autoscalers.Drift)    {}
+func (r *run) CanariesPassed(roller.CanaryKind) bool                 { return false }
+func (r *run) CheckWriters(context.Context) error                    { return nil }
+func (r *run) RecordEtcdBackups(context.Context) error               { return nil }
+func (r *run) LendBudgets(context.Context, []model.LentBudget) error { return nil }
+func (r *run) AllowDrift(string, autoscalers.Drift)                  {}
 
 func (r *run) EtcdMove(context.Context) (string, []model.Backup, error) { return "", nil, nil }
 

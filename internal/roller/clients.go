@@ -88,6 +88,8 @@ type Run interface {
 	// PassCanaries runs the user's hook. With all set, CanariesPassed holds from then on.
 	PassCanaries(ctx context.Context, kind CanaryKind, nodes []string, all bool) error
 	AllowDrift(pool string, nodes autoscalers.Drift)
+	// LendBudgets has them deleted again when the autoscalers are restored.
+	LendBudgets(ctx context.Context, budgets []model.LentBudget) error
 }
 
 // Sizes makes a group larger by one, so that an instance can be a member until it ends. Each change is undone when the run stops.

@@ -65,14 +65,15 @@ func (w *world) Change(ctx context.Context, _ string, _ time.Duration, do func(c
 	return do(ctx)
 }
 
-func (*world) Log() *zap.Logger                              { return zap.NewNop() }
-func (w *world) Doing(activity string)                       { w.activity = activity }
-func (w *world) Emit(event roller.Event)                     { w.events = append(w.events, event) }
-func (w *world) CheckWriters(ctx context.Context) error      { return w.ask(ctx, "check") }
-func (*world) RecordEtcdBackups(context.Context) error       { return errors.ErrUnsupported }
-func (*world) AllowDrift(string, autoscalers.Drift)          {}
-func (w *world) CanariesPassed(roller.CanaryKind) bool       { return !w.wantsCanaries }
-func (*world) MarkNeedsUpdate(context.Context, string) error { return errors.ErrUnsupported }
+func (*world) Log() *zap.Logger                                      { return zap.NewNop() }
+func (w *world) Doing(activity string)                               { w.activity = activity }
+func (w *world) Emit(event roller.Event)                             { w.events = append(w.events, event) }
+func (w *world) CheckWriters(ctx context.Context) error              { return w.ask(ctx, "check") }
+func (*world) RecordEtcdBackups(context.Context) error               { return errors.ErrUnsupported }
+func (*world) LendBudgets(context.Context, []model.LentBudget) error { return nil }
+func (*world) AllowDrift(string, autoscalers.Drift)                  {}
+func (w *world) CanariesPassed(roller.CanaryKind) bool               { return !w.wantsCanaries }
+func (*world) MarkNeedsUpdate(context.Context, string) error         { return errors.ErrUnsupported }
 
 func (*world) EtcdMove(context.Context) (string, []model.Backup, error) {
 	return "", nil, errors.ErrUnsupported

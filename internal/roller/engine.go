@@ -28,6 +28,8 @@ type Policy struct {
 	GroupsDiffer bool
 	// OutdatedAreBad is set if the nodes to be replaced are the suspects, beside good ones that kops would take for outdated.
 	OutdatedAreBad bool
+	// ServersAreSuspect is set if outdated control-plane nodes are among those, and so need not be healthy.
+	ServersAreSuspect bool
 }
 
 // Engine replaces the nodes of one cluster, for one hop.
@@ -51,6 +53,8 @@ type Engine struct {
 	Waived []string
 	// Hold is how long a workload's first pod on a new node must stay ready.
 	Hold time.Duration
+	// BeforeServer, if it is set, is called before each control-plane machine is drained. An error from it ends the roll.
+	BeforeServer func(context.Context) error
 	// Autoscaled is set if cluster-autoscaler adds nodes for pods that have none.
 	Autoscaled bool
 

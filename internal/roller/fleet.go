@@ -25,6 +25,8 @@ const (
 
 // fleet is what a roll knows of its groups, their instances and the cluster. Every part of the roll reads it.
 type fleet struct {
+	// sick is the group of the control plane that a rollback must replace before the others, if there is one.
+	sick *group
 	*Engine
 	job
 	log   *zap.Logger

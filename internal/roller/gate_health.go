@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/quorum"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/workloads"
 )
 
@@ -44,7 +45,7 @@ func (g *quorumGate) ask(ctx context.Context) answer {
 		return answer{wait: held, isMoving: heldFor < model.LongestHook}
 	}
 	var faults []string
-	for _, group := range g.groups {
+	for _, group := range model.Where(g.groups, func(group *group) bool { return !group.isSuspect() }) {
 		faults = append(faults, group.capacity().faults...)
 	}
 	if len(faults) > 0 {
@@ -54,6 +55,10 @@ func (g *quorumGate) ask(ctx context.Context) answer {
 	if err != nil {
 		return g.close(nil, err)
 	}
+	if g.sick = g.firstSick(members); g.sick != nil {
+		g.close(nil, nil)
+		return answer{wait: model.Brief(members.FaultsBeside(g.sick.Name))}
+	}
 	if faults := members.Faults(); len(faults) > 0 {
 		return g.close(faults, nil)
 	}
@@ -62,6 +67,22 @@ func (g *quorumGate) ask(ctx context.Context) answer {
 		return answer{wait: fmt.Sprintf("cannot check one etcd cluster through the API servers; its pods must stay Ready for %s instead", stablePeriod)}
 	}
 	return g.move.ask(ctx, healthyFor)
+}
+
+// isSuspect holds for a group of the control plane that a rollback has yet to replace.
+func (g *group) isSuspect() bool { return g.fleet.ServersAreSuspect && len(g.stale) > 0 }
+
+// firstSick prefers a group whose etcd member is down, since no other can be spared before it.
+func (g *quorumGate) firstSick(members quorum.Report) (sick *group) {
+	for _, group := range model.Where(g.groups, (*group).isSuspect) {
+		if slices.Contains(members.Groups, group.Name) {
+			return group
+		}
+		if sick == nil && len(group.capacity().faults) > 0 {
+			sick = group
+		}
+	}
+	return sick
 }
 
 func (g *quorumGate) close(faults []string, err error) answer {
@@ -75,11 +96,13 @@ type serversGate struct {
 	index     *workloads.Index
 	wanted    int
 	ofServers bool
+	// areSuspect is set where the workers must go back before a control plane that may be sick can.
+	areSuspect bool
 }
 
 func (g serversGate) ask(context.Context) answer {
 	// In the control plane's own roll, a Node may outlast the machine that has just been replaced.
-	if g.ofServers {
+	if g.ofServers || g.areSuspect {
 		return answer{}
 	}
 	var faults []string
@@ -101,6 +124,8 @@ type criticalPodsGate struct {
 	waived []string
 	// onlyServers is set where the roll is the cure for what does not work on the workers, as a rollback is.
 	onlyServers bool
+	// suspects are the control-plane nodes whose pods need not work either.
+	suspects func(node string) bool
 }
 
 func (g criticalPodsGate) ask(context.Context) answer {
@@ -119,7 +144,7 @@ func (g criticalPodsGate) concernsAll(pod *model.Pod) bool {
 	case isExcused(pod, g.waived):
 		return false
 	case g.index.Servers[pod.Node] != nil:
-		return true
+		return !g.suspects(pod.Node)
 	case g.onlyServers:
 		return false
 	// What is pinned to a worker is that worker's concern: in a busy roll, one is always starting.
@@ -157,4 +182,23 @@ func (g *writersGate) isDue() bool {
 		return true
 	}
 	return g.ofServers && !g.checkedAt.After(g.terminatedAt)
+}
+
+// serverGate has the program look again before each control-plane machine.
+type serverGate struct {
+	*fleet
+	hasMore   func() bool
+	checkedAt time.Time
+}
+
+func (g *serverGate) ask(ctx context.Context) answer {
+	if g.BeforeServer == nil || !g.ofServers || !g.hasMore() || g.checkedAt.After(g.terminatedAt) || g.isDraining() {
+		return answer{}
+	}
+	if err := g.BeforeServer(ctx); err != nil {
+		return answer{stop: err}
+	}
+	g.checkedAt = time.Now()
+	// That may have taken minutes.
+	return answer{wait: "the cluster is looked at once more", isMoving: true}
 }

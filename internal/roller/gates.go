@@ -41,7 +41,7 @@ func listGates(r *roll, wave firstWave) []*gate {
 	f, user := r.fleet, r.user
 	resume := func(ctx context.Context, now *round) { r.drains.resume(ctx, now, r.replacer.inTurn()) }
 	pause := &pauseGate{user: user, recovering: r.recovery.waitsFor, underWay: r.replacer.underWay}
-	critical := criticalPodsGate{index: f.index, waived: f.Waived, onlyServers: f.workersAhead || f.OutdatedAreBad}
+	critical := criticalPodsGate{index: f.index, waived: f.Waived, onlyServers: f.workersAhead || f.OutdatedAreBad, suspects: f.isSuspectServer}
 	canaries := newCanaryGate(f, wave)
 	return []*gate{
 		{ask: (&writersGate{fleet: f}).ask},
@@ -56,7 +56,7 @@ func listGates(r *roll, wave firstWave) []*gate {
 				}
 			},
 		},
-		{what: "a healthy control plane", timeout: f.readyTimeout(), ask: serversGate{index: f.index, wanted: f.servers, ofServers: f.ofServers}.ask},
+		{what: "a healthy control plane", timeout: f.readyTimeout(), ask: serversGate{index: f.index, wanted: f.servers, ofServers: f.ofServers, areSuspect: f.ServersAreSuspect}.ask},
 		{what: "the workloads", isUnhurried: true, ask: func(context.Context) answer { return answer{wait: r.recovery.holdsFor()} }},
 		// A critical pod may be waiting for the replacement of a node that is half drained.
 		{what: "a healthy cluster", timeout: f.readyTimeout(), ask: critical.ask, meanwhile: resume},
@@ -64,7 +64,13 @@ func listGates(r *roll, wave firstWave) []*gate {
 		{what: "your gates", isUnhurried: true, ask: user.askGates},
 		{what: "the canaries", timeout: canaries.timeout(), fix: canaries.fix, watchesAWS: true, ask: canaries.ask, meanwhile: canaries.meanwhile},
 		bakeGate(r, wave),
+		{what: "the checks", ask: (&serverGate{fleet: f, hasMore: r.replacer.hasMore}).ask},
 	}
+}
+
+// isSuspectServer holds for any while the workers go back ahead of the control plane.
+func (f *fleet) isSuspectServer(node string) bool {
+	return f.ServersAreSuspect && (!f.ofServers || f.isOldNamed(node))
 }
 
 func bakeGate(r *roll, wave firstWave) *gate {

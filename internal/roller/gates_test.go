@@ -74,7 +74,7 @@ func TestServersGate(t *testing.T) {
 }
 
 func TestCriticalPodsGate(t *testing.T) {
-	nodes := []*model.Node{{Name: "server", ServesAPI: true, Ready: true}, {Name: "worker", Ready: true}, {Name: "down"}}
+	nodes := []*model.Node{{Name: "server", ServesAPI: true, Ready: true}, {Name: "suspect", ServesAPI: true, Ready: true}, {Name: "worker", Ready: true}, {Name: "down"}}
 	for name, c := range map[string]struct {
 		node   string
 		kind   model.Kind
@@ -86,9 +86,11 @@ func TestCriticalPodsGate(t *testing.T) {
 		"on a node that is down":   {"down", model.KindStatefulSet, criticalPodsGate{}, false},
 		"a worker's own":           {"worker", model.KindDaemonSet, criticalPodsGate{}, false},
 		"the control plane's own":  {"server", model.KindDaemonSet, criticalPodsGate{onlyServers: true}, true},
+		"a suspect machine's own":  {"suspect", model.KindDaemonSet, criticalPodsGate{onlyServers: true}, false},
 		"on a worker, in a rescue": {"worker", model.KindStatefulSet, criticalPodsGate{onlyServers: true}, false},
 		"waived":                   {"worker", model.KindStatefulSet, criticalPodsGate{waived: []string{"StatefulSet kube-system/dns"}}, false},
 	} {
+		c.gate.suspects = func(node string) bool { return node == "suspect" }
 		c.gate.index = indexOf(&model.Pod{Namespace: "kube-system", Name: "dns-0", Workload: "dns", Critical: true, Node: c.node, Controller: c.kind}, nodes...)
 		require.Equal(t, c.closes, c.gate.ask(t.Context()).wait != "", name)
 	}

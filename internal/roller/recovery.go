@@ -76,6 +76,9 @@ func (r *recovery) look(now *round) {
 		case !w.IsAwaited():
 			r.steering.retry(now, w)
 		case r.onlyGivesBack() && len(r.homesOf(w)) == 0:
+			if suspect := w.Suspect(); suspect != nil {
+				r.log.Warn(fmt.Sprintf("%s is short of a replica, and no old node is left for it: %s.", w.Owner, ledger.FailureOf(w, suspect).Cause))
+			}
 			w.StopAwaiting()
 		case w.Suspect() != nil:
 			r.suspect = min(cmp.Or(r.suspect, w.Owner.String()), w.Owner.String())

@@ -17,9 +17,12 @@ type controlPlaneReplacer struct {
 func (s *controlPlaneReplacer) follow() error { return s.kops.follow() }
 func (s *controlPlaneReplacer) isBusy() bool  { return s.kops.isBusy() || s.isDraining() }
 
-// inTurn returns the one group that may begin something. Any that is half done goes first.
+// inTurn returns the one group that may begin something. One that a rollback has found sick goes first, and then any that is half done.
 func (s *controlPlaneReplacer) inTurn() []*group {
 	groups := model.Where(s.groups, func(g *group) bool { return len(g.stale) > 0 })
+	if slices.Contains(groups, s.sick) && !s.isDraining() {
+		return []*group{s.sick}
+	}
 	if i := slices.IndexFunc(groups, isBegun); i >= 0 {
 		return groups[i : i+1]
 	}

@@ -10,13 +10,14 @@ import (
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/autoscalers"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/drain"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/eviction"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 )
 
 const karpenterFix = "`kubectl describe nodeclaims` says why; look for karpenter.sh/do-not-disrupt, a disruption budget, or a pool at its limits."
 
 // karpenterReplacer has Karpenter replace the nodes of its NodePools, which it does because their class has changed. It
-// only sets each pool's budget for drift. A pool that is not given one in a round has none.
+// only sets each pool's budget for drift, and sees to it that the workloads have budgets. A pool that is not given one in a round has none.
 type karpenterReplacer struct {
 	*fleet
 	proven map[nodeKind]bool
@@ -104,8 +105,8 @@ func (s *karpenterReplacer) underWay() string {
 	return ""
 }
 
-func (s *karpenterReplacer) begin(context.Context, *round) {
-	found, outdated := s.allow(autoscalers.TenthOfNodes), s.outdated()
+func (s *karpenterReplacer) begin(_ context.Context, now *round) {
+	found, outdated := s.allow(now, autoscalers.TenthOfNodes), s.outdated()
 	// The deadline is for each node, and does not count the time for which a gate was closed.
 	if len(outdated) != s.remaining || time.Since(s.begunAt) > askGatesEvery {
 		s.remaining, s.progressAt = len(outdated), time.Now()
@@ -115,11 +116,21 @@ func (s *karpenterReplacer) begin(context.Context, *round) {
 		return
 	}
 	toGo := fmt.Sprintf("%s to go, such as %s of %s", model.Count(len(outdated), "node"), outdated[0].Name, outdated[0].NodePool)
-	reason := model.Brief(append(found.faults, toGo))
+	reason := model.Brief(slices.Concat(found.faults, []string{toGo}, s.heldOn(outdated[0])))
 	s.waitsFor = "Karpenter is replacing its nodes: " + reason
 	if time.Since(s.progressAt) > s.timeout() {
 		s.fail(gaveUp("Karpenter to replace its nodes", s.timeout(), reason).WithFix(karpenterFix))
 	}
+}
+
+// heldOn names the workloads that cannot spare their replica on a node.
+func (s *karpenterReplacer) heldOn(node *model.Node) (reasons []string) {
+	for _, p := range s.index.PodsOn(node) {
+		if guard := s.index.GuardOf(p); guard != nil && p.Workload != nil && guard.Room() <= 0 {
+			reasons = append(reasons, p.Workload.Owner.String()+" cannot spare a replica")
+		}
+	}
+	return slices.Compact(slices.Sorted(slices.Values(reasons)))
 }
 
 func byPool(nodes []*model.Node) map[string][]*model.Node {
@@ -130,9 +141,13 @@ func byPool(nodes []*model.Node) map[string][]*model.Node {
 	return pools
 }
 
-// allow gives each pool that has outdated nodes its budget.
-func (s *karpenterReplacer) allow(whenProven autoscalers.Drift) proof {
+// allow gives each pool that has outdated nodes its budget, once their workloads have theirs.
+func (s *karpenterReplacer) allow(now *round, whenProven autoscalers.Drift) proof {
 	found, budgets := s.judgePools(whenProven)
+	if lent := s.index.BudgetsToLend(s.outdated(), slices.Contains(s.Options.SkipChecks, eviction.KarpenterCheck)); len(lent) > 0 {
+		now.last = func(ctx context.Context) error { return s.Run.LendBudgets(ctx, lent) }
+		return found
+	}
 	maps.Copy(s.allowed, budgets)
 	return found
 }
@@ -185,9 +200,9 @@ func (s *karpenterReplacer) canaries() canaries              { return s }
 func (*karpenterReplacer) bakeState(Bakes) bakeState         { return waveDone }
 func (*karpenterReplacer) beginBake(context.Context, *round) {}
 
-func (s *karpenterReplacer) timeout() time.Duration         { return s.readyTimeout() + s.drainTimeout() }
-func (s *karpenterReplacer) launch(context.Context, *round) { s.allow(autoscalers.NoNodes) }
-func (*karpenterReplacer) passed()                          {}
+func (s *karpenterReplacer) timeout() time.Duration               { return s.readyTimeout() + s.drainTimeout() }
+func (s *karpenterReplacer) launch(_ context.Context, now *round) { s.allow(now, autoscalers.NoNodes) }
+func (*karpenterReplacer) passed()                                {}
 
 func (s *karpenterReplacer) look() proof {
 	// Until the soak and the hook are over, no canary stays proven.
