@@ -9,6 +9,7 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/publish"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/roller"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/kopsclient"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/tfrunner"
 )
 
@@ -17,6 +18,7 @@ type Kops interface {
 	Version() model.Version
 	Release() string
 	SetVersion(ctx context.Context, version model.Version) error
+	EditSpec(ctx context.Context, spec []byte, edits []model.SpecEdit) error
 	DryRun(ctx context.Context, scope model.Scope) (model.Changes, error)
 	Update(ctx context.Context, scope model.Scope) error
 	Prune(ctx context.Context) error
@@ -55,6 +57,10 @@ type Kube interface {
 	CheckEtcdOn(ctx context.Context, node string, etcdClusters []string) error
 	AppliedAddons(ctx context.Context) ([]model.Addon, error)
 	RestartUnreadyPod(ctx context.Context, namespace, name, uid string) error
+	NewerStatefulSets(ctx context.Context) ([]state.HeldSet, error)
+	HoldStatefulSet(ctx context.Context, set state.HeldSet) error
+	AdoptOlderRevision(ctx context.Context, set state.HeldSet) (isDone bool, err error)
+	ReleaseStatefulSet(ctx context.Context, set state.HeldSet) error
 	MarkNeedsUpdate(ctx context.Context, node string) error
 	ClearRollMarks(ctx context.Context, node string, uncordon bool) error
 }

@@ -16,7 +16,7 @@ import (
 type completion struct{ hop }
 
 func (h completion) awaitComplete(ctx context.Context, s *orchestrator.Session) error {
-	err := h.await(ctx, s, "the whole cluster to be at "+h.id(), h.Cluster.Groups, func(view model.View) (string, error) {
+	err := h.await(ctx, s, "the whole cluster to be as planned", h.Cluster.Groups, func(view model.View) (string, error) {
 		// Waiting would not help.
 		if stale := view.GroupsWith(model.View.Stale); len(stale) > 0 {
 			return "", fault.New(fault.Failed, "nodes of %s are outdated again", stale[0].Name).WithFix("A resume replaces them.")

@@ -56,6 +56,10 @@ func (r engineRun) AllowDrift(pool string, nodes autoscalers.Drift) {
 	r.hop.autoscalers.AllowDrift(pool, nodes)
 }
 
+func (r engineRun) LendBudgets(ctx context.Context, budgets []model.LentBudget) error {
+	return r.hop.control(r.Session).LendBudgets(ctx, budgets)
+}
+
 func (r engineRun) Baseline(short map[string]int) (map[string]int, bool, error) {
 	step := r.step + "@" + r.hop.id()
 	if earlier := r.Run().Baseline; earlier.Step == step {

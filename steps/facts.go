@@ -21,10 +21,14 @@ func (u *Upgrade) Facts(ctx context.Context) checks.Facts {
 	facts.Pools = sync.OnceValues(func() ([]model.Pool, error) { return u.Kube.Pools(ctx) })
 	facts.NodeClasses = sync.OnceValues(func() ([]model.NodeClass, error) { return u.Kube.NodeClasses(ctx) })
 	facts.Groups = sync.OnceValues(func() ([]model.GroupView, error) { return u.reader().Groups(ctx, u.Cluster.Groups) })
+	facts.From, facts.IsOnlyServerDown = u.From, sync.OnceValue(func() bool { return facts.TakesServersBack && u.IsOnlyServerDown(ctx) })
 	facts.View = sync.OnceValues(func() (model.View, error) {
 		groups, err := facts.Groups()
 		if err != nil {
 			return model.View{}, err
+		}
+		if facts.IsOnlyServerDown() {
+			return model.NewView(groups, nil), nil
 		}
 		nodes, err := u.Kube.Nodes(ctx)
 		return model.NewView(groups, nodes), err

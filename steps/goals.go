@@ -16,7 +16,7 @@ func (u *Upgrade) SetGoals(ctx context.Context, run *state.Run) error {
 	var saved Saved
 	if run.Restore.Run != "" {
 		var err error
-		if saved, err = ReadSaved(ctx, u.Journal, run.Restore.Run); err != nil {
+		if saved, err = ReadSavedAt(ctx, u.Journal, run.Restore.Run, run.Restore.Hop); err != nil {
 			return err
 		}
 	}

@@ -11,22 +11,25 @@ import (
 
 // Step IDs. Programs depend on them.
 const (
-	idPreflight          = "preflight"
-	idSnapshot           = "snapshot"
-	idGiveBack           = "give-back"
-	idSetVersion         = "set-version"
-	idUpdateControlPlane = "update-control-plane"
-	idApplyControlPlane  = "apply-control-plane"
-	idRollControlPlane   = "roll-control-plane"
-	idSettleAddons       = "settle-addons"
-	idPauseAutoscalers   = "pause-autoscalers"
-	idUpdateNodes        = "update-nodes"
-	idApplyNodes         = "apply-nodes"
-	idReattachNodes      = "reattach-nodes"
-	idVerifyNodeConfig   = "verify-node-config"
-	idRollNodes          = "roll-nodes"
-	idResumeAutoscalers  = "resume-autoscalers"
-	idValidate           = "validate"
+	idPreflight           = "preflight"
+	idSnapshot            = "snapshot"
+	idGiveBack            = "give-back"
+	idSetVersion          = "set-version"
+	idUpdateControlPlane  = "update-control-plane"
+	idApplyControlPlane   = "apply-control-plane"
+	idRollControlPlane    = "roll-control-plane"
+	idSettleAddons        = "settle-addons"
+	idPauseAutoscalers    = "pause-autoscalers"
+	idUpdateNodes         = "update-nodes"
+	idApplyNodes          = "apply-nodes"
+	idReattachNodes       = "reattach-nodes"
+	idVerifyNodeConfig    = "verify-node-config"
+	idRollNodes           = "roll-nodes"
+	idResumeAutoscalers   = "resume-autoscalers"
+	idHoldStatefulSets    = "hold-statefulsets"
+	idReleaseStatefulSets = "release-statefulsets"
+	idUpdateAddons        = "update-addons"
+	idValidate            = "validate"
 )
 
 // declaration is what holds for a step in every program.
@@ -45,10 +48,12 @@ var declarations = []declaration{
 	{id: idPreflight, isPausePoint: true},
 	{id: idSnapshot},
 	{id: idGiveBack},
+	{id: idHoldStatefulSets, phase: ofControlPlane},
 	{id: idSetVersion, phase: ofControlPlane, isPausePoint: true},
 	{id: idUpdateControlPlane, phase: ofControlPlane},
 	{id: idApplyControlPlane, phase: ofControlPlane},
 	{id: idRollControlPlane, phase: ofControlPlane},
+	{id: idReleaseStatefulSets, phase: ofControlPlane},
 	{id: idSettleAddons, phase: ofControlPlane},
 	{id: idPauseAutoscalers, isPausePoint: true},
 	{id: idUpdateNodes, phase: ofNodes, isPausePoint: true},
@@ -57,6 +62,7 @@ var declarations = []declaration{
 	{id: idVerifyNodeConfig, phase: ofNodes},
 	{id: idRollNodes, phase: ofNodes},
 	{id: idResumeAutoscalers},
+	{id: idUpdateAddons},
 	{id: idValidate, phase: "validation"},
 }
 

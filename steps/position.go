@@ -12,7 +12,9 @@ import (
 func PlanExpected(run *state.Run) (model.Phase, model.Version, error) {
 	current, previous := currentHop(run)
 	phase, expected := model.ControlPlanePhase, previous
-	if run.Started(idUpdateNodes, current) || run.Restore.Run != "" {
+	if run.Kind == state.KindControlPlaneRollback && !run.Started(idUpdateNodes, current) {
+		expected = current
+	} else if run.Started(idUpdateNodes, current) || run.Restore.Run != "" {
 		phase, expected = model.NodesPhase, current
 	} else if run.Started(idUpdateControlPlane, current) && !run.Aborting {
 		expected = current
@@ -37,6 +39,9 @@ const NoGroupsUntilAnUpdate = "SCALING IS PAUSED: kops's cluster-autoscaler has 
 
 // AutoscalerHasNoGroups reports whether a filtered update has left kops's own cluster-autoscaler with nothing to scale.
 func AutoscalerHasNoGroups(run *state.Run) bool {
+	if run.Kind.GoesBack() {
+		return false
+	}
 	filtered := false
 	for _, hop := range run.Hops {
 		filtered = (filtered || run.Started(idUpdateControlPlane, hop.Version)) && !run.Completed(idUpdateNodes, hop.Version)

@@ -185,8 +185,10 @@ func (h preflight) reassess(ctx context.Context, s *orchestrator.Session) (check
 	if _, err := facts.View(); err != nil {
 		return nil, err
 	}
-	if _, err := facts.Validation(); err != nil {
-		return nil, err
+	if !facts.IsOnlyServerDown() {
+		if _, err := facts.Validation(); err != nil {
+			return nil, err
+		}
 	}
 	report := checks.Run(facts)
 	return report, cmp.Or(ctx.Err(), report.Outage())

@@ -2,6 +2,7 @@ package steps
 
 import (
 	"context"
+	"slices"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/checks"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
@@ -40,6 +41,13 @@ func programOf(kind state.RunKind) program {
 			checks:     checks.Scope{KeepsVersion: true, OnlyRestores: true},
 			publishing: publish.Policy{OnlyRestores: true},
 			engine:     roller.Policy{OutdatedAreBad: true},
+		}
+	case state.KindControlPlaneRollback:
+		return program{
+			steps: serversBackSteps, putBack: abort.ofServersBack, standing: standingOfServersBack, toleratesFaults: true,
+			checks:     checks.Scope{KeepsVersion: true, OnlyRestores: true, TakesServersBack: true},
+			publishing: publish.Policy{OnlyRestores: true, SetsSpecBack: true},
+			engine:     roller.Policy{OutdatedAreBad: true, ServersAreSuspect: true},
 		}
 	}
 	return program{steps: upgradeSteps, putBack: abort.ofUpgrade, standing: standingOfUpgrade}
@@ -100,13 +108,20 @@ func rollSteps(h hop) []step {
 	}
 }
 
-// rollbackSteps has no doctor: what is wrong with the new nodes is the reason for a rollback, and none to stop it.
+// unwatched is for the rollbacks, which have no doctor: what is wrong with the new nodes is their reason, and none to stop them.
+func unwatched(run runFunc) runFunc { return run }
+
 func rollbackSteps(h hop) []step {
+	return slices.Concat(
+		[]step{preflight{h}.step().until(idUpdateNodes, h.id()), h.snapshot(h.ignoreExistingFaults)},
+		workersBackSteps(h),
+		[]step{completion{h}.step("verify that the rollback is complete", unwatched)},
+	)
+}
+
+func workersBackSteps(h hop) []step {
 	hooks, scaling, updates := h.hooks(), scaling{h}, updates{h}
-	unwatched := func(run runFunc) runFunc { return run }
 	return []step{
-		preflight{h}.step().until(idUpdateNodes, h.id()),
-		h.snapshot(h.ignoreExistingFaults),
 		{idGiveBack, "give the old nodes that are left their pods back", always, h.giveBack},
 		scaling.pauseStep(),
 		updates.updateStep(second).after(hooks.of(model.BeforeNodes)),
@@ -115,6 +130,26 @@ func rollbackSteps(h hop) []step {
 		updates.verifyStep("verify that new workers boot as before"),
 		workers{h}.step("replace the new workers", unwatched).then(hooks.of(model.AfterNodes)),
 		scaling.resumeStep(),
-		completion{h}.step("verify that the rollback is complete", unwatched),
 	}
+}
+
+// serversBackSteps has a hop of its own, at the version that is being left, for workers that must go back before the control plane can.
+func serversBackSteps(h hop) []step {
+	hooks, updates, servers, sets, spec := h.hooks(), updates{h}, serversBack{h}, statefulSets{h}, specBack{h}
+	checking := preflight{h}.step().until(idUpdateNodes, h.id()).until(idUpdateControlPlane, h.id()).onlyIf(h.Hop == h.Hops[0])
+	list := []step{checking, servers.snapshotStep()}
+	if h.Hop != h.lastHop().Hop {
+		return append(list, h.holding(isServer, workersBackSteps(h)...)...)
+	}
+	list = append(list, sets.holdStep(), spec.step().after(servers.awaitWorkers).after(hooks.of(model.BeforeControlPlane)))
+	list = append(list, h.holding(isWorker,
+		updates.updateStep(first).after(servers.awaitWorkers),
+		updates.applyStep(first),
+		servers.rollStep().then(hooks.of(model.AfterControlPlane)),
+	)...)
+	list = append(list, sets.releaseStep())
+	if h.RollsWorkers {
+		list = append(list, workersBackSteps(h)...)
+	}
+	return append(list, spec.addonsStep(), h.addons().watchStep(), completion{h}.step("verify that the rollback is complete", unwatched))
 }

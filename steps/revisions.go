@@ -43,12 +43,12 @@ func keptName(configHash string) string {
 }
 
 func hasOwnTemplate(group model.GroupView) bool {
-	return group.Role == model.Worker && !group.Karpenter
+	return group.Role != model.Bastion && !group.Karpenter
 }
 
-// keep saves each worker group's nodeupconfig, which the next update overwrites.
+// keep saves each group's nodeupconfig, which the next update overwrites.
 func (r Revisions) keep(ctx context.Context) error {
-	groups, err := r.reader.Groups(ctx, r.cluster.GroupsOf(model.Worker))
+	groups, err := r.reader.Groups(ctx, r.cluster.KubeletGroups())
 	if err != nil {
 		return err
 	}
@@ -60,7 +60,7 @@ func (r Revisions) keep(ctx context.Context) error {
 	return nil
 }
 
-// Running has what the nodes of each worker group have booted, with the most common first and what was rejected last.
+// Running has what the nodes of each group have booted, with the most common first and what was rejected last.
 // One whose nodeupconfig cannot be found has no Config.
 func (r Revisions) Running(ctx context.Context, view model.View, rejected []state.Rejection) (map[string][]model.Boot, error) {
 	running := map[string][]model.Boot{}
@@ -183,6 +183,11 @@ func (s Saved) Previous(run *state.Run, group model.GroupView) (boot model.Boot,
 	}
 	// If it has only replaced what was taken back, there is nothing to go back to, and no reason to go back further.
 	return published, group.IsHalfDone() || len(ran) < len(s.Ran[group.Name])
+}
+
+// PreviousServer is what a group of the control plane ran before a hop.
+func (s Saved) PreviousServer(run *state.Run, group string) model.Boot {
+	return append(model.Where(s.Ran[group], func(boot model.Boot) bool { return !isRejected(run, boot.Digest) }), s.Groups[group])[0]
 }
 
 func isRejected(run *state.Run, digest string) bool {

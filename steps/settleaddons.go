@@ -93,6 +93,25 @@ func (a addons) awaitMarking(ctx context.Context, s *orchestrator.Session, hasBe
 	return s.Note("The old control plane has not applied " + model.Brief(due) + ". A new control-plane node that this marks will be replaced once more.")
 }
 
+// watchStep is for a rollback, which must not fail for want of an addon, and yet should see the older ones start.
+func (a addons) watchStep() step {
+	a.areIgnored = false
+	watch := func(ctx context.Context, s *orchestrator.Session) error {
+		lagging, began := "", time.Now()
+		err := s.Wait(ctx, "kops's addons to be applied", markingTimeout+a.timeout, func(ctx context.Context) (_ string, err error) {
+			if lagging, err = a.lagging(ctx, s.Run()); time.Since(began) > markingTimeout {
+				return "", err
+			}
+			return lagging, err
+		})
+		if err != nil || lagging == "" {
+			return err
+		}
+		return s.Note("The control plane has not applied " + lagging + " yet. `kops-safe-upgrade diagnose` may say why.")
+	}
+	return step{idSettleAddons, "wait for kops's addons", always, watch}
+}
+
 func (a addons) lagging(ctx context.Context, run *state.Run) (string, error) {
 	if a.ignoresAll(run) {
 		return "", nil

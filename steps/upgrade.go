@@ -28,7 +28,9 @@ type Upgrade struct {
 	// Given has those of the options that this very command was given, and Shown what the run's approvals were for.
 	Given state.Options
 	Shown *state.Shown
-	Hops  []model.Hop
+	// From is the version that the run leaves.
+	From model.Version
+	Hops []model.Hop
 	// ExternalWait is how long to wait for the user's pipeline to apply, before stopping to wait.
 	ExternalWait time.Duration
 	// Until is this process's deadline, if it has one.

@@ -63,6 +63,9 @@ func (h completion) validate(ctx context.Context, s *orchestrator.Session, watch
 	if err := stopForGroupsLeft(s, groupsLeft); err != nil {
 		return err
 	}
+	if err := specBack(h).liftEtcdPin(ctx, s); err != nil {
+		return err
+	}
 	if err := h.noteSeen(ctx, s, h.Cluster.KubeletGroups()); err != nil {
 		return err
 	}

@@ -49,7 +49,7 @@ func (p direct) dryRun(ctx context.Context, scope model.Scope) (model.Changes, e
 
 func (p direct) Update(ctx context.Context, s *orchestrator.Session, phase model.Phase) error {
 	if p.restores() {
-		return p.restore(ctx, s)
+		return p.restore(ctx, s, phase)
 	}
 	scope, err := p.scopeOf(ctx, phase)
 	if err != nil {

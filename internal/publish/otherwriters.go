@@ -26,6 +26,8 @@ type Changing string
 const (
 	Nothing Changing = ""
 	Spec    Changing = "spec"
+	// AllOfSpec is for an edit of more than the version.
+	AllOfSpec Changing = "all-of-spec"
 )
 
 // sharedState is what other writers can change.
@@ -99,7 +101,7 @@ func (p *Publisher) changesByOthers(ctx context.Context, run *state.Run, live sh
 	expected := run.Expected
 	var differences []string
 	for _, field := range fields {
-		if Changing(expected.Changing) != Spec || !madeByEdit(field, fields) {
+		if changing := Changing(expected.Changing); changing != AllOfSpec && (changing != Spec || !madeByEdit(field, fields)) {
 			differences = append(differences, field.String())
 		}
 	}

@@ -48,6 +48,8 @@ type Terraform interface {
 type Policy struct {
 	// OnlyRestores is set if nothing that kops renders may go out.
 	OnlyRestores bool
+	// SetsSpecBack is set if what follows from an earlier spec may go out with that, such as its addons.
+	SetsSpecBack bool
 	// KeepsVersion is set if the version does not show whether a launch template has been published.
 	KeepsVersion bool
 }

@@ -2,12 +2,15 @@ package publish
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"maps"
+	"slices"
 	"time"
 
 	"k8s.io/utils/ptr"
 
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
 )
@@ -110,7 +113,7 @@ func (p *Publisher) restoreChanges(ctx context.Context) (changes model.Changes, 
 	return changes, err
 }
 
-func (p direct) restore(ctx context.Context, s *orchestrator.Session) error {
+func (p direct) restore(ctx context.Context, s *orchestrator.Session, phase model.Phase) error {
 	writes, err := p.restoreWrites(ctx)
 	if err != nil {
 		return err
@@ -127,5 +130,34 @@ func (p direct) restore(ctx context.Context, s *orchestrator.Session) error {
 	if err != nil {
 		return err
 	}
-	return p.Confirm(ctx, s, model.NodesPhase)
+	return p.Confirm(ctx, s, phase)
+}
+
+// UpdateAddons has kops publish all that goes with the version which the spec is back at. It does so only if kops would leave
+// every group as it is now, since it may render them otherwise than they were.
+func (p *Publisher) UpdateAddons(ctx context.Context, s *orchestrator.Session) error {
+	scope := model.Scope{Phase: model.NodesPhase}
+	changes, err := p.Kops.DryRun(ctx, scope)
+	if fault.IsTransient(err) || ctx.Err() != nil {
+		return cmp.Or(ctx.Err(), err)
+	}
+	if err != nil {
+		return s.Note("kops's addons stay, since its dry run fails: " + err.Error())
+	}
+	changes = changes.Of(model.Content, model.Routine, model.Unrelated, model.Destructive, model.Forbidden)
+	others := model.Where(changes, func(c model.Change) bool {
+		return c.Kind != model.Content || slices.ContainsFunc(p.Cluster.Groups, c.IsOf)
+	})
+	if len(others) > 0 {
+		return s.Note("kops's addons stay, since its update would also " + model.Brief(model.Changes(others).Strings()))
+	}
+	if len(changes) > 0 {
+		if _, err := p.Expect(ctx, s, Changing(scope.Phase)); err != nil {
+			return err
+		}
+		if err := s.ChangeWhole(ctx, "Publishing the addons with kops update", updateTimeout, func(ctx context.Context) error { return p.Kops.Update(ctx, scope) }); err != nil {
+			return err
+		}
+	}
+	return p.Confirm(ctx, s, scope.Phase)
 }

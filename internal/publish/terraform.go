@@ -17,6 +17,8 @@ type terraform struct{ *Publisher }
 func (p terraform) Titles(phase model.Phase) (update, apply string) {
 	update = "render terraform in full"
 	switch {
+	case phase == model.ControlPlanePhase && p.SetsSpecBack:
+		update = "render terraform, with the control plane's earlier configuration"
 	case phase == model.ControlPlanePhase:
 		update = "render terraform, with the workers held back"
 	case p.restores():
@@ -91,7 +93,7 @@ func (p *Publisher) JudgePlan(ctx context.Context, plan *tfjson.Plan, phase mode
 
 func (p *Publisher) guard(layout tfrunner.Layout) (tfrunner.Guard, error) {
 	rendered, err := layout.Resources()
-	return tfrunner.Guard{Cluster: p.Cluster.Name, Folder: p.Cluster.Folder(), Rendered: rendered, Version: p.Version, RollsBack: p.OnlyRestores}, err
+	return tfrunner.Guard{Cluster: p.Cluster.Name, Folder: p.Cluster.Folder(), Rendered: rendered, Version: p.Version, RollsBack: p.OnlyRestores, WithFiles: p.SetsSpecBack}, err
 }
 
 // Preview judges the plan of the second phase, made in a stand-in for the user's directory.
