@@ -102,6 +102,8 @@ type app struct {
 	lost int
 	// fewest is the least that were ready after an eviction.
 	fewest int
+	// lent is its budget, if that is the product's.
+	lent model.LentBudget
 }
 
 // replica outlives its pods.
@@ -185,10 +187,30 @@ func (a *app) describe(d snapshot.Delta) {
 
 func (a *app) describeBudget(d snapshot.Delta) {
 	if a.MinAvailable > 0 {
-		d.PDBs[a.ref()] = &model.PDB{
-			Ref: a.ref(), Selector: labels.SelectorFromValidatedSet(labels.Set{"app": a.Name}), Managed: a.Operator != nil,
+		name := cmp.Or(a.lent.Ref, a.ref())
+		d.PDBs[name] = &model.PDB{
+			Ref: name, Selector: labels.SelectorFromValidatedSet(labels.Set{"app": a.Name}), Managed: a.Operator != nil,
 			MinAvailable: new(intstr.FromInt(a.MinAvailable)),
 			Observed:     true, Allowed: max(0, a.ready-a.MinAvailable), Healthy: a.ready, Desired: a.MinAvailable, Expected: a.Replicas,
 		}
+		if budget := d.PDBs[name]; name != a.ref() {
+			budget.IsLent, budget.MinAvailable, budget.MaxUnavailable = true, nil, new(intstr.FromInt(a.lent.MaxUnavailable))
+		}
 	}
+}
+
+// Lend gives a workload a budget.
+func (c *Cluster) Lend(budget model.LentBudget) {
+	a := c.app(budget.Labels["app"])
+	a.lent, a.MinAvailable = budget, a.Replicas-budget.MaxUnavailable
+	c.publish(a.describeBudget)
+}
+
+// DeleteLent returns how many there were.
+func (c *Cluster) DeleteLent() (deleted int) {
+	for _, a := range model.Where(c.apps, func(a *app) bool { return a.lent.Name != "" }) {
+		c.publish(func(d snapshot.Delta) { d.PDBs[a.lent.Ref] = nil })
+		a.lent, a.MinAvailable, deleted = model.LentBudget{}, 0, deleted+1
+	}
+	return deleted
 }

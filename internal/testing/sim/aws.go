@@ -87,6 +87,9 @@ func (w *World) Cluster() model.Cluster {
 		ConfigBase: "s3://sim/" + ClusterName, ManagedAutoscaler: w.options.Autoscaler, Karpenter: w.pool != nil,
 	}
 	cluster.Spec = fmt.Appendf(nil, "kind: Cluster\nmetadata:\n  name: %s\nspec:\n  kubernetesVersion: %s\n  note: %q\n%s", ClusterName, w.specVersion, w.specNote, w.Knobs.MoreSpec)
+	if w.etcdPin != "" {
+		cluster.Spec = fmt.Appendf(cluster.Spec, "  etcdClusters: [{name: main, version: %s}]\n", w.etcdPin)
+	}
 	for _, g := range w.groups {
 		group := g.Group
 		if w.Knobs.NoSurge {

@@ -27,6 +27,9 @@ type etcdManager struct {
 
 // etcdFor is the version that kops chooses for a version of Kubernetes.
 func (w *World) etcdFor(version model.Version) string {
+	if w.etcdPin != "" {
+		return w.etcdPin
+	}
 	if w.Knobs.NewEtcdFrom.IsZero() || version.Before(w.Knobs.NewEtcdFrom) {
 		return oldEtcd
 	}

@@ -22,7 +22,7 @@ type inspector struct{ *Process }
 
 func (p *Process) inspector() checks.Inspector {
 	i := inspector{p}
-	return checks.Inspector{Kops: i, Kube: i, Cloud: i, Mirrors: i, Launch: i, Diagnose: func(ctx context.Context) ([]model.Finding, error) { return none[[]model.Finding](ctx, i) }}
+	return checks.Inspector{Kops: i, Kube: i, Cloud: i, Mirrors: i, Launch: i, Misfits: i.misfits, Diagnose: func(ctx context.Context) ([]model.Finding, error) { return none[[]model.Finding](ctx, i) }}
 }
 
 const machineImage = "ami-sim"
@@ -69,6 +69,9 @@ func (i inspector) config(ctx context.Context, version model.Version, addonHash 
 func (i inspector) Spec(ctx context.Context) (inspect.Spec, error) {
 	return look(ctx, i.Process, func(w *World) (inspect.Spec, error) {
 		spec := writtenSpec
+		if w.etcdPin != "" {
+			spec.Cluster.EtcdClusters = []v1alpha2.EtcdClusterSpec{{Name: "main", Version: w.etcdPin}}
+		}
 		if w.Knobs.FailingCustomAddon {
 			spec.Cluster.Addons = []v1alpha2.AddonSpec{{Manifest: "s3://addons/gone.yaml"}}
 		}

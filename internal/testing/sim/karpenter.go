@@ -118,7 +118,7 @@ func (w *World) runKarpenter() {
 	})
 	if drifted >= 0 && w.hasScript(g) && w.pool.allowsDrift() && !w.Knobs.BlockedDrain {
 		if len(live) > wanted && !slices.ContainsFunc(live, func(i *instance) bool { return i.node == nil }) {
-			live[drifted].terminated = true
+			live[drifted].terminated = w.drainLikeKarpenter(live[drifted])
 			return
 		}
 		wanted++
@@ -128,6 +128,20 @@ func (w *World) runKarpenter() {
 			w.launch(g, launches)
 		}
 	}
+}
+
+// drainLikeKarpenter evicts all that no budget protects at once, and waits for no successor.
+func (w *World) drainLikeKarpenter(i *instance) (isEmpty bool) {
+	if w.workloads.pods == nil {
+		return true
+	}
+	i.node.Cordoned, isEmpty = true, true
+	for _, pod := range w.pods().PodsOn(i.node.Name) {
+		if pod.Evictable() && w.pods().Evict(pod.Ref()) != nil {
+			isEmpty = false
+		}
+	}
+	return isEmpty
 }
 
 func (s store) BootScript(ctx context.Context, of model.Group) ([]byte, error) {
@@ -178,4 +192,12 @@ func (k kube) SetPoolField(ctx context.Context, _ model.PoolKind, _, field, valu
 		}
 		w.pool.spec = patched
 	})
+}
+
+func (k kube) LendBudget(ctx context.Context, budget model.LentBudget) error {
+	return k.tell(ctx, "lend budget", func(w *World) { w.pods().Lend(budget) })
+}
+
+func (k kube) DeleteLentBudgets(ctx context.Context) error {
+	return k.tell(ctx, "delete budgets", func(w *World) { w.pods().DeleteLent() })
 }

@@ -35,10 +35,11 @@ func (w *World) advance() {
 				i.configured = due
 			}
 		}
-		if due := i.configured.Add(w.options.BootTime / 2); !i.version.IsZero() && !now.Before(due) {
+		if due := i.configured.Add(w.options.BootTime / 2); !i.version.IsZero() && !now.Before(due) && !w.neverJoins(i) {
 			i.joined = due
 			i.node = &model.Node{Name: "node-" + i.id, InstanceID: i.id, InternalIP: i.id, Kubelet: i.version, Created: due, Ready: true, ServesAPI: i.group.Role.ServesAPI()}
 			if w.hasScript(i.group) {
+				i.node.Labels = map[string]string{"pool": PoolName}
 				i.node.NodePool = PoolName
 			}
 		}
@@ -49,7 +50,12 @@ func (w *World) advance() {
 		}
 	}
 	w.advanceEtcdManager(now)
+	w.watchWayBack()
 	w.advanceWorkloads()
+}
+
+func (w *World) neverJoins(i *instance) bool {
+	return w.Knobs.NeverJoins != nil && w.Knobs.NeverJoins(i.group.Name, i.version, i.group.images[i.template])
 }
 
 func (w *World) applyAddon(a *addon) {

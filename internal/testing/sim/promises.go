@@ -17,6 +17,7 @@ func (w *World) breach(format string, args ...any) {
 
 // watchSkew runs after every effect. It judges what is published, so it does not depend on a worker being launched.
 func (w *World) watchSkew() {
+	w.watchServersPublished()
 	for _, server := range w.live(nil) {
 		if !server.group.Role.ServesAPI() || server.version.IsZero() {
 			continue
@@ -30,6 +31,20 @@ func (w *World) watchSkew() {
 			lag := server.version.Minor - other.version.Minor
 			if !other.version.IsZero() && (lag > model.MaxKubeletLag || lag > 1 && other.group.Role.ServesAPI()) {
 				w.breach("skew: a node of %s runs %s beside an API server at %s", other.group.Name, other.version, server.version)
+			}
+		}
+	}
+}
+
+// watchServersPublished is the same promise for a control plane that goes back.
+func (w *World) watchServersPublished() {
+	for _, servers := range model.Where(w.groups, func(g *group) bool { return g.Role.ServesAPI() }) {
+		isAhead := func(version model.Version) bool {
+			return servers.config.Version.Before(version) && version != w.options.WorkersAt
+		}
+		for _, g := range model.Where(w.groups, func(g *group) bool { return g.Role == model.Worker }) {
+			if isAhead(g.config.Version) || slices.ContainsFunc(w.live(g), func(i *instance) bool { return isAhead(i.version) }) {
+				w.breach("skew: %s would boot an API server at %s, which is older than %s", servers.Name, servers.config.Version, g.Name)
 			}
 		}
 	}
@@ -91,6 +106,9 @@ type Summary struct {
 	AutoscalerReplicas int32
 	PoolSpec           string
 	StateLocked        bool
+	EtcdPin            string
+	// Partitions has that of each StatefulSet.
+	Partitions []int32
 }
 
 // GroupSummary is one group's part of a Summary.
@@ -112,6 +130,10 @@ func (w *World) Summary() (summary Summary) {
 		summary = Summary{
 			Spec: w.specVersion, Applied: w.appliedVersion, Groups: map[string]GroupSummary{}, Addons: map[string]string{},
 			AutoscalerReplicas: w.autoscaler.replicas, StateLocked: w.stateLock != nil,
+		}
+		summary.EtcdPin = w.etcdPin
+		for _, set := range w.sets {
+			summary.Partitions = append(summary.Partitions, set.partition)
 		}
 		for _, a := range w.addons {
 			if a.name != model.KarpenterAddon {

@@ -63,6 +63,10 @@ type World struct {
 	outageUntil    time.Time
 	workloads      workloads
 	etcdManager    etcdManager
+	// etcdPin is the version in the spec, if it has one.
+	etcdPin       string
+	hasHadNewEtcd bool
+	sets          []*statefulSet
 
 	disconnectedUntil map[Service]time.Time
 
@@ -124,6 +128,10 @@ type Knobs struct {
 	GoneImage string
 	// NewEtcdFrom is the Kubernetes version from which kops chooses the next minor of etcd.
 	NewEtcdFrom model.Version
+	// Misfits are what an older API server says of the cluster's objects.
+	Misfits []inspect.Misfit
+	// NeverJoins decides which instances of a group never get a Node, by their version and image.
+	NeverJoins func(group string, version model.Version, image string) bool
 	// MoreSpec has lines that are added to the spec.
 	MoreSpec string
 	// KeyState is that of the key for EBS, and SelfHealing what Argo CD's applications say.
