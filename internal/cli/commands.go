@@ -26,13 +26,17 @@ func runRoll(ctx context.Context, in *invocation) error {
 }
 
 func runRollback(ctx context.Context, in *invocation) error {
+	if in.flags.Bool("control-plane") {
+		return runAtTodaysVersion(ctx, in, state.KindControlPlaneRollback)
+	}
 	return runAtTodaysVersion(ctx, in, state.KindRollback)
 }
 
 func runAtTodaysVersion(ctx context.Context, in *invocation, kind state.RunKind) error {
 	request := in.settings.request
 	if request.Target != nil && in.isTyped("to") {
-		return fault.New(fault.Usage, "%s takes no --to, since it leaves the control plane's version alone", kind).WithFix("Leave out --to; or, to upgrade, leave out %s.", kind)
+		command := in.flags.Command.Name
+		return fault.New(fault.Usage, "%s takes no --to", command).WithFix("Leave out --to; or, to upgrade, leave out %s.", command)
 	}
 	request.Kind, request.Target, request.Via, request.RollEveryMinor = kind, nil, nil, false
 	return runSteps(ctx, in, request)

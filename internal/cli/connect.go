@@ -125,6 +125,7 @@ func (c *connection) connect(ctx context.Context, options state.Options) (steps.
 			return bundle.Findings, err
 		},
 	}
+	clients.Inspector.Misfits = olderServer{c.invocation, clients.Inspector.Kops, api.Inspector()}.misfits
 	clients.Restorer = c.account.Restorer(cluster)
 	clients.Roller = steps.RollerClients{Cloud: c.account.Fleet(cluster), Kube: watched}
 	return clients, nil

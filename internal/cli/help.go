@@ -53,6 +53,7 @@ func commandSpecs() []commandSpec {
 		{cmdRollback, "", "take the workers back to what they booted before the last run", runRollback, []example{
 			{"rollback", "all workers, after asking"},
 			{"rollback --group gpu", "one group"},
+			{"rollback --control-plane", "the whole cluster"},
 		}},
 		{cmdList, "", "show each cluster in the state store, with its versions and any unfinished run", runList, []example{
 			{"list --state s3://my-kops-state", "it needs only the store"},

@@ -32,6 +32,11 @@ func (in *invocation) nextCommand(status upgrade.Status) string {
 			next += " --terraform-dir DIR"
 		}
 	}
+	if status.Kind == state.KindControlPlaneRollback && !status.Aborting && in.config.places["binaries"] == "" {
+		for _, dir := range in.flags.StringSlice("binaries") {
+			next += " --binaries " + model.ShellQuote(dir)
+		}
+	}
 	next += in.overruled(len(status.GroupsLeft) > 0)
 	for _, group := range status.GroupsLeft {
 		next += " --group " + model.ShellQuote(group)

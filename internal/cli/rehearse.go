@@ -2,19 +2,12 @@ package cli
 
 import (
 	"context"
-	"net/http"
 	"os"
-	"path/filepath"
-	"runtime"
-
-	"k8s.io/kops/pkg/apis/kops/v1alpha2"
-	"k8s.io/utils/ptr"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/child"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/output"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/rehearse"
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/rehearse/programs"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/report"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/upgrade"
 )
@@ -38,12 +31,7 @@ func runRehearse(ctx context.Context, in *invocation) error {
 	}()
 
 	// A fault in --binaries is found before anything is read.
-	var source programs.Source = downloads
-	if dirs := (&reader{flags: in.flags}).list("binaries", ""); len(dirs) > 0 {
-		source, err = programs.InDirectories(ctx, dirs)
-	} else {
-		err = programs.Available(downloads.OS)
-	}
+	source, err := in.programs(ctx, downloads)
 	if err != nil {
 		return err
 	}
@@ -51,7 +39,7 @@ func runRehearse(ctx context.Context, in *invocation) error {
 	if err != nil {
 		return err
 	}
-	downloads.Repository = ptr.Deref(ptr.Deref(subject.Spec.Cluster.Assets, v1alpha2.AssetsSpec{}).FileRepository, "")
+	downloads.Repository = fileRepositoryOf(subject.Spec)
 	dir, err := os.MkdirTemp(in.scratch, "copy-")
 	if err != nil {
 		return err
@@ -65,18 +53,6 @@ func runRehearse(ctx context.Context, in *invocation) error {
 		in.show(output.RehearsalText(*in.rehearsal, in.flags.Bool("verbose")))
 	}
 	return in.rehearsal.Err()
-}
-
-func (in *invocation) downloads() *programs.Downloads {
-	// Without a home, the downloads last for this rehearsal only.
-	cache := in.scratch
-	if dir, err := os.UserCacheDir(); err == nil {
-		cache = filepath.Join(dir, program, "programs")
-	}
-	return &programs.Downloads{
-		Client: http.DefaultClient, KubernetesSite: programs.KubernetesSite, EtcdSite: programs.EtcdSite, OS: runtime.GOOS, Architecture: runtime.GOARCH,
-		Cache: cache, Partial: filepath.Join(cache, "partial-"+filepath.Base(in.scratch)), Log: in.log,
-	}
 }
 
 func (in *invocation) readSubject(ctx context.Context) (rehearse.Subject, error) {

@@ -22,8 +22,8 @@ func rolling(now time.Time, groups int, activity string) upgrade.Status {
 		Cluster: "prod", State: "running", From: "1.30.8", To: "1.31.9", StartedAt: now.Add(-65 * time.Minute), SecondsLeft: 700,
 		Activity: activity, ActivitySince: now.Add(-42 * time.Second),
 	}
-	stepState := state.StepDone
-	for _, id := range slices.DeleteFunc(steps.IDs(), func(id string) bool { return id == "reattach-nodes" || id == "give-back" }) {
+	stepState, ofRollbacks := state.StepDone, []string{"reattach-nodes", "give-back", "hold-statefulsets", "release-statefulsets", "update-addons"}
+	for _, id := range slices.DeleteFunc(steps.IDs(), func(id string) bool { return slices.Contains(ofRollbacks, id) }) {
 		step := state.Step{ID: id, Hop: "1.31.9", State: stepState}
 		if id == "roll-nodes" {
 			step.State, stepState = state.StepRunning, state.StepPending

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
@@ -152,6 +153,20 @@ func TestKarpentersNodesAreUpgradedInEveryGeneration(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestKarpenterTakesOneReplicaAtATimeOfAWorkloadWithNoBudget(t *testing.T) {
+	simulate(t, state.Direct, withKarpenter(sim.GeneratedPools), func(b *bench) {
+		b.world.Do(func() {
+			b.world.Deploy(podsim.App{Name: "web", Replicas: 6, Startup: 20 * time.Second, Selector: labels.Set{"pool": sim.PoolName}})
+		})
+		time.Sleep(time.Hour)
+		require.NoError(b, b.upgrade())
+		b.world.Do(func() {
+			require.Equal(b, 5, b.world.Pods().Fewest("web"))
+			require.Zero(b, b.world.Pods().DeleteLent(), "none is left")
+		})
+	})
 }
 
 func TestGeneratedPoolsKeepTheirKubeletAcrossHops(t *testing.T) {

@@ -53,6 +53,7 @@ func (s Service) CheckPlan(ctx context.Context, plan *tfjson.Plan, connect func(
 	if err := upgrade.SetGoals(ctx, run); err != nil {
 		return nil, err
 	}
+	upgrade.HoldOtherSide(run)
 	changes, err := upgrade.JudgePlan(ctx, plan, phase, version)
 	if err != nil {
 		return nil, err

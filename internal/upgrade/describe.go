@@ -17,6 +17,10 @@ func (p *Plan) describe(ctx context.Context, upgrade *steps.Upgrade, facts check
 	p.describeGroups(ctx, upgrade, facts, view)
 	p.EstimatedMinutes = int(p.estimate(upgrade.Options.Parallel).Minutes())
 	p.describePause(upgrade, facts)
+	if facts.TakesServersBack {
+		p.describeServersBack(upgrade, facts)
+		return
+	}
 	if facts.OnlyRestores {
 		p.describeRollback(upgrade, facts)
 		return
@@ -39,21 +43,25 @@ func wayBack(facts checks.Facts, view model.View) (pointOfNoReturn, way string) 
 		return "", ""
 	}
 	const workersGoBack = "`kops-safe-upgrade rollback` takes the workers back"
+	const serversGoBack = "`kops-safe-upgrade rollback --control-plane` takes the control plane back too"
 	if facts.KeepsVersion {
-		return "None for the workers. A control-plane node that has been replaced, and an addon, stay as they are.",
-			"`kops-safe-upgrade abort` puts back what new instances boot, and " + workersGoBack + ", also after the roll has finished."
+		return "None for the nodes. What a newer kops does to addons stays.",
+			"`kops-safe-upgrade abort` puts back what new instances boot, and " + workersGoBack + ", also after the roll has finished. " + serversGoBack + "."
+	}
+	afterwards := workersGoBack + ". " + serversGoBack + "."
+	if facts.Hops[len(facts.Hops)-1].Version.Minor > servers[0].Minor {
+		afterwards += " That goes one minor version at most, and only if the older API server takes the cluster's objects. " +
+			"It keeps etcd's version, and cannot know what your operators have adapted to."
+	}
+	if !checks.KopsAccepts(facts.KopsVersion, servers[0]) {
+		return fmt.Sprintf("When update-control-plane begins, since kops %s cannot publish %s again.", facts.KopsVersion, servers[0]),
+			"Until then, `kops-safe-upgrade abort` puts the spec back. After that the control plane stays, and " + workersGoBack + "."
 	}
 	if !servers[len(servers)-1].Before(next) {
-		return fmt.Sprintf("It has passed: a control-plane node runs %s, and Kubernetes cannot be downgraded.", next),
-			"`kops-safe-upgrade abort` ends the run, and leaves each node as it is. Once they have changed, " + workersGoBack + "."
+		return fmt.Sprintf("It has passed for `abort`: a control-plane node runs %s.", next), "`kops-safe-upgrade abort` ends the run, and leaves each node as it is. " + afterwards
 	}
-	pointOfNoReturn = fmt.Sprintf("When the first control-plane node boots %s, in roll-control-plane. Kubernetes cannot be downgraded.", next)
-	way = fmt.Sprintf("Until then, `kops-safe-upgrade abort` puts the spec and the published configuration back at %s.", servers[0])
-	if !checks.KopsAccepts(facts.KopsVersion, servers[0]) {
-		pointOfNoReturn = fmt.Sprintf("When update-control-plane begins, since kops %s cannot publish %s again.", facts.KopsVersion, servers[0])
-		way = "Until then, `kops-safe-upgrade abort` puts the spec back."
-	}
-	return pointOfNoReturn, way + " After that the control plane stays, and " + workersGoBack + "."
+	return fmt.Sprintf("For `abort`, when the first control-plane node boots %s, in roll-control-plane.", next),
+		fmt.Sprintf("Until then, `kops-safe-upgrade abort` puts the spec and the published configuration back at %s. After that, %s", servers[0], afterwards)
 }
 
 func (p *Plan) describeGroups(ctx context.Context, upgrade *steps.Upgrade, facts checks.Facts, view model.View) {

@@ -103,6 +103,9 @@ func waiverNotices(options state.Options) []string {
 	return nil
 }
 
+const serversBackNotice = "If the new control plane is at fault, `kops-safe-upgrade rollback --control-plane` takes it back with etcd's data, " +
+	"by one minor version at most. Its plan says what would not fit."
+
 // stopNotices are what an operator must know first about a run that no process is carrying on.
 func stopNotices(run *state.Run, ended state.RunState) (notices []string) {
 	if run.Finished() {
@@ -112,6 +115,9 @@ func stopNotices(run *state.Run, ended state.RunState) (notices []string) {
 		notices = append(notices, "URGENT: an update may be half published. Until a resume finishes it, a new instance may be unable to boot.")
 	}
 	if backups := steps.BackupsToRestore(run); len(backups) > 0 && ended == state.Failed {
+		if !run.Kind.GoesBack() {
+			notices = append(notices, serversBackNotice)
+		}
 		notices = append(notices, restoreNotice(backups))
 	}
 	return notices
@@ -131,9 +137,14 @@ func notices(run *state.Run) []string {
 			notices = append(notices, fmt.Sprintf("SCALING IS PAUSED: %s %s has a limit of 0.", undo.PoolKind, undo.Name))
 		case state.UndoPoolDisruption:
 			notices = append(notices, fmt.Sprintf("Consolidation is disabled in %s %s.", undo.PoolKind, undo.Name))
+		case state.UndoLentBudgets:
+			notices = append(notices, "Workloads on Karpenter's nodes that had no disruption budget have one of ours.")
 		case state.UndoScaleDownHold:
 			notices = append(notices, "Scale-down is disabled on the workers.")
 		}
+	}
+	if len(run.HeldSets) > 0 {
+		notices = append(notices, "Rollouts are held, by their partition, in "+model.Count(len(run.HeldSets), "StatefulSet")+".")
 	}
 	if steps.AutoscalerHasNoGroups(run) {
 		notices = append(notices, "SCALING IS PAUSED: "+noGroupsNotice)

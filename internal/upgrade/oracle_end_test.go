@@ -3,6 +3,7 @@ package upgrade_test
 import (
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
@@ -49,7 +50,7 @@ func (j *judge) commandBegins(command commandLine, status upgrade.Status) {
 		j.command, j.commandBegan = command, time.Now()
 		j.look()
 	})
-	takesOver := command.verb == verbRollback && isUnfinished(status) && status.Kind != state.KindRollback
+	takesOver := strings.HasPrefix(string(command.verb), string(verbRollback)) && isUnfinished(status) && !status.Kind.GoesBack()
 	if takesOver && status.ID != j.history.broughtBy {
 		// The run that is taken back has published nothing.
 		j.history.brought = map[string]sim.Boot{}
@@ -63,7 +64,7 @@ func (j *judge) notePublished(status upgrade.Status) {
 		var boot sim.Boot
 		j.world.Do(func() { boot = j.world.Published(group) })
 		switch {
-		case boot == h.now[group] || status.Kind == state.KindRollback:
+		case boot == h.now[group] || status.Kind.GoesBack():
 		case j.command.verb == verbAbort:
 			if !h.ever[boot] {
 				j.find(abortPublished, "%s now boots %s", group, boot)
@@ -105,7 +106,7 @@ func (j *judge) commandEnded(end ending, hadTrouble bool) {
 }
 
 func (h *history) noteSpared(end ending) {
-	if !end.wrote || end.status.Kind == state.KindRollback {
+	if !end.wrote || end.status.Kind.GoesBack() {
 		return
 	}
 	if h.sparedIn != end.status.ID {
@@ -170,6 +171,8 @@ func (j *judge) judgeSuccess(end ending) {
 			switch {
 			case isAbort:
 				j.judgeAborted(machine)
+			case end.command.verb == verbRollbackAll || end.wrote && end.status.Kind == state.KindControlPlaneRollback:
+				j.judgeServersBack(machine, summary)
 			case end.command.verb == verbRollback || end.wrote && end.status.Kind == state.KindRollback:
 				j.judgeRolledBack(machine, end)
 			default:
@@ -204,6 +207,17 @@ func (j *judge) judgeRolledBack(machine sim.Machine, end ending) {
 	isBack := machine.Boots == published && machine.Boots != j.history.brought[machine.Group]
 	if !isBack && published != j.history.spared[machine.Group] || len(machine.Marks) > 0 {
 		j.find(rollbackIncomplete, "%s", machine)
+	}
+}
+
+// judgeServersBack leaves the workers' versions to the world, which watches the skew.
+func (j *judge) judgeServersBack(machine sim.Machine, summary sim.Summary) {
+	if machine.IsWorker {
+		return
+	}
+	isBack := machine.Boots == j.world.Published(machine.Group) && summary.Groups[machine.Group].Config == summary.Spec
+	if !isBack || len(machine.Marks) > 0 || slices.ContainsFunc(summary.Partitions, func(partition int32) bool { return partition != 1 }) {
+		j.find(serversNotBack, "%s, with the spec at %s and the partitions %v", machine, summary.Spec, summary.Partitions)
 	}
 }
 

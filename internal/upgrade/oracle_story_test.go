@@ -21,6 +21,8 @@ import (
 
 const (
 	commandsInAStory = 6
+	// From this seed on, a user also takes the control plane back, from the version that brings a new etcd.
+	firstSeedOfServers = 2000
 	// patience is how long a command may run before it counts as hung.
 	patience = 8 * time.Hour
 )
@@ -41,11 +43,12 @@ var (
 type verb string
 
 const (
-	verbUpgrade  verb = "upgrade"
-	verbRoll     verb = "roll"
-	verbRollback verb = "rollback"
-	verbResume   verb = "resume"
-	verbAbort    verb = "abort"
+	verbUpgrade     verb = "upgrade"
+	verbRoll        verb = "roll"
+	verbRollback    verb = "rollback"
+	verbRollbackAll verb = "rollback --control-plane"
+	verbResume      verb = "resume"
+	verbAbort       verb = "abort"
 )
 
 // commandLine is what the user types.
@@ -106,12 +109,13 @@ func printedCommand(status upgrade.Status) commandLine {
 // story is one seed's cluster, and a user who keeps one checkout.
 type story struct {
 	*bench
-	random   *rand.Rand
-	began    time.Time
-	to       *model.Target
-	parallel string
-	troubles *troubles
-	judge    *judge
+	random           *rand.Rand
+	began            time.Time
+	to               *model.Target
+	parallel         string
+	takesServersBack bool
+	troubles         *troubles
+	judge            *judge
 	// toldWorkers is how the story last described them.
 	toldWorkers []string
 }
@@ -124,6 +128,9 @@ func newStory(t *testing.T, seed uint64) *story {
 	kops, from, to := "1.37.0", "1.32.8", "1.33.9"
 	if random.IntN(3) == 0 {
 		kops, from, to = "1.32.0", "1.30.8", "1.31.9"
+	}
+	if seed >= firstSeedOfServers && kops == "1.37.0" {
+		from, to = "1.33.4", "1.34.3"
 	}
 	cluster := sim.Options{
 		Version: version(from), ControlPlane: oneOf(random, 1, 1, 3), Workers: []int{2 + random.IntN(3), 1 + random.IntN(2)},
@@ -138,6 +145,9 @@ func newStory(t *testing.T, seed uint64) *story {
 	s.world.Do(func() {
 		s.world.Knobs.KopsRelease, s.world.Knobs.NoSurge = kops, noSurge
 		s.world.Deploy(storyApps...)
+		if s.takesServersBack = seed >= firstSeedOfServers; s.takesServersBack {
+			s.world.Knobs.NewEtcdFrom = version("1.34.0")
+		}
 	})
 	time.Sleep(time.Hour)
 
@@ -190,6 +200,12 @@ func (s *story) chooseCommand() commandLine {
 	default:
 		command.verb = oneOf(s.random, verbAbort, verbAbort, verbRollback, verbRollback, verbUpgrade, verbRoll)
 	}
+	if s.takesServersBack && status.State != "none" && s.random.IntN(3) == 0 {
+		command = commandLine{verb: verbRollbackAll}
+		if !isUnfinished(status) || status.Kind != state.KindControlPlaneRollback {
+			s.world.Do(func() { s.world.AddStatefulSet(fmt.Sprint("set-", time.Since(s.began))) })
+		}
+	}
 	if command.verb == verbAbort {
 		return command
 	}
@@ -241,6 +257,8 @@ func (s *story) run(command commandLine) ending {
 		s.request.Kind = state.KindRoll
 	case verbRollback:
 		s.request.Kind = state.KindRollback
+	case verbRollbackAll:
+		s.request.Kind = state.KindControlPlaneRollback
 	}
 	s.options = func(o *state.Options) {
 		o.Parallel = s.parallel

@@ -30,6 +30,7 @@ const (
 
 	// These are about going back, leaving groups out, and seeing what is pending.
 	rollbackIncomplete violation = "a rollback exited 0, and had not taken back what the last run brought"
+	serversNotBack     violation = "a rollback of the control plane exited 0, and a node, the spec or a partition was not back"
 	abortPublished     violation = "an abort published what had never been published"
 	abortLeftBroken    violation = "an abort exited 0, and left a group unable to boot, or terraform locked"
 	wrongSize          violation = "exit 0, and a group has another maximum size"
@@ -49,7 +50,7 @@ func (v verdict) String() string { return fmt.Sprintf("%s: %s", v.violation, v.d
 // trouble is removed, and the printed command must finish. With -v, a sequence that passes tells its story too.
 func TestMatrixOfCommandSequences(t *testing.T) {
 	t.Parallel()
-	sampleSeeds(t, 60, 2000, func(t *testing.T, seed uint64) {
+	sampleSeeds(t, 60, 2400, func(t *testing.T, seed uint64) {
 		var found *verdict
 		synctest.Test(t, func(t *testing.T) { found = newStory(t, seed).play() })
 		if found != nil {

@@ -122,15 +122,15 @@ func (s Service) Plan(ctx context.Context, request Request) (*Plan, error) {
 }
 
 // continues reports whether a request is for the last run, and not for a new one. A rollback takes the place of any run
-// but a rollback of the same groups.
+// but a rollback of the same groups, or of the control plane.
 func (r Request) continues(last *state.Run) bool {
 	switch {
 	case last == nil || last.Finished():
 		return false
-	case r.Kind != state.KindRollback:
+	case !r.Kind.GoesBack(), last.Kind == state.KindControlPlaneRollback:
 		return true
 	}
-	return last.Kind == state.KindRollback && isSameChoice(r.given(), last.Options)
+	return last.Kind == r.Kind && isSameChoice(r.given(), last.Options)
 }
 
 func (s Service) prepare(ctx context.Context, last *state.Run, request Request) (upgrade *steps.Upgrade, plan *Plan, err error) {
@@ -139,6 +139,8 @@ func (s Service) prepare(ctx context.Context, last *state.Run, request Request) 
 		upgrade, plan, err = s.prepareResume(ctx, last, request)
 	case request.Kind == state.KindRollback:
 		upgrade, plan, err = s.prepareRollback(ctx, last, request)
+	case request.Kind == state.KindControlPlaneRollback:
+		upgrade, plan, err = s.prepareServersBack(ctx, last, request)
 	default:
 		upgrade, plan, err = s.prepareNew(ctx, last, request)
 	}
@@ -228,7 +230,11 @@ func (s Service) prepareNew(ctx context.Context, last *state.Run, request Reques
 	}
 	plan.saved = s.toSave(asked, facts, upgrade.Hops, last)
 	if plan.startedAt = startedAt; !plan.NothingToDo {
-		plan.describeRevisions(ctx, upgrade, facts, view, cmp.Or(last, &state.Run{}).Rejected)
+		last = cmp.Or(last, &state.Run{})
+		plan.describeRevisions(ctx, upgrade, facts, view, last.Rejected)
+		if steps.LiftsEtcdPin(last.EtcdPin, plan.To) {
+			plan.Notices = append(plan.Notices, "At its end, the run removes the pin on etcd's version that a rollback has put into the spec.")
+		}
 	}
 	return upgrade, plan, nil
 }
@@ -237,9 +243,9 @@ func (s Service) prepareNew(ctx context.Context, last *state.Run, request Reques
 func (s Service) todaysVersion(view model.View, purpose string) (model.Version, error) {
 	for _, version := range view.Kubelets(model.ControlPlane, model.APIServer) {
 		if version != s.Cluster.Version {
-			fix := "Bring both to one version first, with --to " + s.Cluster.Version.String() + "."
+			fix := "Bring both to one version first, with --to " + s.Cluster.Version.String() + "; or go back with `kops-safe-upgrade rollback --control-plane`."
 			if s.Cluster.Version.Before(version) {
-				fix = "Set spec.kubernetesVersion to " + version.String() + " first, since a control plane cannot go back."
+				fix = "Set spec.kubernetesVersion to " + version.String() + " first. To take the control plane back, run `kops-safe-upgrade rollback --control-plane`."
 			}
 			return version, fault.New(fault.Usage, "%s leaves the control plane's version alone, but the spec says %s and a control-plane node runs %s", purpose, s.Cluster.Version, version).
 				WithFix("%s", fix)

@@ -137,7 +137,10 @@ func TestFailedControlPlanePhaseNamesTheBackupFromBeforeIt(t *testing.T) {
 			b.world.Resize("control-plane-a", 0)
 		})
 		require.Error(b, b.upgrade())
-		require.Equal(b, []string{"Only if etcd's data is lost: `kops-safe-upgrade status` shows how to go back to a backup from before the first node was replaced."}, b.status().Notices)
+		require.Equal(b, []string{
+			"If the new control plane is at fault, `kops-safe-upgrade rollback --control-plane` takes it back with etcd's data, by one minor version at most. Its plan says what would not fit.",
+			"Only if etcd's data is lost: `kops-safe-upgrade status` shows how to go back to a backup from before the first node was replaced.",
+		}, b.status().Notices)
 		named := map[model.Backup]bool{}
 		for range 30 {
 			queue := b.status().Restore[0].Commands[0]

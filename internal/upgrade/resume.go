@@ -41,8 +41,7 @@ func (s Service) prepareResume(ctx context.Context, run *state.Run, request Requ
 		return nil, nil, err
 	}
 
-	from, err := model.ParseVersion(run.From)
-	plan := outline(upgrade, from, run)
+	plan := outline(upgrade, upgrade.From, run)
 	plan.Resumes, plan.Notices = true, append(notices(run), waiverNotices(upgrade.Options)...)
 	if request.planOnly {
 		s.checkWhatIsLeft(ctx, upgrade, run, plan)
@@ -105,6 +104,9 @@ func (s Service) reopen(ctx context.Context, run *state.Run, request Request) (*
 		}
 		upgrade.Hops = append(upgrade.Hops, model.Hop{Version: version, RollsWorkers: hop.RollsWorkers})
 	}
+	if upgrade.From, err = model.ParseVersion(run.From); err != nil {
+		return nil, err
+	}
 	upgrade.Kind, upgrade.Shown = run.Purpose(), run.Shown
 	return upgrade, upgrade.SetGoals(ctx, run)
 }
@@ -114,7 +116,8 @@ const wayForward = "Finish it with `kops-safe-upgrade resume`, or end it with `k
 // checkSameKind lets --to continue a roll, since that is how one may have been begun.
 func checkSameKind(run *state.Run, request Request) error {
 	isRollOfOther := request.Kind == state.KindRoll && run.Kind != state.KindRoll && !request.planOnly
-	if isRollOfOther || request.Target != nil && run.Kind == state.KindRollback {
+	isOtherRollback := request.Kind.GoesBack() && request.Kind != run.Kind
+	if isRollOfOther || isOtherRollback || request.Target != nil && run.Kind.GoesBack() {
 		return fault.New(fault.Usage, "%s is unfinished", titleOf(run)).WithFix(wayForward)
 	}
 	return nil
@@ -163,5 +166,5 @@ func hasReached(run *state.Run, target *model.Target) bool {
 		return true
 	}
 	version, err := model.ParseVersion(run.To)
-	return err == nil && target.Admits(version) && run.Kind != state.KindRollback
+	return err == nil && target.Admits(version) && !run.Kind.GoesBack()
 }

@@ -14,21 +14,8 @@ import (
 
 // prepareRollback plans one that undoes the last run, for the workers.
 func (s Service) prepareRollback(ctx context.Context, last *state.Run, request Request) (*steps.Upgrade, *Plan, error) {
-	if last == nil {
-		return nil, nil, fault.New(fault.Usage, "%s has no recorded run to roll back", s.Cluster.Name).WithFix("Check --name and --state.")
-	}
-	// The way to the cluster is the last run's. What that was told to do is not.
-	options := DefaultOptions()
-	options.Mode, options.Terraform = last.Options.Mode, last.Options.Terraform
-	options.LifecycleOverrides = last.Options.LifecycleOverrides
-	options.APIServer, options.UseKubeconfig, options.Context = last.Options.APIServer, last.Options.UseKubeconfig, last.Options.Context
-	request.Override(&options)
-	upgrade, err := s.newUpgrade(ctx, options, request, last.Expected)
+	upgrade, err := s.newRollback(ctx, last, request)
 	if err != nil {
-		return nil, nil, err
-	}
-	upgrade.Kind = state.KindRollback
-	if err := checkChoice(upgrade); err != nil {
 		return nil, nil, err
 	}
 	back, err := s.findWayBack(ctx, upgrade, last)
@@ -53,6 +40,24 @@ func (s Service) prepareRollback(ctx context.Context, last *state.Run, request R
 		}
 	}
 	return upgrade, plan, err
+}
+
+func (s Service) newRollback(ctx context.Context, last *state.Run, request Request) (*steps.Upgrade, error) {
+	if last == nil {
+		return nil, fault.New(fault.Usage, "%s has no recorded run to roll back", s.Cluster.Name).WithFix("Check --name and --state.")
+	}
+	// The way to the cluster is the last run's. What that was told to do is not.
+	options := DefaultOptions()
+	options.Mode, options.Terraform = last.Options.Mode, last.Options.Terraform
+	options.LifecycleOverrides = last.Options.LifecycleOverrides
+	options.APIServer, options.UseKubeconfig, options.Context = last.Options.APIServer, last.Options.UseKubeconfig, last.Options.Context
+	request.Override(&options)
+	upgrade, err := s.newUpgrade(ctx, options, request, last.Expected)
+	if err != nil {
+		return nil, err
+	}
+	upgrade.Kind = request.Kind
+	return upgrade, checkChoice(upgrade)
 }
 
 // takeOver ends an unfinished run, and gives the rollback what that had yet to put right.

@@ -81,6 +81,7 @@ func (s Service) Upgrade(ctx context.Context, request Request) (Outcome, error) 
 // succeed gives a new run what the last has left: what was rejected and seen, the workloads that are short, and larger groups.
 func succeed(run, last *state.Run, plan *Plan) {
 	carryRejections(run, last, plan)
+	run.EtcdPin = last.EtcdPin
 	if run.Seen = last.Seen; last.State != state.Done {
 		run.Grown, run.Losses = slices.Clone(last.Grown), steps.Inherited(last.Losses)
 	}
@@ -150,6 +151,9 @@ func (s Service) Abort(ctx context.Context, request Request) (Outcome, error) {
 	if run == nil {
 		s.Log.Info("There is no unfinished upgrade to abort.")
 		return Outcome{Status: s.status(free)}, nil
+	}
+	if err := steps.CheckCanAbort(run); err != nil {
+		return Outcome{}, err
 	}
 	upgrade, err := s.reopen(ctx, run, request)
 	if err != nil {

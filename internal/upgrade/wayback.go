@@ -24,7 +24,8 @@ type undoing struct {
 // of which nothing is left, and over one that had nothing to do for them.
 func (s Service) findWayBack(ctx context.Context, upgrade *steps.Upgrade, last *state.Run) (*undoing, error) {
 	if !last.Finished() && last.Kind != state.KindRollback && !steps.ChangedWorkers(last) {
-		return nil, fault.New(fault.Usage, "the unfinished %s has not changed the workers", last.Purpose()).WithFix("End it with `kops-safe-upgrade abort`.")
+		return nil, fault.New(fault.Usage, "the unfinished %s has not changed the workers", last.Purpose()).
+			WithFix("End it with `kops-safe-upgrade abort`, or take the control plane back with `kops-safe-upgrade rollback --control-plane`.")
 	}
 	for run := last; ; {
 		back, err := s.undo(ctx, upgrade, run)
@@ -61,7 +62,7 @@ func (u *undoing) isWorthIt(at *state.Run) bool {
 	if len(u.Groups) == 0 {
 		return false
 	}
-	if at.State != state.Aborted || at.Kind == state.KindRollback {
+	if at.State != state.Aborted || at.Kind.GoesBack() {
 		return true
 	}
 	return slices.ContainsFunc(u.view.Groups, func(g model.GroupView) bool {
@@ -71,8 +72,12 @@ func (u *undoing) isWorthIt(at *state.Run) bool {
 
 // undo returns nil for a run that has published nothing for the workers.
 func (s Service) undo(ctx context.Context, upgrade *steps.Upgrade, at *state.Run) (back *undoing, err error) {
+	isRestored := func(g model.Group) bool { return slices.Contains(at.Restore.Groups, g.Name) }
+	if at.Kind == state.KindControlPlaneRollback && !slices.ContainsFunc(s.Cluster.GroupsOf(model.Worker), isRestored) {
+		return nil, nil
+	}
 	back = &undoing{run: at}
-	if at.Kind == state.KindRollback {
+	if at.Kind.GoesBack() {
 		if back.run, err = s.readEarlier(ctx, at.Restore.Run); err != nil {
 			return nil, err
 		}
@@ -114,7 +119,7 @@ func (u *undoing) checkCanBePassed(options state.Options) error {
 
 // chooseTargets takes the chosen groups that the run has changed.
 func (s Service) chooseTargets(ctx context.Context, upgrade *steps.Upgrade, back *undoing, at *state.Run) error {
-	saved, err := steps.ReadSaved(ctx, s.Journal, back.run.ID)
+	saved, err := steps.ReadSavedAt(ctx, s.Journal, back.run.ID, at.Restore.Hop)
 	if err != nil {
 		return err
 	}
@@ -126,7 +131,7 @@ func (s Service) chooseTargets(ctx context.Context, upgrade *steps.Upgrade, back
 	if err != nil {
 		return err
 	}
-	back.Restore = state.Restore{Run: back.run.ID, Revisions: map[string]string{}}
+	back.Restore = state.Restore{Run: back.run.ID, Hop: at.Restore.Hop, Revisions: map[string]string{}}
 	for _, group := range view.Groups {
 		if _, isSaved := saved.Groups[group.Name]; !isSaved && len(saved.Ran[group.Name]) == 0 {
 			back.created = append(back.created, group.Name)
@@ -143,14 +148,24 @@ func (s Service) chooseTargets(ctx context.Context, upgrade *steps.Upgrade, back
 			}
 			continue
 		}
-		leaveOut := "Leave it out with --skip-group " + group.Name + ". To take it back, revert its spec and run `kops-safe-upgrade roll`."
-		switch {
-		case boot.Config == nil:
-			return fault.New(fault.Usage, "the nodeupconfig that %s ran before was overwritten, and no copy is left", group.Name).WithFix("%s", leaveOut)
-		case group.Karpenter && s.Cluster.HasGeneratedPools(upgrade.KopsVersion) && (boot.Addon == nil || saved.Kops != lastKops):
-			return fault.New(fault.Usage, "Karpenter's classes are in one addon with Karpenter itself, which a newer kops has changed").WithFix("%s", leaveOut)
+		if err := checkRestorable(upgrade, group.Group, boot, saved.Kops == lastKops); err != nil {
+			return err
 		}
 		back.Groups, back.Revisions[group.Name] = append(back.Groups, group.Name), boot.Revision
+	}
+	return nil
+}
+
+func checkRestorable(upgrade *steps.Upgrade, group model.Group, boot model.Boot, isSameKops bool) error {
+	fix := "To take it back, revert its spec and run `kops-safe-upgrade roll`."
+	if group.Role == model.Worker {
+		fix = "Leave it out with --skip-group " + group.Name + ". " + fix
+	}
+	switch {
+	case boot.Config == nil:
+		return fault.New(fault.Usage, "the nodeupconfig that %s ran before was overwritten, and no copy is left", group.Name).WithFix("%s", fix)
+	case group.Karpenter && upgrade.Cluster.HasGeneratedPools(upgrade.KopsVersion) && (boot.Addon == nil || !isSameKops):
+		return fault.New(fault.Usage, "Karpenter's classes are in one addon with Karpenter itself, which a newer kops has changed").WithFix("%s", fix)
 	}
 	return nil
 }

@@ -27,6 +27,13 @@ func WordingOf(kind state.RunKind, cluster, from, to string) Wording {
 			Order: "Roll back the workers of " + cluster, OrderToGoOn: "Continue rolling back the workers of " + cluster,
 			NothingToDo: "The workers of " + cluster + " are as they were before the last run, and there is nothing to do.",
 		}
+	case state.KindControlPlaneRollback:
+		what := cluster + ", with its control plane, to what it ran before at " + to
+		return Wording{
+			Title: "the rollback of the control plane to " + to, Heading: "rollback of the control plane to " + to,
+			Order: "Roll back " + what, OrderToGoOn: "Continue rolling back " + what,
+			NothingToDo: cluster + " is as it was before the last run that changed its control plane, and there is nothing to do.", HasTarget: true,
+		}
 	}
 	path := "from " + from + " to " + to
 	return Wording{
