@@ -140,7 +140,7 @@ func (l *Lab) prepareDir() error {
 // mirrorProvider offers terraform a script that starts the real AWS provider. Each terraform command hashes its
 // providers, which for this one's gigabyte would be most of a lab's work.
 func (l *Lab) mirrorProvider() error {
-	root := providerTool.path("plugins")
+	root := l.options.provider().path("plugins")
 	providers, err := filepath.Glob(root + "/*/*/*/*/*/terraform-provider-*")
 	for _, provider := range providers {
 		script := l.path("plugins") + strings.TrimPrefix(provider, root)

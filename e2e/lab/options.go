@@ -16,6 +16,8 @@ type Options struct {
 	KubernetesVersion string
 	// Terraform creates the cluster with terraform, in Lab.TerraformDir.
 	Terraform bool
+	// Provider6 gives terraform that major version of the AWS provider, and not 5.
+	Provider6 bool
 
 	// ControlPlaneNodes is 1 or 3. Each has a group, control-plane-<zone>.
 	ControlPlaneNodes int

@@ -22,6 +22,7 @@ const (
 	awsTool        tool = "awscli-2.36.47"
 	prometheusTool tool = "prometheus-2.34.0"
 	providerTool   tool = "terraform-provider-aws-5.100.0"
+	provider6Tool  tool = "terraform-provider-aws-6.46.0"
 	nodeTool       tool = "node-1"
 	karpenterTool  tool = "karpenter-1.15.1"
 )
@@ -42,6 +43,13 @@ var kubernetesTools = map[uint]tool{
 // Prometheus returns the path of the program.
 func Prometheus() (string, error) {
 	return prometheusTool.program("prometheus"), prometheusTool.check()
+}
+
+func (o Options) provider() tool {
+	if o.Provider6 {
+		return provider6Tool
+	}
+	return providerTool
 }
 
 func kopsTool(kopsVersion string) tool { return tool("kops-" + kopsVersion) }
@@ -93,7 +101,7 @@ func checkTools(o Options) error {
 	}
 	needed := []tool{motoTool, etcdTool, kubectlTool, kopsTool(o.KopsVersion)}
 	if o.Terraform {
-		needed = append(needed, terraformTool, providerTool)
+		needed = append(needed, terraformTool, o.provider())
 	}
 	if o.Real {
 		if err := host.Check(); err != nil {

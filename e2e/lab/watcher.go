@@ -77,7 +77,15 @@ func (f *fleet) report(kind BreachKind, format string, args ...any) {
 	}
 }
 
+// checkSkew looks both ways: at a worker that joins, and at the workers that an API server finds as it joins.
 func (f *fleet) checkSkew(joining *machine) {
+	if joining.boot.role.servesAPI() {
+		for _, m := range f.machines {
+			if m.up() && m.joined && m.boot.role == Worker && joining.system.apiServer.LessThan(m.system.kubelet) {
+				f.report(Skew, "%s of %s joined at %s, behind the %s kubelet of %s", joining.ID, joining.Group, joining.system.apiServer, m.system.kubelet, m.Group)
+			}
+		}
+	}
 	if joining.boot.role != Worker {
 		return
 	}

@@ -162,6 +162,15 @@ func (s Store) Prune(ctx context.Context, now time.Time) error {
 	if err != nil {
 		return err
 	}
+	for _, name := range expired(names, now) {
+		if err := s.RemoveBackup(ctx, name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func expired(names []string, now time.Time) (gone []string) {
 	kept := map[time.Time]bool{}
 	for _, name := range names {
 		taken, err := time.Parse(time.RFC3339, name[:strings.Index(name, "Z-")+1])
@@ -170,10 +179,8 @@ func (s Store) Prune(ctx context.Context, now time.Time) error {
 		case !kept[hour]:
 			kept[hour] = true
 		default:
-			if err := s.RemoveBackup(ctx, name); err != nil {
-				return err
-			}
+			gone = append(gone, name)
 		}
 	}
-	return nil
+	return gone
 }
