@@ -9,7 +9,7 @@ export LAB_CACHE
 # Labs mostly wait for kops, so more run at once than there are cores.
 LABS ?= 4
 E2E = go test -tags e2e -count 1 -parallel $(LABS) -timeout 180m -v -run '$(RUN)' ./e2e
-AGAINST_PROGRAMS = go test -tags e2e -run 'TableAgrees|RemoteExecution' ./internal/checks ./tfrunner && go test -tags e2e -timeout 20m ./internal/rehearse
+AGAINST_PROGRAMS = go test -tags e2e -run 'TableAgrees|RemoteExecution' ./internal/checks ./tfrunner && go test -tags e2e -timeout 20m ./internal/rehearse ./internal/downgrade
 BENCH = go test -run '^$$' -benchtime 1x -timeout 60m
 GORELEASER = "$(LAB_CACHE)"/goreleaser-2.11.2/bin/goreleaser
 
@@ -18,7 +18,7 @@ COMMIT ?= $(shell git rev-parse HEAD 2>/dev/null)
 CLI = github.com/kops-safe-upgrade/kops-safe-upgrade/internal/cli
 STAMP = -ldflags '-s -w -X $(CLI).release=$(RELEASE) -X $(CLI).commit=$(COMMIT)'
 
-.PHONY: build install test test-all lint e2e e2e-all lab demo bench bench-memory bench-lab bench-instructions snapshot release
+.PHONY: build install test test-all lint e2e e2e-all e2e-real lab demo bench bench-memory bench-lab bench-instructions snapshot release
 
 build:
 	go build $(STAMP) -o bin/kops-safe-upgrade .
@@ -56,6 +56,14 @@ e2e-all:
 	-e2e/install-tools.sh older
 	$(AGAINST_PROGRAMS)
 	$(E2E)
+
+# Real kubelets, containers, etcd releases and Karpenter, for root on Linux. These labs do not wait idly, so fewer run at once.
+e2e-real: RUN = ^TestReal
+e2e-real: LABS = 3
+e2e-real:
+	go run ./e2e/cmd/check-real
+	e2e/install-tools.sh real
+	$(E2E) -real
 
 lab: build
 	e2e/install-tools.sh

@@ -13,12 +13,13 @@ terraform=(terraform-1.15.5 terraform-provider-aws-5.100.0)
 demo=("${base[@]}" "${terraform[@]}" kubernetes-1.32.3 kubernetes-1.33.4 kops-1.37.0)
 lab=("${demo[@]}" terraform-provider-aws-6.46.0 opentofu-1.11.5 awscli-2.36.47 prometheus-2.34.0 kubernetes-1.29.4 kubernetes-1.30.3 kubernetes-1.31.4 kubernetes-1.34.3)
 # What real nodes run. The Debian packages are unpacked into the cache, and not installed.
-real=("${base[@]}" kubernetes-1.33.4 kubernetes-1.34.3 kops-1.37.0 awscli-2.36.47 node-1 etcd-3.5.35 etcd-3.6.16 karpenter-1.15.1)
+on_nodes=(node-1 etcd-3.5.35 etcd-3.6.16 karpenter-1.15.1)
+real=("${base[@]}" kubernetes-1.33.4 kubernetes-1.34.3 kops-1.37.0 awscli-2.36.47 "${on_nodes[@]}")
 node_packages=(containerd runc containernetworking-plugins iptables iproute2 busybox-static dash mount util-linux procps)
 # Where these must be compiled, not every module proxy has them. The scenarios that need one are skipped without it.
 older=(kops-1.32.0 kops-1.36.2)
 lint=(golangci-lint-2.15.0 actionlint-1.7.12 goreleaser-2.11.2)
-all="${lab[*]} ${real[*]: -4} ${older[*]} ${lint[*]}"
+all="${lab[*]} ${on_nodes[*]} ${older[*]} ${lint[*]}"
 
 here=$(cd "$(dirname "$0")" && pwd)
 export GOTOOLCHAIN=go$(awk '$1 == "go" { print $2 }' "$here/../go.mod") CGO_ENABLED=0
