@@ -50,7 +50,7 @@ func TestPlanForATicketAndAPullRequest(t *testing.T) {
 	require.NoError(t, l.ScaleUp(t.Context(), "nodes"))
 	shown := planning.exits(0).stdout.String()
 	t.Log(shown)
-	require.Regexp(t, `^READY, with \d findings to read`, shown)
+	require.Regexp(t, `^READY, with [12] findings? to read`, shown, "the second is there while that worker has yet to join")
 	require.Less(t, strings.Count(shown, "\n"), 60)
 
 	dir, stored := t.TempDir(), mustKops(t, l, "get", "cluster", "-o", "yaml")

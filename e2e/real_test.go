@@ -114,7 +114,7 @@ func upgradeUnderLoad(t *testing.T, upgrade func(*lab.Lab)) (*lab.Lab, map[strin
 	return l, traffic
 }
 
-func TestRealUpgrade(t *testing.T) {
+func TestRealUpgradeAndBack(t *testing.T) {
 	needsRealNodes(t)
 	l, traffic := upgradeUnderLoad(t, func(l *lab.Lab) { newOperator(t, l).run(0, "--to", "1.34.3", "--yes") })
 	require.Empty(t, traffic["shop"].Failures)
@@ -122,6 +122,7 @@ func TestRealUpgrade(t *testing.T) {
 	requireUpgraded(t, l, "1.34.3")
 	requireNoneReplacedTwice(t, l, "1.34.3")
 	require.Empty(t, l.Denials())
+	goBackAndForth(t, l)
 }
 
 func TestRealKopsReconcile(t *testing.T) {

@@ -94,9 +94,16 @@ func kubeletsIn(l *lab.Lab, group string) (versions []string) {
 	return versions
 }
 
+// Replicas that share a node, and have no budget, would be evicted at once. They prefer each other's node when they move too.
+const together = `      nodeSelector: {karpenter.sh/nodepool: spot}
+      affinity: {podAffinity: {preferredDuringSchedulingIgnoredDuringExecution: [{weight: 100, podAffinityTerm: {topologyKey: kubernetes.io/hostname, labelSelector: {matchLabels: {app: pair}}}}]}}
+      containers:`
+
 func TestRealKarpenter(t *testing.T) {
 	needsRealNodes(t)
 	l := startRealKarpenter(t, 3)
+	apply(t, l, strings.Replace(fmt.Sprintf(application, "pair", 2), "      containers:", together, 1))
+	awaitApplications(t, l)
 	pool := func() string {
 		return kubectl(t, l, "get", "nodepool/spot", "--output=jsonpath={.metadata.uid} {.spec}")
 	}
@@ -114,7 +121,7 @@ func TestRealKarpenter(t *testing.T) {
 		mostAtOnce.Store(max(mostAtOnce.Load(), int32(len(names))))
 		return err
 	})
-	stopCalling, stopDemand := callEach(t, l, "shop"), keepDemand(t, l)
+	stopCalling, stopDemand := callEach(t, l, "shop", "pair"), keepDemand(t, l)
 
 	upgrade := sre.start("--to", "1.34.3", "--yes").says("] roll-nodes:")
 	awaitCondition(t, "the first node to have drifted", func() bool { return upgrade.hasExited() || oldLeft() < len(old) })
@@ -136,5 +143,8 @@ func TestRealKarpenter(t *testing.T) {
 	require.Equal(t, []string{"1.33.4"}, slices.Compact(kubeletsIn(l, "spot")))
 	require.Equal(t, before, pool())
 	require.Empty(t, l.Breaches())
-	require.Empty(t, stopCalling()["shop"].Failures)
+	traffic := stopCalling()
+	require.Empty(t, traffic["shop"].Failures)
+	require.Empty(t, traffic["pair"].Failures)
+	require.NotContains(t, kubectl(t, l, "get", "pdb", "--all-namespaces"), "kops-safe-upgrade")
 }
