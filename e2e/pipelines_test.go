@@ -194,8 +194,8 @@ func TestPlanGuardAndFailedApply(t *testing.T) {
 	requireNoWrites(t, l, func() {
 		blocked := sre.run(3, upgrade...)
 		require.Contains(t, blocked.stdout.String(), "delete aws_autoscaling_group.spare-lab-k8s-local")
-		require.Contains(t, blocked.stdout.String(), "create terraform_data.gate (not part of the upgrade)")
-		require.Contains(t, blocked.stdout.String(), "(an upgrade does not change cache_control)")
+		require.Contains(t, blocked.stdout.String(), "create terraform_data.gate (not part of the run)")
+		require.Contains(t, blocked.stdout.String(), "(it is not routine to change cache_control)")
 		direct := sre.with("KOPS_SAFE_UPGRADE_TERRAFORM_DIR=").run(3, upgrade...).says("a direct update would make its state out of date")
 		runs = append(runs, blocked, direct)
 	})

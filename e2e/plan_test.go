@@ -69,7 +69,7 @@ func TestPlanForATicketAndAPullRequest(t *testing.T) {
 		}
 		require.Contains(t, sre.run(0, "plan", "--to=1.33.9", "--spec=bigger.yaml").stdout.String(), "machineType: m5.large → m5.xlarge")
 		plan := sre.run(3, "plan", "--to=1.33.9", "--spec=smaller.yaml", "--output=json").json()
-		require.Equal(t, "an upgrade does not change rootVolume.size", plan.refusal("LaunchTemplate/nodes."+lab.ClusterName))
+		require.Equal(t, "it is not routine to change rootVolume.size", plan.refusal("LaunchTemplate/nodes."+lab.ClusterName))
 		sre.run(2, "plan", "--spec=other.yaml").says(`belongs to the cluster "other.k8s.local"`)
 	})
 }

@@ -135,7 +135,7 @@ func TestAbortOtherWritersAndSignals(t *testing.T) {
 	p = sre.start("resume", "--yes", "--accept-changes", "--allow-change=LaunchTemplate/nodes."+lab.ClusterName).says("Waiting for the canaries")
 	require.NoError(t, p.cmd.Process.Signal(syscall.SIGINT))
 	p.exits(130).says("Scale-down is disabled").requireNoSurvivors()
-	require.Contains(t, sre.run(0, "abort", "--yes").stdout.String(), "Kubernetes cannot be downgraded")
+	require.Contains(t, sre.run(0, "abort", "--yes").stdout.String(), "so the spec stays at that version")
 	require.Equal(t, "aborted", sre.run(0, "status", "--output=json").json().State)
 
 	sre.run(0, "--to", "1.33.9", "--yes", "--retry")

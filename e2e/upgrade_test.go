@@ -193,7 +193,7 @@ func TestBadInputChangesNothing(t *testing.T) {
 			"the bucket nowhere does not exist":         sre.run(2, upgrade("--state", "s3://nowhere")...),
 			`the kops binary "/no/kops" was not found`:  sre.run(2, upgrade("--kops", "/no/kops")...),
 			"no usable AWS credentials":                 sre.with("AWS_ACCESS_KEY_ID=", "AWS_SECRET_ACCESS_KEY=").run(2, upgrade()...),
-			"has no unfinished upgrade":                 sre.run(2, "resume", "--yes"),
+			"has no unfinished run":                     sre.run(2, "resume", "--yes"),
 			`no worker group "nods"`:                    sre.run(2, upgrade("--group", "nods")...),
 			"no recorded run to roll back":              sre.run(2, "rollback", "--yes"),
 			"roll takes no --to":                        sre.run(2, upgrade("roll")...),

@@ -13,7 +13,7 @@ func staysAt(run *state.Run, version string, view model.View) []string {
 	if slices.ContainsFunc(view.Kubelets(model.ControlPlane, model.APIServer), func(v model.Version) bool { return v.String() != version }) {
 		who = "Part of the control plane has"
 	}
-	reached := fmt.Sprintf("%s reached %s, and Kubernetes cannot be downgraded. The spec stays at that version.", who, version)
+	reached := fmt.Sprintf("%s reached %s, so the spec stays at that version. `kops-safe-upgrade rollback --control-plane` is the way back.", who, version)
 	return append([]string{reached}, whatIsLeft(run, view)...)
 }
 

@@ -83,7 +83,7 @@ func upgradeSteps(h hop) []step {
 		updates.verifyStep("verify that new workers boot at "+h.id()),
 		workers{h}.step("replace the workers", doctor.watch).then(hooks.of(model.AfterNodes)),
 		scaling.resumeStep(),
-		completion{h}.step("verify that the upgrade is complete", doctor.watch),
+		completion{h}.step("verify that nothing is left to do", doctor.watch),
 	)
 }
 

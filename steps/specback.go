@@ -17,7 +17,7 @@ import (
 type specBack struct{ hop }
 
 func (h specBack) step() step {
-	return step{idSetVersion, "set the spec back, and keep etcd as it is", h.versionIsSet, inTurn(h.setBack, h.remindOfGit)}
+	return step{idSetVersion, "set the spec back, and keep etcd as it is", h.versionIsSet, h.setBack}
 }
 
 func (h specBack) setBack(ctx context.Context, s *orchestrator.Session) error {

@@ -39,11 +39,11 @@ func (h completion) validate(ctx context.Context, s *orchestrator.Session, watch
 		if err := s.Record(func(run *state.Run) { reopen(run, h.id(), idUpdateNodes, idApplyNodes, idVerifyNodeConfig) }); err != nil {
 			return err
 		}
-		return fault.New(fault.Failed, "part of the upgrade is not published: %s", model.Brief(model.Changes(left).Strings())).WithFix("A resume publishes it.")
+		return fault.New(fault.Failed, "part of the run is not published: %s", model.Brief(model.Changes(left).Strings())).WithFix("A resume publishes it.")
 	}
 	// An image that resolves anew, or a digest that a registry withheld, is no part of the upgrade.
 	if drift := changes.Of(model.Routine, model.Unrelated, model.Destructive); len(drift) > 0 {
-		if err := s.Note("Still differs from the spec, but not because of the upgrade: " + model.Brief(drift.Strings())); err != nil {
+		if err := s.Note("Still differs from the spec, but not because of the run: " + model.Brief(drift.Strings())); err != nil {
 			return err
 		}
 	}
@@ -109,7 +109,7 @@ func (h completion) remark(ctx context.Context, s *orchestrator.Session) error {
 		remarks = append(remarks, stopped+". This run did not stop it.")
 	}
 	for _, group := range model.Where(groups, wasAsShort(s.Run())) {
-		remarks = append(remarks, fmt.Sprintf("%s has %d of %d instances, which is no fewer than before the upgrade.", group.Name, len(group.Members()), group.Desired))
+		remarks = append(remarks, fmt.Sprintf("%s has %d of %d instances, which is no fewer than before the run.", group.Name, len(group.Members()), group.Desired))
 	}
 	if len(remarks) == 0 {
 		return nil

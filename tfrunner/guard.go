@@ -172,7 +172,7 @@ func (g Guard) judged(change model.Change, resource *tfjson.ResourceChange, fiel
 	case removes && !isOfKops && !wasOfKops:
 		change = verdict.Judge(change, verdict.Resource{Type: resource.Type, Action: change.Action})
 	case change.Action == "forget", !removes && !isOfKops:
-		change.Kind, change.Reason = model.Unrelated, "not part of the upgrade"
+		change.Kind, change.Reason = model.Unrelated, "not part of the run"
 	default:
 		name := cmp.Or(before.Name, after.Name, resource.Name)
 		if change.Module = resource.ModuleAddress; resource.Type == "aws_iam_role_policy" {

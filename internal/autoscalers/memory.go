@@ -77,7 +77,7 @@ func (m *Memory) checkNotReverted(fix correction, maxCorrections int) error {
 	}
 	err := fault.New(fault.Failed, "%s keeps undoing the pause of %s", cmp.Or(fix.manager.Name, "something"), fix.object)
 	if fix.manager.Suspend != "" {
-		return err.WithFix("Suspend it for the upgrade: %s", fix.manager.Suspend)
+		return err.WithFix("Suspend it for the run: %s", fix.manager.Suspend)
 	}
-	return err.WithFix("Stop it for the upgrade, or resume with --pause-autoscalers never.")
+	return err.WithFix("Stop it for the run, or resume with --pause-autoscalers never.")
 }

@@ -23,11 +23,11 @@ func JudgeCredentials(credentials model.Credentials, estimate func() time.Durati
 	}
 	needed := estimate()
 	if credentials.Expires.IsZero() {
-		return found(Warn, "the AWS session keys cannot be renewed and often last an hour, and the upgrade may take %d minutes", int(needed.Minutes())).
+		return found(Warn, "the AWS session keys cannot be renewed and often last an hour, and the run may take %d minutes", int(needed.Minutes())).
 			withFix("%s If you know when they end, set AWS_CREDENTIAL_EXPIRATION, and the run stops in time.", model.HowToRenew)
 	}
 	left := max(0, int(time.Until(credentials.Expires).Round(time.Minute).Minutes()))
-	message := fmt.Sprintf("the AWS session keys expire in %s, and the upgrade may take %d", model.Count(left, "minute"), int(needed.Minutes()))
+	message := fmt.Sprintf("the AWS session keys expire in %s, and the run may take %d", model.Count(left, "minute"), int(needed.Minutes()))
 	switch {
 	case credentials.EndWithin(model.ExpiryMargin):
 		return found(Fail, "%s", message).withFix(model.HowToRenew)
@@ -51,7 +51,7 @@ func awsPermissions(facts Facts) (Finding, error) {
 	if err = cmp.Or(err, errHooks); len(denials) == 0 && err != nil {
 		return Finding{}, err
 	}
-	const fix = "Upgrade with credentials that have the policies in docs/permissions.md."
+	const fix = "Run with credentials that have the policies in docs/permissions.md."
 	var denied problems
 	for _, denial := range denials {
 		result := Fail

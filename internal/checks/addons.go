@@ -161,8 +161,8 @@ func addonsApplied(facts Facts) (Finding, error) {
 		}
 		names = append(names, addon.Name)
 		lagging.add(result, "If it lasts for more than a few minutes, read the log of protokube or kops-channels on a control-plane node. "+
-			"With --skip-check addons-applied, the upgrade does not wait for it.",
-			"the addon %s is published but not applied, and the upgrade waits for addons", addon.Name)
+			"With --skip-check addons-applied, the run does not wait for it.",
+			"the addon %s is published but not applied, and the run waits for addons", addon.Name)
 	}
 	finding := append(lagging, addonPodProblems(facts, view)...).or("every addon of kops is applied")
 	finding.Faulty = names
@@ -191,8 +191,8 @@ func addonPodProblems(facts Facts, view model.View) (wrong problems) {
 	if unready := model.Where(failures, model.Failure.IsOfAddonPod); len(unready) > 0 {
 		_, pod, _ := strings.Cut(unready[0].Name, "/")
 		wrong.add(result, "Its log names the addon: `kubectl logs -n kube-system "+model.ShellQuote(pod)+"`. "+
-			"With --skip-check addons-applied, the upgrade does not wait for that pod.",
-			"%s is not ready, so an addon fails, perhaps one of spec.addons, and the cluster would not validate after the upgrade", unready[0].Name)
+			"With --skip-check addons-applied, the run does not wait for that pod.",
+			"%s is not ready, so an addon fails, perhaps one of spec.addons, and the cluster would not validate after the run", unready[0].Name)
 	}
 	if kopsWaitsForAddonPod(facts) && !model.HasAddonPod(lastKops) && len(spec.Cluster.Addons) > 0 {
 		wrong.add(Warn, "See that `journalctl -u protokube` on a control-plane node shows no error, or leave --parallel 0 out.",

@@ -17,7 +17,7 @@ func autoscalersRunning(facts Facts) (Finding, error) {
 	pools, errPools := facts.Pools()
 	var stopped problems
 	for _, text := range model.StoppedAutoscalers(autoscalers, pools) {
-		stopped.add(Warn, "The upgrade does not start it. If an earlier run paused it, start it again first.", "%s", text)
+		stopped.add(Warn, "The run does not start it. If an earlier run paused it, start it again first.", "%s", text)
 	}
 	return stopped.or("no autoscaler is stopped"), cmp.Or(errAutoscalers, errPools)
 }
@@ -46,7 +46,7 @@ func autoscalerManagers(facts Facts) (Finding, error) {
 		}
 		// Argo CD may run in another cluster, or be closed to us.
 		healing, _ := facts.SelfHealing()
-		fix := "Suspend it for the upgrade with `" + manager.Suspend + "`, or use --pause-autoscalers never."
+		fix := "Suspend it for the run with `" + manager.Suspend + "`, or use --pause-autoscalers never."
 		switch heals, known := healing[manager.Application]; {
 		case heals:
 			wrong.add(Fail, fix, "%s has self-heal on, and would keep undoing the pause of %s", manager.Name, object)

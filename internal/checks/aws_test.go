@@ -100,7 +100,7 @@ var awsScenarios = []scenario{
 	{"etcd-members", "a group with no instance", Fail, func(c *cluster) { c.groups[2].Instances = nil }, "control-plane-c has no instance", "quorum"},
 	{"aws-credentials", "keys with no known end", Warn, func(c *cluster) { c.credentials.Temporary = true }, "may take 60 minutes", "AWS_CREDENTIAL_EXPIRATION"},
 	{"aws-credentials", "keys that outlast the run", Pass, withKeysFor(2 * time.Hour), "120 minutes", ""},
-	{"aws-credentials", "keys that do not", Warn, withKeysFor(50 * time.Minute), "expire in 50 minutes, and the upgrade may take 60", "role_arn"},
+	{"aws-credentials", "keys that do not", Warn, withKeysFor(50 * time.Minute), "expire in 50 minutes, and the run may take 60", "role_arn"},
 	{"aws-credentials", "minutes left", Fail, withKeysFor(5 * time.Minute), "expire in 5 minutes", "new keys"},
 	{"aws-permissions", "a denial", Fail, func(c *cluster) { c.denied = inspect.DetachInstances }, "autoscaling:DetachInstances for nodes: no policy", "permissions.md"},
 	{"aws-permissions", "in a plan", Warn, func(c *cluster) { c.denied, c.planOnly = inspect.DetachInstances, true }, "DetachInstances", ""},

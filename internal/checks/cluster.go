@@ -84,7 +84,7 @@ func clusterValidates(facts Facts) (Finding, error) {
 		return found(Warn, "some workers are newer than an API server, which fails kops's validation; finishing the control plane's upgrade fixes that").
 			about(model.Messages(lasting)), nil
 	}
-	finding := found(Fail, "kops finds %s that an upgrade would not fix", model.Count(len(lasting), "fault")).about(model.Messages(lasting)).
+	finding := found(Fail, "kops finds %s that the run would not fix", model.Count(len(lasting), "fault")).about(model.Messages(lasting)).
 		withFix("Repair these first; `kops validate cluster --name %s` shows them.", facts.Cluster.Name)
 	finding.Faulty = FaultyObjects(lasting, pods)
 	finding.Subjects = slices.DeleteFunc(slices.Clone(finding.Faulty), func(name string) bool {

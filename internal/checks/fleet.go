@@ -48,7 +48,7 @@ func groupsMatch(facts Facts) (Finding, error) {
 		if time.Since(node.Created) > settling && node.Ready && !node.ScalingDown {
 			result = Fail
 		}
-		wrong.add(result, "Drain and remove it: the upgrade ends only when every node runs "+target.String()+".",
+		wrong.add(result, "Drain and remove it: the run ends only when every node runs "+target.String()+".",
 			"the node %s is in no instance group, so nothing would replace it", node.Name)
 	}
 	return wrong.or("instance groups, Auto Scaling groups and Nodes match up"), nil
@@ -73,7 +73,7 @@ func configHashes(facts Facts) (Finding, error) {
 	result, fix := Fail, "Publish both again at the current version, with `kops update cluster` or a render and an apply."
 	// Partway through an upgrade, an update by hand could give the workers a kubelet that is too new.
 	if !slices.Equal(versionsIn(view), []model.Version{facts.Cluster.Version}) {
-		result, fix = Warn, "Go ahead: the upgrade publishes both again before it replaces that group's nodes."
+		result, fix = Warn, "Go ahead: the run publishes both again before it replaces that group's nodes."
 	}
 	var wrong problems
 	for _, group := range view.Groups {

@@ -53,7 +53,7 @@ func iamPermissions(facts Facts, hop model.Hop) (Finding, error) {
 	additional, err := withStatements(spec, additions)
 	return found(Fail, "kops %s takes %s from the role %s, and a worker launched before update-nodes needs that to boot", facts.KopsVersion, strings.Join(lost, ", "), role).
 		about([]string{role}).
-		withFix("%s You can remove that statement after the upgrade.", run(facts.kopsEdit("", set("spec.additionalPolicies", "node="+additional)))), err
+		withFix("%s You can remove that statement after the run.", run(facts.kopsEdit("", set("spec.additionalPolicies", "node="+additional)))), err
 }
 
 // roleGrants reads the two inline policies that kops gives a role.

@@ -43,7 +43,7 @@ func karpenterUpgradable(facts Facts) (Finding, error) {
 		}
 	}
 	if len(stuck) > 0 {
-		return found(Fail, "no instance group configures the nodes of %s, so the upgrade cannot reach them", model.Count(len(stuck), "pool")).about(stuck).
+		return found(Fail, "no instance group configures the nodes of %s, so the run cannot reach them", model.Count(len(stuck), "pool")).about(stuck).
 			withFix("Give each the user data of one of the cluster's instance groups, or remove it."), nil
 	}
 	return found(Pass, "the nodes of %s can be upgraded", model.Count(len(pools), "Karpenter pool")), nil

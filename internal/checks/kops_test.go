@@ -14,7 +14,7 @@ import (
 
 var basicScenarios = []scenario{
 	{"cloud-provider", "another cloud", Fail, func(c *cluster) { c.Cloud = "gce" }, "only AWS", "kops reconcile"},
-	{"version-path", "a downgrade", Fail, func(c *cluster) { c.to("1.30.2") }, "cannot be downgraded", "--to 1.30.8"},
+	{"version-path", "a downgrade", Fail, func(c *cluster) { c.to("1.30.2") }, "--to cannot lower it", "--to 1.30.8"},
 	{"version-path", "a skipped minor", Fail, func(c *cluster) { c.to("1.32.5") }, "skips a minor", "--via"},
 	{"version-path", "workers too far behind", Fail, func(c *cluster) { c.nodes[3].Kubelet = v("1.27.4") }, "more than 3 minors", "--to 1.30.8"},
 	{"version-path", "a newer control plane is published", Fail, func(c *cluster) { c.publish(&c.groups[0], v("1.31.10")) }, "already has", ""},

@@ -89,7 +89,7 @@ var stops = map[string]stop{
 	"kops's addons to be applied":          {[]string{"addons-applied/never recorded"}, "whether a new manifest works"},
 	"nodes keep becoming outdated":         {nil, later},
 	"nodes of %s are outdated again":       {nil, later},
-	"part of the upgrade is not published": {nil, ownFault},
+	"part of the run is not published":     {nil, ownFault},
 	"lifecycle hooks":                      {nil, "how long a hook takes"},
 	"%s: %s%s":                             {[]string{"service-range/a default that changed", "addon-images/on arm64", "webhooks/pods, with no endpoint"}, "a diagnosis of what new nodes do"},
 	"paused, since":                        {nil, "the user has asked for it"},

@@ -206,5 +206,5 @@ func pendingChanges(facts Facts) (Finding, error) {
 		return found(Pass, "no setting changes, except those that the new version needs"), nil
 	}
 	slices.Sort(counts)
-	return found(Warn, "the upgrade also changes %s", strings.Join(counts, ", and ")).about(objects).withFix("Review them: the upgrade applies them too."), nil
+	return found(Warn, "the run also changes %s", strings.Join(counts, ", and ")).about(objects).withFix("Review them: the run applies them too."), nil
 }

@@ -41,8 +41,8 @@ func versionPath(facts Facts) (Finding, error) {
 	newest := slices.MaxFunc(append(slices.Clone(workers), newestServer), model.Version.Compare)
 	switch {
 	case target.Before(newest):
-		return found(Fail, "the cluster already has Kubernetes %s, and cannot be downgraded to %s", newest, target).
-			withFix("Use --to %s or later.", newest), nil
+		return found(Fail, "the cluster already has Kubernetes %s, and --to cannot lower it to %s", newest, target).
+			withFix("Use --to %s or later. To undo the last upgrade, run `kops-safe-upgrade rollback --control-plane`.", newest), nil
 	case first.Before(newestServer):
 		return found(Fail, "the control plane already has %s, which is newer than the first hop, %s", newestServer, first).
 			withFix("Finish that version first, with --to %s.", newestServer), nil

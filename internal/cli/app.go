@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"syscall"
 
 	"github.com/urfave/cli/v2"
 
@@ -47,11 +48,16 @@ func Run(args []string, signals <-chan os.Signal, streams Streams) int {
 	case <-signals:
 		interrupt()
 	}
-	select {
-	case code := <-exitCode:
-		return code
-	case <-signals:
-		return int(fault.Interrupted)
+	for {
+		select {
+		case code := <-exitCode:
+			return code
+		case again := <-signals:
+			// A terminal that closes sends one hang-up, and its shell passes on another.
+			if again != syscall.SIGHUP {
+				return int(fault.Interrupted)
+			}
+		}
 	}
 }
 

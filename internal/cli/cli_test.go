@@ -188,6 +188,28 @@ func TestSecondSignalDoesNotWait(t *testing.T) {
 	require.Equal(t, 130, Run([]string{"check-plan", "-"}, signals, Streams{In: stuck, Out: &stderr, Err: &stderr}))
 }
 
+// A terminal that closes sends one hang-up, and its shell passes on another.
+func TestASecondHangUpStillWaits(t *testing.T) {
+	isolate(t)
+	signals := make(chan os.Signal)
+	input := readerFunc(func([]byte) (int, error) {
+		for range 3 {
+			select {
+			case signals <- syscall.SIGHUP:
+			case <-t.Context().Done():
+			}
+		}
+		return 0, os.ErrClosed
+	})
+	var stderr lockedBuffer
+	Run([]string{"check-plan", "-"}, signals, Streams{In: input, Out: &stderr, Err: &stderr})
+	require.Regexp(t, "Error:|Stopped:", stderr.String(), "the command has come to its end")
+}
+
+type readerFunc func([]byte) (int, error)
+
+func (f readerFunc) Read(p []byte) (int, error) { return f(p) }
+
 type stuckReader struct {
 	signals  chan<- os.Signal
 	released <-chan struct{}

@@ -50,7 +50,7 @@ func commandSpecs() []commandSpec {
 			{"roll --max-age 720h", "and every node that is older than 30 days"},
 			{"roll --skip-group database", "leave one group for another night"},
 		}},
-		{cmdRollback, "", "take the workers back to what they booted before the last run", runRollback, []example{
+		{cmdRollback, "", "take the workers, or the whole cluster, back to what they booted before the last run", runRollback, []example{
 			{"rollback", "all workers, after asking"},
 			{"rollback --group gpu", "one group"},
 			{"rollback --control-plane", "the whole cluster"},
@@ -67,7 +67,7 @@ func commandSpecs() []commandSpec {
 		{cmdPause, "", "ask the live run to finish the nodes that it is draining, and stop; it needs only the state store", runPause, []example{
 			{"pause", "from any machine; resume goes on"},
 		}},
-		{cmdStatus, "", "show how far the last upgrade has come; it needs neither kops nor the Kubernetes API", runStatus, []example{
+		{cmdStatus, "", "show how far the last run has come; it needs neither kops nor the Kubernetes API", runStatus, []example{
 			{"status", "once"},
 			{"status --watch", "follow a run on another machine until it stops"},
 		}},

@@ -89,11 +89,11 @@ func mergeTerraform(recorded *state.TerraformOptions, given state.TerraformOptio
 // layout says where terraform runs. The journal never supplies that directory, since what is in it gets run.
 func (t terraformSettings) layout(options state.Options) (tfrunner.Layout, error) {
 	if t.dir == "" {
-		return tfrunner.Layout{}, fault.New(fault.Usage, "the upgrade uses terraform, and needs its code").WithFix("Pass --terraform-dir DIR.")
+		return tfrunner.Layout{}, fault.New(fault.Usage, "the run uses terraform, and needs its code").WithFix("Pass --terraform-dir DIR.")
 	}
 	layout := tfrunner.Layout{Dir: t.dir, Out: filepath.Join(t.dir, options.Terraform.Out)}
 	if info, err := os.Stat(layout.Out); err != nil || !info.IsDir() {
-		return tfrunner.Layout{}, fault.New(fault.Usage, "the upgrade renders into %s, which is not there", layout.Out).WithFix("Pass --terraform-out DIR.")
+		return tfrunner.Layout{}, fault.New(fault.Usage, "the run renders into %s, which is not there", layout.Out).WithFix("Pass --terraform-out DIR.")
 	}
 	return layout, nil
 }
@@ -104,11 +104,11 @@ func (t terraformSettings) runner(layout tfrunner.Layout, options state.Terrafor
 		return nil, err
 	}
 	if options.Program != "" && filepath.Base(binary) != options.Program {
-		return nil, fault.New(fault.Usage, "the upgrade was started with %s, not %s", options.Program, filepath.Base(binary)).
+		return nil, fault.New(fault.Usage, "the run was started with %s, not %s", options.Program, filepath.Base(binary)).
 			WithFix("Name the binary with --terraform PATH.")
 	}
 	if len(options.BackendKeys) > 0 && len(t.backendSettings) == 0 {
-		return nil, fault.New(fault.Usage, "the upgrade was started with the backend settings %s, whose values are not recorded", strings.Join(options.BackendKeys, ", ")).
+		return nil, fault.New(fault.Usage, "the run was started with the backend settings %s, whose values are not recorded", strings.Join(options.BackendKeys, ", ")).
 			WithFix("Pass them again with --terraform-backend-config KEY=VALUE.")
 	}
 	return tfrunner.New(tfrunner.Config{

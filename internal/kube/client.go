@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"net/url"
 	"sync"
 	"time"
 
@@ -118,11 +119,21 @@ func (c *Client) do(ctx context.Context, doing string, requests func(*connection
 		case apierrors.IsUnauthorized(err) && !renewed:
 			c.forget(api)
 		case isRetryable(err) || apierrors.IsForbidden(err) && wasAllowed:
-			return fault.Transient(fmt.Errorf("%s: %w", doing, err))
+			return fault.Transient(fmt.Errorf("%s: %w", doing, withoutPath(err)))
 		default:
 			return fmt.Errorf("%s: %w", doing, err)
 		}
 	}
+}
+
+// withoutPath names only the server that did not answer. A watch's whole URL fills three lines.
+func withoutPath(err error) error {
+	if request, ok := errors.AsType[*url.Error](err); ok {
+		if address, errURL := url.Parse(request.URL); errURL == nil {
+			return fmt.Errorf("%s: %w", address.Host, request.Err)
+		}
+	}
+	return err
 }
 
 // isRetryable holds for what happens while an API server is replaced: no answer at all, or one of a few refusals.

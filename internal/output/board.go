@@ -199,10 +199,16 @@ func sum(rolls []state.Roll) (all state.Roll) {
 	return all
 }
 
+const longWait = 2 * time.Minute
+
 func times(status upgrade.Status, now time.Time) string {
 	text := brief(now.Sub(status.StartedAt)) + " spent"
 	if minutes := (status.SecondsLeft + 59) / 60; minutes > 0 {
 		text += ", about " + strings.TrimSuffix(brief(time.Duration(minutes)*time.Minute), "00s") + " left"
+		// The estimate knows nothing of a wait that goes on and on.
+		if status.Activity != "" && now.Sub(status.ActivitySince) > longWait {
+			text += " after this wait"
+		}
 	}
 	return text
 }

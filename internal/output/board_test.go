@@ -89,8 +89,15 @@ func TestHeartbeatComesAfterEachMinuteOfSilence(t *testing.T) {
 		time.Sleep(150 * time.Second)
 		stop()
 		require.Equal(t, `30s news
-1m30s Still at roll-nodes, 6 of 12 replaced (1h06m spent, about 12m left): Waiting for a drain
-2m30s Still at roll-nodes, 6 of 12 replaced (1h07m spent, about 12m left): Waiting for a drain
+1m30s Still at roll-nodes, 6 of 12 replaced (1h06m spent, about 12m left after this wait): Waiting for a drain
+2m30s Still at roll-nodes, 6 of 12 replaced (1h07m spent, about 12m left after this wait): Waiting for a drain
 `, screen.String())
 	})
+}
+
+func TestAnEstimateLeavesOutALongWait(t *testing.T) {
+	now := time.Now()
+	status := rolling(now, 1, "Waiting for the workers")
+	require.Contains(t, heartbeat(status, now), "about 12m left): Waiting")
+	require.Contains(t, heartbeat(status, now.Add(5*time.Minute)), "about 12m left after this wait): Waiting")
 }

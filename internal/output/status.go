@@ -15,7 +15,7 @@ import (
 func StatusText(status upgrade.Status, next string) string {
 	var p page
 	if status.State == "none" {
-		p.line("%s has no recorded upgrade.", status.Cluster)
+		p.line("%s has no recorded run.", status.Cluster)
 		return p.String()
 	}
 	p.line("%s: %s is %s.", status.Cluster, status.Wording().Title, StateText(status))

@@ -72,7 +72,7 @@ func (p *Publisher) readUnchanged(ctx context.Context, s *orchestrator.Session) 
 	for _, difference := range differences {
 		s.Log().Warn(difference)
 	}
-	return sharedState{}, fault.New(fault.Blocked, "someone else changed the cluster during the upgrade: %s", model.Brief(differences)).
+	return sharedState{}, fault.New(fault.Blocked, "someone else changed the cluster during the run: %s", model.Brief(differences)).
 		WithFix("Stop whatever did this. Then undo the change or, to keep it, add --accept-changes.")
 }
 
@@ -139,7 +139,7 @@ func (p *Publisher) showEdit(ctx context.Context, s *orchestrator.Session, live 
 	if err != nil || len(others) == 0 {
 		return err
 	}
-	return s.Note("These fields of the spec changed along with its version, and the upgrade applies them too: " + strings.Join(others, "; "))
+	return s.Note("These fields of the spec changed along with its version, and the run applies them too: " + strings.Join(others, "; "))
 }
 
 // Expect checks for other writers, records what is there as ours, and notes what we are about to change.

@@ -19,8 +19,9 @@ func (e apiDown) Unwrap() error { return e.error }
 
 // backoff spaces out the rounds while AWS throttles us or an API is down.
 type backoff struct {
-	since, loggedAt time.Time
-	delays          wait.Backoff
+	since    time.Time
+	isLogged bool
+	delays   wait.Backoff
 }
 
 func (b *backoff) pause(ctx context.Context, run Run, window time.Duration, cause error) error {
@@ -36,9 +37,9 @@ func (b *backoff) pause(ctx context.Context, run Run, window time.Duration, caus
 		run.Log().Warn(fmt.Sprintf("Trying again in %s: %v", delay, cause))
 		return sleep(ctx, delay)
 	}
-	if time.Since(b.loggedAt) >= time.Minute {
-		b.loggedAt = time.Now()
-		run.Doing("Waiting for the Kubernetes API")
+	if !b.isLogged {
+		b.isLogged = true
+		run.Doing("Waiting for the Kubernetes API: " + cause.Error())
 		run.Log().Info("Waiting for the Kubernetes API: " + cause.Error())
 	}
 	// A watch reconnects by itself, and asking whether it has costs no request.

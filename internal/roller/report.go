@@ -13,6 +13,8 @@ const describeEvery, reportEvery = 3 * time.Second, time.Minute
 type reporter struct {
 	describedAt, reportedAt time.Time
 	reported                string
+	// counted is how many had been replaced at the last count. While that stands still, the display's own line has it.
+	counted int
 }
 
 // announce says what the roll is about to do.
@@ -51,8 +53,11 @@ func (r *reporter) report(f *fleet, gates *gates, recovery *recovery) {
 		f.log.Info(waiting)
 	case time.Since(r.reportedAt) < reportEvery:
 		return
-	case f.total > 0:
+	case f.replaced > r.counted:
 		f.log.Info(fmt.Sprintf("Replaced %d of %s. %s", f.replaced, model.Count(f.total, "instance"), waiting))
+		r.counted = f.replaced
+	case waiting == r.reported:
+		return
 	default:
 		f.log.Info(waiting)
 	}

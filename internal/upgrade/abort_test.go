@@ -119,7 +119,7 @@ func TestAbortAfterTheControlPlaneMovesRestoresOnlyWhatItCan(t *testing.T) {
 
 		status, err := b.abort()
 		require.NoError(b, err)
-		require.Contains(b, fmt.Sprint(status.Notices), "Kubernetes cannot be downgraded")
+		require.Contains(b, fmt.Sprint(status.Notices), "so the spec stays at that version")
 		require.Contains(b, fmt.Sprint(status.Notices), "To finish, 3 nodes must be replaced")
 		summary := b.world.Summary()
 		require.Equal(b, []string{"1.30.8", "1.30.8 detached", "1.31.9"}, summary.Groups["nodes-a"].Nodes)
@@ -136,7 +136,7 @@ func TestAbortDoesNotGoBackUnderABootingControlPlane(t *testing.T) {
 		b.world.Do(func() { b.world.LoseInstance("control-plane-a") })
 		status, err := b.abort()
 		require.NoError(b, err)
-		require.Contains(b, fmt.Sprint(status.Notices), "cannot be downgraded")
+		require.Contains(b, fmt.Sprint(status.Notices), "rollback --control-plane")
 		require.Contains(b, fmt.Sprint(status.Notices), "has no node groups")
 	})
 }

@@ -90,7 +90,7 @@ func (p *Plan) parallelNotice(upgrade *steps.Upgrade) []string {
 	chosen := upgrade.Options.Parallel
 	planned, faster := p.estimate(chosen), p.estimate(quarter)
 	if (chosen == "" || chosen == model.AutoParallel) && planned-faster >= worthMentioning {
-		return []string{fmt.Sprintf("With --parallel %s the upgrade would take roughly %.0f minutes, not %.0f.", quarter, faster.Minutes(), planned.Minutes())}
+		return []string{fmt.Sprintf("With --parallel %s the run would take roughly %.0f minutes, not %.0f.", quarter, faster.Minutes(), planned.Minutes())}
 	}
 	return nil
 }

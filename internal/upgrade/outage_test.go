@@ -259,7 +259,7 @@ func TestNoPauseOrUpdateBeginsWithMinutesLeft(t *testing.T) {
 		b.world.Do(func() { expireIn(16 * time.Minute) })
 		plan, err := b.plan()
 		require.NoError(b, err)
-		require.Contains(b, fmt.Sprint(plan.Checks), fmt.Sprintf("expire in 16 minutes, and the upgrade may take %d", plan.EstimatedMinutes))
+		require.Contains(b, fmt.Sprint(plan.Checks), fmt.Sprintf("expire in 16 minutes, and the run may take %d", plan.EstimatedMinutes))
 
 		b.before("set version", func() { expireIn(5 * time.Minute) })
 		b.requireStop(fault.Blocked, b.upgrade(), "too soon to begin an update")

@@ -111,14 +111,14 @@ func TestEditsAroundSetVersionAreNotAdoptedSilently(t *testing.T) {
 			b.world.Do(func() { b.world.Knobs.MoreSpec = "  theirs: true\n" })
 
 			if err := b.upgrade(); says != "" {
-				require.ErrorContains(b, err, says+" the cluster during the upgrade: Cluster/sim.k8s.local spec.theirs was added")
+				require.ErrorContains(b, err, says+" the cluster during the run: Cluster/sim.k8s.local spec.theirs was added")
 				return
 			}
 			service, _ := b.on(b.world.NewProcess())
 			report, err := service.Report(b.Context(), "")
 			require.NoError(b, err)
 			require.Equal(b, "done", report.State)
-			require.Contains(b, fmt.Sprint(report.Events), "along with its version, and the upgrade applies them too: Cluster/sim.k8s.local spec.theirs was added")
+			require.Contains(b, fmt.Sprint(report.Events), "along with its version, and the run applies them too: Cluster/sim.k8s.local spec.theirs was added")
 		})
 	}
 }

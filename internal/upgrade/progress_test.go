@@ -69,7 +69,7 @@ func TestPlanSuggestsParallelOnlyWhereItSavesMuch(t *testing.T) {
 		simulate(t, state.Direct, sim.Options{Workers: []int{workers}}, func(b *bench) {
 			plan, err := b.plan()
 			require.NoError(b, err)
-			require.Equal(b, suggests, slices.Contains(plan.Notices, "With --parallel 25% the upgrade would take roughly 28 minutes, not 154."), plan.Notices)
+			require.Equal(b, suggests, slices.Contains(plan.Notices, "With --parallel 25% the run would take roughly 28 minutes, not 154."), plan.Notices)
 
 			b.world.Knobs.NoSurge = true
 			plan, err = b.plan()
@@ -117,7 +117,7 @@ func TestWatchFollowsARunUntilItStopsOrDies(t *testing.T) {
 func TestReportKeepsFindingsCuresAndEarlierRuns(t *testing.T) {
 	simulate(t, state.Direct, small, func(b *bench) {
 		_, err := b.report("")
-		b.requireStop(fault.Usage, err, "no recorded upgrade")
+		b.requireStop(fault.Usage, err, "no recorded run")
 
 		b.request.Target = target("1.30.13")
 		b.before("detach", func() { b.world.Knobs.Finding = stuckController() })

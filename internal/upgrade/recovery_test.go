@@ -306,7 +306,7 @@ func TestResumeOfAFinishedRunDoesNotClaimAnotherTarget(t *testing.T) {
 	simulate(t, state.Direct, small, func(b *bench) {
 		require.NoError(b, b.upgrade())
 		b.request = upgrade.Request{OnlyResume: true, Target: target("1.32.1")}
-		b.requireStop(fault.Usage, b.upgrade(), "no unfinished upgrade")
+		b.requireStop(fault.Usage, b.upgrade(), "no unfinished run")
 	})
 }
 

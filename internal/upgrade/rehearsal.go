@@ -106,7 +106,7 @@ func (s Service) rehearsalPath(ctx context.Context, request Request, view model.
 	}
 	hops, err = path.hops()
 	if newest := servers[len(servers)-1]; err == nil && hops[0].Version.Before(newest) {
-		err = fault.New(fault.Blocked, "the control plane already has Kubernetes %s, and cannot be downgraded to %s", newest, hops[0].Version).WithFix("Use --to %s or later.", newest)
+		err = fault.New(fault.Blocked, "the control plane already has Kubernetes %s, and --to cannot lower it to %s", newest, hops[0].Version).WithFix("Use --to %s or later.", newest)
 	}
 	return path.from, hops, err
 }

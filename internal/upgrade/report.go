@@ -40,7 +40,7 @@ func (s Service) Report(ctx context.Context, id string) (*Report, error) {
 		return nil, err
 	}
 	if id == "" && s.ownRun(reading) == nil || reading.Run == nil {
-		return nil, fault.New(fault.Usage, "%s has no recorded upgrade", s.Cluster.Name).WithFix("Check --name and --state.")
+		return nil, fault.New(fault.Usage, "%s has no recorded run", s.Cluster.Name).WithFix("Check --name and --state.")
 	}
 	if latest := reading.Run; id != "" && id != latest.ID {
 		reading, err = s.Journal.ReadEarlier(ctx, id)

@@ -61,7 +61,7 @@ func (s Service) prepareResume(ctx context.Context, run *state.Run, request Requ
 
 // checkWhatIsLeft is for plan alone. A resume has its own checks, for as long as stopping is safer than going on.
 func (s Service) checkWhatIsLeft(ctx context.Context, upgrade *steps.Upgrade, run *state.Run, plan *Plan) {
-	s.Log.Info("Checking what is left of the upgrade of " + s.Cluster.Name + ". Nothing is written.")
+	s.Log.Info("Checking what is left of the run of " + s.Cluster.Name + ". Nothing is written.")
 	facts := upgrade.FactsLeft(ctx, run)
 	facts.PlanOnly = true
 	plan.Checks = upgrade.Assess(facts)
@@ -76,11 +76,11 @@ func (s Service) checkWhatIsLeft(ctx context.Context, upgrade *steps.Upgrade, ru
 // checkSameRendering keeps a resume or an abort from publishing what no check has seen.
 func (s Service) checkSameRendering(run *state.Run, upgrade *steps.Upgrade, request Request) error {
 	if release := upgrade.Kops.Release(); release != run.KopsVersion {
-		return fault.New(fault.Usage, "the unfinished upgrade was started with kops %s, and this is kops %s", run.KopsVersion, release).
+		return fault.New(fault.Usage, "the unfinished run was started with kops %s, and this is kops %s", run.KopsVersion, release).
 			WithFix("Pass kops %s with --kops PATH. To change kops, finish or abort the run with that one first.", run.KopsVersion)
 	}
 	if changed := changedVariables(run.Environment, s.Environment(run.ID)); len(changed) > 0 && !request.AcceptChanges {
-		return fault.New(fault.Usage, "these variables change what kops renders, and differ from when the upgrade began: %s", strings.Join(changed, ", ")).
+		return fault.New(fault.Usage, "these variables change what kops renders, and differ from when the run began: %s", strings.Join(changed, ", ")).
 			WithFix("Set them as they were, or add --accept-changes, which may replace the control plane once more.")
 	}
 	return nil
@@ -91,7 +91,7 @@ func (s Service) reopen(ctx context.Context, run *state.Run, request Request) (*
 	options := run.Options
 	request.Override(&options)
 	if publish.RendersFiles(options.Mode) != publish.RendersFiles(run.Options.Mode) {
-		return nil, fault.New(fault.Usage, "the unfinished upgrade was started without terraform").WithFix("Leave --terraform-dir out.")
+		return nil, fault.New(fault.Usage, "the unfinished run was started without terraform").WithFix("Leave --terraform-dir out.")
 	}
 	upgrade, err := s.newUpgrade(ctx, options, request, run.Expected)
 	if err != nil {

@@ -157,7 +157,7 @@ func TestRollbackDoesWhatWasAskedAndOnlyThat(t *testing.T) {
 			b.requireWorkersAt("1.32.8", "nodes-a", "nodes-b", "nodes-c")
 
 			b.request = upgrade.Request{OnlyResume: true, Target: target("1.33.9")}
-			b.requireStop(fault.Usage, b.upgrade(), "has no unfinished upgrade")
+			b.requireStop(fault.Usage, b.upgrade(), "has no unfinished run")
 		})
 	})
 }

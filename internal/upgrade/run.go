@@ -149,7 +149,7 @@ func (s Service) Abort(ctx context.Context, request Request) (Outcome, error) {
 	}
 	run := s.unfinished(free)
 	if run == nil {
-		s.Log.Info("There is no unfinished upgrade to abort.")
+		s.Log.Info("There is no unfinished run to abort.")
 		return Outcome{Status: s.status(free)}, nil
 	}
 	if err := steps.CheckCanAbort(run); err != nil {

@@ -50,7 +50,7 @@ func TestEmptyGroupThatCannotLaunchIsNoFaultOfTheRun(t *testing.T) {
 			b.world.ScaleUp(0)
 		})
 		require.NoError(b, b.upgrade())
-		require.Equal(b, []string{"nodes-a has 0 of 1 instances, which is no fewer than before the upgrade."}, b.status().Notices)
+		require.Equal(b, []string{"nodes-a has 0 of 1 instances, which is no fewer than before the run."}, b.status().Notices)
 		b.requireNoWrites(func() { require.NoError(b, b.upgrade()) })
 	})
 }

@@ -50,7 +50,7 @@ func TestLookingIsFree(t *testing.T) {
 			require.ErrorIs(b, err, declined)
 
 			b.request.Target = target("1.30.2")
-			b.requireStop(fault.Blocked, b.upgrade(), "cannot be downgraded")
+			b.requireStop(fault.Blocked, b.upgrade(), "--to cannot lower it")
 			b.request = upgrade.Request{Target: target("1.31.9"), StopAfter: "roll-node"}
 			b.requireStop(fault.Usage, b.upgrade(), `no step "roll-node"`)
 		})

@@ -26,7 +26,7 @@ func (s Service) Watch(ctx context.Context, follow Follow) (*Status, error) {
 	if latest.Store(s.status(reading)); latest.Load().State != string(state.Running) {
 		return latest.Load(), nil
 	}
-	s.Log.Info("Following the upgrade of " + s.Cluster.Name + ". Ctrl-C ends only this watch.")
+	s.Log.Info("Following the run of " + s.Cluster.Name + ". Ctrl-C ends only this watch.")
 	defer follow(func() Status { return *latest.Load() })()
 
 	for seen, readAt := reading.Run, time.Now(); latest.Load().State == string(state.Running); {

@@ -69,9 +69,9 @@ func Judge(change model.Change, r Resource) model.Change {
 	case r.Action == "delete" && !isKnown, r.Action == "replace":
 		change.Kind = model.Destructive
 	case len(unusual) > 0:
-		change.Reason = "an upgrade does not change " + strings.Join(unusual, ", ")
+		change.Reason = "it is not routine to change " + strings.Join(unusual, ", ")
 	case !isKnown:
-		change.Reason = "an upgrade does not " + r.Action + " it"
+		change.Reason = "it is not routine to " + r.Action + " it"
 	case len(hazards) == 0:
 		change.Kind = model.Routine
 	}
