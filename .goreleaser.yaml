@@ -14,7 +14,7 @@ builds:
 
 archives:
   - formats: [tar.gz]
-    files: [LICENSE, README.md, CONTRIBUTING.md, docs/*.md, docs/examples/*, Dockerfile, state/testdata/*.json]
+    files: [LICENSE, README.md, CHANGELOG.md, CONTRIBUTING.md, docs/**/*, docs/*.md, Dockerfile, state/testdata/*.json]
 
 checksum:
   name_template: checksums.txt

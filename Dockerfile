@@ -3,19 +3,24 @@
 ARG TERRAFORM_VERSION=1.15.5
 FROM hashicorp/terraform:${TERRAFORM_VERSION} AS terraform
 
-FROM golang:1.27 AS build
-ENV GOBIN=/out CGO_ENABLED=0
+FROM --platform=$BUILDPLATFORM golang:1.27 AS build
+ARG TARGETARCH
 ARG KOPS_VERSION
-RUN go install "k8s.io/kops/cmd/kops@v${KOPS_VERSION:?pass --build-arg KOPS_VERSION=VERSION}"
+ARG KOPS_SITE=https://artifacts.k8s.io/binaries/kops
 WORKDIR /src
+RUN release="$KOPS_SITE/${KOPS_VERSION:?pass --build-arg KOPS_VERSION=VERSION}/linux/$TARGETARCH/kops" && \
+    curl --fail --silent --show-error --location --output kops "$release" --output kops.sha256 "$release.sha256" && \
+    echo "$(head -c 64 kops.sha256)  kops" | sha256sum --check && \
+    install -D kops bin/kops
 COPY . .
-RUN make install
+RUN GOARCH=$TARGETARCH make build
 
-# Hooks need a shell, and terraform fetches modules with git.
-FROM alpine:3.22
-RUN apk add --no-cache ca-certificates git openssh-client && adduser -D -u 1000 upgrade
+# The kubelet that `rehearse` runs needs glibc. Hooks need a shell, terraform needs git, and the nightly jobs curl and jq.
+FROM debian:13-slim
+RUN apt-get update && apt-get install --yes --no-install-recommends ca-certificates curl git jq openssh-client && \
+    rm -rf /var/lib/apt/lists/* && useradd --create-home --uid 1000 upgrade
 COPY --from=terraform /bin/terraform /usr/local/bin/
-COPY --from=build /out/ /usr/local/bin/
+COPY --from=build /src/bin/ /usr/local/bin/
 USER 1000
 # There is no entry point, since CI systems start a shell in the image.
 CMD ["kops-safe-upgrade", "--help"]

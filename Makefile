@@ -18,7 +18,7 @@ COMMIT ?= $(shell git rev-parse HEAD 2>/dev/null)
 CLI = github.com/kops-safe-upgrade/kops-safe-upgrade/internal/cli
 STAMP = -ldflags '-s -w -X $(CLI).release=$(RELEASE) -X $(CLI).commit=$(COMMIT)'
 
-.PHONY: build install test test-all lint e2e e2e-all e2e-real lab demo bench bench-memory bench-lab bench-instructions snapshot release
+.PHONY: build install test test-all lint e2e e2e-all e2e-real lab demo bench bench-memory bench-lab bench-instructions snapshot release images
 
 build:
 	go build $(STAMP) -o bin/kops-safe-upgrade .
@@ -42,7 +42,7 @@ lint:
 	go vet -tags e2e ./...
 	e2e/install-tools.sh lint
 	"$(LAB_CACHE)"/golangci-lint-2.15.0/bin/golangci-lint run
-	"$(LAB_CACHE)"/actionlint-1.7.12/bin/actionlint docs/examples/github-actions.yml .github/workflows/*.yml
+	"$(LAB_CACHE)"/actionlint-1.7.12/bin/actionlint docs/examples/*github*.yml .github/workflows/*.yml
 	$(GORELEASER) check
 
 e2e:
@@ -100,3 +100,12 @@ snapshot:
 release:
 	e2e/install-tools.sh goreleaser-2.11.2
 	$(GORELEASER) release --clean
+
+# Files for `docker load`, with the kops that the lab tests.
+IMAGE_KOPS = 1.37.0
+images:
+	for arch in amd64 arm64; do \
+		docker buildx build --platform linux/$$arch --build-arg KOPS_VERSION=$(IMAGE_KOPS) --tag kops-safe-upgrade:$(RELEASE) \
+			--output type=docker,dest=dist/image-kops-$(IMAGE_KOPS)-$$arch.tar . || exit; \
+	done
+	cd dist && sha256sum image-*.tar >image-checksums.txt

@@ -22,3 +22,9 @@ jobs:
       - run: make release
         env:
           GITHUB_TOKEN: ${{ secrets.GITHUB_TOKEN }}
+      - uses: docker/setup-qemu-action@v3
+      - uses: docker/setup-buildx-action@v3
+      - name: Add the images to the draft
+        run: make images && gh release upload "$GITHUB_REF_NAME" dist/image-*
+        env:
+          GH_TOKEN: ${{ secrets.GITHUB_TOKEN }}
