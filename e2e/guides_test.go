@@ -28,10 +28,8 @@ func followGuide(t *testing.T, l *lab.Lab, name string, variables ...string) *gu
 	t.Helper()
 	page, err := os.ReadFile("../docs/guides/" + name + ".md")
 	require.NoError(t, err)
-	programs := t.TempDir()
-	require.NoError(t, os.Symlink(binary, filepath.Join(programs, "kops-safe-upgrade")))
 	g := &guide{page: string(page), shell: &operator{
-		t: t, lab: l, dir: t.TempDir(), binary: "/bin/sh", env: slices.Concat(l.Env(), variables, []string{"KUBECONFIG=" + l.Kubeconfig, "PROGRAMS=" + programs}),
+		t: t, lab: l, dir: t.TempDir(), binary: "/bin/sh", env: slices.Concat(withTool(t, l.Env()), variables, []string{"KUBECONFIG=" + l.Kubeconfig}),
 	}}
 	for line := range strings.Lines(strings.Join(blocksOf(g.page, "console"), "")) {
 		if command, isCommand := strings.CutPrefix(line, "$ "); isCommand {
@@ -55,7 +53,7 @@ func (g *guide) start() (p *process, finish func(exitCode int)) {
 	require.NotEmpty(t, g.left)
 	command, shown := g.left[0][0], g.left[0][1:]
 	g.left = g.left[1:]
-	p = g.shell.start("-c", `exec >&2; PATH=$PROGRAMS:$PATH; `+strings.TrimSpace(command))
+	p = g.shell.start("-c", "exec >&2; "+strings.TrimSpace(command))
 	return p, func(exitCode int) {
 		t.Helper()
 		printed := withoutParticulars(p.exits(exitCode).stderr.String())
@@ -103,11 +101,13 @@ func TestGuidesToRollUpgradeAndRollBack(t *testing.T) {
 	followGuide(t, l, "first-upgrade").run(0, 0, 0, 0)
 	requireUpgraded(t, l, "1.33.9")
 
-	followGuide(t, l, "rollback").run(0, 0)
-	for _, worker := range liveInstances(l, lab.Worker) {
-		require.Equal(t, "1.32.8", worker.Kubelet)
-	}
-	require.Empty(t, l.Breaches())
+	programs, err := lab.Binaries("1.32.8")
+	require.NoError(t, err)
+	back := followGuide(t, l, "rollback", "KOPS_SAFE_UPGRADE_BINARIES="+strings.Join(programs, "\n"))
+	back.run(0)
+	require.Equal(t, []string{"1.32.8", "1.32.8"}, kubeletsIn(l, "web"))
+	back.run(0, 0)
+	requireUpgraded(t, l, "1.32.8")
 }
 
 func TestGuideToTerraform(t *testing.T) {

@@ -11,7 +11,7 @@ karpenter=github.com/aws/karpenter-provider-aws
 base=(moto-5.1.22 etcd-3.4.16 kubectl-1.32.3)
 terraform=(terraform-1.15.5 terraform-provider-aws-5.100.0)
 demo=("${base[@]}" "${terraform[@]}" kubernetes-1.32.3 kubernetes-1.33.4 kops-1.37.0)
-lab=("${demo[@]}" terraform-provider-aws-6.46.0 opentofu-1.11.5 awscli-2.36.47 prometheus-2.34.0 kubernetes-1.29.4 kubernetes-1.30.3 kubernetes-1.31.4 kubernetes-1.34.3)
+lab=("${demo[@]}" jq-1.8.1 terraform-provider-aws-6.46.0 opentofu-1.11.5 awscli-2.36.47 prometheus-2.34.0 kubernetes-1.29.4 kubernetes-1.30.3 kubernetes-1.31.4 kubernetes-1.34.3)
 # What real nodes run. The Debian packages are unpacked into the cache, and not installed.
 on_nodes=(node-1 etcd-3.5.35 etcd-3.6.16 karpenter-1.15.1)
 real=("${base[@]}" kubernetes-1.33.4 kubernetes-1.34.3 kops-1.37.0 awscli-2.36.47 "${on_nodes[@]}")

@@ -95,7 +95,7 @@ func requireEtcdAt(t *testing.T, l *lab.Lab, version string) {
 	require.Equal(t, want, l.EtcdVersions())
 }
 
-// upgradeUnderLoad takes three control-plane nodes and three workers from 1.33 to 1.34. docs/benchmarks.md has what it logs.
+// upgradeUnderLoad takes three control-plane nodes and three workers from 1.33 to 1.34. docs/development/benchmarks.md has what it logs.
 func upgradeUnderLoad(t *testing.T, upgrade func(*lab.Lab)) (*lab.Lab, map[string]lab.Traffic) {
 	l := startStrict(t, lab.Options{Real: true})
 	serve(t, l, "shop", 3)

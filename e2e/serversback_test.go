@@ -28,7 +28,7 @@ func requireKopsAgrees(t *testing.T, l *lab.Lab) {
 
 func TestASettingThatStopsTheNewAPIServerIsRolledBack(t *testing.T) {
 	t.Parallel()
-	l := startStrict(t, lab.Options{Workers: []lab.WorkerGroup{{Name: "nodes", Size: 1}}})
+	l := startStrict(t, lab.Options{Workers: []lab.WorkerGroup{{Name: "nodes", Size: 2}}})
 	sre, b, c, workers := newOperator(t, l), memberOf(l, "b"), memberOf(l, "c"), liveIn(l, "nodes")
 	mustKops(t, l, "edit", "cluster", badSetting)
 	verifyWrites := keepWriting(t, l)

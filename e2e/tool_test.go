@@ -89,6 +89,24 @@ func kopsPosingAs(t *testing.T, version string) string {
 	return path
 }
 
+// withOnPath returns an environment in which a name runs a script.
+func withOnPath(t *testing.T, env []string, name, script string) []string {
+	t.Helper()
+	dir, path := t.TempDir(), ""
+	require.NoError(t, os.WriteFile(filepath.Join(dir, name), []byte("#!/bin/sh\n"+script+"\n"), 0o700))
+	for _, variable := range env {
+		if value, isPath := strings.CutPrefix(variable, "PATH="); isPath {
+			path = value
+		}
+	}
+	return append(slices.Clone(env), "PATH="+dir+":"+path)
+}
+
+// withTool is for a shell that calls the product by its name.
+func withTool(t *testing.T, env []string) []string {
+	return withOnPath(t, env, "kops-safe-upgrade", "exec '"+binary+`' "$@"`)
+}
+
 // operator runs the product against a lab.
 type operator struct {
 	t   *testing.T

@@ -14,12 +14,30 @@ import (
 
 const machineType, armMachineType = "m5.large", "m6g.large"
 
-// createSpec puts the cluster and its instance groups in the state store.
-func (l *Lab) createSpec(ctx context.Context) error {
+func (l *Lab) create(ctx context.Context) error {
 	// An empty channel has no opinion on versions, and needs no network.
 	if err := os.WriteFile(l.path("run", "channel.yaml"), []byte("spec: {}\n"), 0o600); err != nil {
 		return err
 	}
+	if l.options.Create != nil {
+		return l.options.Create(l)
+	}
+	if err := l.createSpec(ctx); err != nil {
+		return err
+	}
+	return l.updateCluster(ctx)
+}
+
+// CreateFlags are those without which kops create cluster would need the internet, or real nodes a network plugin.
+func (l *Lab) CreateFlags() []string {
+	return []string{
+		"--channel=file://" + l.path("run", "channel.yaml"), "--image=" + image, "--networking=" + l.options.Networking,
+		"--set=spec.assets.fileRepository=" + l.assetsURL,
+	}
+}
+
+// createSpec puts the cluster and its instance groups in the state store.
+func (l *Lab) createSpec(ctx context.Context) error {
 	generated, err := l.ownKops(ctx, l.createArgs()...)
 	if err != nil {
 		return err
@@ -75,15 +93,12 @@ func (l *Lab) createArgs() []string {
 	if o.APIServerNodes > 0 {
 		dns = "private"
 	}
-	args := []string{
+	args := append([]string{
 		"create", "cluster", "--dry-run", "--output=yaml", "--cloud=aws",
 		"--kubernetes-version=" + o.KubernetesVersion,
-		"--channel=file://" + l.path("run", "channel.yaml"),
 		"--zones=" + zones, "--control-plane-zones=" + zones,
-		"--image=" + image, "--control-plane-size=" + machineType, "--node-size=" + machineType,
-		"--dns=" + dns, "--api-loadbalancer-type=public", "--networking=" + o.Networking,
-		"--set=spec.assets.fileRepository=" + l.assetsURL,
-	}
+		"--control-plane-size=" + machineType, "--node-size=" + machineType, "--dns=" + dns, "--api-loadbalancer-type=public",
+	}, l.CreateFlags()...)
 	if o.Strict {
 		args = append(args, "--discovery-store=s3://"+DiscoveryBucket)
 	}

@@ -108,7 +108,7 @@ func (l *Lab) linkPrograms(kopsVersion string) error {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
-	programs := map[string]tool{"kops": kopsTool(kopsVersion), "kubectl": kubectlTool, "terraform": terraformTool, "tofu": tofuTool, "aws": awsTool}
+	programs := map[string]tool{"kops": kopsTool(kopsVersion), "kubectl": kubectlTool, "terraform": terraformTool, "tofu": tofuTool, "aws": awsTool, "jq": jqTool}
 	for name, t := range programs {
 		if t.check() != nil {
 			continue // checkTools has seen to those that this lab needs

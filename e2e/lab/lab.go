@@ -2,7 +2,7 @@
 //
 // kops, terraform, etcd and the Kubernetes control plane are the real programs.
 // AWS is moto. The machines boot from the files that kops wrote, and are simulated
-// unless Options.Real is set. The lab knows nothing of the tool under test. See docs/lab.md.
+// unless Options.Real is set. The lab knows nothing of the tool under test. See docs/development/lab.md.
 package lab
 
 import (
@@ -135,10 +135,11 @@ func (l *Lab) start(ctx context.Context) error {
 		return nil
 	}
 	l.event("creating a %s cluster with kops %s", l.options.KubernetesVersion, l.options.KopsVersion)
-	for _, step := range []func(context.Context) error{l.createSpec, l.updateCluster, l.issueCredentials} {
-		if err := step(ctx); err != nil {
-			return err
-		}
+	if err := l.create(ctx); err != nil {
+		return err
+	}
+	if err := l.issueCredentials(ctx); err != nil {
+		return err
 	}
 	if err := l.startLogServer(); err != nil {
 		return err

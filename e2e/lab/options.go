@@ -51,10 +51,12 @@ type Options struct {
 
 	// ServiceAccounts has the API server refuse a pod whose ServiceAccount is missing, as a strict lab's always does.
 	ServiceAccounts bool
+	// Create, if it is set, makes the cluster in the lab's place, with at least CreateFlags. It returns once kops has built it.
+	Create func(*Lab) error
 	// NoCluster gives only an AWS account with a state store, in which no instance ever boots.
 	NoCluster bool
 
-	// Strict makes the lab as unforgiving as production, as docs/lab.md describes.
+	// Strict makes the lab as unforgiving as production, as docs/development/lab.md describes.
 	// It implies three control-plane nodes and OutsideVPC.
 	Strict bool
 	// Real gives each instance a real kubelet, containerd and kube-proxy, and needs root. It implies OutsideVPC.

@@ -34,7 +34,7 @@ var standInPorts = map[string]string{
 }
 
 // standInNames are the commands that those addons name.
-var standInNames = []string{"cluster-proportional-autoscaler", "cluster-autoscaler", "bin/aws-ebs-csi-driver"}
+var standInNames = []string{"cluster-proportional-autoscaler", "cluster-autoscaler", "bin/aws-ebs-csi-driver", "busybox"}
 
 // describeImage returns how an image runs, and the program that it holds.
 func describeImage(name, tag string) (config v1.Config, program string, err error) {
@@ -49,6 +49,8 @@ func describeImage(name, tag string) (config v1.Config, program string, err erro
 		return v1.Config{Entrypoint: []string{programsTool.mounted("bin", "etcd-manager")}, Env: awsEnv(storePort)}, program, nil
 	case "channels":
 		return v1.Config{Entrypoint: []string{kopsTool(tag).mounted("bin", name)}, Env: awsEnv(storePort)}, program, nil
+	case "busybox":
+		return v1.Config{Env: []string{"PATH=/"}}, nodeTool.path("root", "usr", "bin", name), nil
 	// This is Karpenter. In an isolated VPC it asks for no prices.
 	case "controller":
 		return v1.Config{Entrypoint: []string{"/program"}, Env: append(awsEnv(awsPort), "ISOLATED_VPC=true")}, karpenterTool.program("karpenter"), nil

@@ -23,6 +23,7 @@ const (
 	prometheusTool tool = "prometheus-2.34.0"
 	providerTool   tool = "terraform-provider-aws-5.100.0"
 	provider6Tool  tool = "terraform-provider-aws-6.46.0"
+	jqTool         tool = "jq-1.8.1"
 	nodeTool       tool = "node-1"
 	karpenterTool  tool = "karpenter-1.15.1"
 )

@@ -1,4 +1,4 @@
-// Package etcdmanager stands in for kops's etcd-manager, and runs real members. docs/lab.md says what it does.
+// Package etcdmanager stands in for kops's etcd-manager, and runs real members. docs/development/lab.md says what it does.
 package etcdmanager
 
 import (
