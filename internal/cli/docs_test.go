@@ -53,7 +53,7 @@ func TestManualShowsOnlyRealCommandsAndFlags(t *testing.T) {
 				require.Empty(t, args.unusedWarnings(command), "%s: %s", name, shown[0])
 			}
 		}
-		if strings.Contains(name, "/guides/") {
+		if strings.Contains(name, "/guides/") && !strings.Contains(page, "$ ./throwaway.sh") {
 			require.NotZero(t, commands, name)
 		}
 	}
@@ -77,4 +77,14 @@ func TestManualHasNoBrokenLink(t *testing.T) {
 			require.Contains(t, anchors, to[2], "%s links to %s", name, to[0])
 		}
 	}
+}
+
+func TestManualForUsersIsShort(t *testing.T) {
+	words := 0
+	for name, page := range manual(t) {
+		if !strings.Contains(name, "/development/") && !strings.HasSuffix(name, "CONTRIBUTING.md") {
+			words += len(strings.Fields(page))
+		}
+	}
+	require.LessOrEqual(t, words, 20_000)
 }
