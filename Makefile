@@ -57,9 +57,9 @@ e2e-all:
 	$(AGAINST_PROGRAMS)
 	$(E2E)
 
-# Real kubelets, containers, etcd releases and Karpenter, for root on Linux. These labs do not wait idly, so fewer run at once.
+# Real kubelets, containers, etcd releases and Karpenter, for root on Linux. The scenarios queue by themselves.
 e2e-real: RUN = ^TestReal
-e2e-real: LABS = 3
+e2e-real: LABS = 100
 e2e-real:
 	go run ./e2e/cmd/check-real
 	e2e/install-tools.sh real

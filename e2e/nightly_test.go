@@ -73,7 +73,7 @@ func onGitLab(t *testing.T) pipeline {
 	return pipeline{stepsOf(file.Window), stepsOf(file.Page)}
 }
 
-// runner has no AWS keys of its own.
+// runner has no AWS keys of its own. The sessions that its token gets last a minute.
 type runner struct {
 	*operator
 	// settings are the project's variables and secrets, and edits what a user changes in the file.
@@ -96,27 +96,27 @@ func (r runner) passes(steps []ciStep) bool {
 func TestTheNightlyJobsTakeTwoWindowsAndPageOnlyForTrouble(t *testing.T) {
 	for name, read := range map[string]func(*testing.T) pipeline{"GitHub": onGitHub, "GitLab": onGitLab} {
 		t.Run(name, func(t *testing.T) {
-			l, jobs, chat := startShop(t, lab.Options{}), read(t), startReceiver(t)
+			slow(t)
+			t.Parallel()
+			l, jobs, chat := startStrict(t, lab.Options{Workers: []lab.WorkerGroup{{Name: "web", Size: 2}}}), read(t), startReceiver(t)
 			var pages atomic.Int32
 			services := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 				if r.URL.Path == "/page" {
 					pages.Add(1)
 				} else if r.Header.Get("Authorization") == "Bearer of-the-job" && r.URL.Query().Get("audience") == "sts.amazonaws.com" {
-					_, _ = fmt.Fprint(w, `{"value": "a-token-of-the-job"}`)
+					_, _ = fmt.Fprintf(w, `{"value": %q}`, lab.WebIdentityToken)
 				}
 			}))
 			t.Cleanup(services.Close)
 			checkout, sre := t.TempDir(), newOperator(t, l)
 			mustKops(t, l, "edit", "instancegroup", "web", "--set=spec.image="+lab.LaterImage)
 			sre.run(0, "plan", "--out", filepath.Join(checkout, "plan.json"))
-			env := slices.DeleteFunc(withTool(t, l.Env()), func(variable string) bool {
-				return strings.HasPrefix(variable, "AWS_") && strings.Contains(variable, "ACCESS_KEY")
-			})
+			env := slices.DeleteFunc(withTool(t, l.OperatorEnv()), func(variable string) bool { return strings.HasPrefix(variable, "AWS_CONFIG_FILE=") })
 			ci := runner{
 				operator: &operator{t: t, lab: l, dir: checkout, binary: "/bin/sh", env: env},
 				settings: map[string]string{
 					"UPGRADE_ROLE_ARN": "arn:aws:iam::123456789012:role/nightly", "CHAT_WEBHOOK": chat.url, "PAGER_WEBHOOK": services.URL + "/page",
-					"ID_TOKEN": "a-token-of-the-job", "ACTIONS_ID_TOKEN_REQUEST_URL": services.URL + "/token?v=2", "ACTIONS_ID_TOKEN_REQUEST_TOKEN": "of-the-job",
+					"ID_TOKEN": lab.WebIdentityToken, "ACTIONS_ID_TOKEN_REQUEST_URL": services.URL + "/token?v=2", "ACTIONS_ID_TOKEN_REQUEST_TOKEN": "of-the-job",
 				},
 				edits: map[string]string{"KOPS_CLUSTER_NAME": lab.ClusterName, "KOPS_STATE_STORE": lab.StateStore, "AWS_WEB_IDENTITY_TOKEN_FILE": filepath.Join(t.TempDir(), "token")},
 			}
@@ -142,7 +142,7 @@ func TestTheNightlyJobsTakeTwoWindowsAndPageOnlyForTrouble(t *testing.T) {
 			requireNight("3h", "done 0", 0)
 			require.Equal(t, lab.LaterImage, imageOf(t, l, "web"))
 			requireUpgraded(t, l, "1.32.8")
-			require.Contains(t, sre.run(0, "report").stdout.String(), "assumed-role/nightly")
+			require.Empty(t, l.Denials())
 			requireNoWrites(t, l, func() { requireNight("3h", "", 0) })
 
 			t.Log("a tool that is killed writes no result")

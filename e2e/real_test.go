@@ -22,13 +22,19 @@ import (
 
 var onRealNodes = flag.Bool("real", false, "run the scenarios on real nodes, which need root")
 
-// needsRealNodes marks a scenario that only `make e2e-real` runs.
-func needsRealNodes(t *testing.T) {
+// realLabs bounds how many run at once. Unlike the others, they do not wait idly.
+var realLabs = make(chan struct{}, 3)
+
+// needsRealNodes marks a scenario that only `make e2e-real` runs. Those that take the most minutes queue first, so that none is left to run alone.
+func needsRealNodes(t *testing.T, minutes int) {
 	t.Helper()
 	if !*onRealNodes {
 		t.Skip("left to make e2e-real")
 	}
 	t.Parallel()
+	time.Sleep(time.Duration(60-minutes) * 50 * time.Millisecond)
+	realLabs <- struct{}{}
+	t.Cleanup(func() { <-realLabs })
 }
 
 // An application takes 10 s to start, and goes on serving for 5 s after it has left its Service.
@@ -115,7 +121,7 @@ func upgradeUnderLoad(t *testing.T, upgrade func(*lab.Lab)) (*lab.Lab, map[strin
 }
 
 func TestRealUpgradeAndBack(t *testing.T) {
-	needsRealNodes(t)
+	needsRealNodes(t, 30)
 	l, traffic := upgradeUnderLoad(t, func(l *lab.Lab) { newOperator(t, l).run(0, "--to", "1.34.3", "--yes") })
 	require.Empty(t, traffic["shop"].Failures)
 	require.Empty(t, traffic["unprotected"].Failures)
@@ -126,7 +132,7 @@ func TestRealUpgradeAndBack(t *testing.T) {
 }
 
 func TestRealKopsReconcile(t *testing.T) {
-	needsRealNodes(t)
+	needsRealNodes(t, 9)
 	l, _ := upgradeUnderLoad(t, func(l *lab.Lab) {
 		env := append(l.Env(), "KUBECONFIG="+l.Kubeconfig)
 		mustRunIn(t, l, env, "kops", "edit", "cluster", "--set=spec.kubernetesVersion=1.34.3")
@@ -175,7 +181,7 @@ func podsOf(t *testing.T, l *lab.Lab, app string) []corev1.Pod {
 }
 
 func TestRealLostImageAndWebhook(t *testing.T) {
-	needsRealNodes(t)
+	needsRealNodes(t, 10)
 	l := startLab(t, lab.Options{Real: true, Workers: []lab.WorkerGroup{{Name: "nodes", Size: 2}}})
 	addWebhook(t, l)
 	serve(t, l, "shop", 2)

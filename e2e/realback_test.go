@@ -92,7 +92,7 @@ func goBackAndForth(t *testing.T, l *lab.Lab) {
 }
 
 func TestRealOnlyServerThatNeverComesBack(t *testing.T) {
-	needsRealNodes(t)
+	needsRealNodes(t, 6)
 	l := startLab(t, lab.Options{Real: true})
 	serve(t, l, "shop", 1)
 	awaitApplications(t, l)

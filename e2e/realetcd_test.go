@@ -16,7 +16,7 @@ import (
 
 // The first new machine has moved its members to 3.6, which the old ones lack, when the cluster's data is damaged.
 func TestRealRestoreAsPrinted(t *testing.T) {
-	needsRealNodes(t)
+	needsRealNodes(t, 12)
 	l := startLab(t, lab.Options{Real: true, ControlPlaneNodes: 3, OldNodesLackNewEtcd: true})
 	serve(t, l, "shop", 1)
 	kubectl(t, l, "create", "configmap", "precious")

@@ -56,7 +56,7 @@ func keepDemand(t *testing.T, l *lab.Lab) (stop func() (served int)) {
 }
 
 func TestRealKarpenterOutrunsThePlainRecipe(t *testing.T) {
-	needsRealNodes(t)
+	needsRealNodes(t, 4)
 	l := startRealKarpenter(t, 1)
 	mustKops(t, l, "edit", "cluster", "--set=spec.kubernetesVersion=1.34.3")
 	mustKops(t, l, "update", "cluster", "--yes", "--create-kube-config=false")
@@ -79,7 +79,9 @@ func drifting(ctx context.Context, l *lab.Lab, shopNodes []string) (names []stri
 		return nil, err
 	}
 	for _, node := range nodes.Items {
-		if slices.Contains(shopNodes, node.Name) && strings.Contains(fmt.Sprint(node.Spec.Taints), "karpenter.sh/disrupted") {
+		// A Node outlasts its instance by some seconds, in which Karpenter may begin with the next.
+		isLive := slices.ContainsFunc(liveIn(l, "spot"), func(i lab.Instance) bool { return i.ID == node.Name })
+		if isLive && slices.Contains(shopNodes, node.Name) && strings.Contains(fmt.Sprint(node.Spec.Taints), "karpenter.sh/disrupted") {
 			names = append(names, node.Name)
 		}
 	}
@@ -100,7 +102,7 @@ const together = `      nodeSelector: {karpenter.sh/nodepool: spot}
       containers:`
 
 func TestRealKarpenter(t *testing.T) {
-	needsRealNodes(t)
+	needsRealNodes(t, 15)
 	l := startRealKarpenter(t, 3)
 	apply(t, l, strings.Replace(fmt.Sprintf(application, "pair", 2), "      containers:", together, 1))
 	awaitApplications(t, l)

@@ -46,7 +46,7 @@ func cgroupsNamed(name string) (dirs []string) {
 
 // The test runs itself again as the owner of a lab, and kills that.
 func TestRealLabChangesNothingAndLeavesNothing(t *testing.T) {
-	needsRealNodes(t)
+	needsRealNodes(t, 2)
 	if dir := os.Getenv("LAB_TEST_OWNER"); dir != "" {
 		_, err := lab.Start(t.Context(), lab.Options{Real: true, Dir: dir})
 		require.NoError(t, err)

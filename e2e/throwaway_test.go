@@ -38,10 +38,13 @@ func TestTheTrialAsksFirstAndDeletesOnlyItsOwn(t *testing.T) {
 
 	require.Equal(t, before, awsCLI(t, l, "s3", "ls"))
 	mustKops(t, l, "validate", "cluster")
+
+	t.Log("the lab's AWS lets kops delete a cluster, as the trial will")
+	mustKops(t, l, "delete", "cluster", "--yes", "--interval=1s", "--wait=1m")
 }
 
 func TestRealThrowawayCluster(t *testing.T) {
-	needsRealNodes(t)
+	needsRealNodes(t, 14)
 	programs, err := lab.Binaries("1.33.4")
 	require.NoError(t, err)
 	var g *guide

@@ -18,8 +18,7 @@ import (
 func TestTheLabsAWSIsNoKinderThanTheRealOne(t *testing.T) {
 	slow(t)
 	t.Parallel()
-	zones := []string{"spec.subnets=" + lab.Region + "b", "spec.subnets=" + lab.Region + "c"}
-	l := startLab(t, lab.Options{ControlPlaneNodes: 3, Workers: []lab.WorkerGroup{{Name: "nodes", Size: 3, Set: zones}}})
+	l := startLab(t, lab.Options{ControlPlaneNodes: 3, Workers: []lab.WorkerGroup{{Name: "nodes", Size: 3}}})
 	group := "--auto-scaling-group-name=nodes." + lab.ClusterName
 
 	t.Log("what does not fit is refused")

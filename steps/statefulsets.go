@@ -4,6 +4,8 @@ import (
 	"context"
 	"slices"
 
+	"k8s.io/utils/ptr"
+
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
@@ -36,13 +38,16 @@ func (h statefulSets) hold(ctx context.Context, s *orchestrator.Session) error {
 	if err != nil {
 		return err
 	}
-	unrecorded := model.Where(newer, func(set state.HeldSet) bool { return !slices.ContainsFunc(s.Run().HeldSets, set.IsSame) })
-	if len(unrecorded) > 0 {
-		if err := s.Record(func(run *state.Run) { run.HeldSets = append(run.HeldSets, unrecorded...) }); err != nil {
+	// Any partition but ours is the owner's latest word, also on a set that was held before.
+	unheld := model.Where(newer, func(set state.HeldSet) bool { return ptr.Deref(set.Partition, 0) != model.HeldPartition })
+	if len(unheld) > 0 {
+		err := s.Record(func(run *state.Run) {
+			run.HeldSets = append(model.Where(run.HeldSets, func(set state.HeldSet) bool { return !slices.ContainsFunc(unheld, set.IsSame) }), unheld...)
+		})
+		if err != nil {
 			return err
 		}
 	}
-	// Those that are held already are too, since a GitOps controller may have undone it.
 	return h.each(ctx, s, "Raising the partition of", h.Kube.HoldStatefulSet)
 }
 

@@ -50,8 +50,8 @@ clean_up() {
 	if [[ $has_cluster ]]; then
 		((code == 0)) || kops-safe-upgrade diagnose --bundle "$results/evidence.json"
 		echo "Deleting $KOPS_CLUSTER_NAME"
-		kops delete cluster "$KOPS_CLUSTER_NAME" --yes >"$results/delete.log" 2>&1 || {
-			echo "THE CLUSTER IS STILL BILLED. See $results/delete.log, and run: kops delete cluster $KOPS_CLUSTER_NAME --state $KOPS_STATE_STORE --yes"
+		kops delete cluster --name "$KOPS_CLUSTER_NAME" --yes >"$results/delete.log" 2>&1 || {
+			echo "THE CLUSTER IS STILL BILLED. See $results/delete.log, and run: kops delete cluster --name $KOPS_CLUSTER_NAME --state $KOPS_STATE_STORE --yes"
 			exit 1
 		}
 		aws s3 rm --quiet --recursive "$KOPS_STATE_STORE/.kops-safe-upgrade/$KOPS_CLUSTER_NAME/" || code=1

@@ -55,6 +55,9 @@ func (l *Lab) Denials() []string {
 	return slices.Clone(l.access.denials)
 }
 
+// WebIdentityToken gets a session of the operator's role, as a CI service's token would.
+const WebIdentityToken = "a-token-of-the-job"
+
 // Sessions is how many STS has handed out.
 func (l *Lab) Sessions() int {
 	l.access.mu.Lock()
@@ -83,10 +86,10 @@ func (a *access) answer(w http.ResponseWriter, r *http.Request, c call) bool {
 	defer a.mu.Unlock()
 	expires, isSession := a.expires[c.accessKey]
 	switch {
-	case c.accessKey == operatorKey && c.actions[0] == "sts:AssumeRole":
+	case c.accessKey == operatorKey && c.actions[0] == "sts:AssumeRole", c.form.Get("WebIdentityToken") == WebIdentityToken:
 		key := fmt.Sprintf("SESSION%012d", len(a.expires))
 		a.expires[key] = time.Now().Add(sessionLifetime).Truncate(time.Second)
-		writeResult(w, "AssumeRole", "<Credentials><AccessKeyId>%s</AccessKeyId><SecretAccessKey>secret-of-a-session</SecretAccessKey>"+
+		writeResult(w, c.form.Get("Action"), "<Credentials><AccessKeyId>%s</AccessKeyId><SecretAccessKey>secret-of-a-session</SecretAccessKey>"+
 			"<SessionToken>token-of-a-session</SessionToken><Expiration>%s</Expiration></Credentials>", key, a.expires[key].UTC().Format(time.RFC3339))
 	case !isSession:
 		refuse(w, r, c, http.StatusForbidden, "InvalidClientTokenId", "The security token included in the request is invalid.")

@@ -3,7 +3,6 @@ package kube
 import (
 	"bytes"
 	"context"
-	"math"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -11,15 +10,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
 // Up to 1.33, a StatefulSet's revision has this in its template, and from 1.34 it has not. The older controller compares
 // bytes, so it takes a newer revision for another template, and restarts every pod.
 var nullTimestamp = []byte(`"creationTimestamp":null`)
-
-// heldPartition is above any ordinal, also after a scale-up.
-const heldPartition = math.MaxInt32
 
 func withoutNull(revision *appsv1.ControllerRevision) []byte {
 	data := revision.Data.Raw
@@ -93,7 +90,7 @@ func (c *Client) HoldStatefulSet(ctx context.Context, held state.HeldSet) error 
 	return c.patchStatefulSet(ctx, held, func(set *appsv1.StatefulSet) {
 		if strategy := &set.Spec.UpdateStrategy; strategy.Type == appsv1.RollingUpdateStatefulSetStrategyType {
 			strategy.RollingUpdate = new(ptr.Deref(strategy.RollingUpdate, appsv1.RollingUpdateStatefulSetStrategy{}))
-			strategy.RollingUpdate.Partition = new(int32(heldPartition))
+			strategy.RollingUpdate.Partition = new(int32(model.HeldPartition))
 		}
 	})
 }
@@ -102,7 +99,7 @@ func (c *Client) HoldStatefulSet(ctx context.Context, held state.HeldSet) error 
 func (c *Client) ReleaseStatefulSet(ctx context.Context, held state.HeldSet) error {
 	return c.patchStatefulSet(ctx, held, func(set *appsv1.StatefulSet) {
 		switch strategy := &set.Spec.UpdateStrategy; {
-		case ptr.Deref(partitionOf(set), 0) != heldPartition:
+		case ptr.Deref(partitionOf(set), 0) != model.HeldPartition:
 		case held.Partition == nil:
 			strategy.RollingUpdate = nil
 		default:

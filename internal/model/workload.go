@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"iter"
+	"math"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -23,6 +24,9 @@ type Workload struct {
 	// Ordered is set for a StatefulSet that creates a pod only once all those before it are ready.
 	Ordered bool
 }
+
+// HeldPartition keeps a StatefulSet from rolling out. It is above any ordinal, also after a scale-up.
+const HeldPartition = math.MaxInt32
 
 // Job is one that has not ended.
 type Job struct {

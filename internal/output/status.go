@@ -99,10 +99,11 @@ func StateText(status upgrade.Status) string {
 func ResultText(status upgrade.Status) string {
 	var p page
 	took := status.EndedAt.Sub(status.StartedAt).Round(time.Second)
+	isUpgrade := status.Wording().HasTarget && !status.Kind.GoesBack()
 	switch done, aborted := status.State == string(state.Done), status.State == string(state.Aborted); {
-	case status.Wording().HasTarget && done:
+	case isUpgrade && done:
 		p.line("%s was upgraded from Kubernetes %s to %s, in %s.", status.Cluster, status.From, status.To, took)
-	case status.Wording().HasTarget && aborted:
+	case isUpgrade && aborted:
 		p.line("The upgrade of %s to %s is aborted.", status.Cluster, status.To)
 	case done || aborted:
 		p.line("%s: %s is %s, after %s.", status.Cluster, status.Wording().Title, status.State, took)

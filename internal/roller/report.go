@@ -53,7 +53,7 @@ func (r *reporter) report(f *fleet, gates *gates, recovery *recovery) {
 		f.log.Info(waiting)
 	case time.Since(r.reportedAt) < reportEvery:
 		return
-	case f.replaced > r.counted:
+	case f.replaced > r.counted && !waitsForOneThing(f, gates):
 		f.log.Info(fmt.Sprintf("Replaced %d of %s. %s", f.replaced, model.Count(f.total, "instance"), waiting))
 		r.counted = f.replaced
 	case waiting == r.reported:

@@ -118,7 +118,11 @@ func checkSameKind(run *state.Run, request Request) error {
 	isRollOfOther := request.Kind == state.KindRoll && run.Kind != state.KindRoll && !request.planOnly
 	isOtherRollback := request.Kind.GoesBack() && request.Kind != run.Kind
 	if isRollOfOther || isOtherRollback || request.Target != nil && run.Kind.GoesBack() {
-		return fault.New(fault.Usage, "%s is unfinished", titleOf(run)).WithFix(wayForward)
+		err := fault.New(fault.Usage, "%s is unfinished", titleOf(run))
+		if steps.CheckCanAbort(run) != nil {
+			return err.WithFix("Finish it first, with `kops-safe-upgrade resume`.")
+		}
+		return err.WithFix(wayForward)
 	}
 	return nil
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/output"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/testing/sim"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/upgrade"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
@@ -49,7 +50,7 @@ func (b *bench) requireBackAt(at string) sim.Summary {
 		require.Equal(b, version(at), group.Config, name)
 		require.Equal(b, []string{at}, slices.Compact(slices.Clone(group.Nodes)), name)
 	}
-	require.NotContains(b, summary.Partitions, int32(1000))
+	require.NotContains(b, summary.Partitions, int32(model.HeldPartition))
 	require.Equal(b, "done", b.status().State)
 	return summary
 }
@@ -287,6 +288,16 @@ func TestNoPlanSaysThatNothingCanBeLost(t *testing.T) {
 			_, err = service.Upgrade(b.Context(), request)
 			require.EqualError(b, err, "declined")
 		})
+	})
+}
+
+func TestAPartitionThatIsSetDuringTheRollbackIsTheOneThatIsPutBack(t *testing.T) {
+	simulate(t, state.Direct, at133, func(b *bench) {
+		upgradedTo134(b)
+		b.before("edit spec", func() { b.world.SetPartition("new", 2) })
+		b.finish(0)
+		require.Equal(b, []int32{1, 2}, b.requireBackAt("1.33.4").Partitions)
+		require.NotContains(b, output.ResultText(*b.status()), "upgraded")
 	})
 }
 

@@ -2,7 +2,8 @@
 
 from moto.ec2.models.launch_templates import LaunchTemplate
 from moto.ec2.models.security_groups import SecurityGroupRule
-from moto.ec2.models.subnets import Subnet
+from moto.ec2.models.subnets import Subnet, SubnetBackend
+from moto.ec2.models.vpcs import VPCBackend
 from moto.ec2.responses.dhcp_options import DHCPOptions
 from moto.ec2.responses.launch_templates import LaunchTemplates
 from moto.ec2.responses.subnets import Subnets
@@ -75,3 +76,19 @@ def create_dhcp_options(original, request):
     *_, created = request.ec2_backend.dhcp_options_sets.values()
     created.add_tags(request._parse_tag_specification().get("dhcp-options", {}))
     return result
+
+
+@wrap(SubnetBackend)
+def delete_subnet(original, ec2, subnet_id):
+    for table in ec2.route_tables.values():
+        table.associations = {key: value for key, value in table.associations.items() if value != subnet_id}
+    return original(ec2, subnet_id)
+
+
+@wrap(VPCBackend)
+def delete_vpc(original, ec2, vpc_id):
+    # moto would delete the DHCP options too.
+    vpc = ec2.get_vpc(vpc_id)
+    if vpc.dhcp_options:
+        vpc.dhcp_options.vpc, vpc.dhcp_options = None, None
+    return original(ec2, vpc_id)

@@ -22,6 +22,9 @@ func (w *World) AddStatefulSet(name string) {
 	w.sets = append(w.sets, &statefulSet{name: name, partition: 1, isNewer: !w.hasServerBefore(34)})
 }
 
+// SetPartition is an edit by its owner. Call it under Do.
+func (w *World) SetPartition(name string, partition int32) { w.set(name).partition = partition }
+
 func (w *World) hasServerBefore(minor int) bool {
 	return slices.ContainsFunc(w.live(nil), func(i *instance) bool { return i.runsMember() && i.version.Minor < minor })
 }
@@ -55,7 +58,7 @@ func (w *World) set(name string) *statefulSet {
 }
 
 func (k kube) HoldStatefulSet(ctx context.Context, held state.HeldSet) error {
-	return k.tell(ctx, "hold set", func(w *World) { w.set(held.Name).isHeld, w.set(held.Name).partition = true, 1000 })
+	return k.tell(ctx, "hold set", func(w *World) { w.set(held.Name).isHeld, w.set(held.Name).partition = true, model.HeldPartition })
 }
 
 func (k kube) ReleaseStatefulSet(ctx context.Context, held state.HeldSet) error {
