@@ -150,6 +150,9 @@ func serversBackSteps(h hop) []step {
 	list = append(list, sets.releaseStep())
 	if h.RollsWorkers {
 		list = append(list, workersBackSteps(h)...)
+	} else {
+		// The run that this one has ended may have paused them.
+		list = append(list, scaling{h}.resumeStep())
 	}
 	return append(list, spec.addonsStep(), h.addons().watchStep(), completion{h}.step("verify that the rollback is complete", unwatched))
 }

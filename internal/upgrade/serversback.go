@@ -67,6 +67,11 @@ func (s Service) findPoint(ctx context.Context, view model.View, last *state.Run
 			back.isLatest = isLatest
 			return back, nil
 		}
+		// Whoever is in the middle of a bad roll of workers does not mean to undo the upgrade before it.
+		if !run.Finished() && !run.Kind.GoesBack() {
+			return nil, fault.New(fault.Usage, "the unfinished %s has not changed the control plane", run.Purpose()).
+				WithFix("Undo it with `kops-safe-upgrade rollback`, or end it with `kops-safe-upgrade abort`. After that, this command takes back an earlier run.")
+		}
 		if len(run.Earlier) == 0 {
 			return nil, fault.New(fault.Usage, "no recorded run has saved an earlier control plane").WithFix("To undo an edit, revert the spec and run `kops-safe-upgrade roll`.")
 		}

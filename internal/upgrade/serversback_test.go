@@ -301,6 +301,38 @@ func TestAPartitionThatIsSetDuringTheRollbackIsTheOneThatIsPutBack(t *testing.T)
 	})
 }
 
+func TestARollbackOfTheControlPlaneAloneRestoresTheAutoscalersOfTheRunThatItEnds(t *testing.T) {
+	options := at133
+	options.Autoscaler = true
+	simulate(t, state.Direct, options, func(b *bench) {
+		replicas := b.world.Summary().AutoscalerReplicas
+		b.aimAt134()
+		b.options = func(o *state.Options) { o.PauseAutoscalers = state.PauseEarly }
+		b.at("terminate", 1, sim.CrashAfter)
+		require.Error(b, b.upgrade())
+		require.Zero(b, b.world.Summary().AutoscalerReplicas)
+
+		b.options = nil
+		b.finishCommand(state.KindControlPlaneRollback)
+
+		require.Equal(b, replicas, b.requireBackAt("1.33.4").AutoscalerReplicas)
+		require.False(b, b.status().ScalingPaused)
+	})
+}
+
+func TestARollbackOfTheControlPlaneDoesNotReachPastAnUnfinishedRollOfWorkers(t *testing.T) {
+	simulate(t, state.Direct, at133, func(b *bench) {
+		b.aimAt134()
+		b.finish(0)
+		b.setImage("nodes-a", "ami-new")
+		b.command(state.KindRoll)
+		b.stopAfter("verify-node-config")
+
+		b.command(state.KindControlPlaneRollback)
+		b.requireStop(fault.Usage, b.upgrade(), "has not changed the control plane")
+	})
+}
+
 func TestMatrixOfFaultsInARollbackOfTheControlPlane(t *testing.T) {
 	t.Parallel()
 	rolledBoth := func(b *bench) {
