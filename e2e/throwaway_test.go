@@ -34,7 +34,7 @@ func TestTheTrialAsksFirstAndDeletesOnlyItsOwn(t *testing.T) {
 	})
 
 	before := awsCLI(t, l, "s3", "ls")
-	trial(t, l).run(1, "-c", "echo yes"+command).says("make_bucket").says("unknown flag").says("Nothing is left that is billed")
+	trial(t, l).run(2, "-c", "echo yes"+command).says("make_bucket").says("unknown flag").says("Nothing is left that is billed")
 
 	require.Equal(t, before, awsCLI(t, l, "s3", "ls"))
 	mustKops(t, l, "validate", "cluster")

@@ -68,14 +68,17 @@ if [[ -z ${TRIAL_STATE_STORE-} ]]; then
 	aws s3 mb "$KOPS_STATE_STORE" --region "$region"
 	has_bucket=yes
 fi
+quietly() {
+	"$@" >>"$results/create.log" 2>&1 || die "$(grep -i '^error' "$results/create.log")" "$1 $2 has failed. See $results/create.log."
+}
 echo "Creating $KOPS_CLUSTER_NAME at $from"
 # This only writes the spec, and fails if the store has one of that name.
-kops create cluster --cloud aws --kubernetes-version "$from" --dns none --zones "$zones" --control-plane-zones "$zones" \
-	--control-plane-size t3.medium --node-size t3.medium --node-count 3 "$@" >"$results/create.log"
+quietly kops create cluster --cloud aws --kubernetes-version "$from" --dns none --zones "$zones" --control-plane-zones "$zones" \
+	--control-plane-size t3.medium --node-size t3.medium --node-count 3 "$@"
 has_cluster=yes
-kops update cluster --yes --admin >>"$results/create.log"
+quietly kops update cluster --yes --admin
 echo "Waiting for its nodes"
-kops validate cluster --wait 20m >>"$results/create.log" 2>&1
+quietly kops validate cluster --wait 20m
 
 # Each worker has a client, which begins to count once its node can reach the Service.
 kubectl apply --filename - <<'MANIFEST'
