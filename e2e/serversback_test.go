@@ -5,6 +5,7 @@ package e2e
 import (
 	"os"
 	"path/filepath"
+	"regexp"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -17,8 +18,10 @@ const badSetting = "--set=spec.kubeAPIServer.featureGates=NoSuchGate=true"
 // requireKopsAgrees holds if an update by the cluster's owners would give no group anything new to boot.
 func requireKopsAgrees(t *testing.T, l *lab.Lab) {
 	t.Helper()
+	// In a cluster that terraform has created, kops adds this at any later update, since it then knows the load balancer's name.
+	lateName := regexp.MustCompile(`ApiserverAdditionalIPs:\n- api-.*\n`)
 	config := func(group string) string {
-		return string(readObject(t, l, lab.ClusterName+"/igconfig/"+group+"/nodeupconfig.yaml"))
+		return lateName.ReplaceAllString(string(readObject(t, l, lab.ClusterName+"/igconfig/"+group+"/nodeupconfig.yaml")), "")
 	}
 	server, worker := config("control-plane/"+groupIn("a")), config("node/nodes")
 	publishByHand(t, l)

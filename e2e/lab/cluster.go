@@ -188,10 +188,18 @@ func (l *Lab) WaitUntilSettled(ctx context.Context) error {
 		if pending := l.pendingAddons(api); len(pending) > 0 {
 			return fmt.Errorf("addons not applied: %s", strings.Join(pending, ", "))
 		}
+		members := 0
 		for _, pod := range api.allPods() {
 			if pod.Spec.NodeName != "" && !isRunning(pod) {
 				return fmt.Errorf("pod %s is not running", pod.Name)
 			}
+			if strings.HasPrefix(pod.Name, "etcd-manager-") {
+				members++
+			}
+		}
+		// A real kubelet whose API server was not up yet tries a mirror pod again only after a minute.
+		if l.options.Real && members < 2*l.options.ControlPlaneNodes {
+			return errors.New("an etcd member has no mirror pod")
 		}
 		return nil
 	})
