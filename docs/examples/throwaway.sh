@@ -78,7 +78,8 @@ quietly kops create cluster --cloud aws --kubernetes-version "$from" --dns none 
 has_cluster=yes
 quietly kops update cluster --yes --admin
 echo "Waiting for its nodes"
-quietly kops validate cluster --wait 20m
+# A new cluster can validate once, before its kubelets have reported their static pods.
+quietly kops validate cluster --wait 20m --count 10
 
 # Each worker has a client, which begins to count once its node can reach the Service.
 kubectl apply --filename - <<'MANIFEST'
