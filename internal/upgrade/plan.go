@@ -169,7 +169,7 @@ func (s Service) prepareNew(ctx context.Context, last *state.Run, request Reques
 		request.Kind = state.KindRoll
 	}
 	if request.Target == nil && request.Kind != state.KindRoll || request.OnlyResume {
-		return nil, nil, fault.New(fault.Usage, "%s has no unfinished upgrade", s.Cluster.Name).WithFix("Name a version to start one, as in `kops-safe-upgrade plan --to 1.31.9`.")
+		return nil, nil, fault.New(fault.Usage, "%s has no unfinished run", s.Cluster.Name).WithFix("Name a version to start one, as in `kops-safe-upgrade plan --to 1.31.9`.")
 	}
 	options := DefaultOptions()
 	if request.saved != nil {
