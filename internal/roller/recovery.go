@@ -249,7 +249,9 @@ func (r *recovery) waitsFor() string {
 	for _, w := range r.index.Ledger.Owing() {
 		// A pod may take days to stop, and its node is not going anywhere.
 		open := model.Where(w.Losses(), (*workloads.Loss).IsOpen)
-		if len(slices.DeleteFunc(open, (*workloads.Loss).IsStoppingSlowly)) > 0 {
+		// Whoever is woken by a failure should not also find a replica missing that was about to be back.
+		isAlmostBack := len(r.left.failed) > 0 && slices.ContainsFunc(w.Successors(), (*workloads.Pod).IsStarting)
+		if isAlmostBack || len(slices.DeleteFunc(open, (*workloads.Loss).IsStoppingSlowly)) > 0 {
 			short = append(short, w.Owner.String())
 		}
 	}

@@ -27,6 +27,11 @@ func (p *Pod) IsFailing() bool {
 	return p.Restarts > 1 || p.cannotStart()
 }
 
+// IsStarting holds for a pod that has just got a node, and shows no trouble.
+func (p *Pod) IsStarting() bool {
+	return p.HasNode() && !p.IsFailing() && time.Since(p.Since) < time.Minute
+}
+
 func (p *Pod) cannotStart() bool { return slices.Contains(creationFailures, p.Failing.Reason) }
 
 // IsAwaited reports whether the roll waits for a successor of the workload.
@@ -117,6 +122,9 @@ func (l *Ledger) isCertain(p *Pod) bool {
 	case p.cannotStart():
 		return time.Since(p.Since) > cannotStartTime
 	case p.Restarts < certainCrashes:
+		return false
+	// It runs and fails a probe, so its crashes may be long past.
+	case !p.Ready && p.Failing.Reason == "":
 		return false
 	}
 	// What it crashed for want of may have started since.
