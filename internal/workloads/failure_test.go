@@ -44,7 +44,7 @@ func TestWhichCrashIsPutDownToTheRoll(t *testing.T) {
 		time.Sleep(time.Hour)
 		crashing := func(release, node string) *model.Pod {
 			pod := podOf("crashing", release, node)
-			pod.Restarts = 5
+			pod.Restarts, pod.Failing.Reason = 5, "CrashLoopBackOff"
 			return pod
 		}
 		require.Len(t, afterLosing(true, crashing("1", "new")), 1, "a successor")
