@@ -37,7 +37,8 @@ func needsRealNodes(t *testing.T, minutes int) {
 	t.Cleanup(func() { <-realLabs })
 }
 
-// An application takes 10 s to start, and goes on serving for 5 s after it has left its Service.
+// An application takes 10 s to start, and goes on serving for 15 s after it is told to stop.
+// With three labs on two cores, the controller manager and kube-proxy can take over 5 s to take it out of its Service.
 const application = `apiVersion: apps/v1
 kind: Deployment
 metadata: {name: %[1]s}
@@ -52,7 +53,7 @@ spec:
         image: app:%[1]s
         env: [{name: WARM_UP, value: 10s}]
         readinessProbe: {httpGet: {port: 8080}, periodSeconds: 2}
-        lifecycle: {preStop: {sleep: {seconds: 5}}}
+        lifecycle: {preStop: {sleep: {seconds: 15}}}
 ---
 apiVersion: v1
 kind: Service
