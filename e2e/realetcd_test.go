@@ -55,9 +55,13 @@ func TestRealRestoreAsPrinted(t *testing.T) {
 	}, 2*time.Minute, 2*time.Second)
 	on(slices.Concat(controlPlane, liveInstances(l, lab.Worker)), steps[4].Commands[0])
 
+	// Until an API server is back, the lab goes by what it saw before they were killed.
+	awaitCondition(t, "the restored object", func() bool {
+		_, err := l.Run(t.Context(), append(l.Env(), "KUBECONFIG="+l.Kubeconfig), "kubectl", "get", "configmap", "precious")
+		return err == nil
+	})
 	require.NoError(t, l.WaitUntilSettled(t.Context()))
 	requireEtcdAt(t, l, "3.5.35")
-	kubectl(t, l, "get", "configmap", "precious")
 	awaitCondition(t, "the Service of the API to have the three that run", func() bool {
 		addresses := strings.Fields(kubectl(t, l, "get", "endpoints/kubernetes", "--output=jsonpath={.subsets[*].addresses[*].ip}"))
 		return len(addresses) == 3 && !slices.Contains(addresses, gone.Address)
