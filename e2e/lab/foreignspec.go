@@ -26,7 +26,7 @@ var outOfReach = []struct {
 	{regexp.MustCompile(`(?m)^\s+(networkID: vpc-|id: subnet-|egress: (nat|tgw|eipalloc)-)`), "it needs a network that someone else has made"},
 	{regexp.MustCompile(`externalPolicies:|policyARNs:|profile: arn:`), "it needs IAM policies or profiles that someone else has made"},
 	{regexp.MustCompile(`targetGroupArn:|securityGroupOverride:|sg-exampleid\n`), "it needs target groups or security groups that someone else has made"},
-	{regexp.MustCompile(`provider: external-dns|role: APIServer`), "it needs a DNS zone"},
+	{regexp.MustCompile(`provider: "?external-dns|role: APIServer`), "it needs a DNS zone"},
 	{regexp.MustCompile(`ipv6CIDR:`), "moto cannot describe IPv6 subnets"},
 	{regexp.MustCompile(`(?m)^apiVersion: ([^k]|k[^o])`), "kops replace refuses objects that are not its own"},
 }
