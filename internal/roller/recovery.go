@@ -51,7 +51,7 @@ func (r *recovery) postpone(outage time.Duration) {
 	}
 }
 
-func (r *recovery) update(now *round) {
+func (r *recovery) update(now *round, goesOn bool) {
 	if time.Since(r.lookedAt) >= tick {
 		r.lookedAt = time.Now()
 		r.look(now)
@@ -61,7 +61,7 @@ func (r *recovery) update(now *round) {
 		r.callOff(func(*instance) bool { return true })
 	}
 	r.giveBack(now)
-	r.steering.update(now, r.rescues)
+	r.steering.update(now, r.rescues, goesOn)
 }
 
 func (r *recovery) look(now *round) {

@@ -138,7 +138,7 @@ func (r *roll) round(ctx context.Context, feed *snapshot.Feed, wait time.Duratio
 		return err
 	}
 	now := &round{fleet: r.fleet, drains: r.drains}
-	r.recovery.update(now)
+	r.recovery.update(now, r.goesOn())
 	r.drains.advance(ctx, now)
 	r.begin(ctx, now)
 	r.replacer.publish()
@@ -235,6 +235,11 @@ func (r *roll) needsGates() bool {
 		return true
 	}
 	return r.replacer.hasMore()
+}
+
+// goesOn holds while pods are being moved, or nothing keeps that from beginning.
+func (r *roll) goesOn() bool {
+	return r.fleet.isDraining() || r.fleet.failure == nil && r.gates.closed == nil
 }
 
 func (r *roll) mayBegin() bool { return r.fleet.failure == nil && !r.replacer.isBusy() }

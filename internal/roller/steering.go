@@ -49,14 +49,16 @@ func (s *steering) closes(node *model.Node, rescue *rescue) bool {
 	})
 }
 
-func (s *steering) update(now *round, rescues []*rescue) {
-	if s.hasSwept && len(rescues)+len(s.wanted)+len(s.set) == 0 {
+// update leaves the nodes that an earlier process had pods avoid as they are, until the roll goes on.
+func (s *steering) update(now *round, rescues []*rescue, goesOn bool) {
+	sweeps := !s.hasSwept && (goesOn || len(rescues) > 0)
+	if !sweeps && len(rescues)+len(s.wanted)+len(s.set) == 0 {
 		return
 	}
 	s.wanted = map[string]bool{}
 	var closing, opening []request
 	for name, node := range s.index.Nodes {
-		if !s.hasSwept && node.Repels != "" {
+		if sweeps && node.Repels != "" {
 			s.set[name] = node.Repels
 		}
 		if !slices.ContainsFunc(rescues, func(rescue *rescue) bool { return s.closes(node, rescue) }) {
@@ -72,7 +74,7 @@ func (s *steering) update(now *round, rescues []*rescue) {
 			opening = append(opening, s.repel(name, ""))
 		}
 	}
-	s.hasSwept = true
+	s.hasSwept = s.hasSwept || sweeps
 	if len(closing) > 0 {
 		now.repairs = append(now.repairs, repair{"Closing " + model.Count(len(closing), "node") + " to new pods for a moment", closing})
 	}
