@@ -114,6 +114,11 @@ func stopNotices(run *state.Run, ended state.RunState) (notices []string) {
 	if run.Publishing {
 		notices = append(notices, "URGENT: an update may be half published. Until a resume finishes it, a new instance may be unable to boot.")
 	}
+	if ended == state.Failed {
+		notices = append(notices, lossNotices(run)...)
+	} else {
+		notices = append(notices, givenBackNotices(run)...)
+	}
 	if backups := steps.BackupsToRestore(run); len(backups) > 0 && ended == state.Failed {
 		if !run.Kind.GoesBack() {
 			notices = append(notices, serversBackNotice)
@@ -121,6 +126,35 @@ func stopNotices(run *state.Run, ended state.RunState) (notices []string) {
 		notices = append(notices, restoreNotice(backups))
 	}
 	return notices
+}
+
+// lossNotices name the workloads that nobody is watching through a drain.
+func lossNotices(run *state.Run) []string {
+	var workloads, nodes []string
+	for _, loss := range run.Losses {
+		if !loss.Inherited && loss.Until.IsZero() {
+			workloads, nodes = append(workloads, loss.Workload), append(nodes, loss.Nodes...)
+		}
+	}
+	if len(workloads) == 0 {
+		return nil
+	}
+	slices.Sort(nodes)
+	return []string{fmt.Sprintf("URGENT: the drain of %s did not end, and these may lack a replica: %s.", model.Brief(slices.Compact(nodes)), model.Brief(workloads))}
+}
+
+// givenBackNotices keep a pause from hiding what the run has met before it.
+func givenBackNotices(run *state.Run) []string {
+	var workloads []string
+	for _, finding := range run.Findings {
+		if finding.Kind == state.FindingGivenBack && !slices.Contains(workloads, finding.ID) {
+			workloads = append(workloads, finding.ID)
+		}
+	}
+	if len(workloads) == 0 {
+		return nil
+	}
+	return []string{"Earlier in this run, these did not work on new nodes: " + model.Brief(workloads) + "."}
 }
 
 // notices are what an operator must know about a run's cluster right now.

@@ -81,6 +81,7 @@ func TestALossOutlastsTheProcess(t *testing.T) {
 				b.at("evict pod", 1, sim.CrashAfter)
 				require.Error(b, b.upgrade())
 				time.Sleep(24 * time.Hour)
+				require.Regexp(b, "URGENT: .*Deployment default/pair", b.status().Notices)
 
 				b.requireStop(fault.Failed, next(b), "Deployment default/pair")
 
@@ -89,6 +90,30 @@ func TestALossOutlastsTheProcess(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestPodsAvoidBadNodesUntilTheRollGoesOn(t *testing.T) {
+	simulate(t, state.Direct, sim.Options{Workers: []int{2}}, func(b *bench) {
+		b.deploy(pair, podsim.App{Name: "db", Kind: model.KindStatefulSet, Replicas: 2, Startup: 5 * time.Second})
+		b.crashWhenUpgraded()
+		b.requireStop(fault.Failed, b.upgrade(), "several workloads do not work on the new nodes")
+		before := b.world.Summary().Groups["nodes-a"].Nodes
+		require.Regexp(b, "repelling", before)
+		require.NotRegexp(b, "URGENT", b.status().Notices)
+
+		errorRate := &alert{}
+		errorRate.fire(0, time.Hour)
+		b.gates, b.request.Until = []model.Gate{errorRate.gate("")}, time.Now().Add(20*time.Minute)
+		b.requireStop(fault.Waiting, b.upgrade(), "--until")
+		require.Equal(b, before, b.world.Summary().Groups["nodes-a"].Nodes)
+		require.Regexp(b, "did not work on new nodes: .*Deployment default/pair", b.status().Notices)
+
+		time.Sleep(time.Hour)
+		b.world.Do(func() { b.world.Pods().FailsOn = nil })
+		b.request.Until = time.Time{}
+		b.finish(0)
+		b.requireUpgraded("1.31.9")
+	})
 }
 
 func TestKopsIsStoppedWhileASuccessorIsMissing(t *testing.T) {
