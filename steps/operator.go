@@ -24,6 +24,9 @@ func (h hop) operator(s *orchestrator.Session) roller.Operator {
 	}
 	if len(h.Gates) > 0 {
 		operator.Gates, operator.GateClosed = h.askGates, func(reason string) { h.noteClosedGate(s, reason) }
+		operator.HasReplacedAny = func() bool {
+			return slices.ContainsFunc(s.Run().Progress.Rolls, func(roll state.Roll) bool { return roll.Replaced > 0 })
+		}
 	}
 	if len(h.Hooks[model.BeforeDrain])+len(h.Hooks[model.AfterTerminate]) > 0 {
 		operator.BeforeDrain = func(ctx context.Context, instance state.Instance) error {

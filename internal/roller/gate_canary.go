@@ -25,7 +25,7 @@ type canaryGate struct {
 }
 
 func newCanaryGate(f *fleet, wave firstWave) *canaryGate {
-	g := &canaryGate{run: f.Run, kind: wave.kind(), canaries: wave.canaries(), soak: f.Options.Soak.Duration}
+	g := &canaryGate{run: f.Run, kind: wave.kind(), canaries: wave.canaries(), soak: f.Options.Soak.Duration, fix: diagnoseFix}
 	g.isDone = g.canaries == nil || f.Run.CanariesPassed(g.kind)
 	if g.kind == KarpenterCanaries {
 		g.fix = karpenterFix

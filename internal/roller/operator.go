@@ -19,6 +19,8 @@ type Operator struct {
 	// Gates says why the user's gates are closed, or returns "". GateClosed is told when they have begun to hold the roll.
 	Gates      func(context.Context) string
 	GateClosed func(reason string)
+	// HasReplacedAny covers the whole run, and must be set with Gates.
+	HasReplacedAny func() bool
 
 	BeforeDrain, AfterTerminate func(context.Context, state.Instance) error
 

@@ -34,6 +34,7 @@ type user struct {
 	closed                  string
 	answeredFor, answeredAt time.Time
 	closedSince             time.Time
+	hasBeenOpen             bool
 }
 
 // isPausing is false for a roll that ends with what is under way anyway.
@@ -112,7 +113,7 @@ func needsOnlyADrain(g *group) bool {
 	return slices.ContainsFunc(g.stale, (*instance).isSurged)
 }
 
-// gatePause is a failure, since an alert that fires in the middle of a roll may well be its doing.
+// gatePause is a failure once there may be a new node, since the alert may well be its doing.
 func (u *user) gatePause() *Paused {
 	timeout := cmp.Or(u.Options.GateTimeout.Duration, DefaultGateTimeout)
 	switch {
@@ -127,7 +128,9 @@ func (u *user) gatePause() *Paused {
 		return nil
 	}
 	pause := GatePause(timeout, u.closed)
-	pause.IsFailure, pause.Fix = true, "Find out whether the new nodes are the cause. If so, `kops-safe-upgrade rollback` takes the workers back."
+	if u.hasBeenOpen || u.Operator.HasReplacedAny() {
+		pause.IsFailure, pause.Fix = true, "Find out whether the new nodes are the cause. If so, `kops-safe-upgrade rollback` takes the workers back, and with --control-plane the rest too."
+	}
 	return pause
 }
 
@@ -159,6 +162,7 @@ func (u *user) putQuestion(ctx context.Context) {
 func (u *user) collectAnswer() {
 	wasClosed := u.closed != ""
 	u.question, u.closed, u.answeredFor, u.answeredAt = nil, u.reply, u.askedAt, time.Now()
+	u.hasBeenOpen = u.hasBeenOpen || u.closed == ""
 	switch isClosed := u.closed != ""; {
 	case isClosed == wasClosed:
 	case isClosed:

@@ -152,6 +152,30 @@ func TestGateThatIsClosedAtTheStartLeavesScaleUpAlone(t *testing.T) {
 	})
 }
 
+func TestGateThatIsClosedBeforeAnyNewNodeIsAPause(t *testing.T) {
+	for name, prepare := range map[string]func(*bench){"an upgrade": func(*bench) {}, "a roll": editTwoGroups} {
+		t.Run(name, func(t *testing.T) {
+			withAllKnown(t, func(b *bench) {
+				prepare(b)
+				errorRate := &alert{}
+				errorRate.fire(0, 50*time.Minute)
+				b.gates = []model.Gate{errorRate.gate("")}
+
+				b.requireStop(fault.Waiting, b.upgrade(), "closed for --gate-timeout")
+				b.requireSafeToLeave(state.PausedByGate)
+				require.Zero(b, b.count("detach")+b.count("terminate"))
+
+				b.timeline(func(effect sim.Effect) {
+					if effect == nth("detach", 1) {
+						errorRate.fire(0, 48*time.Hour)
+					}
+				})
+				b.requireStop(fault.Failed, b.upgrade(), "closed for --gate-timeout")
+			})
+		})
+	}
+}
+
 func TestPreflightTriesEachGate(t *testing.T) {
 	simulate(t, state.Direct, small, func(b *bench) {
 		down := &alert{isDown: true}
