@@ -78,7 +78,7 @@ func readSavedPlan(name string, stdin io.Reader) (saved upgrade.SavedPlan, err e
 var consentFlag = regexp.MustCompile(`--(skip-check|allow-change|retry|accept-changes|skip-group)`)
 
 func runApply(ctx context.Context, in *invocation) error {
-	// To ignore --skip-group, say, would replace nodes that the user means to keep.
+	// Variables and keys may serve plan too, so those are compared with the plan.
 	for _, f := range flagSpecs {
 		if in.isTyped(f.name) && !slices.Contains(f.commands, cmdApply) && f.name != "yes" {
 			return fault.New(fault.Usage, "apply takes no --%s, since it does what its file says", f.name).

@@ -3,6 +3,7 @@ package upgrade
 import (
 	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/checks"
@@ -71,12 +72,22 @@ func (s Service) Apply(ctx context.Context, saved SavedPlan, request Request) (O
 		return Outcome{}, err
 	}
 	last := cmp.Or(s.ownRun(reading), &state.Run{State: state.Done})
-	switch isItsRun := last.Shown != nil && last.Shown.Plan == saved.ID; {
-	case isItsRun && last.State == state.Done:
+	applied, err := s.doneRunOf(ctx, saved, last)
+	switch {
+	case err != nil:
+		return Outcome{}, err
+	case applied != nil:
 		s.Log.Info("This plan has been applied, and there is nothing to do.")
-		return Outcome{Status: s.status(reading)}, nil
-	case !isItsRun && !last.Finished():
-		return Outcome{}, fault.New(fault.Usage, "%s is unfinished, and is not of this plan", titleOf(last)).WithFix(wayForward)
+		return Outcome{Status: s.statusOf(applied, state.Reading{})}, nil
+	case last.Finished():
+		err = checkSameProgram(saved.Options, request.Override)
+	case saved.isOf(last):
+		err = checkSameProgram(last.Options, request.Override)
+	default:
+		err = fault.New(fault.Usage, "%s is unfinished, and is not of this plan", titleOf(last)).WithFix(wayForward)
+	}
+	if err != nil {
+		return Outcome{}, err
 	}
 	request.saved, request.Override = &saved, keepingProgram(request.Override)
 	request.Kind, request.Target, request.Via, request.RollEveryMinor = saved.Plan.Kind, &model.Target{Version: saved.Plan.To, HasPatch: true}, nil, true
@@ -86,6 +97,37 @@ func (s Service) Apply(ctx context.Context, saved SavedPlan, request Request) (O
 	// Whoever approved it has seen that it tries again, unless it has been taken back once more since.
 	request.Retry, request.DropGates = len(saved.Plan.TakenBack) > 0 && saved.AfterRun == last.ID, false
 	return s.Upgrade(ctx, request)
+}
+
+func (saved *SavedPlan) isOf(run *state.Run) bool {
+	return run.Shown != nil && run.Shown.Plan == saved.ID
+}
+
+// doneRunOf looks among the runs since the plan was made, and returns nil if none has finished it. An approval is for one run.
+func (s Service) doneRunOf(ctx context.Context, saved SavedPlan, last *state.Run) (*state.Run, error) {
+	const fix = "Stop the job that applies it, or make a new plan."
+	var undone []string
+	for run := last; run.ID != saved.AfterRun; {
+		switch isDone := saved.isOf(run) && run.State == state.Done; {
+		case isDone && slices.Contains(undone, run.ID):
+			return nil, fault.New(fault.Blocked, "this plan has been applied, and has since been rolled back").WithFix(fix)
+		case isDone:
+			return run, nil
+		// An unfinished run of the plan is continued, whatever came before it.
+		case len(run.Earlier) == 0, saved.isOf(run) && !run.Finished():
+			return nil, nil
+		}
+		undone = append(undone, run.Restore.Run)
+		earlier := run.Earlier[len(run.Earlier)-1]
+		if earlier == saved.AfterRun {
+			break
+		}
+		var err error
+		if run, err = s.readEarlier(ctx, earlier); err != nil {
+			return nil, fault.New(fault.KindOf(err), "cannot tell whether this plan has been applied: %w", err).WithFix(fix)
+		}
+	}
+	return nil, nil
 }
 
 func (s Service) checkIsOurs(saved SavedPlan) error {
@@ -110,4 +152,31 @@ func keepingProgram(override func(*state.Options)) func(*state.Options) {
 		o.SkipChecks, o.AllowChanges, o.Groups, o.SkipGroups, o.MaxAge = was.SkipChecks, was.AllowChanges, was.Groups, was.SkipGroups, was.MaxAge
 		o.Parallel, o.JobTimeout, o.JobTimeoutIsGiven, o.Soak, o.Bake = was.Parallel, was.JobTimeout, was.JobTimeoutIsGiven, was.Soak, was.Bake
 	}
+}
+
+// checkSameProgram refuses a variable or a key that apply would ignore. To ignore --skip-group, say, would replace nodes that the user means to keep.
+func checkSameProgram(planned state.Options, override func(*state.Options)) error {
+	given := planned
+	override(&given)
+	for _, flag := range []struct {
+		name   string
+		isSame bool
+	}{
+		{"group", slices.Equal(given.Groups, planned.Groups)},
+		{"skip-group", slices.Equal(given.SkipGroups, planned.SkipGroups)},
+		{"max-age", given.MaxAge == planned.MaxAge},
+		{"parallel", given.Parallel == planned.Parallel},
+		{"soak", given.Soak == planned.Soak},
+		{"bake", given.Bake == planned.Bake},
+		{"job-timeout", given.JobTimeout == planned.JobTimeout},
+		{"pause-autoscalers", given.PauseAutoscalers == planned.PauseAutoscalers},
+		{"heal", given.NoHeal == planned.NoHeal},
+		{"lifecycle-overrides", slices.Equal(given.LifecycleOverrides, planned.LifecycleOverrides)},
+	} {
+		if !flag.isSame {
+			return fault.New(fault.Usage, "a variable or the --config file sets --%s, and the plan was made with another value", flag.name).
+				WithFix("Remove that setting, or make a new plan with it.")
+		}
+	}
+	return nil
 }

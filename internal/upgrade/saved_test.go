@@ -262,3 +262,40 @@ func TestAnAcceptedCorrectionLeavesTheSavedPlan(t *testing.T) {
 		require.Contains(b, findingsOf(b, state.FindingAccepted), "plan-1")
 	})
 }
+
+func TestAPlanThatIsDoneStaysDoneAfterOtherRuns(t *testing.T) {
+	withAllKnown(t, func(b *bench) {
+		time.Sleep(2 * time.Hour)
+		b.command(state.KindRoll)
+		b.options = func(o *state.Options) { o.MaxAge.Duration = time.Hour }
+		saved := b.savePlan()
+		require.NoError(b, b.apply(saved))
+
+		for _, image := range []string{"ami-other", "ami-sim"} {
+			b.setImage("nodes-a", image)
+			b.finishCommand(state.KindRoll)
+			time.Sleep(2 * time.Hour)
+			b.requireNoWrites(func() { require.NoError(b, b.apply(saved)) })
+		}
+	})
+}
+
+// A variable or a file can serve both plan and apply.
+func TestApplyTakesASettingOnlyIfItsPlanHasTheSame(t *testing.T) {
+	for flag, set := range map[string]func(*state.Options){
+		"--bake":       func(o *state.Options) { o.Bake.Duration = time.Minute },
+		"--skip-group": func(o *state.Options) { o.SkipGroups = []string{"nodes-c"} },
+		"--parallel":   func(o *state.Options) { o.Parallel = "2" },
+	} {
+		withAllKnown(t, func(b *bench) {
+			editTwoGroups(b)
+			without := b.savePlan()
+			b.options = set
+			b.requireNoWrites(func() { b.requireStop(fault.Usage, b.apply(without), flag) })
+
+			with := b.savePlan()
+			b.options = set
+			require.NoError(b, b.apply(with))
+		})
+	}
+}
