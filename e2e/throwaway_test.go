@@ -31,10 +31,19 @@ func TestTheTrialAsksFirstAndDeletesOnlyItsOwn(t *testing.T) {
 	requireNoWrites(t, l, func() {
 		trial(t, l).run(2, "-c", "echo no"+command).says("AWS bills you").says("Nothing was created")
 		trial(t, l, "TRIAL_NAME="+lab.ClusterName).run(2, "-c", "echo yes"+command).says("already has a cluster")
+		trial(t, l, "KOPS_AWS_ROLE_ARN=arn:aws:iam::210987654321:role/other").run(2, "-c", "echo yes"+command).says("Unset KOPS_AWS_ROLE_ARN")
+		for _, flag := range []string{"--yes", "-y", "--name=prod.example.com", "--state s3://other", "--target terraform"} {
+			trial(t, l).run(2, "-c", "echo yes | ./throwaway.sh 1.33.4 1.34.3 "+flag).says("cannot take")
+		}
 	})
 
 	before := awsCLI(t, l, "s3", "ls")
 	trial(t, l).run(2, "-c", "echo yes"+command).says("make_bucket").says("unknown flag").says("Nothing is left that is billed")
+
+	t.Log("whoever reads its output goes away, as tee does at Ctrl-C")
+	unread := trial(t, l)
+	unread.env = withOnPath(t, unread.env, "kops", `echo "$1" >>calls; test "$1" != validate || { sleep 1; exit 1; }`)
+	unread.run(0, "-c", "echo yes | ./throwaway.sh 1.33.4 1.34.3 2>&1 | sed /Waiting/q; grep delete calls")
 
 	require.Equal(t, before, awsCLI(t, l, "s3", "ls"))
 	mustKops(t, l, "validate", "cluster")

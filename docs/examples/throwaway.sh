@@ -10,6 +10,10 @@ die() {
 (($# >= 2)) || die "usage: AWS_REGION=REGION ${0##*/} FROM TO [flags for kops create cluster]" "FROM and TO are Kubernetes versions, such as 1.33.4 and 1.34.3."
 from=$1 to=$2 region=${AWS_REGION:?name the region, such as us-east-1}
 shift 2
+for flag; do
+	[[ ! $flag =~ ^(-y|--(yes|name|state|dry-run|target|out)(=|$)) ]] || die "The trial cannot take $flag: it must know what has been created, and where."
+done
+[[ -z ${KOPS_AWS_ROLE_ARN-} ]] || die "Unset KOPS_AWS_ROLE_ARN, and use a profile with that role. Otherwise kops and aws may reach different accounts."
 for program in aws kops kubectl kops-safe-upgrade; do
 	command -v "$program" >/dev/null || die "$program is not on PATH."
 done
@@ -44,20 +48,25 @@ read -rp "Type yes to go on: " answer || true
 has_bucket='' has_cluster='' counting=''
 clean_up() {
 	local code=$?
-	trap '' INT TERM HUP
+	# Ctrl-C also ends a tee that reads our output.
+	trap '' INT TERM HUP PIPE
 	set +e
 	[[ $counting ]] && kill "$counting"
 	if [[ $has_cluster ]]; then
 		((code == 0)) || kops-safe-upgrade diagnose --bundle "$results/evidence.json"
 		echo "Deleting $KOPS_CLUSTER_NAME"
 		kops delete cluster --name "$KOPS_CLUSTER_NAME" --yes >"$results/delete.log" 2>&1 || {
-			echo "THE CLUSTER IS STILL BILLED. See $results/delete.log, and run: kops delete cluster --name $KOPS_CLUSTER_NAME --state $KOPS_STATE_STORE --yes"
+			echo "THE CLUSTER IS STILL BILLED. See $results/delete.log, and run: kops delete cluster --name $KOPS_CLUSTER_NAME --state $KOPS_STATE_STORE --yes" |
+				tee -a "$results/summary.txt"
 			exit 1
 		}
 		aws s3 rm --quiet --recursive "$KOPS_STATE_STORE/.kops-safe-upgrade/$KOPS_CLUSTER_NAME/" || code=1
 	fi
-	[[ $has_bucket ]] && { aws s3 rb --force "$KOPS_STATE_STORE" >/dev/null || code=1; }
 	rm -f "$KUBECONFIG"
+	if [[ $has_bucket ]] && ! aws s3 rb --force "$KOPS_STATE_STORE" >/dev/null; then
+		echo "The bucket $KOPS_STATE_STORE is left: delete it yourself. The results are in $results."
+		exit 1
+	fi
 	echo "Nothing is left that is billed. The results are in $results."
 	exit "$code"
 }
