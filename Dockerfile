@@ -16,9 +16,10 @@ COPY . .
 RUN GOARCH=$TARGETARCH make build
 
 # The kubelet that `rehearse` runs needs glibc. Hooks need a shell, terraform needs git, and the nightly jobs curl and jq.
+# GitHub's runners need the user 1001, and ssh needs that to have a name.
 FROM debian:13-slim
 RUN apt-get update && apt-get install --yes --no-install-recommends ca-certificates curl git jq openssh-client && \
-    rm -rf /var/lib/apt/lists/* && useradd --create-home --uid 1000 upgrade
+    rm -rf /var/lib/apt/lists/* && useradd --create-home --uid 1000 upgrade && useradd --create-home --uid 1001 runner
 COPY --from=terraform /bin/terraform /usr/local/bin/
 COPY --from=build /src/bin/ /usr/local/bin/
 USER 1000

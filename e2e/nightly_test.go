@@ -122,7 +122,7 @@ func TestTheNightlyJobsTakeTwoWindowsAndPageOnlyForTrouble(t *testing.T) {
 			}
 			requireNight := func(window, lastNotice string, paged int32) {
 				t.Helper()
-				ci.edits["KOPS_SAFE_UPGRADE_UNTIL"] = window
+				ci.edits["WINDOW_ENDS"] = window
 				if !ci.passes(jobs.window) {
 					require.True(t, ci.passes(jobs.page))
 				}
@@ -131,23 +131,26 @@ func TestTheNightlyJobsTakeTwoWindowsAndPageOnlyForTrouble(t *testing.T) {
 				require.Equal(t, paged, pages.Swap(0))
 			}
 
-			requireNight("3m", "waiting 5", 0)
+			t.Log("a job that is started again by day")
+			requireNoWrites(t, l, func() { requireNight("6 hours ago", "failed 2", 1) })
+
+			requireNight("3 minutes", "waiting 5", 0)
 			require.Equal(t, "deadline", sre.run(0, "status", "--output=json").json().Paused.Cause)
 
 			t.Log("someone edits the spec between the windows, and takes that back")
 			mustKops(t, l, "edit", "instancegroup", "web", "--set=spec.machineType=m5.24xlarge")
-			requireNight("3h", "failed 3", 1)
+			requireNight("3 hours", "failed 3", 1)
 			mustKops(t, l, "edit", "instancegroup", "web", "--set=spec.machineType=m5.large")
 
-			requireNight("3h", "done 0", 0)
+			requireNight("3 hours", "done 0", 0)
 			require.Equal(t, lab.LaterImage, imageOf(t, l, "web"))
 			requireUpgraded(t, l, "1.32.8")
 			require.Empty(t, l.Denials())
-			requireNoWrites(t, l, func() { requireNight("3h", "", 0) })
+			requireNoWrites(t, l, func() { requireNight("3 hours", "", 0) })
 
 			t.Log("a tool that is killed writes no result")
 			ci.env = withOnPath(t, ci.env, "kops-safe-upgrade", "kill -9 $$")
-			requireNight("3h", "", 1)
+			requireNight("3 hours", "", 1)
 		})
 	}
 }

@@ -14,12 +14,14 @@ concurrency: nightly-window
 env:
   KOPS_CLUSTER_NAME: prod.example.com
   KOPS_STATE_STORE: s3://my-kops-state
-  KOPS_SAFE_UPGRADE_UNTIL: 04:00 UTC
+  # A time of the day on which the job starts, so that one that is started again by day is refused.
+  WINDOW_ENDS: today 04:00 UTC
 
 jobs:
   window:
     runs-on: ubuntu-latest
     container:
+      # A private registry needs `credentials` here.
       image: ${{ vars.UPGRADE_IMAGE }}
       # The user that owns the runner's workspace.
       options: --user 1001
@@ -44,7 +46,7 @@ jobs:
           }
           renew
           while sleep 60 && kill -0 $$; do renew || true; done >/dev/null 2>&1 &
-          exec kops-safe-upgrade apply plan.json --output json >result.json
+          exec kops-safe-upgrade apply plan.json --until "$(date --date "$WINDOW_ENDS" --iso-8601=seconds)" --output json >result.json
       - name: Pass if it is done, or safe to leave until the next window
         run: jq --exit-status --null-input 'input | .error == null or (.error.exitCode == 5 and .scalingPaused == false)' result.json
 

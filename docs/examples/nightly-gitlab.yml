@@ -5,18 +5,18 @@ workflow:
 
 stages: [window, page]
 
-default:
-  image: $UPGRADE_IMAGE
-
 variables:
   KOPS_CLUSTER_NAME: prod.example.com
   KOPS_STATE_STORE: s3://my-kops-state
-  KOPS_SAFE_UPGRADE_UNTIL: 04:00 UTC
+  # A time of the day on which the job starts, so that one that is started again by day is refused.
+  WINDOW_ENDS: today 04:00 UTC
 
 window:
   stage: window
+  image: $UPGRADE_IMAGE
   resource_group: nightly-window
   # Longer than the window, so that the tool stops by itself. The token lasts as long, and renews the role.
+  # A runner's own limit comes first: GitLab.com's is 3 hours.
   timeout: 5h
   id_tokens:
     ID_TOKEN:
@@ -28,15 +28,16 @@ window:
     KOPS_SAFE_UPGRADE_NOTIFY: $CHAT_WEBHOOK
   script:
     - printf %s "$ID_TOKEN" >"$AWS_WEB_IDENTITY_TOKEN_FILE"
-    - kops-safe-upgrade apply plan.json --output json >result.json || true
+    - kops-safe-upgrade apply plan.json --until "$(date --date "$WINDOW_ENDS" --iso-8601=seconds)" --output json >result.json || true
     # Pass if it is done, or safe to leave until the next window.
     - jq --exit-status --null-input 'input | .error == null or (.error.exitCode == 5 and .scalingPaused == false)' result.json
 
-# A job of its own also runs when the other's runner is lost.
+# A job of its own also runs when the other's runner or image is lost.
 page:
   stage: page
+  image: buildpack-deps:curl
   when: on_failure
   script:
     - |
-      jq --null-input '{text: "The window of \(env.KOPS_CLUSTER_NAME) needs you. Run kops-safe-upgrade status."}' |
+      printf '{"text": "The window of %s needs you. Run kops-safe-upgrade status."}' "$KOPS_CLUSTER_NAME" |
         curl --fail --silent --show-error --retry 3 --header 'Content-Type: application/json' --data @- "$PAGER_WEBHOOK"
