@@ -23,12 +23,12 @@ func TestAJobThatIsRefusedForItsFlagsSendsANotice(t *testing.T) {
 	defer receiver.Close()
 	t.Setenv("KOPS_SAFE_UPGRADE_NOTIFY", receiver.URL)
 
-	for _, command := range [][]string{{"plan"}, {"resume"}, {"resume", "--yes"}} {
+	for _, command := range [][]string{{"plan"}, {"resume"}, {"resume", "--yes"}, {"apply", "plan.json"}} {
 		code, _, _ := run(nil, append(command, "--until=2001-01-01T04:00:00Z")...)
 		require.Equal(t, 2, code)
 	}
 
-	require.Len(t, received, 1, "only a command that nobody watches tells of it")
+	require.Len(t, received, 2, "only a command that nobody watches tells of it")
 	notice := <-received
 	require.Equal(t, notify.Failed, notice.Event)
 	require.Contains(t, notice.Message, "--until")

@@ -89,8 +89,8 @@ func runApply(ctx context.Context, in *invocation) error {
 	if err != nil {
 		return err
 	}
-	// The file is the approval, and none for what others change meanwhile.
-	in.settings.yes, in.settings.request.AcceptChanges = true, false
+	// The file approves nothing that others change meanwhile.
+	in.settings.request.AcceptChanges = false
 	return runWith(ctx, in, in.settings.request, func(s upgrade.Service, ctx context.Context, request upgrade.Request) (upgrade.Outcome, error) {
 		outcome, err := s.Apply(ctx, saved, request)
 		if fix := fault.FixOf(err); consentFlag.MatchString(fix) {

@@ -40,7 +40,8 @@ type settings struct {
 
 func (r *reader) settings() settings {
 	flags := r.flags
-	s := settings{kops: cmp.Or(r.text("kops"), "kops"), yes: flags.Bool("yes")}
+	// For apply, the file is the approval.
+	s := settings{kops: cmp.Or(r.text("kops"), "kops"), yes: flags.Bool("yes") || flags.Command.Name == cmdApply}
 	s.request = upgrade.Request{
 		Target: r.target(), Via: r.via(), StopAfter: r.text("stop-after"), AcceptChanges: flags.Bool("accept-changes"),
 		RollEveryMinor: r.choice("roll-workers") == "every-minor",
