@@ -23,7 +23,8 @@ type steering struct {
 	setAt time.Time
 	// wanted has the nodes that are to be closed.
 	wanted map[string]bool
-	// hasSwept is set once the taints of an earlier process have been looked for.
+	// hasOpened is set once the nodes that an earlier process closed have been looked for, and hasSwept once all its taints have.
+	hasOpened   bool
 	hasSwept    bool
 	restartedAt map[string]time.Time
 	// refused has the UIDs of the pods whose last eviction was.
@@ -49,18 +50,28 @@ func (s *steering) closes(node *model.Node, rescue *rescue) bool {
 	})
 }
 
-// update leaves the nodes that an earlier process had pods avoid as they are, until the roll goes on.
+// adopt takes over the taints of an earlier process, which update then removes. A node that is closed opens at once, and one
+// that pods only avoid stays so until the roll goes on.
+func (s *steering) adopt(goesOn bool) {
+	if s.hasSwept || s.hasOpened && !goesOn {
+		return
+	}
+	for name, node := range s.index.Nodes {
+		if node.Repels == corev1.TaintEffectNoSchedule || goesOn && node.Repels != "" {
+			s.set[name] = node.Repels
+		}
+	}
+	s.hasOpened, s.hasSwept = true, goesOn
+}
+
 func (s *steering) update(now *round, rescues []*rescue, goesOn bool) {
-	sweeps := !s.hasSwept && (goesOn || len(rescues) > 0)
-	if !sweeps && len(rescues)+len(s.wanted)+len(s.set) == 0 {
+	s.adopt(goesOn || len(rescues) > 0)
+	if len(rescues) == 0 && !s.isOn() {
 		return
 	}
 	s.wanted = map[string]bool{}
 	var closing, opening []request
 	for name, node := range s.index.Nodes {
-		if sweeps && node.Repels != "" {
-			s.set[name] = node.Repels
-		}
 		if !slices.ContainsFunc(rescues, func(rescue *rescue) bool { return s.closes(node, rescue) }) {
 			continue
 		}
@@ -74,7 +85,6 @@ func (s *steering) update(now *round, rescues []*rescue, goesOn bool) {
 			opening = append(opening, s.repel(name, ""))
 		}
 	}
-	s.hasSwept = s.hasSwept || sweeps
 	if len(closing) > 0 {
 		now.repairs = append(now.repairs, repair{"Closing " + model.Count(len(closing), "node") + " to new pods for a moment", closing})
 	}

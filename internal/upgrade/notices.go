@@ -114,9 +114,11 @@ func stopNotices(run *state.Run, ended state.RunState) (notices []string) {
 	if run.Publishing {
 		notices = append(notices, "URGENT: an update may be half published. Until a resume finishes it, a new instance may be unable to boot.")
 	}
-	if ended == state.Failed {
+	// A pause lets the drains end first. A signal does not.
+	if ended == state.Failed || run.Paused == nil {
 		notices = append(notices, lossNotices(run)...)
-	} else {
+	}
+	if ended != state.Failed {
 		notices = append(notices, givenBackNotices(run)...)
 	}
 	if backups := steps.BackupsToRestore(run); len(backups) > 0 && ended == state.Failed {

@@ -30,7 +30,9 @@ func atABadCanary(b *bench) {
 		b.world.Knobs.BrokenDaemonSet = func(node model.Node) bool { return b.world.ImageOf(node) == "ami-bad" }
 	})
 	b.command(state.KindRoll)
-	b.requireStop(fault.Failed, b.untilItStops(), "the canaries")
+	err := b.untilItStops()
+	b.requireStop(fault.Failed, err, "the canaries")
+	require.Contains(b, fault.FixOf(err), "kops-safe-upgrade diagnose")
 	b.command(state.KindRollback)
 }
 

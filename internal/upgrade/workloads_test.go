@@ -1,11 +1,13 @@
 package upgrade_test
 
 import (
+	"context"
 	"slices"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
@@ -113,6 +115,36 @@ func TestPodsAvoidBadNodesUntilTheRollGoesOn(t *testing.T) {
 		b.request.Until = time.Time{}
 		b.finish(0)
 		b.requireUpgraded("1.31.9")
+	})
+}
+
+func TestANodeThatAKilledProcessClosedOpensWhileTheRollWaits(t *testing.T) {
+	simulate(t, state.Direct, sim.Options{Workers: []int{2}}, func(b *bench) {
+		b.deploy(pair)
+		b.at("detach", 1, sim.CrashAfter)
+		require.Error(b, b.upgrade())
+		b.world.AwaitJournal()
+		b.world.Do(func() { b.world.EachNode(func(node *model.Node) { node.Repels = corev1.TaintEffectNoSchedule }) })
+
+		errorRate := &alert{}
+		errorRate.fire(0, time.Hour)
+		b.gates, b.request.Until = []model.Gate{errorRate.gate("")}, time.Now().Add(20*time.Minute)
+		whileWaiting := make(chan sim.Summary, 1)
+		time.AfterFunc(5*time.Minute, func() { whileWaiting <- b.world.Summary() })
+		b.requireStop(fault.Waiting, b.upgrade(), "--until")
+		require.NotRegexp(b, "repelling", (<-whileWaiting).Groups["nodes-a"].Nodes)
+	})
+}
+
+func TestStatusNamesADrainThatASignalCut(t *testing.T) {
+	simulate(t, state.Direct, sim.Options{Workers: []int{2}}, func(b *bench) {
+		b.deploy(pair)
+		b.crashWhenUpgraded()
+		ctx, interrupt := context.WithCancel(b.Context())
+		defer interrupt()
+		b.before("evict pod", interrupt)
+		b.requireStop(fault.Interrupted, b.upgradeOn(ctx, b.world.NewProcess()), "interrupted")
+		require.Regexp(b, "URGENT: .*Deployment default/pair", b.status().Notices)
 	})
 }
 
