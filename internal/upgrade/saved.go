@@ -89,7 +89,8 @@ func (s Service) Apply(ctx context.Context, saved SavedPlan, request Request) (O
 	if err != nil {
 		return Outcome{}, err
 	}
-	request.saved, request.Override = &saved, keepingProgram(request.Override)
+	override := request.Override
+	request.saved, request.Override = &saved, func(o *state.Options) { keepProgram(o, override) }
 	request.Kind, request.Target, request.Via, request.RollEveryMinor = saved.Plan.Kind, &model.Target{Version: saved.Plan.To, HasPatch: true}, nil, true
 	for _, hop := range saved.Plan.Hops {
 		request.Via, request.RollEveryMinor = append(request.Via, hop.Version), request.RollEveryMinor && hop.RollsWorkers
@@ -143,40 +144,48 @@ func (s Service) checkIsOurs(saved SavedPlan) error {
 	return nil
 }
 
-// keepingProgram lets a command's flags say how the cluster is reached, watched and waited for, and not what is done to it.
-func keepingProgram(override func(*state.Options)) func(*state.Options) {
-	return func(o *state.Options) {
-		was := *o
-		override(o)
-		o.Mode, o.PauseAutoscalers, o.Prune, o.NoHeal, o.LifecycleOverrides = was.Mode, was.PauseAutoscalers, was.Prune, was.NoHeal, was.LifecycleOverrides
-		o.SkipChecks, o.AllowChanges, o.Groups, o.SkipGroups, o.MaxAge = was.SkipChecks, was.AllowChanges, was.Groups, was.SkipGroups, was.MaxAge
-		o.Parallel, o.JobTimeout, o.JobTimeoutIsGiven, o.Soak, o.Bake = was.Parallel, was.JobTimeout, was.JobTimeoutIsGiven, was.Soak, was.Bake
+// keepProgram lets a command's settings say how the cluster is reached, watched and waited for, and not what is done to it.
+// It returns the flags that were set otherwise.
+func keepProgram(o *state.Options, override func(*state.Options)) (overruled []string) {
+	planned := *o
+	override(o)
+	// These need no word: apply has no flag for a consent, and takes --terraform-dir only to find the files.
+	o.Mode, o.Prune, o.SkipChecks, o.AllowChanges, o.JobTimeoutIsGiven = planned.Mode, planned.Prune, planned.SkipChecks, planned.AllowChanges, planned.JobTimeoutIsGiven
+	return slices.Concat(
+		keepList("group", &o.Groups, planned.Groups),
+		keepList("skip-group", &o.SkipGroups, planned.SkipGroups),
+		keepList("lifecycle-overrides", &o.LifecycleOverrides, planned.LifecycleOverrides),
+		keep("max-age", &o.MaxAge, planned.MaxAge),
+		keep("parallel", &o.Parallel, planned.Parallel),
+		keep("soak", &o.Soak, planned.Soak),
+		keep("bake", &o.Bake, planned.Bake),
+		keep("job-timeout", &o.JobTimeout, planned.JobTimeout),
+		keep("pause-autoscalers", &o.PauseAutoscalers, planned.PauseAutoscalers),
+		keep("heal", &o.NoHeal, planned.NoHeal),
+	)
+}
+
+func keep[T comparable](flag string, given *T, planned T) (overruled []string) {
+	if *given == planned {
+		return nil
 	}
+	*given = planned
+	return []string{flag}
+}
+
+func keepList(flag string, given *[]string, planned []string) (overruled []string) {
+	if slices.Equal(*given, planned) {
+		return nil
+	}
+	*given = planned
+	return []string{flag}
 }
 
 // checkSameProgram refuses a variable or a key that apply would ignore. To ignore --skip-group, say, would replace nodes that the user means to keep.
 func checkSameProgram(planned state.Options, override func(*state.Options)) error {
-	given := planned
-	override(&given)
-	for _, flag := range []struct {
-		name   string
-		isSame bool
-	}{
-		{"group", slices.Equal(given.Groups, planned.Groups)},
-		{"skip-group", slices.Equal(given.SkipGroups, planned.SkipGroups)},
-		{"max-age", given.MaxAge == planned.MaxAge},
-		{"parallel", given.Parallel == planned.Parallel},
-		{"soak", given.Soak == planned.Soak},
-		{"bake", given.Bake == planned.Bake},
-		{"job-timeout", given.JobTimeout == planned.JobTimeout},
-		{"pause-autoscalers", given.PauseAutoscalers == planned.PauseAutoscalers},
-		{"heal", given.NoHeal == planned.NoHeal},
-		{"lifecycle-overrides", slices.Equal(given.LifecycleOverrides, planned.LifecycleOverrides)},
-	} {
-		if !flag.isSame {
-			return fault.New(fault.Usage, "a variable or the --config file sets --%s, and the plan was made with another value", flag.name).
-				WithFix("Remove that setting, or make a new plan with it.")
-		}
+	if overruled := keepProgram(&planned, override); len(overruled) > 0 {
+		return fault.New(fault.Usage, "a variable or the --config file sets --%s, and the plan was made with another value", overruled[0]).
+			WithFix("Remove that setting, or make a new plan with it.")
 	}
 	return nil
 }
