@@ -84,9 +84,12 @@ func (l *Lab) OperatorEnv() []string {
 	return append(env, "AWS_CONFIG_FILE="+l.path("aws-config"), "HTTPS_PROXY="+l.operatorProxyURL, "HTTP_PROXY="+l.operatorProxyURL)
 }
 
+// thrifty is for the Go servers of a lab. Dozens share a few cores, and would spend much of them waking their own threads.
+var thrifty = []string{"GOMAXPROCS=1", "GOGC=200"}
+
 // serverEnv is for etcd and the API servers. What they would dial in the VPC goes to the log server, and not to the proxy.
 func (l *Lab) serverEnv() []string {
-	env := l.ownEnv("NO_PROXY=.ec2.internal,172.16.0.0/12")
+	env := append(l.ownEnv("NO_PROXY=.ec2.internal,172.16.0.0/12"), thrifty...)
 	if runtime.GOARCH != "amd64" {
 		env = append(env, "ETCD_UNSUPPORTED_ARCH="+runtime.GOARCH)
 	}

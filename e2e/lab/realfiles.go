@@ -105,6 +105,8 @@ func (d *disk) addKubelet() {
 	config.NodeLabels = nil
 	flags, err := flagbuilder.BuildFlagsList(&config)
 	flags = append(flags, "--config=/etc/kubelet.yaml", "--node-ip="+m.Address, "--register-with-taints="+strings.Join(config.Taints, ","))
+	// Nothing reads the containers' statistics.
+	flags = append(flags, "--housekeeping-interval=2m")
 	d.write("/etc/kubelet-flags", []byte(strings.Join(flags, " ")), errors.Join(errTool, err))
 }
 

@@ -133,6 +133,7 @@ func (r *registry) build(name, tag string) (v1.Descriptor, error) {
 		r.layers[program] = r.add(types.OCIUncompressedLayer, archive)
 	}
 	layer := r.layers[program]
+	config.Env = append(config.Env, thrifty...)
 	config.Labels = map[string]string{"image": name + ":" + tag}
 	file, errFile := json.Marshal(v1.ConfigFile{OS: "linux", Architecture: runtime.GOARCH, Config: config, RootFS: v1.RootFS{Type: "layers", DiffIDs: []v1.Hash{layer.Digest}}})
 	manifest, errManifest := json.Marshal(v1.Manifest{SchemaVersion: 2, MediaType: types.OCIManifestSchema1, Config: r.add(types.OCIConfigJSON, file), Layers: []v1.Descriptor{layer}})

@@ -109,6 +109,8 @@ func (m *member) args() []string {
 		"--initial-cluster=" + strings.Join(peers, ","), "--initial-cluster-token=" + m.state.Token,
 		// A member that waits for a busy processor must not be taken for dead.
 		"--heartbeat-interval=250", "--election-timeout=2500",
+		// What a member wrote outlasts its machine anyway, in the cache of ours.
+		"--unsafe-no-fsync",
 	}
 }
 
