@@ -2,6 +2,7 @@ package roller
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
@@ -136,8 +137,11 @@ func (m *instance) goesLast() bool {
 
 // isOnlyOne holds for a node that has no peer and may not surge, such as a lone control-plane node.
 func (m *instance) isOnlyOne() bool {
-	switch g := m.group; {
-	case m.fleet.ofServers && len(m.fleet.groups) > 1:
+	g := m.group
+	// A pod that needs the control plane does not tolerate an APIServer node.
+	isPeer := func(other *group) bool { return other != g && other.Role == g.Role }
+	switch {
+	case m.fleet.ofServers && slices.ContainsFunc(m.fleet.groups, isPeer):
 		return false
 	case g.Karpenter:
 		return false

@@ -85,7 +85,7 @@ func (g *group) judgeTarget(m *instance) {
 	}
 }
 
-// isLastTarget reports whether a load balancer would have no healthy target without the instance.
+// isLastTarget reports whether a load balancer would have no healthy target without the instance, and could get another first.
 func (m *instance) isLastTarget() bool {
 	switch {
 	case !m.group.LoadBalancers.Any():
@@ -94,13 +94,22 @@ func (m *instance) isLastTarget() bool {
 	case m.isDetached():
 		return false
 	}
-	f := m.fleet
-	return f.targets.IsLastHealthy(m.ID, func(id string) bool {
+	f, targets := m.fleet, model.Targets{}
+	for _, balancer := range model.Where(m.group.LoadBalancers.All(), m.group.mayHaveTwoTargetsIn) {
+		targets[balancer] = f.targets[balancer]
+	}
+	return targets.IsLastHealthy(m.ID, func(id string) bool {
 		if other := f.instances[id]; other != nil {
 			return other.leavesBalancers
 		}
 		return f.gone[id]
 	})
+}
+
+// mayHaveTwoTargetsIn is false for a load balancer that has only the one machine of a group that may not surge.
+func (g *group) mayHaveTwoTargetsIn(balancer string) bool {
+	isSharing := func(other *group) bool { return other != g && slices.Contains(other.LoadBalancers.All(), balancer) }
+	return g.Surge > 0 || g.Desired > 1 || slices.ContainsFunc(g.fleet.groups, isSharing)
 }
 
 // Reregister undoes a drain's deregistration, or a detach's. It must come before the uncordon, which removes the only sign of the drain.
