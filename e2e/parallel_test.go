@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -104,6 +105,11 @@ func TestParallelRollIsFinishedByKops(t *testing.T) {
 	l, sre := startForParallel(t, lab.WorkerGroup{Name: "batch", Size: 2}, lab.WorkerGroup{Name: "web", Size: 2})
 
 	killMidRoll(t, l, sre)
+	// kops finds a detached instance by its tag, which EC2 shows some seconds late.
+	awaitCondition(t, "kops to see every instance", func() bool {
+		listed := mustKops(t, l, "get", "instances")
+		return !slices.ContainsFunc(liveInstances(l, lab.Worker), func(i lab.Instance) bool { return !strings.Contains(listed, i.ID) })
+	})
 	mustKops(t, l, quickRoll()...)
 
 	versions, err := l.KubeletVersions(t.Context())
