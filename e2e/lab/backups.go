@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -22,6 +23,14 @@ func (l *Lab) BackupStore(etcd string) etcdmanager.Store {
 	return etcdmanager.NewStore(newAWS("http://"+l.motoAddress).S3, StateStore+"/"+ClusterName+"/backups/etcd/"+etcd)
 }
 
+// backedUp lists the etcd clusters of the spec. Cilium's runs on no machine.
+func (l *Lab) backedUp() []string {
+	if l.options.Networking == "cilium-etcd" {
+		return slices.Concat(etcdClusters, []string{"cilium"})
+	}
+	return etcdClusters
+}
+
 // startBackups returns once each cluster has its first, which etcd-manager takes when that is up.
 func (l *Lab) startBackups(ctx context.Context) error {
 	if l.options.Real {
@@ -38,7 +47,7 @@ func (l *Lab) startBackups(ctx context.Context) error {
 }
 
 func (l *Lab) checkBackups(ctx context.Context) error {
-	for _, etcd := range etcdClusters {
+	for _, etcd := range l.backedUp() {
 		if names, err := l.BackupStore(etcd).Backups(ctx); len(names) == 0 {
 			return errors.Join(fmt.Errorf("etcd %s has none", etcd), err)
 		}
@@ -54,7 +63,7 @@ func (l *Lab) takeBackups(ctx context.Context) error {
 		return nil
 	}
 	b.sequence++
-	for _, etcd := range etcdClusters {
+	for _, etcd := range l.backedUp() {
 		store := l.BackupStore(etcd)
 		spec, err := store.Spec(ctx)
 		if err == nil {
@@ -72,7 +81,7 @@ func (l *Lab) LoseBackups(ctx context.Context) (err error) {
 	l.backups.mu.Lock()
 	defer l.backups.mu.Unlock()
 	l.backups.stopped = true
-	for _, etcd := range etcdClusters {
+	for _, etcd := range l.backedUp() {
 		store := l.BackupStore(etcd)
 		names, errList := store.Backups(ctx)
 		err = errors.Join(err, errList)
