@@ -105,7 +105,7 @@ func (d *disk) addKubelet() {
 	config.NodeLabels = nil
 	flags, err := flagbuilder.BuildFlagsList(&config)
 	flags = append(flags, "--config=/etc/kubelet.yaml", "--node-ip="+m.Address, "--register-with-taints="+strings.Join(config.Taints, ","))
-	// Nothing reads the containers' statistics.
+	// No scenario needs fresh statistics of containers, and gathering them takes processor time.
 	flags = append(flags, "--housekeeping-interval=2m")
 	d.write("/etc/kubelet-flags", []byte(strings.Join(flags, " ")), errors.Join(errTool, err))
 }
