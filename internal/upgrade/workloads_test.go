@@ -148,6 +148,19 @@ func TestStatusNamesADrainThatASignalCut(t *testing.T) {
 	})
 }
 
+func TestAResumeWithNoTimeLeftStillEndsADrainThatAKillCut(t *testing.T) {
+	simulate(t, state.Direct, sim.Options{Workers: []int{2}}, func(b *bench) {
+		b.deploy(pair)
+		b.crashWhenUpgraded()
+		b.at("evict pod", 1, sim.CrashAfter)
+		require.Error(b, b.upgrade())
+		b.world.AwaitJournal()
+
+		b.request.Until = time.Now().Add(-time.Second)
+		b.requireStop(fault.Failed, b.upgrade(), "it is back on the old nodes, and ready again")
+	})
+}
+
 func TestKopsIsStoppedWhileASuccessorIsMissing(t *testing.T) {
 	simulate(t, state.Direct, sim.Options{Workers: []int{3}}, func(b *bench) {
 		b.byKops = true
