@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/s3"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 )
 
@@ -24,6 +25,8 @@ type BrokenImage struct {
 	Image string
 	// Architecture is "amd64" or "arm64"; by default, both.
 	Architecture string
+	// MachineType is an EC2 instance type; by default, all.
+	MachineType string
 	// ExitCode defaults to 127, and Log to a loader's complaint about a library.
 	ExitCode int32
 	Log      string
@@ -48,6 +51,16 @@ type faults struct {
 type brokenImage struct {
 	BrokenImage
 	from time.Time
+}
+
+func (b *brokenImage) isOn(s *system) bool {
+	switch {
+	case b.Architecture != "" && b.Architecture != s.node.Status.NodeInfo.Architecture:
+		return false
+	case b.MachineType != "" && b.MachineType != s.node.Labels[corev1.LabelInstanceTypeStable]:
+		return false
+	}
+	return b.Everywhere || s.launched.After(b.from)
 }
 
 type hang struct {

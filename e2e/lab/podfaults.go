@@ -105,8 +105,7 @@ func (c causes) atStart(spec *corev1.PodSpec, static bool, s *system) podFault {
 			return crash
 		}
 		for _, broken := range c.images {
-			onThisKind := broken.Architecture == "" || broken.Architecture == s.node.Status.NodeInfo.Architecture
-			if onThisKind && (broken.Everywhere || s.launched.After(broken.from)) && strings.Contains(container.Image, broken.Image) {
+			if broken.isOn(s) && strings.Contains(container.Image, broken.Image) {
 				crash.exitCode, crash.log = broken.ExitCode, broken.Log
 				return crash
 			}
