@@ -50,6 +50,59 @@ func TestASettingThatStopsTheNewAPIServerIsRolledBack(t *testing.T) {
 	requireKopsAgrees(t, l)
 }
 
+func TestASettingThatStopsTheNewAPIServerIsCorrected(t *testing.T) {
+	slow(t)
+	t.Parallel()
+	l := startStrict(t, lab.Options{Workers: []lab.WorkerGroup{{Name: "nodes", Size: 2}}})
+	sre, b, c := newOperator(t, l), memberOf(l, "b"), memberOf(l, "c")
+	mustKops(t, l, "edit", "cluster", badSetting)
+	verifyWrites := keepWriting(t, l)
+	sre.run(1, "roll", "--yes", "--validation-timeout=1m", "--skip-check=feature-gates").says("resume with --accept-changes")
+
+	mustKops(t, l, "edit", "cluster", "--unset=spec.kubeAPIServer.featureGates")
+	sre.run(0, "resume", "--yes", "--accept-changes", "--validation-timeout=15m")
+
+	verifyWrites()
+	requireUpgraded(t, l, "1.32.8")
+	require.Equal(t, "1.32.8", memberOf(l, "a").Kubelet)
+	require.Equal(t, []lab.Instance{b, c}, []lab.Instance{memberOf(l, "b"), memberOf(l, "c")}, "what never had the setting stays")
+	require.Empty(t, l.Denials())
+}
+
+func TestABadNodeOfAnAPIServerGroupIsCorrectedOrRolledBack(t *testing.T) {
+	slow(t)
+	needsOlderKops(t)
+	t.Parallel()
+	l := startLab(t, withAPIServerGroup(t, lab.Options{}))
+	sre, controlPlane := newOperator(t, l), liveInstances(l, lab.ControlPlane)
+	setType := func(name string) {
+		mustKops(t, l, "edit", "instancegroup", "apiserver", "--set=spec.machineType="+name)
+	}
+	failWith := func(name string) {
+		l.BreakImage(lab.BrokenImage{Image: "kube-apiserver", MachineType: name})
+		setType(name)
+		sre.run(1, "roll", "--yes").says("rollback --control-plane")
+		require.Len(t, liveIn(l, "apiserver"), 2, "the old node still serves")
+	}
+	requireWhole := func() {
+		requireUpgraded(t, l, "1.32.8")
+		require.Len(t, liveIn(l, "apiserver"), 1)
+		require.Equal(t, controlPlane, liveInstances(l, lab.ControlPlane))
+	}
+
+	failWith("m5.2xlarge")
+	setType("m5.xlarge")
+	sre.run(0, "resume", "--yes", "--accept-changes")
+	requireWhole()
+
+	failWith("m5.4xlarge")
+	shown := sre.run(0, "abort", "--yes").stdout.String()
+	require.Contains(t, shown, "may be its only working API server")
+	require.NotContains(t, shown, "kops delete instance")
+	sre.run(0, "rollback", "--control-plane", "--yes")
+	requireWhole()
+}
+
 func TestAFinishedPatchUpgradeIsRolledBack(t *testing.T) {
 	inBothModes(t, func(t *testing.T, terraform bool) {
 		slow(t)

@@ -48,6 +48,9 @@ func leftByRoll(view model.View, run *state.Run) []string {
 			case instance.State != model.Detached:
 			case group.Role == model.Worker && run.SavedBoots:
 				remarks = append(remarks, fmt.Sprintf("%s had already left its group, and still runs its pods. `kops-safe-upgrade rollback` puts it back, and going forward terminates it.", instance.ID))
+			case group.Role.ServesAPI():
+				remarks = append(remarks, fmt.Sprintf("%s had already left its group, and may be its only working API server. "+
+					"`kops-safe-upgrade rollback --control-plane` terminates it once a replacement is healthy, and so does going forward.", instance.ID))
 			default:
 				remarks = append(remarks, fmt.Sprintf("%s had already left its group. To terminate it, run `kops delete instance %[1]s --yes`.", instance.ID))
 			}

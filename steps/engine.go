@@ -28,7 +28,7 @@ func (h hop) engine(s *orchestrator.Session, step string) *roller.Engine {
 	return &roller.Engine{
 		Cloud: h.Roller.Cloud, Kube: h.Roller.Kube, Kops: h.Kops, Reader: h.reader(), Quorum: h.quorum, Run: run, Operator: h.operator(s),
 		Policy: h.program().engine, Cluster: h.Cluster, Version: h.Version, Options: h.Options, Waived: waived[checks.ClusterValidates],
-		Sizes: groupSizes{h.Upgrade, s}, Hold: workloads.Hold,
+		Sizes: groupSizes{h.Upgrade, s}, Hold: workloads.Hold, Rejected: rejectedDigests(s.Run()),
 		Consent: eviction.Consent{Skipped: h.Options.SkipChecks, Shown: waived, EndsJobs: h.Options.JobTimeoutIsGiven},
 	}
 }

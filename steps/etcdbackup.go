@@ -81,7 +81,7 @@ func backupsOfHop(run *state.Run) []state.EtcdBackup {
 // BackupsToRestore returns the backups of the current hop, for as long as its control plane is not done.
 func BackupsToRestore(run *state.Run) []state.EtcdBackup {
 	current, _ := currentHop(run)
-	if run.Completed(idSettleAddons, current) || run.Kind.GoesBack() && run.Completed(idRollControlPlane, current) {
+	if IsControlPlaneDone(run, current) {
 		return nil
 	}
 	return backupsOfHop(run)

@@ -34,6 +34,17 @@ func currentHop(run *state.Run) (current, previous string) {
 	return current, previous
 }
 
+// IsControlPlaneDone includes its addons, which a rollback leaves to the end.
+func IsControlPlaneDone(run *state.Run, hop string) bool {
+	return run.Completed(idSettleAddons, hop) || run.Kind.GoesBack() && run.Completed(idRollControlPlane, hop)
+}
+
+// IsReplacingServers holds within the roll of the control plane.
+func IsReplacingServers(run *state.Run) bool {
+	current, _ := currentHop(run)
+	return run.Started(idRollControlPlane, current) && !run.Completed(idRollControlPlane, current)
+}
+
 // NoGroupsUntilAnUpdate is for a run that ends while AutoscalerHasNoGroups holds, with no update of all groups.
 const NoGroupsUntilAnUpdate = "SCALING IS PAUSED: kops's cluster-autoscaler has no node groups until the next update. Revert the spec, and run `kops-safe-upgrade roll`."
 
@@ -55,12 +66,16 @@ func StandingOf(kind state.RunKind, records []state.Step) string {
 	return programOf(kind).standing(records)
 }
 
+const podsGivenBack = "Pods may have been moved back to the old nodes; no node has been replaced."
+
 func standingOfRoll(records []state.Step) string {
 	sentence := "Nothing has been changed."
 	for _, step := range model.Where(records, func(step state.Step) bool { return !step.StartedAt.IsZero() }) {
 		switch {
 		case step.ID == idUpdateControlPlane:
 			sentence = "The control plane's part of the roll has begun; workers are as they were."
+		case step.ID == idGiveBack:
+			sentence = podsGivenBack
 		case step.ID == idUpdateNodes:
 			sentence = "The workers' configuration is changing; no worker has been replaced."
 		case step.ID == idRollNodes && step.State != state.StepDone:

@@ -69,7 +69,7 @@ func upgradeSteps(h hop) []step {
 		h.setVersionStep("set the spec's version to " + h.id()).after(hooks.of(model.BeforeControlPlane)).then(h.remindOfGit),
 		updates.updateStep(first),
 		updates.applyStep(first),
-		h.rollControlPlaneStep("replace the control plane, a group at a time").within(doctor.watch),
+		h.rollControlPlaneStep("replace the control plane, a group at a time").within(doctor.watch).after(onlyServer{h}.replaceIfDead),
 		h.addons().settleStep().within(doctor.watch).then(hooks.of(model.AfterControlPlane)),
 	}
 	if !h.RollsWorkers {
@@ -96,7 +96,7 @@ func rollSteps(h hop) []step {
 		h.setVersionStep("confirm that the spec's version is " + h.id()).after(hooks.of(model.BeforeControlPlane)),
 		updates.updateStep(first),
 		updates.applyStep(first),
-		h.rollControlPlaneStep("replace what is outdated of the control plane").within(doctor.watch),
+		h.rollControlPlaneStep("replace what is outdated of the control plane").within(doctor.watch).after(onlyServer{h}.replaceIfDead),
 		h.addons().settleStep().within(doctor.watch).then(hooks.of(model.AfterControlPlane)),
 		scaling.pauseStep().onlyIf(!h.FreezesEarly()),
 		updates.updateStep(second).after(h.awaitServers).after(hooks.of(model.BeforeNodes)),

@@ -194,6 +194,13 @@ func isRejected(run *state.Run, digest string) bool {
 	return digest != "" && slices.ContainsFunc(run.Rejected, func(r state.Rejection) bool { return r.Digest == digest })
 }
 
+func rejectedDigests(run *state.Run) (digests []string) {
+	for _, rejection := range model.Where(run.Rejected, func(r state.Rejection) bool { return r.Digest != "" }) {
+		digests = append(digests, rejection.Digest)
+	}
+	return digests
+}
+
 func hasPublishedFor(run *state.Run, group model.GroupView, before model.Boot) bool {
 	switch {
 	case !ChangedWorkers(run), run.Targets[group.Name].IsHeld:

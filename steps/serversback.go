@@ -3,7 +3,6 @@ package steps
 import (
 	"context"
 	"fmt"
-	"time"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/checks"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
@@ -48,26 +47,6 @@ func (h hop) holding(side func(model.Group) bool, list ...step) []step {
 		}
 	}
 	return list
-}
-
-// IsOnlyServerDown holds if there is one control-plane node, and it does not serve the API. A silence could also be our own
-// network's, so its load balancer must agree.
-func (u *Upgrade) IsOnlyServerDown(ctx context.Context) bool {
-	const patience = 30 * time.Second
-	if len(u.Cluster.APIGroups()) != 1 {
-		return false
-	}
-	asking, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	if _, err := u.Roller.Kube.ServerNodes(asking); !fault.IsTransient(err) && asking.Err() == nil {
-		return false
-	}
-	groups, err := u.Groups(ctx, u.Cluster.APIGroups())
-	if err != nil {
-		return false
-	}
-	targets, err := u.Roller.Cloud.Targets(ctx, groups[0].LoadBalancers)
-	return err == nil && !targets.HasHealthy()
 }
 
 // unlessDown passes over what needs the API, in the one case in which the rollback goes on without it.
@@ -118,40 +97,12 @@ func (h serversBack) rollStep() step {
 		engine.BeforeServer = func(ctx context.Context) error { return h.askAgain(ctx, s) }
 		return engine.RollControlPlane(ctx, model.View.Outdated)
 	}
-	return step{idRollControlPlane, "replace the control plane, a sick machine first", h.isRolled, inTurn(h.hooks().catchUp, h.replaceDeadServer, roll)}
+	return step{idRollControlPlane, "replace the control plane, a sick machine first", h.isRolled, inTurn(h.hooks().catchUp, onlyServer(h).replaceIfDead, roll)}
 }
 
 func (h serversBack) isRolled(ctx context.Context, run *state.Run) (bool, error) {
 	groups, err := h.Groups(ctx, h.Cluster.APIGroups())
 	return len(model.NewView(groups, nil).GroupsWith(model.View.Outdated)) == 0, err
-}
-
-// replaceDeadServer ends the only control-plane machine with no drain, if that is the reason why there is no API to drain it with.
-func (h serversBack) replaceDeadServer(ctx context.Context, s *orchestrator.Session) error {
-	if len(h.Cluster.APIGroups()) != 1 {
-		return nil
-	}
-	// An API server that restarts is silent for less than this.
-	const deadAfter = time.Minute
-	began := time.Now()
-	return s.Wait(ctx, "the only control-plane node", deadAfter+h.timeout(), func(ctx context.Context) (string, error) {
-		groups, err := h.Groups(ctx, h.Cluster.APIGroups())
-		if err != nil {
-			return "", err
-		}
-		outdated := model.NewView(groups, nil).Outdated(groups[0])
-		if len(outdated) == 0 {
-			return "", nil
-		}
-		if !h.IsOnlyServerDown(ctx) {
-			_, err := h.Roller.Kube.ServerNodes(ctx)
-			return "", err
-		}
-		if time.Since(began) < deadAfter {
-			return outdated[0].ID + " does not serve the API. If that lasts for a minute, it is replaced with no drain", nil
-		}
-		return h.engine(s, idRollControlPlane).ReplaceUnjoined(ctx, groups[0].Group, outdated[0].ID, "Terminating "+outdated[0].ID+", which does not serve the API")
-	})
 }
 
 // askAgain covers what has been written since the plan, by the API servers that are still new.
@@ -170,7 +121,9 @@ func standingOfServersBack(records []state.Step) string {
 	sentence := "Nothing has been changed."
 	for _, step := range model.Where(records, func(step state.Step) bool { return !step.StartedAt.IsZero() }) {
 		switch {
-		case step.ID == idUpdateNodes && sentence == "Nothing has been changed.":
+		case step.ID == idGiveBack && sentence == "Nothing has been changed.":
+			sentence = podsGivenBack
+		case step.ID == idUpdateNodes && sentence == podsGivenBack:
 			sentence = "The workers are going back; the control plane is as it was."
 		case step.ID == idSetVersion:
 			sentence = "The spec is set back, or is being set back; no control-plane node has been replaced."

@@ -51,6 +51,8 @@ type Engine struct {
 	Consent eviction.Consent
 	// Waived names the owners of critical pods that were not ready before the run, and that the user has let it pass.
 	Waived []string
+	// Rejected has the digests of launch templates that were taken back or corrected. A server that booted one need not be healthy.
+	Rejected []string
 	// Hold is how long a workload's first pod on a new node must stay ready.
 	Hold time.Duration
 	// BeforeServer, if it is set, is called before each control-plane machine is drained. An error from it ends the roll.

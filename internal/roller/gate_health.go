@@ -15,6 +15,7 @@ import (
 const stablePeriod = time.Minute
 
 const quorumFix = "Repair the machine or etcd member that is named. Until then, terminate no other control-plane machine. " +
+	"If its new image or settings are at fault, correct the spec, and resume with --accept-changes. " +
 	"A running machine whose Node was deleted registers again when its kubelet is restarted."
 
 // quorumGate opens, in a roll of the control plane, when all of that is healthy, so that it can spare a node.
@@ -69,8 +70,15 @@ func (g *quorumGate) ask(ctx context.Context) answer {
 	return g.move.ask(ctx, healthyFor)
 }
 
-// isSuspect holds for a group of the control plane that a rollback has yet to replace.
-func (g *group) isSuspect() bool { return g.fleet.ServersAreSuspect && len(g.stale) > 0 }
+// isSuspect holds for a group of the control plane in which a machine is to be replaced because it may be bad.
+func (g *group) isSuspect() bool {
+	isRejected := func(m *instance) bool { return g.fleet.isRejectedServer(m.Instance) }
+	return g.fleet.ServersAreSuspect && len(g.stale) > 0 || slices.ContainsFunc(g.stale, isRejected)
+}
+
+func (f *fleet) isRejectedServer(instance model.Instance) bool {
+	return f.ofServers && slices.Contains(f.Rejected, instance.Digest)
+}
 
 // firstSick prefers a group whose etcd member is down, since no other can be spared before it.
 func (g *quorumGate) firstSick(members quorum.Report) (sick *group) {

@@ -70,6 +70,9 @@ func listGates(r *roll, wave firstWave) []*gate {
 
 // isSuspectServer holds for any while the workers go back ahead of the control plane.
 func (f *fleet) isSuspectServer(node string) bool {
+	if m := f.instanceOf(f.index.Nodes[node]); m != nil && m.stale && f.isRejectedServer(m.Instance) {
+		return true
+	}
 	return f.ServersAreSuspect && (!f.ofServers || f.isOldNamed(node))
 }
 

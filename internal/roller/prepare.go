@@ -85,7 +85,7 @@ func (g *group) suitsKops() bool {
 	case !f.byKops():
 		return false
 	// In a rescue its validation fails, so that it would roll nothing.
-	case f.workersAhead:
+	case f.workersAhead, slices.ContainsFunc(g.Instances, f.isRejectedServer):
 		return false
 	// In a rollback it would replace the old nodes too.
 	case f.OutdatedAreBad:

@@ -17,7 +17,7 @@ type controlPlaneReplacer struct {
 func (s *controlPlaneReplacer) follow() error { return s.kops.follow() }
 func (s *controlPlaneReplacer) isBusy() bool  { return s.kops.isBusy() || s.isDraining() }
 
-// inTurn returns the one group that may begin something. One that a rollback has found sick goes first, and then any that is half done.
+// inTurn returns the one group that may begin something. One that is suspect and sick goes first, and then any that is half done.
 func (s *controlPlaneReplacer) inTurn() []*group {
 	groups := model.Where(s.groups, func(g *group) bool { return len(g.stale) > 0 })
 	if slices.Contains(groups, s.sick) && !s.isDraining() {

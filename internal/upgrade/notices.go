@@ -119,12 +119,14 @@ func stopNotices(run *state.Run, ended state.RunState) (notices []string) {
 		notices = append(notices, lossNotices(run)...)
 	}
 	if ended != state.Failed {
-		notices = append(notices, givenBackNotices(run)...)
+		return append(notices, givenBackNotices(run)...)
 	}
-	if backups := steps.BackupsToRestore(run); len(backups) > 0 && ended == state.Failed {
-		if !run.Kind.GoesBack() {
-			notices = append(notices, serversBackNotice)
-		}
+	backups := steps.BackupsToRestore(run)
+	// No backup is noted for an APIServer group, which holds no etcd.
+	if !run.Kind.GoesBack() && (len(backups) > 0 || steps.IsReplacingServers(run)) {
+		notices = append(notices, serversBackNotice)
+	}
+	if len(backups) > 0 {
 		notices = append(notices, restoreNotice(backups))
 	}
 	return notices

@@ -46,7 +46,11 @@ func (s Service) rejectAborted(ctx context.Context, upgrade *steps.Upgrade, run 
 	if len(run.GroupsLeft) > 0 {
 		return nil
 	}
-	groups, err := upgrade.Groups(ctx, model.Where(upgrade.Cluster.Groups, func(g model.Group) bool { return !g.Goal.LeftOut }))
+	// A control plane that is done stays, and has proved itself.
+	stays := func(g model.Group) bool {
+		return g.Goal.LeftOut || g.Role.ServesAPI() && steps.IsControlPlaneDone(run, run.To)
+	}
+	groups, err := upgrade.Groups(ctx, slices.DeleteFunc(slices.Clone(upgrade.Cluster.Groups), stays))
 	if err != nil {
 		return err
 	}
@@ -117,10 +121,11 @@ func (p *Plan) refuseRetry() error {
 	return fault.New(fault.Blocked, "%s", p.describeTakenBack()).WithFix("Correct the spec, or leave those groups out with --skip-group. To try the same again, add --retry.")
 }
 
-// carryRejections hands the list on to a run, less what that tries again.
+// carryRejections hands the list on to a run, less what that tries again, and what it goes on with because all of a group runs it.
 func carryRejections(run, last *state.Run, plan *Plan) {
 	run.Rejected = slices.DeleteFunc(slices.Clone(last.Rejected), func(r state.Rejection) bool {
-		return slices.Contains(plan.TakenBack, r.Group) && r.Rendered == plan.targets[r.Group].Rendered
+		target := plan.targets[r.Group]
+		return r.Rendered == target.Rendered && (!target.IsNew || slices.Contains(plan.TakenBack, r.Group))
 	})
 	reject(run, plan.rejects)
 }
