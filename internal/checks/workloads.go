@@ -64,7 +64,7 @@ func workloadDowntime(facts Facts) (Finding, error) {
 		switch pdb := pdbOf[ready[0]]; {
 		case pdb != nil && pdb.Observed && pdb.Desired >= pdb.Healthy:
 		case len(ready) == 1:
-			why = "it has only one"
+			why = "it has only one that is ready"
 		case pdb != nil:
 			if pdb.Observed && pdb.Desired == 0 {
 				why = "its PodDisruptionBudget " + pdb.Name + " allows all replicas to be evicted at once"

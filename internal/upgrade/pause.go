@@ -131,8 +131,9 @@ func (w Window) String() string {
 	case w.Replacements:
 		return "All of it should fit before " + until + "."
 	case 0:
-		pace := progress.ServerAllowance
-		return fmt.Sprintf("No node fits before %s. Until it has measured a replacement, the run assumes %s for a control-plane node.", until, pace.Boot+pace.Drain)
+		server, worker := progress.ServerAllowance, progress.WorkerAllowance
+		return fmt.Sprintf("No node fits before %s. Until it has measured a replacement, the run assumes %s for a control-plane node, and %s for a worker.",
+			until, server.Boot+server.Drain, worker.Boot+worker.Drain)
 	}
 	return fmt.Sprintf("About %d of %s should fit before %s. The run then pauses, and the same command goes on.", w.Fitting, model.Count(w.Replacements, "node"), until)
 }
