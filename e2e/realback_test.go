@@ -97,11 +97,19 @@ func TestRealOnlyServerThatNeverComesBack(t *testing.T) {
 	serve(t, l, "shop", 1)
 	awaitApplications(t, l)
 	sre, stopCalling := newOperator(t, l), callEach(t, l, "shop")
-	mustKops(t, l, "edit", "cluster", badSetting)
-	roll := sre.start("roll", "--yes", "--skip-check=feature-gates").says("Waiting for the Kubernetes API")
-	require.NoError(t, roll.cmd.Process.Signal(os.Interrupt))
-	roll.exits(130)
+	loseTheAPI := func() {
+		mustKops(t, l, "edit", "cluster", badSetting)
+		roll := sre.start("roll", "--yes", "--retry", "--skip-check=feature-gates").says("Waiting for the Kubernetes API")
+		require.NoError(t, roll.cmd.Process.Signal(os.Interrupt))
+		roll.exits(130)
+	}
 
+	loseTheAPI()
+	mustKops(t, l, "edit", "cluster", "--unset=spec.kubeAPIServer.featureGates")
+	sre.run(0, "resume", "--yes", "--accept-changes").says("does not serve the API")
+	requireUpgraded(t, l, "1.33.4")
+
+	loseTheAPI()
 	sre.run(0, "rollback", "--control-plane", "--yes").says("does not serve the API")
 
 	requireUpgraded(t, l, "1.33.4")

@@ -78,21 +78,22 @@ func TestABadNodeOfAnAPIServerGroupIsCorrectedOrRolledBack(t *testing.T) {
 	setType := func(name string) {
 		mustKops(t, l, "edit", "instancegroup", "apiserver", "--set=spec.machineType="+name)
 	}
+	allowType := "--allow-change=LaunchTemplate/apiserver.apiservers." + lab.ClusterName
 	failWith := func(name string) {
 		l.BreakImage(lab.BrokenImage{Image: "kube-apiserver", MachineType: name})
 		setType(name)
-		sre.run(1, "roll", "--yes").says("rollback --control-plane")
-		require.Len(t, liveIn(l, "apiserver"), 2, "the old node still serves")
+		sre.run(1, "roll", "--yes", allowType).says("rollback --control-plane")
+		require.Len(t, liveInstances(l, lab.APIServer), 2, "the old node still serves")
 	}
 	requireWhole := func() {
 		requireUpgraded(t, l, "1.32.8")
-		require.Len(t, liveIn(l, "apiserver"), 1)
+		require.Len(t, liveInstances(l, lab.APIServer), 1)
 		require.Equal(t, controlPlane, liveInstances(l, lab.ControlPlane))
 	}
 
 	failWith("m5.2xlarge")
 	setType("m5.xlarge")
-	sre.run(0, "resume", "--yes", "--accept-changes")
+	sre.run(0, "resume", "--yes", "--accept-changes", allowType)
 	requireWhole()
 
 	failWith("m5.4xlarge")
