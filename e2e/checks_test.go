@@ -158,7 +158,7 @@ func TestChecksBlockAndTheirFixesClear(t *testing.T) {
 	plan = sre.run(0, "plan", "--to", "1.34.3", "--via", "1.33.9", "--output=json").json()
 	requireHealthy(t, plan, "pending-changes", "etcd-version", "workload-downtime")
 	message, _ = plan.says("workload-downtime")
-	require.Contains(t, message, "default/ledger will have no ready replica for a while: it has only one")
+	require.Contains(t, message, "default/ledger will have no ready replica for a while: it has only one that is ready")
 }
 
 // backUp stores a backup of some age, and returns its name.
