@@ -160,6 +160,36 @@ func TestExternalApply(t *testing.T) {
 	repo.terraform(last, "plan", "-detailed-exitcode")
 }
 
+func TestAnExternalUpgradeHandsOverWhatItAccepts(t *testing.T) {
+	slow(t)
+	t.Parallel()
+	l := startLab(t, lab.Options{Terraform: true, Workers: []lab.WorkerGroup{{Name: "web", Size: 1}}})
+	sre, pipeline := newOperator(t, l), repository{t: t, lab: l}
+	apply := func() {
+		pipeline.plan(l.TerraformDir)
+		sre.run(0, "check-plan", filepath.Join(l.TerraformDir, "plan.json"))
+		pipeline.terraform(l.TerraformDir, "apply", "plan")
+	}
+	// By then the group has the new version, and only its nodeupconfig can show the setting.
+	correctAfter := func(step, group string) {
+		apply()
+		sre.run(5, "resume", "--yes", "--stop-after="+step).says("stopped after")
+		mustKops(t, l, "edit", "instancegroup", group, "--set=spec.kubelet.maxPods=77")
+		sre.run(5, "resume", "--yes", "--accept-changes").says("not applied yet: update aws_launch_template." + group)
+		apply()
+	}
+
+	sre.run(5, "--to", "1.33.9", "--yes", "--terraform-apply=external").says("not applied yet")
+	correctAfter("apply-control-plane", "control-plane-us-east-1a")
+	sre.run(5, "resume", "--yes").says("apply-nodes")
+	correctAfter("verify-node-config", "web")
+	sre.run(0, "resume", "--yes")
+
+	requireUpgraded(t, l, "1.33.9")
+	mustKops(t, l, "update", "cluster", "--target=terraform", "--out="+l.TerraformDir, "--create-kube-config=false")
+	pipeline.terraform(l.TerraformDir, "plan", "-detailed-exitcode")
+}
+
 // failingGate fails while the file "fail" exists, and keeps the control plane's nodeupconfig from being applied then.
 const failingGate = `variable "token" {}
 resource "terraform_data" "gate" {

@@ -148,6 +148,8 @@ type Target struct {
 	IsNew bool `json:"isNew,omitempty"`
 	// IsHeld is set for as long as the run has published nothing for the group, since it is left out.
 	IsHeld bool `json:"isHeld,omitempty"`
+	// IsCorrected is set once a resume has accepted it in place of another.
+	IsCorrected bool `json:"isCorrected,omitempty"`
 }
 
 // Rejection is what a rollback or an abort has taken back from one group.

@@ -12,6 +12,7 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/verdict"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/orchestrator"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
 // external renders, and leaves the apply to the user's pipeline.
@@ -26,7 +27,7 @@ func (p external) Update(ctx context.Context, s *orchestrator.Session, phase mod
 	// A rollback must replace files of the earlier run, even if those were never applied.
 	if !s.Run().Aborting && !p.restores() {
 		// Once the pipeline has applied, the checkout is the user's again.
-		if missing, err := p.unapplied(ctx, phase); err != nil || missing == "" {
+		if missing, err := p.unapplied(ctx, phase, s.Run().Targets); err != nil || missing == "" {
 			return err
 		}
 	}
@@ -40,11 +41,11 @@ func (p external) Preview(ctx context.Context, _ func(string, error)) (model.Cha
 	if p.restores() {
 		return p.restoreChanges(ctx)
 	}
-	return p.pending(ctx, model.NodesPhase)
+	return p.pending(ctx, model.NodesPhase, nil)
 }
 
-func (p external) Remaining(ctx context.Context, _ *orchestrator.Session) (model.Changes, error) {
-	return p.unappliedChanges(ctx, model.NodesPhase)
+func (p external) Remaining(ctx context.Context, s *orchestrator.Session) (model.Changes, error) {
+	return p.unappliedChanges(ctx, model.NodesPhase, s.Run().Targets)
 }
 
 // Apply returns once S3 and EC2 show the user's apply, or stops the run to wait for it.
@@ -58,7 +59,7 @@ func (p external) Apply(ctx context.Context, s *orchestrator.Session, phase mode
 		if err := p.CheckUnchanged(ctx, s); err != nil {
 			return "", err
 		}
-		return p.unapplied(ctx, phase)
+		return p.unapplied(ctx, phase, s.Run().Targets)
 	})
 	if timeout, ok := errors.AsType[*orchestrator.TimeoutError](err); ok {
 		return fault.New(fault.Waiting, "%s for %s is rendered, and not applied yet: %s", configurationOf(phase), p.Version.String(), timeout.Missing).WithFix(handOver)
@@ -70,21 +71,21 @@ func (p external) Apply(ctx context.Context, s *orchestrator.Session, phase mode
 }
 
 // unapplied says what of a phase the pipeline has yet to apply, or returns "".
-func (p external) unapplied(ctx context.Context, phase model.Phase) (string, error) {
+func (p external) unapplied(ctx context.Context, phase model.Phase, targets map[string]state.Target) (string, error) {
 	if missing, err := p.Unpublished(ctx, phase); err != nil || missing != "" {
 		return missing, err
 	}
 	// An apply that failed halfway can have left out the addons.
-	changes, err := p.unappliedChanges(ctx, phase)
+	changes, err := p.unappliedChanges(ctx, phase, targets)
 	return model.Brief(changes.Strings()), err
 }
 
 // unappliedChanges are those to wait for. The user's code may have terraform ignore what is not routine, such as a group's size.
-func (p external) unappliedChanges(ctx context.Context, phase model.Phase) (model.Changes, error) {
+func (p external) unappliedChanges(ctx context.Context, phase model.Phase, targets map[string]state.Target) (model.Changes, error) {
 	if p.restores() {
 		return p.restoreChanges(ctx)
 	}
-	changes, err := p.pending(ctx, phase)
+	changes, err := p.pending(ctx, phase, targets)
 	changes = model.Where(changes, func(c model.Change) bool { return !c.NeedsApproval() || c.ChangesWhatBoots() })
 	// If the control plane has nothing to get, all else goes out with the workers, in one round.
 	if phase == model.ControlPlanePhase && p.KeepsVersion && !touchesAny(changes, p.groupsOf(phase)) {
@@ -95,7 +96,7 @@ func (p external) unappliedChanges(ctx context.Context, phase model.Phase) (mode
 
 // pending uses kops to compare AWS with the spec, for when we cannot run terraform. A direct update always wants something a
 // little different from what terraform made, so it takes only the files in S3 and the groups' machines from that.
-func (p external) pending(ctx context.Context, phase model.Phase) (model.Changes, error) {
+func (p external) pending(ctx context.Context, phase model.Phase, targets map[string]state.Target) (model.Changes, error) {
 	listed, err := p.Kops.PreviewDryRun(ctx, p.Version)
 	if err != nil {
 		return nil, err
@@ -108,11 +109,12 @@ func (p external) pending(ctx context.Context, phase model.Phase) (model.Changes
 	for _, group := range groups {
 		changes = append(changes, inTerraformsTerms(listed, group)...)
 	}
-	if !p.KeepsVersion {
+	// In an upgrade, the version shows whether a launch template is applied, unless its group has been corrected since.
+	toCompare := model.Where(groups, func(g model.Group) bool { return p.KeepsVersion || targets[g.Name].IsCorrected })
+	if len(toCompare) == 0 {
 		return changes, nil
 	}
-	// In an upgrade, the version shows whether the launch templates are applied.
-	templates, err := p.unappliedTemplates(ctx, groups)
+	templates, err := p.unappliedTemplates(ctx, toCompare)
 	return append(changes, slices.DeleteFunc(templates, func(template model.Change) bool {
 		return template.Kind == model.Routine && slices.ContainsFunc(changes, func(c model.Change) bool { return c.Address == template.Address })
 	})...), err

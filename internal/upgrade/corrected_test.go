@@ -13,15 +13,29 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
+func neverJoinsWith(b *bench, bad string) {
+	b.world.Do(func() {
+		b.world.Knobs.NeverJoins = func(_ string, _ model.Version, image string) bool { return image == bad }
+	})
+}
+
 // atABadServer stops a roll at a control-plane node that never joins.
 func atABadServer(b *bench, group string) {
 	b.keepsNodeGroups()
-	b.world.Do(func() {
-		b.world.Knobs.NeverJoins = func(_ string, _ model.Version, image string) bool { return image == "ami-bad" }
-	})
+	neverJoinsWith(b, "ami-bad")
 	b.setImage(group, "ami-bad")
 	b.command(state.KindRoll)
-	b.requireStop(fault.Failed, b.untilItStops(), "")
+	requireStopAtServer(b, group)
+}
+
+// requireStopAtServer knows that the only server takes the API with it.
+func requireStopAtServer(b *bench, group string) {
+	b.Helper()
+	cause := "of " + group + " has no Node"
+	if _, hasOthers := b.world.Summary().Groups["control-plane-c"]; !hasOthers {
+		cause = "the Kubernetes API does not answer"
+	}
+	b.requireStop(fault.Failed, b.untilItStops(), cause)
 }
 
 func TestACorrectedImageOfTheControlPlaneIsResumed(t *testing.T) {
@@ -37,6 +51,39 @@ func TestACorrectedImageOfTheControlPlaneIsResumed(t *testing.T) {
 				b.requireBackAt("1.33.4")
 				require.Equal(b, corrected, b.boots("control-plane-b")[0].Image)
 				require.Equal(b, 2, b.count("terminate"))
+			})
+		})
+	}
+}
+
+// kops would wait for the bad machine to validate, and so never replace it.
+func TestACorrectedControlPlaneIsResumedWhenKopsRolls(t *testing.T) {
+	simulate(t, state.Direct, at133, func(b *bench) {
+		rolledByKops(b)
+		atABadServer(b, "control-plane-b")
+
+		b.setImage("control-plane-b", "ami-corrected")
+		b.request.AcceptChanges = true
+		b.finish(0)
+
+		b.requireImage("control-plane-b", "ami-corrected")
+	})
+}
+
+func TestAnUpgradeGoesOnOnceItsControlPlaneIsCorrected(t *testing.T) {
+	for name, options := range map[string]sim.Options{"three nodes": at133, "one node": oneAt133} {
+		t.Run(name, func(t *testing.T) {
+			inEveryMode(t, options, func(b *bench) {
+				neverJoinsWith(b, "ami-bad")
+				b.setImage("control-plane-a", "ami-bad")
+				requireStopAtServer(b, "control-plane-a")
+
+				b.setImage("control-plane-a", "ami-corrected")
+				b.request.AcceptChanges = true
+				b.finish(0)
+
+				b.requireUpgraded("1.33.9")
+				b.requireImage("control-plane-a", "ami-corrected")
 			})
 		})
 	}
@@ -62,7 +109,7 @@ func TestABadServerIsNotReplacedBesideAnotherThatIsSick(t *testing.T) {
 
 		b.setImage("control-plane-b", "ami-corrected")
 		b.request.AcceptChanges = true
-		require.Error(b, b.upgrade())
+		b.requireStop(fault.Failed, b.upgrade(), "of control-plane-c: no answer")
 
 		require.Equal(b, 1, b.count("terminate"))
 	})
@@ -102,4 +149,24 @@ func TestWhatAnAbortHasLeftRunningIsNotTakenBack(t *testing.T) {
 			tryAndCorrect(b, "nodes-a", "update-nodes")
 		})
 	})
+}
+
+// The version is the same before and after, so it cannot show whether the correction is out.
+func TestAnUpgradePublishesWhatItAcceptsAfterTheVersion(t *testing.T) {
+	for group, step := range map[string]string{"control-plane-a": "roll-control-plane", "nodes-a": "roll-nodes"} {
+		t.Run(group, func(t *testing.T) {
+			inEveryMode(t, at133, func(b *bench) {
+				b.request.StopAfter = step
+				b.requireStop(fault.Waiting, b.untilItStops(), "stopped after")
+				before := b.boots(group)[0]
+
+				b.world.Do(func() { b.world.EditGroup(group, "", " maxPods") })
+				b.request.AcceptChanges, b.request.StopAfter = true, ""
+				b.finish(0)
+
+				b.requireUpgraded("1.33.9")
+				require.NotContains(b, b.boots(group), before)
+			})
+		})
+	}
 }

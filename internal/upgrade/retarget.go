@@ -27,7 +27,7 @@ func (p *Plan) retarget(ctx context.Context, upgrade *steps.Upgrade, run *state.
 		target, isKnown := run.Targets[group.Name]
 		if rendered := future.Groups[group.Name].Fingerprint; rendered != target.Rendered {
 			p.rejects = append(p.rejects, withdrawn(run, group)...)
-			target.Rendered, target.IsNew = rendered, true
+			target.Rendered, target.IsNew, target.IsCorrected = rendered, true, true
 			if !group.Goal.LeftOut {
 				p.retargeted = append(p.retargeted, group.Group)
 			}
