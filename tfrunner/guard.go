@@ -60,8 +60,9 @@ func (g Guard) Judge(plan *tfjson.Plan) model.Changes {
 		default:
 			change = g.judged(change, resource, fields, resource.ModuleAddress == anchor.ModuleAddress)
 		}
-		isRoutine := change.Kind == model.Routine || change.Kind == model.Content && !g.WithFiles
-		if g.RollsBack && isRoutine && resource != anchor && !g.isPutBack(before) {
+		isRoutine := change.Kind == model.Routine || change.Kind == model.Content
+		goesAlong := g.WithFiles && resource.Type == "aws_s3_object"
+		if g.RollsBack && isRoutine && !goesAlong && resource != anchor && !g.isPutBack(before) {
 			change.Kind, change.Reason = model.Unrelated, "not part of the rollback"
 		}
 		changes = append(changes, change)

@@ -76,6 +76,20 @@ func TestGuard(t *testing.T) {
 	}
 }
 
+func TestOnlyARollbackOfTheControlPlaneTakesTheAddonsAlong(t *testing.T) {
+	const addon, channel = "addons/coredns.yaml", "addons/bootstrap-channel.yaml"
+	plan := &tfjson.Plan{ResourceChanges: []*tfjson.ResourceChange{
+		resource(t, "aws_s3_object", "spec", `"no-op"`, object("cluster-completed.spec", ""), object("cluster-completed.spec", "")),
+		resource(t, "aws_s3_object", "addon", `"update"`, object(addon, "image: new"), object(addon, "image: old")),
+		resource(t, "aws_s3_object", "channel", `"update"`, object(channel, "manifestHash: b"), object(channel, "manifestHash: a")),
+	}}
+	for withFiles, needApproval := range map[bool]int{true: 0, false: 2} {
+		changes := Guard{Cluster: "c", Folder: "store/c", RollsBack: true, WithFiles: withFiles}.Judge(plan)
+		require.Len(t, changes, 2)
+		require.Len(t, changes.Of(model.Unrelated), needApproval)
+	}
+}
+
 func TestStateOfAnotherClusterIsForbidden(t *testing.T) {
 	ours := object("cluster-completed.spec", "")
 	for name, anchor := range map[string]*tfjson.ResourceChange{
