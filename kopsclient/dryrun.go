@@ -21,9 +21,6 @@ var sections = map[string]model.Change{
 	"Items will be deleted only when the --prune flag is specified:": {Action: "delete", Kind: model.Deferred},
 }
 
-// publishedFiles are the types of task that write a file to S3. Before kops 1.36 there was only the first.
-var publishedFiles = []string{"ManagedFile", "AddonManifest", "BootstrapChannel"}
-
 // entry is a change, with the two sides of the diff of its contents.
 type entry struct {
 	model.Change
@@ -139,7 +136,7 @@ func (e *entry) judged(all []*entry) model.Change {
 		e.fields[trustField] = verdict.Field{Opaque: true, Document: diff}
 	}
 	change := verdict.Judge(e.Change, verdict.Resource{Type: taskType, Name: name, Action: e.Action, Fields: e.fields, OfNewGroup: e.isOfNewGroup(all)})
-	if slices.Contains(publishedFiles, taskType) && change.Kind == model.Routine &&
+	if change.IsOfFile() && change.Kind == model.Routine &&
 		(e.Action == "create" || !model.SameButForBookkeeping(e.removed.String(), e.added.String())) {
 		change.Kind = model.Content
 	}

@@ -154,7 +154,7 @@ func (i Inspector) readRender(version model.Version, dir string) (inspect.Render
 		if err != nil {
 			return inspect.Rendered{}, err
 		}
-		boot.Fingerprint = inspect.Fingerprint(template.Source, userData, script, mixedTypes[group.ASG])
+		boot.Fingerprint = inspect.Fingerprint(template.Source, userData, script, mixedTypes[group.ASG], []byte(boot.Etcd.Digest()))
 		config.Groups[group.Name] = boot
 	}
 	whole, err := decodeNodeupConfigs(i.cluster, read)

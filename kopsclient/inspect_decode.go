@@ -155,13 +155,13 @@ func decodeGroupConfig(config *inspect.Config, group model.Group, read published
 			boot.Files[string(architecture)] = append(boot.Files[string(architecture)], first)
 		}
 	}
+	if boot.Etcd, err = etcdManifests(group, read); err != nil {
+		return err
+	}
 	config.Groups[group.Name] = boot
 
 	for _, etcd := range group.Etcd {
-		manifest, err := read("manifests/etcd/" + etcd + "-" + group.Name + ".yaml")
-		if err != nil {
-			return err
-		}
+		manifest := boot.Etcd[etcd]
 		config.ControlPlaneImages = append(config.ControlPlaneImages, manifestImages(manifest)...)
 		config.EtcdBinaries[etcd] = distinctMatches(etcdBinary, manifest)
 		if config.EtcdLinks[etcd], err = decodeEtcdLinks(manifest); err != nil {

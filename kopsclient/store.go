@@ -139,7 +139,24 @@ func (s *Store) NodeConfig(ctx context.Context, group model.Group) (model.NodeCo
 	if config.KubeProxy != nil {
 		published.KubeProxy = model.ImageVersion(config.KubeProxy.Image)
 	}
-	return published, nil
+	published.Etcd, err = etcdManifests(group, func(key string) ([]byte, error) { return s.read(ctx, key) })
+	return published, err
+}
+
+// etcdManifests is nil for a group with no etcd member.
+func etcdManifests(group model.Group, read publishedFile) (model.EtcdManifests, error) {
+	if len(group.Etcd) == 0 {
+		return nil, nil
+	}
+	manifests := model.EtcdManifests{}
+	for _, etcd := range group.Etcd {
+		manifest, err := read(group.EtcdKey(etcd))
+		if err != nil {
+			return nil, err
+		}
+		manifests[etcd] = manifest
+	}
+	return manifests, nil
 }
 
 // BootScript reads the user data that kops publishes, from 1.34, for a group of Karpenter's. It is nil if there is none.

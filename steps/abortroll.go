@@ -43,7 +43,7 @@ func (a abort) ofRoll(ctx context.Context, view model.View) ([]string, error) {
 			return nil, err
 		}
 	}
-	remarks = append(remarks, "New instances boot as they did before the roll. Addons and IAM policies are not put back.")
+	remarks = append(remarks, "New instances boot as they did before the roll. Addons, etcd's settings and IAM policies are not put back.")
 	if ChangedWorkers(s.Run()) {
 		remarks = append(remarks, "Workers that the roll has launched are still running. `kops-safe-upgrade rollback` replaces them.")
 	}

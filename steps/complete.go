@@ -127,6 +127,9 @@ func (u *Upgrade) IsComplete(ctx context.Context, facts checks.Facts) (bool, err
 	if err != nil || u.Cluster.Version != h.Version || len(view.GroupsWith(model.View.Stale)) > 0 {
 		return false, err
 	}
+	if facts.TakesServersBack && (facts.IsOnlyServerDown() || h.bringsOtherEtcd(facts)) {
+		return false, nil
+	}
 	if missing, err := h.incomplete(ctx, view, &state.Run{}); err != nil || missing != "" {
 		return false, err
 	}
@@ -147,4 +150,10 @@ func (u *Upgrade) IsComplete(ctx context.Context, facts checks.Facts) (bool, err
 	changes, err := facts.Changes(h.Hop)
 	toPrune := u.Options.Prune && len(changes.Of(model.Deferred)) > 0
 	return err == nil && len(changes.Of(model.Content)) == 0 && !toPrune, nil
+}
+
+// bringsOtherEtcd leaves a preview that failed to the checks.
+func (h completion) bringsOtherEtcd(facts checks.Facts) bool {
+	changes, _ := facts.Changes(h.Hop)
+	return slices.ContainsFunc(changes, func(c model.Change) bool { return slices.ContainsFunc(h.Cluster.Groups, c.ChangesEtcdOf) })
 }

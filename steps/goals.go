@@ -23,7 +23,7 @@ func (u *Upgrade) SetGoals(ctx context.Context, run *state.Run) error {
 	canHold := u.anyPublisher().CanHoldGroups()
 	u.Cluster.Groups = slices.Clone(u.Cluster.Groups)
 	for i, group := range u.Cluster.Groups {
-		var goal model.Goal
+		goal := model.Goal{BootedEtcd: u.BootedEtcd}
 		// A bastion is no node, and Karpenter has expireAfter.
 		if u.Options.MaxAge.Duration > 0 && group.Role != model.Bastion && !group.Karpenter {
 			goal.LaunchedAfter = run.StartedAt.Add(-u.Options.MaxAge.Duration)
@@ -34,6 +34,7 @@ func (u *Upgrade) SetGoals(ctx context.Context, run *state.Run) error {
 			if err != nil {
 				return err
 			}
+			boot.EtcdDigest = saved.Groups[group.Name].EtcdDigest
 			goal.Restore = &boot
 		case run.Restore.Run != "":
 			goal.LeftOut, goal.Held = true, true
@@ -67,6 +68,23 @@ func Reopen(run *state.Run, retargeted []model.Group) {
 	}
 	run.CanariesPassed, run.Baseline.Step, run.GroupsLeft = nil, "", nil
 	delete(run.Progress.Baked, run.To)
+}
+
+// ReopenForAddons has a run make its last update again, which publishes them all.
+func ReopenForAddons(run *state.Run) {
+	current, _ := currentHop(run)
+	if run.Started(idUpdateNodes, current) {
+		reopen(run, current, idUpdateNodes, idApplyNodes, idVerifyNodeConfig)
+		return
+	}
+	reopen(run, current, idUpdateControlPlane, idApplyControlPlane)
+}
+
+// ReopenServersBack has a rollback publish for the control plane again, since etcd's manifests follow the spec.
+func ReopenServersBack(run *state.Run) {
+	if run.Started(idUpdateControlPlane, run.To) && !run.Completed(idRollControlPlane, run.To) {
+		reopen(run, run.To, idUpdateControlPlane, idApplyControlPlane)
+	}
 }
 
 // ReopenAfterAbort has a run publish again what its abort may have put back.

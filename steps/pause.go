@@ -31,7 +31,7 @@ func (u *Upgrade) BeforeStep(ctx context.Context, s *orchestrator.Session, step 
 // BeforeStop leaves the nodes, the groups and the autoscalers fit to be alone when a run stops short.
 func (u *Upgrade) BeforeStop(ctx context.Context, s *orchestrator.Session) error {
 	return errors.Join(u.control(s).StopDrift(ctx), u.marks().openNodes(ctx, s), groupSizes{u, s}.settle(ctx, true),
-		scaling{u.lastHop()}.resumeScaleUpIfSafe(ctx, s), u.noteSeen(ctx, s, u.Cluster.KubeletGroups()))
+		scaling{u.lastHop()}.resumeScaleUpIfSafe(ctx, s), u.NoteBootedEtcd(ctx, s), u.noteSeen(ctx, s, u.Cluster.KubeletGroups()))
 }
 
 func (u pauses) before(ctx context.Context, s *orchestrator.Session, step orchestrator.Step) error {

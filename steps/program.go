@@ -69,8 +69,8 @@ func upgradeSteps(h hop) []step {
 		h.setVersionStep("set the spec's version to " + h.id()).after(hooks.of(model.BeforeControlPlane)).then(h.remindOfGit),
 		updates.updateStep(first),
 		updates.applyStep(first),
-		h.rollControlPlaneStep("replace the control plane, a group at a time").within(doctor.watch).after(onlyServer{h}.replaceIfDead),
-		h.addons().settleStep().within(doctor.watch).then(hooks.of(model.AfterControlPlane)),
+		h.rollControlPlaneStep("replace the control plane, a group at a time").within(doctor.watch).after(h.awaitCorrections),
+		h.addons().settleStep().within(doctor.watch).after(h.addons().awaitCorrection).then(hooks.of(model.AfterControlPlane)),
 	}
 	if !h.RollsWorkers {
 		return list
@@ -81,7 +81,7 @@ func upgradeSteps(h hop) []step {
 		updates.updateStep(second).after(h.awaitServers).after(hooks.of(model.BeforeNodes)),
 		updates.applyStep(second),
 		updates.verifyStep("verify that new workers boot at "+h.id()),
-		workers{h}.step("replace the workers", doctor.watch).then(hooks.of(model.AfterNodes)),
+		workers{h}.step("replace the workers", doctor.watch).after(h.addons().awaitCorrection).then(hooks.of(model.AfterNodes)),
 		scaling.resumeStep(),
 		completion{h}.step("verify that nothing is left to do", doctor.watch),
 	)
@@ -96,13 +96,13 @@ func rollSteps(h hop) []step {
 		h.setVersionStep("confirm that the spec's version is " + h.id()).after(hooks.of(model.BeforeControlPlane)),
 		updates.updateStep(first),
 		updates.applyStep(first),
-		h.rollControlPlaneStep("replace what is outdated of the control plane").within(doctor.watch).after(onlyServer{h}.replaceIfDead),
-		h.addons().settleStep().within(doctor.watch).then(hooks.of(model.AfterControlPlane)),
+		h.rollControlPlaneStep("replace what is outdated of the control plane").within(doctor.watch).after(h.awaitCorrections),
+		h.addons().settleStep().within(doctor.watch).after(h.addons().awaitCorrection).then(hooks.of(model.AfterControlPlane)),
 		scaling.pauseStep().onlyIf(!h.FreezesEarly()),
 		updates.updateStep(second).after(h.awaitServers).after(hooks.of(model.BeforeNodes)),
 		updates.applyStep(second),
 		updates.verifyStep("verify that new workers can boot"),
-		workers{h}.step("replace the outdated workers", doctor.watch).then(hooks.of(model.AfterNodes)),
+		workers{h}.step("replace the outdated workers", doctor.watch).after(h.addons().awaitCorrection).then(hooks.of(model.AfterNodes)),
 		scaling.resumeStep(),
 		completion{h}.step("verify that the roll is complete", doctor.watch),
 	}

@@ -36,3 +36,8 @@ func (h hop) awaitServers(ctx context.Context, s *orchestrator.Session) error {
 		return model.Brief(view.ServersBehind(h.Version)), nil
 	})
 }
+
+// awaitCorrections brings the API back first, without which no addon is applied.
+func (h hop) awaitCorrections(ctx context.Context, s *orchestrator.Session) error {
+	return inTurn(onlyServer{h}.replaceIfDead, h.addons().awaitCorrection)(ctx, s)
+}

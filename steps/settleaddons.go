@@ -96,20 +96,30 @@ func (a addons) awaitMarking(ctx context.Context, s *orchestrator.Session, hasBe
 // watchStep is for a rollback, which must not fail for want of an addon, and yet should see the older ones start.
 func (a addons) watchStep() step {
 	a.areIgnored = false
-	watch := func(ctx context.Context, s *orchestrator.Session) error {
-		lagging, began := "", time.Now()
-		err := s.Wait(ctx, "kops's addons to be applied", markingTimeout+a.timeout, func(ctx context.Context) (_ string, err error) {
-			if lagging, err = a.lagging(ctx, s.Run()); time.Since(began) > markingTimeout {
-				return "", err
-			}
-			return lagging, err
-		})
-		if err != nil || lagging == "" {
-			return err
+	return step{idSettleAddons, "wait for kops's addons", always, a.watch}
+}
+
+// watch gives up with a note, and no error.
+func (a addons) watch(ctx context.Context, s *orchestrator.Session) error {
+	lagging, began := "", time.Now()
+	err := s.Wait(ctx, "kops's addons to be applied", markingTimeout+a.timeout, func(ctx context.Context) (_ string, err error) {
+		if lagging, err = a.lagging(ctx, s.Run()); time.Since(began) > markingTimeout {
+			return "", err
 		}
-		return s.Note("The control plane has not applied " + lagging + " yet. `kops-safe-upgrade diagnose` may say why.")
+		return lagging, err
+	})
+	if err != nil || lagging == "" {
+		return err
 	}
-	return step{idSettleAddons, "wait for kops's addons", always, watch}
+	return s.Note("The control plane has not applied " + lagging + " yet. `kops-safe-upgrade diagnose` may say why.")
+}
+
+// awaitCorrection comes before the doctor looks, who would stop the run for the very pods that the correction replaces.
+func (a addons) awaitCorrection(ctx context.Context, s *orchestrator.Session) error {
+	if !s.Run().Addons.IsCorrected {
+		return nil
+	}
+	return a.watch(ctx, s)
 }
 
 func (a addons) lagging(ctx context.Context, run *state.Run) (string, error) {

@@ -66,7 +66,7 @@ func (h completion) validate(ctx context.Context, s *orchestrator.Session, watch
 	if err := specBack(h).liftEtcdPin(ctx, s); err != nil {
 		return err
 	}
-	if err := h.noteSeen(ctx, s, h.Cluster.KubeletGroups()); err != nil {
+	if err := cmp.Or(h.NoteBootedEtcd(ctx, s), h.noteSeen(ctx, s, h.Cluster.KubeletGroups())); err != nil {
 		return err
 	}
 	return h.remark(ctx, s)

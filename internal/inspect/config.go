@@ -66,6 +66,7 @@ type GroupConfig struct {
 	// Fingerprint is the same for each render that gives the group the same machines.
 	Fingerprint string
 	Settings    specdiff.Settings
+	Etcd        model.EtcdManifests
 	model.Registration
 	// CompletesHook is set if its instances wait, as they launch, for nodeup to complete a warm pool's lifecycle hook.
 	CompletesHook bool

@@ -131,3 +131,9 @@ func (c Change) ChangesWhatBoots() bool {
 		return strings.Contains(c.Address, part)
 	})
 }
+
+// IsOfFile holds for a change to a file in the state store, as kops's dry run lists it. Before kops 1.36, each was a ManagedFile.
+func (c Change) IsOfFile() bool {
+	task, _, _ := strings.Cut(c.Address, "/")
+	return slices.Contains([]string{"ManagedFile", "AddonManifest", "BootstrapChannel"}, task)
+}

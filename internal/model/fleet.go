@@ -158,6 +158,8 @@ type NodeConfig struct {
 	// KubeProxy is zero if kube-proxy is off, or its image has no version.
 	KubeProxy Version
 	Registration
+	// Etcd is published beside it.
+	Etcd EtcdManifests
 }
 
 // Registration is what a group's Nodes register with.

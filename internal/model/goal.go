@@ -14,6 +14,8 @@ type Goal struct {
 	LaunchedAfter time.Time
 	// Restore, if set, is published in place of what the spec gives.
 	Restore *Boot
+	// BootedEtcd has the digest of the EtcdManifests that each instance has booted, by its ID, where a run has seen that.
+	BootedEtcd map[string]string
 }
 
 // Boot is what a group launched at one time. Its JSON form is kept beside the journal.
@@ -29,6 +31,8 @@ type Boot struct {
 	Digest string `json:"digest,omitempty"`
 	// Overrides are the instance types of a mixed group.
 	Overrides []string `json:"overrides,omitempty"`
+	// EtcdDigest is that of the group's EtcdManifests.
+	EtcdDigest string `json:"etcdDigest,omitempty"`
 	// NodeTags are those of that template version. They are nil if it is not known.
 	NodeTags NodeTags `json:"-"`
 	// Addon carried the user data of Karpenter's groups, if kops generates their classes.
@@ -44,6 +48,7 @@ type PublishedAddon struct {
 // Boot is what the group launches now.
 func (g GroupView) Boot() Boot {
 	boot := Boot{Version: g.Config.Version, Config: g.Config.Raw, UserData: g.Template.UserData, Image: g.Template.Image, Revision: g.Template.Revision}
+	boot.EtcdDigest = g.Config.Etcd.Digest()
 	if !g.Karpenter {
 		boot.Digest, boot.Overrides = g.Template.Digest, g.Overrides
 	}

@@ -123,7 +123,7 @@ func (v View) isOutdated(group GroupView, instance Instance) bool {
 	switch goal := group.Goal; {
 	case goal.LeftOut:
 		return false
-	case instance.State == Detached:
+	case instance.State == Detached, group.BootedOtherEtcd(instance):
 		return true
 	case goal.Restore != nil:
 		return !group.goesBackTo(instance) || !AdmitsType(goal.Restore.Overrides, instance) || serves && goal.Restore.Version.Before(node.Kubelet)

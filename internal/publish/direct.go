@@ -89,7 +89,7 @@ func (p direct) skipIfOnlyWorkersChange(ctx context.Context, s *orchestrator.Ses
 	if err != nil {
 		return false, err
 	}
-	skip := missing == "" && !touchesAny(changes, p.groupsOf(model.ControlPlanePhase)) && !s.Run().Publishing && p.RollsWorkers
+	skip := missing == "" && !p.needsFirstPhase(s.Run(), changes) && !s.Run().Publishing && p.RollsWorkers
 	err = s.Record(func(run *state.Run) { run.KeptNodeGroups = skip })
 	if err != nil || !skip {
 		return false, err
@@ -98,10 +98,10 @@ func (p direct) skipIfOnlyWorkersChange(ctx context.Context, s *orchestrator.Ses
 	return true, p.Confirm(ctx, s, model.ControlPlanePhase)
 }
 
-// touchesAny reports whether the changes concern the control plane's groups. etcd's manifests reach a node without a change
-// to its launch template.
-func touchesAny(changes model.Changes, servers []model.Group) bool {
-	return slices.ContainsFunc(changes, func(c model.Change) bool {
-		return strings.Contains(c.Address, "etcd") || slices.ContainsFunc(servers, c.ChangesTemplateOf)
+// needsFirstPhase reports whether the changes cannot wait for the workers' update. etcd's manifests reach a node without a
+// change to its launch template, and the run does not get past an addon that is broken.
+func (p *Publisher) needsFirstPhase(run *state.Run, changes model.Changes) bool {
+	return run.Addons.IsCorrected || slices.ContainsFunc(changes, func(c model.Change) bool {
+		return strings.Contains(c.Address, "etcd") || slices.ContainsFunc(p.groupsOf(model.ControlPlanePhase), c.ChangesTemplateOf)
 	})
 }

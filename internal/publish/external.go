@@ -27,7 +27,7 @@ func (p external) Update(ctx context.Context, s *orchestrator.Session, phase mod
 	// A rollback must replace files of the earlier run, even if those were never applied.
 	if !s.Run().Aborting && !p.restores() {
 		// Once the pipeline has applied, the checkout is the user's again.
-		if missing, err := p.unapplied(ctx, phase, s.Run().Targets); err != nil || missing == "" {
+		if missing, err := p.unapplied(ctx, phase, s.Run()); err != nil || missing == "" {
 			return err
 		}
 	}
@@ -41,11 +41,11 @@ func (p external) Preview(ctx context.Context, _ func(string, error)) (model.Cha
 	if p.restores() {
 		return p.restoreChanges(ctx)
 	}
-	return p.pending(ctx, model.NodesPhase, nil)
+	return p.pending(ctx, model.NodesPhase, &state.Run{})
 }
 
 func (p external) Remaining(ctx context.Context, s *orchestrator.Session) (model.Changes, error) {
-	return p.unappliedChanges(ctx, model.NodesPhase, s.Run().Targets)
+	return p.unappliedChanges(ctx, model.NodesPhase, s.Run())
 }
 
 // Apply returns once S3 and EC2 show the user's apply, or stops the run to wait for it.
@@ -59,7 +59,7 @@ func (p external) Apply(ctx context.Context, s *orchestrator.Session, phase mode
 		if err := p.CheckUnchanged(ctx, s); err != nil {
 			return "", err
 		}
-		return p.unapplied(ctx, phase, s.Run().Targets)
+		return p.unapplied(ctx, phase, s.Run())
 	})
 	if timeout, ok := errors.AsType[*orchestrator.TimeoutError](err); ok {
 		return fault.New(fault.Waiting, "%s for %s is rendered, and not applied yet: %s", configurationOf(phase), p.Version.String(), timeout.Missing).WithFix(handOver)
@@ -71,24 +71,24 @@ func (p external) Apply(ctx context.Context, s *orchestrator.Session, phase mode
 }
 
 // unapplied says what of a phase the pipeline has yet to apply, or returns "".
-func (p external) unapplied(ctx context.Context, phase model.Phase, targets map[string]state.Target) (string, error) {
+func (p external) unapplied(ctx context.Context, phase model.Phase, run *state.Run) (string, error) {
 	if missing, err := p.Unpublished(ctx, phase); err != nil || missing != "" {
 		return missing, err
 	}
 	// An apply that failed halfway can have left out the addons.
-	changes, err := p.unappliedChanges(ctx, phase, targets)
+	changes, err := p.unappliedChanges(ctx, phase, run)
 	return model.Brief(changes.Strings()), err
 }
 
 // unappliedChanges are those to wait for. The user's code may have terraform ignore what is not routine, such as a group's size.
-func (p external) unappliedChanges(ctx context.Context, phase model.Phase, targets map[string]state.Target) (model.Changes, error) {
+func (p external) unappliedChanges(ctx context.Context, phase model.Phase, run *state.Run) (model.Changes, error) {
 	if p.restores() {
 		return p.restoreChanges(ctx)
 	}
-	changes, err := p.pending(ctx, phase, targets)
+	changes, err := p.pending(ctx, phase, run)
 	changes = model.Where(changes, func(c model.Change) bool { return !c.NeedsApproval() || c.ChangesWhatBoots() })
 	// If the control plane has nothing to get, all else goes out with the workers, in one round.
-	if phase == model.ControlPlanePhase && p.KeepsVersion && !touchesAny(changes, p.groupsOf(phase)) {
+	if phase == model.ControlPlanePhase && p.KeepsVersion && !p.needsFirstPhase(run, changes) {
 		return nil, err
 	}
 	return changes, err
@@ -96,7 +96,7 @@ func (p external) unappliedChanges(ctx context.Context, phase model.Phase, targe
 
 // pending uses kops to compare AWS with the spec, for when we cannot run terraform. A direct update always wants something a
 // little different from what terraform made, so it takes only the files in S3 and the groups' machines from that.
-func (p external) pending(ctx context.Context, phase model.Phase, targets map[string]state.Target) (model.Changes, error) {
+func (p external) pending(ctx context.Context, phase model.Phase, run *state.Run) (model.Changes, error) {
 	listed, err := p.Kops.PreviewDryRun(ctx, p.Version)
 	if err != nil {
 		return nil, err
@@ -110,7 +110,7 @@ func (p external) pending(ctx context.Context, phase model.Phase, targets map[st
 		changes = append(changes, inTerraformsTerms(listed, group)...)
 	}
 	// In an upgrade, the version shows whether a launch template is applied, unless its group has been corrected since.
-	toCompare := model.Where(groups, func(g model.Group) bool { return p.KeepsVersion || targets[g.Name].IsCorrected })
+	toCompare := model.Where(groups, func(g model.Group) bool { return p.KeepsVersion || run.Targets[g.Name].IsCorrected })
 	if len(toCompare) == 0 {
 		return changes, nil
 	}

@@ -63,9 +63,10 @@ func (p *Publisher) restoreWrites(ctx context.Context) (writes []write, err erro
 	if err != nil {
 		return nil, err
 	}
-	put := func(address, key string, body []byte) {
-		writes = append(writes, write{"ManagedFile/" + address, func(ctx context.Context) error { return p.Restorer.PutFile(ctx, key, body) }})
+	if writes, err = p.etcdWrites(ctx, groups); err != nil {
+		return nil, err
 	}
+	put := func(address, key string, body []byte) { writes = append(writes, p.putFile(address, key, body)) }
 	for _, group := range groups {
 		boot := *group.Goal.Restore
 		if !bytes.Equal(group.Config.Raw, boot.Config) {
@@ -98,6 +99,37 @@ func (p *Publisher) restoreWrites(ctx context.Context) (writes []write, err erro
 		writes = append(writes, write{"ManagedFile/addons-bootstrap", func(ctx context.Context) error { return p.Restorer.SetAddonHash(ctx, live.Hash, saved.Hash) }})
 	}
 	return writes, err
+}
+
+func (p *Publisher) putFile(address, key string, body []byte) write {
+	return write{"ManagedFile/" + address, func(ctx context.Context) error { return p.Restorer.PutFile(ctx, key, body) }}
+}
+
+// etcdWrites publish the manifests that kops renders from the spec, as terraform does, so that a corrected setting is there
+// before a machine is replaced. The earlier ones cannot be put back: they may be unable to run today's etcd.
+func (p *Publisher) etcdWrites(ctx context.Context, groups []model.GroupView) (writes []write, err error) {
+	groups = model.Where(groups, func(g model.GroupView) bool { return len(g.Config.Etcd) > 0 })
+	if !p.SetsSpecBack || len(groups) == 0 {
+		return nil, nil
+	}
+	// Another kops would bring an etcd-manager that no node has tried.
+	if lastKops, err := p.Store.LastKopsVersion(ctx); err != nil || lastKops != p.KopsVersion {
+		return nil, err
+	}
+	future, err := p.Future(ctx)
+	if fault.IsTransient(err) || ctx.Err() != nil {
+		return nil, cmp.Or(ctx.Err(), err)
+	}
+	// If kops refuses the spec, nothing is rendered. That must not block the way back.
+	for _, group := range groups {
+		for _, etcd := range group.Etcd {
+			rendered := future.Groups[group.Name].Etcd[etcd]
+			if rendered != nil && !model.SameButForBookkeeping(string(group.Config.Etcd[etcd]), string(rendered)) {
+				writes = append(writes, p.putFile(group.EtcdTask(etcd), group.EtcdKey(etcd), rendered))
+			}
+		}
+	}
+	return writes, nil
 }
 
 // savedAddon is Karpenter's, if that is being restored.
@@ -146,7 +178,8 @@ func (p *Publisher) UpdateAddons(ctx context.Context, s *orchestrator.Session) e
 	}
 	changes = changes.Of(model.Content, model.Routine, model.Unrelated, model.Destructive, model.Forbidden)
 	others := model.Where(changes, func(c model.Change) bool {
-		return c.Kind != model.Content || slices.ContainsFunc(p.Cluster.Groups, c.IsOf)
+		isRoutineFile := c.IsOfFile() && (c.Kind == model.Content || c.Kind == model.Routine)
+		return !isRoutineFile || slices.ContainsFunc(p.Cluster.Groups, c.IsOf)
 	})
 	if len(others) > 0 {
 		return s.Note("kops's addons stay, since its update would also " + model.Brief(model.Changes(others).Strings()))

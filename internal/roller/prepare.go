@@ -87,6 +87,9 @@ func (g *group) suitsKops() bool {
 	// In a rescue its validation fails, so that it would roll nothing.
 	case f.workersAhead, slices.ContainsFunc(g.Instances, f.isRejectedServer):
 		return false
+	// It cannot see that a machine's etcd is outdated.
+	case slices.ContainsFunc(g.Instances, g.BootedOtherEtcd):
+		return false
 	// In a rollback it would replace the old nodes too.
 	case f.OutdatedAreBad:
 		return false

@@ -71,22 +71,18 @@ func TestACorrectedControlPlaneIsResumedWhenKopsRolls(t *testing.T) {
 }
 
 func TestAnUpgradeGoesOnOnceItsControlPlaneIsCorrected(t *testing.T) {
-	for name, options := range map[string]sim.Options{"three nodes": at133, "one node": oneAt133} {
-		t.Run(name, func(t *testing.T) {
-			inEveryMode(t, options, func(b *bench) {
-				neverJoinsWith(b, "ami-bad")
-				b.setImage("control-plane-a", "ami-bad")
-				requireStopAtServer(b, "control-plane-a")
+	withOneAndThreeServers(t, func(b *bench) {
+		neverJoinsWith(b, "ami-bad")
+		b.setImage("control-plane-a", "ami-bad")
+		requireStopAtServer(b, "control-plane-a")
 
-				b.setImage("control-plane-a", "ami-corrected")
-				b.request.AcceptChanges = true
-				b.finish(0)
+		b.setImage("control-plane-a", "ami-corrected")
+		b.request.AcceptChanges = true
+		b.finish(0)
 
-				b.requireUpgraded("1.33.9")
-				b.requireImage("control-plane-a", "ami-corrected")
-			})
-		})
-	}
+		b.requireUpgraded("1.33.9")
+		b.requireImage("control-plane-a", "ami-corrected")
+	})
 }
 
 func TestACorrectedImageOfTheOnlyServerIsResumed(t *testing.T) {

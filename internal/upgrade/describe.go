@@ -115,7 +115,8 @@ func (p *Plan) replacements(hops []model.Hop, view model.View, group model.Group
 			rolls++
 		}
 	}
-	replaced := view.Replaced(group, rolls > 0 || slices.ContainsFunc(p.Changes, func(c model.Change) bool { return c.ChangesTemplateOf(group.Group) }))
+	outdatesAll := func(c model.Change) bool { return c.ChangesTemplateOf(group.Group) || c.ChangesEtcdOf(group.Group) }
+	replaced := view.Replaced(group, rolls > 0 || slices.ContainsFunc(p.Changes, outdatesAll))
 	for _, instance := range replaced {
 		node, _ := view.NodeOf(instance)
 		names = append(names, cmp.Or(node.Name, instance.ID))

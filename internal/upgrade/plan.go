@@ -55,6 +55,7 @@ type Plan struct {
 
 	// These are for the run that follows.
 	targets map[string]state.Target
+	addons  state.AddonsTarget
 	rejects []state.Rejection
 	// retargeted are the groups for which a resume renders something else than its run has.
 	retargeted []model.Group
@@ -180,7 +181,7 @@ func (s Service) prepareNew(ctx context.Context, last *state.Run, request Reques
 	if err != nil {
 		return nil, nil, err
 	}
-	upgrade.Shown = request.saved.shown()
+	upgrade.Shown, upgrade.BootedEtcd = request.saved.shown(), cmp.Or(last, &state.Run{}).BootedEtcd
 	asked := upgrade.Options
 
 	startedAt := time.Now().UTC()

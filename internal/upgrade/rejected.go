@@ -75,7 +75,7 @@ func (p *Plan) describeRevisions(ctx context.Context, upgrade *steps.Upgrade, fa
 	future, _ := facts.Future(p.Hops[len(p.Hops)-1])
 	// The notice is a courtesy: the snapshot step asks again, and does not pass over an error.
 	running, _ := upgrade.Revisions().Running(ctx, view, rejected)
-	p.targets = map[string]state.Target{}
+	p.targets, p.addons = map[string]state.Target{}, state.AddonsTarget{Rendered: addonsFingerprint(future)}
 	for _, group := range view.Groups {
 		isNew := group.Goal.LeftOut || p.bringsAnythingTo(group)
 		p.targets[group.Name] = state.Target{Rendered: future.Groups[group.Name].Fingerprint, IsNew: isNew, IsHeld: group.Goal.Held}
@@ -103,9 +103,11 @@ func (p *Plan) findTakenBack(groups []model.Group, rejected []state.Rejection) {
 // bringsAnythingTo is false for a group whose nodes would only be replaced by their like, as for their age.
 func (p *Plan) bringsAnythingTo(group model.GroupView) bool {
 	isOutdated := func(instance model.Instance) bool {
-		return instance.Digest != "" && instance.Digest != group.Template.Digest || !model.AdmitsType(group.Overrides, instance)
+		return instance.Digest != "" && instance.Digest != group.Template.Digest || !model.AdmitsType(group.Overrides, instance) || group.BootedOtherEtcd(instance)
 	}
-	isPending := func(c model.Change) bool { return c.IsOf(group.Group) && c.ChangesWhatBoots() }
+	isPending := func(c model.Change) bool {
+		return c.IsOf(group.Group) && c.ChangesWhatBoots() || c.ChangesEtcdOf(group.Group)
+	}
 	return group.Config.Version != p.To || slices.ContainsFunc(p.Changes, isPending) || slices.ContainsFunc(group.Instances, isOutdated)
 }
 

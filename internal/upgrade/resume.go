@@ -50,6 +50,9 @@ func (s Service) prepareResume(ctx context.Context, run *state.Run, request Requ
 	if request.AcceptChanges || !isSameChoice(run.Options, upgrade.Options) {
 		err = cmp.Or(err, plan.retarget(ctx, upgrade, run))
 	}
+	if request.AcceptChanges && run.Kind == state.KindControlPlaneRollback {
+		steps.ReopenServersBack(run)
+	}
 	upgrade.NoteLateWaivers(ctx, run)
 	plan.Notices = append(plan.Notices, groupNotices(upgrade)...)
 	credentials := checks.JudgeCredentials(upgrade.Inspector.Cloud.Credentials(ctx), func() time.Duration { return steps.TimeLeft(run) })
@@ -107,7 +110,7 @@ func (s Service) reopen(ctx context.Context, run *state.Run, request Request) (*
 	if upgrade.From, err = model.ParseVersion(run.From); err != nil {
 		return nil, err
 	}
-	upgrade.Kind, upgrade.Shown = run.Purpose(), run.Shown
+	upgrade.Kind, upgrade.Shown, upgrade.BootedEtcd = run.Purpose(), run.Shown, run.BootedEtcd
 	return upgrade, upgrade.SetGoals(ctx, run)
 }
 

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/inspect"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/steps"
@@ -35,8 +36,23 @@ func (p *Plan) retarget(ctx context.Context, upgrade *steps.Upgrade, run *state.
 		target.IsHeld = group.Goal.Held && (target.IsHeld || !isKnown)
 		p.targets[group.Name] = target
 	}
+	p.addons = run.Addons
+	if rendered := addonsFingerprint(future); rendered != run.Addons.Rendered {
+		p.addons = state.AddonsTarget{Rendered: rendered, IsCorrected: true}
+	}
 	p.findTakenBack(upgrade.Cluster.Groups, run.Rejected)
 	return err
+}
+
+// addonsFingerprint leaves out Karpenter's, which changes with the targets of its groups.
+func addonsFingerprint(future inspect.Config) string {
+	var hashes [][]byte
+	for _, addon := range future.Addons {
+		if addon.Name != model.KarpenterAddon {
+			hashes = append(hashes, []byte(addon.Hash))
+		}
+	}
+	return inspect.Fingerprint(hashes...)
 }
 
 // withdrawn is what the run has launched in a group whose spec has since been corrected. What fails there must not stop the correction.
@@ -53,7 +69,10 @@ func withdrawn(run *state.Run, group model.GroupView) []state.Rejection {
 func redirect(run *state.Run, options state.Options, plan *Plan) {
 	if plan.targets != nil {
 		carryRejections(run, run, plan)
-		run.Targets = plan.targets
+		if plan.addons != run.Addons {
+			steps.ReopenForAddons(run)
+		}
+		run.Targets, run.Addons = plan.targets, plan.addons
 	}
 	if len(plan.retargeted) > 0 && run.Shown != nil && run.Shown.Plan != "" {
 		message := "The run no longer follows the saved plan " + run.Shown.Plan + ", since a resume has accepted another configuration."

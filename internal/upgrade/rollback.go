@@ -56,7 +56,7 @@ func (s Service) newRollback(ctx context.Context, last *state.Run, request Reque
 	if err != nil {
 		return nil, err
 	}
-	upgrade.Kind = request.Kind
+	upgrade.Kind, upgrade.BootedEtcd = request.Kind, last.BootedEtcd
 	return upgrade, checkChoice(upgrade)
 }
 

@@ -81,7 +81,7 @@ func (s Service) Upgrade(ctx context.Context, request Request) (Outcome, error) 
 // succeed gives a new run what the last has left: what was rejected and seen, the workloads that are short, and larger groups.
 func succeed(run, last *state.Run, plan *Plan) {
 	carryRejections(run, last, plan)
-	run.EtcdPin = last.EtcdPin
+	run.EtcdPin, run.BootedEtcd = last.EtcdPin, last.BootedEtcd
 	if run.Seen = last.Seen; last.State != state.Done {
 		run.Grown, run.Losses = slices.Clone(last.Grown), steps.Inherited(last.Losses)
 	}
@@ -92,8 +92,11 @@ func succeed(run, last *state.Run, plan *Plan) {
 
 func newMachine(upgrade *steps.Upgrade, request Request) orchestrator.Machine {
 	machine := orchestrator.Machine{RetryFor: max(upgrade.Options.ValidationTimeout.Duration, fault.OutageTimeout), BeforeStop: upgrade.BeforeStop}
-	if request.AcceptChanges {
-		machine.Before = upgrade.AcceptChanges
+	machine.Before = func(ctx context.Context, session *orchestrator.Session) error {
+		if err := upgrade.NoteBootedEtcd(ctx, session); err != nil || !request.AcceptChanges {
+			return err
+		}
+		return upgrade.AcceptChanges(ctx, session)
 	}
 	return machine
 }
@@ -101,7 +104,7 @@ func newMachine(upgrade *steps.Upgrade, request Request) orchestrator.Machine {
 func (s Service) newRun(upgrade *steps.Upgrade, plan *Plan) *state.Run {
 	now := plan.startedAt
 	run := &state.Run{
-		Kind: plan.Kind, Restore: plan.restore, Targets: plan.targets,
+		Kind: plan.Kind, Restore: plan.restore, Targets: plan.targets, Addons: plan.addons,
 		ID:      now.Format("20060102-150405-") + strings.ToLower(rand.Text()[:6]),
 		Cluster: s.Cluster.Name, ClusterCreated: s.Cluster.Created, ManagedAutoscaler: s.Cluster.ManagedAutoscaler,
 		From: plan.From.String(), To: plan.To.String(), KopsVersion: plan.KopsVersion, StartedAt: now,

@@ -105,7 +105,12 @@ func (s store) Cluster(ctx context.Context) (model.Cluster, error) {
 }
 
 func (s store) NodeConfig(ctx context.Context, of model.Group) (model.NodeConfig, error) {
-	return look(ctx, s.Process, func(w *World) (model.NodeConfig, error) { return w.group(of.Name).config, nil })
+	return look(ctx, s.Process, func(w *World) (model.NodeConfig, error) {
+		g := w.group(of.Name)
+		config := g.config
+		config.Etcd = g.etcdManifests(g.etcdSetting)
+		return config, nil
+	})
 }
 
 func (s store) AppliedVersion(ctx context.Context) (model.Version, error) {

@@ -92,7 +92,8 @@ func (i inspector) Render(ctx context.Context, version model.Version) (inspect.C
 		config.Resources = map[string]string{}
 		for _, g := range i.world.groups {
 			boot := inspect.GroupConfig{MachineImage: g.image, InstanceType: g.machineType, UserData: userData(g, nodeConfig(g, version, version))}
-			boot.Fingerprint = inspect.Fingerprint(boot.UserData, []byte(g.image), []byte(g.machineType))
+			boot.Etcd = g.etcdManifests(i.world.etcdSetting)
+			boot.Fingerprint = inspect.Fingerprint(boot.UserData, []byte(g.image), []byte(g.machineType), []byte(boot.Etcd.Digest()))
 			if i.world.hasScript(g) {
 				boot.MachineImage = ""
 			}

@@ -77,6 +77,9 @@ func (w *World) tasks(version model.Version, scope model.Scope) []task {
 		if !bytes.Equal(config.Raw, g.config.Raw) {
 			add("ManagedFile/nodeupconfig-"+g.Name, model.Content, func(*World) { g.overwritten, g.config = append(g.overwritten, g.config.Raw), config })
 		}
+		if len(g.Etcd) > 0 && g.etcdSetting != w.etcdSetting {
+			add("ManagedFile/"+g.EtcdTask("main"), model.Content, g.publishEtcd([]byte(w.etcdSetting)))
+		}
 		if data := userData(g, config); !g.hasTemplate(g.launches, data, g.image, g.machineType) {
 			add("LaunchTemplate/"+g.ASG, model.Routine, func(*World) { g.addTemplate(data, g.image, g.machineType) })
 		}

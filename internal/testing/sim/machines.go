@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
@@ -28,7 +29,7 @@ func (w *World) advance() {
 				i.configured = now
 				continue
 			}
-			i.version = i.group.config.Version
+			i.version, i.etcdSetting = i.group.config.Version, i.group.etcdSetting
 			i.hasAddonPod = i.group.Role == model.ControlPlane && w.kopsHasAddonPod()
 			w.watchBoot(i)
 			if i.configured.IsZero() {
@@ -45,7 +46,7 @@ func (w *World) advance() {
 		}
 	}
 	for _, a := range w.addons {
-		if a.applied != a.wanted && now.Sub(a.changed) >= w.options.AddonDelay && w.apiIsUp() && !w.Knobs.FrozenAddons && !a.stuck {
+		if a.applied != a.wanted && now.Sub(a.changed) >= w.options.AddonDelay && w.apiIsUp() && !w.Knobs.FrozenAddons && !a.stuck && !strings.HasSuffix(a.wanted, Broken) {
 			w.applyAddon(a)
 		}
 	}
@@ -55,7 +56,7 @@ func (w *World) advance() {
 }
 
 func (w *World) neverJoins(i *instance) bool {
-	return w.Knobs.NeverJoins != nil && w.Knobs.NeverJoins(i.group.Name, i.version, i.group.images[i.template])
+	return i.etcdSetting == Broken || w.Knobs.NeverJoins != nil && w.Knobs.NeverJoins(i.group.Name, i.version, i.group.images[i.template])
 }
 
 func (w *World) applyAddon(a *addon) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"path"
+	"slices"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
@@ -13,6 +14,10 @@ type restorer struct{ *Process }
 
 func (r restorer) PutFile(ctx context.Context, key string, body []byte) error {
 	return r.perform(ctx, []task{{model.Change{Address: key}, func(w *World) {
+		if i := slices.IndexFunc(w.groups, func(g *group) bool { return g.EtcdKey("main") == key }); i >= 0 {
+			w.groups[i].publishEtcd(body)(w)
+			return
+		}
 		switch path.Base(key) {
 		case "nodeupconfig.yaml":
 			w.group(path.Base(path.Dir(key))).publishConfig(body)

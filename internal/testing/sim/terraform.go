@@ -69,6 +69,9 @@ func (w *World) resources() []resource {
 			script.kind, script.name, script.identity = "aws_s3_object", "nodeupscript-"+g.Name, ClusterName+"/"+g.Key("nodeupscript.sh")
 			script.file = "aws_s3_object_" + script.name + "_content"
 		}
+		if len(g.Etcd) > 0 {
+			resources = append(resources, w.etcdResource(g))
+		}
 	}
 	for _, a := range w.addons {
 		if a.name == model.KarpenterAddon {

@@ -44,6 +44,9 @@ type Options struct {
 
 // World is a cluster, with its AWS account and state store.
 type World struct {
+	// etcdSetting and addonSetting are the spec's.
+	etcdSetting, addonSetting string
+
 	options Options
 	mu      sync.Mutex
 
@@ -148,6 +151,8 @@ type group struct {
 	desired, maxSize int
 	// image, machineType and setting are the spec's.
 	image, machineType, setting string
+	// etcdSetting is the one that is published.
+	etcdSetting string
 	// overwritten has the nodeupconfigs that a bucket with versions would keep.
 	overwritten [][]byte
 	// templates has the user data of each version, images its image, and launches the index of the one in use.
@@ -185,11 +190,12 @@ type instance struct {
 	detached, attached bool
 	terminated         bool
 	// version is zero until it has read a nodeupconfig that it accepts, at configured.
-	version    model.Version
-	configured time.Time
-	node       *model.Node
-	joined     time.Time
-	drained    bool
+	version     model.Version
+	configured  time.Time
+	etcdSetting string
+	node        *model.Node
+	joined      time.Time
+	drained     bool
 
 	frozenUntil, hungUntil time.Time
 	// endsAt is set while a lifecycle hook holds up its termination.
@@ -302,7 +308,7 @@ func (w *World) addonHash(name string, version model.Version, phase model.Phase)
 	if name == autoscalerAddon && phase == model.ControlPlanePhase && w.filterLeaks() {
 		return version.Series() + "-no-groups"
 	}
-	return version.Series()
+	return version.Series() + w.addonSetting
 }
 
 func (w *World) filterLeaks() bool { return !strings.HasPrefix(w.Knobs.KopsRelease, "1.37.") }
