@@ -139,7 +139,16 @@ func (s *Store) NodeConfig(ctx context.Context, group model.Group) (model.NodeCo
 	if config.KubeProxy != nil {
 		published.KubeProxy = model.ImageVersion(config.KubeProxy.Image)
 	}
-	published.Etcd, err = etcdManifests(group, func(key string) ([]byte, error) { return s.read(ctx, key) })
+	published.Etcd, err = etcdManifests(group, func(key string) ([]byte, error) {
+		object, err := s.published.Get(ctx, key, maxObjectBytes)
+		if errors.Is(err, state.ErrNotFound) {
+			return nil, nil
+		}
+		if written := time.Now().Add(-object.Age); written.After(published.EtcdWritten) {
+			published.EtcdWritten = written
+		}
+		return object.Body, err
+	})
 	return published, err
 }
 

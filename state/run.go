@@ -93,9 +93,9 @@ type Run struct {
 	Targets  map[string]Target `json:"targets,omitempty"`
 	Rejected []Rejection       `json:"rejected,omitempty"`
 	Seen     Seen              `json:"seen,omitzero"`
-	// BootedEtcd has, by instance, the digest of the etcd manifests that it has booted. It is handed from run to run.
-	BootedEtcd map[string]string `json:"bootedEtcd,omitempty"`
-	Addons     AddonsTarget      `json:"addonsTarget,omitzero"`
+	// BootedEtcd is by group, and is handed from run to run.
+	BootedEtcd map[string]BootedEtcd `json:"bootedEtcd,omitempty"`
+	Addons     AddonsTarget          `json:"addonsTarget,omitzero"`
 	// GroupsLeft names the worker groups that were left out, and had yet to be done when the run last stopped for that.
 	GroupsLeft []string `json:"groupsLeft,omitempty"`
 
@@ -153,6 +153,12 @@ type Target struct {
 	IsHeld bool `json:"isHeld,omitempty"`
 	// IsCorrected is set once a resume has accepted it in place of another.
 	IsCorrected bool `json:"isCorrected,omitempty"`
+}
+
+// BootedEtcd has digests of a group's etcd manifests: those that were last seen published, and those that each instance has booted.
+type BootedEtcd struct {
+	Published string            `json:"published"`
+	Instances map[string]string `json:"instances,omitempty"`
 }
 
 // AddonsTarget is Target for kops's addons.
@@ -279,6 +285,9 @@ func (r *Run) clone() *Run {
 	c.Targets, c.Rejected, c.Seen.Kubelets = maps.Clone(r.Targets), slices.Clone(r.Rejected), maps.Clone(r.Seen.Kubelets)
 	c.Restore.Revisions, c.Shown, c.Commands = maps.Clone(r.Restore.Revisions), r.Shown.clone(), slices.Clone(r.Commands)
 	c.HeldSets, c.EtcdPin.Versions, c.BootedEtcd = slices.Clone(r.HeldSets), maps.Clone(r.EtcdPin.Versions), maps.Clone(r.BootedEtcd)
+	for group, booted := range c.BootedEtcd {
+		c.BootedEtcd[group] = BootedEtcd{booted.Published, maps.Clone(booted.Instances)}
+	}
 	return &c
 }
 

@@ -1,7 +1,6 @@
 package steps
 
 import (
-	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -11,25 +10,38 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
-// NoteBootedEtcd takes an instance that no run has seen yet to have booted the etcd manifests that are published now. Nothing
-// in EC2 tells, so it must be called before each process publishes, and again as that ends.
+// KnowBootedEtcd gives the groups what a run has noted.
+func (u *Upgrade) KnowBootedEtcd(run *state.Run) {
+	u.Cluster.Groups = slices.Clone(u.Cluster.Groups)
+	for i, group := range u.Cluster.Groups {
+		goal, booted := &u.Cluster.Groups[i].Goal, run.BootedEtcd[group.Name]
+		goal.BootedEtcd, goal.LastEtcd = booted.Instances, booted.Published
+	}
+}
+
+// NoteBootedEtcd records which etcd manifests each machine runs. Nothing in EC2 tells, so it comes before a process
+// publishes, around a roll of the control plane, and as the process ends.
 func (u *Upgrade) NoteBootedEtcd(ctx context.Context, s *orchestrator.Session) error {
+	u.KnowBootedEtcd(s.Run())
 	groups, err := u.Groups(ctx, u.Cluster.GroupsOf(model.ControlPlane))
 	if err != nil {
 		return err
 	}
-	booted := map[string]string{}
-	for _, group := range model.Where(groups, func(g model.GroupView) bool { return len(g.Config.Etcd) > 0 }) {
+	byGroup := map[string]state.BootedEtcd{}
+	for _, group := range groups {
+		booted := state.BootedEtcd{Published: group.Config.Etcd.Digest(), Instances: map[string]string{}}
 		for _, instance := range group.Instances {
-			booted[instance.ID] = cmp.Or(u.BootedEtcd[instance.ID], group.Config.Etcd.Digest())
+			booted.Instances[instance.ID] = group.EtcdOf(instance)
 		}
+		byGroup[group.Name] = booted
 	}
-	u.BootedEtcd, u.Cluster.Groups = booted, slices.Clone(u.Cluster.Groups)
-	for i := range u.Cluster.Groups {
-		u.Cluster.Groups[i].Goal.BootedEtcd = booted
+	isSame := func(a, b state.BootedEtcd) bool {
+		return a.Published == b.Published && maps.Equal(a.Instances, b.Instances)
 	}
-	if maps.Equal(booted, s.Run().BootedEtcd) {
+	if maps.EqualFunc(byGroup, s.Run().BootedEtcd, isSame) {
 		return nil
 	}
-	return s.Record(func(run *state.Run) { run.BootedEtcd = maps.Clone(booted) })
+	err = s.Record(func(run *state.Run) { run.BootedEtcd = byGroup })
+	u.KnowBootedEtcd(s.Run())
+	return err
 }

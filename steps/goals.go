@@ -23,7 +23,7 @@ func (u *Upgrade) SetGoals(ctx context.Context, run *state.Run) error {
 	canHold := u.anyPublisher().CanHoldGroups()
 	u.Cluster.Groups = slices.Clone(u.Cluster.Groups)
 	for i, group := range u.Cluster.Groups {
-		goal := model.Goal{BootedEtcd: u.BootedEtcd}
+		goal := model.Goal{BootedEtcd: group.Goal.BootedEtcd, LastEtcd: group.Goal.LastEtcd}
 		// A bastion is no node, and Karpenter has expireAfter.
 		if u.Options.MaxAge.Duration > 0 && group.Role != model.Bastion && !group.Karpenter {
 			goal.LaunchedAfter = run.StartedAt.Add(-u.Options.MaxAge.Duration)

@@ -69,7 +69,7 @@ func upgradeSteps(h hop) []step {
 		h.setVersionStep("set the spec's version to " + h.id()).after(hooks.of(model.BeforeControlPlane)).then(h.remindOfGit),
 		updates.updateStep(first),
 		updates.applyStep(first),
-		h.rollControlPlaneStep("replace the control plane, a group at a time").within(doctor.watch).after(h.awaitCorrections),
+		h.rollControlPlaneStep("replace the control plane, a group at a time").within(doctor.watch).after(h.prepareServers).then(h.NoteBootedEtcd),
 		h.addons().settleStep().within(doctor.watch).after(h.addons().awaitCorrection).then(hooks.of(model.AfterControlPlane)),
 	}
 	if !h.RollsWorkers {
@@ -96,7 +96,7 @@ func rollSteps(h hop) []step {
 		h.setVersionStep("confirm that the spec's version is " + h.id()).after(hooks.of(model.BeforeControlPlane)),
 		updates.updateStep(first),
 		updates.applyStep(first),
-		h.rollControlPlaneStep("replace what is outdated of the control plane").within(doctor.watch).after(h.awaitCorrections),
+		h.rollControlPlaneStep("replace what is outdated of the control plane").within(doctor.watch).after(h.prepareServers).then(h.NoteBootedEtcd),
 		h.addons().settleStep().within(doctor.watch).after(h.addons().awaitCorrection).then(hooks.of(model.AfterControlPlane)),
 		scaling.pauseStep().onlyIf(!h.FreezesEarly()),
 		updates.updateStep(second).after(h.awaitServers).after(hooks.of(model.BeforeNodes)),
@@ -145,7 +145,7 @@ func serversBackSteps(h hop) []step {
 	list = append(list, h.holding(isWorker,
 		updates.updateStep(first).after(servers.awaitWorkers),
 		updates.applyStep(first),
-		servers.rollStep().then(hooks.of(model.AfterControlPlane)),
+		servers.rollStep().after(h.NoteBootedEtcd).then(hooks.of(model.AfterControlPlane)),
 	)...)
 	list = append(list, sets.releaseStep())
 	if h.RollsWorkers {
@@ -154,5 +154,5 @@ func serversBackSteps(h hop) []step {
 		// The run that this one has ended may have paused them.
 		list = append(list, scaling{h}.resumeStep())
 	}
-	return append(list, spec.addonsStep(), h.addons().watchStep(), completion{h}.step("verify that the rollback is complete", unwatched))
+	return append(list, spec.addonsStep(), h.addons().watchStep().after(h.NoteBootedEtcd), completion{h}.step("verify that the rollback is complete", unwatched))
 }

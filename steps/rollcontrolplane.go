@@ -37,7 +37,7 @@ func (h hop) awaitServers(ctx context.Context, s *orchestrator.Session) error {
 	})
 }
 
-// awaitCorrections brings the API back first, without which no addon is applied.
-func (h hop) awaitCorrections(ctx context.Context, s *orchestrator.Session) error {
-	return inTurn(onlyServer{h}.replaceIfDead, h.addons().awaitCorrection)(ctx, s)
+// prepareServers brings the API back first, without which no corrected addon is applied.
+func (h hop) prepareServers(ctx context.Context, s *orchestrator.Session) error {
+	return inTurn(h.NoteBootedEtcd, onlyServer{h}.replaceIfDead, h.addons().awaitCorrection)(ctx, s)
 }

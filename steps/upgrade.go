@@ -28,8 +28,6 @@ type Upgrade struct {
 	// Given has those of the options that this very command was given, and Shown what the run's approvals were for.
 	Given state.Options
 	Shown *state.Shown
-	// BootedEtcd is the last run's, until NoteBootedEtcd has brought it up to date.
-	BootedEtcd map[string]string
 	// From is the version that the run leaves.
 	From model.Version
 	Hops []model.Hop

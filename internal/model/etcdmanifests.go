@@ -38,12 +38,24 @@ func (c Change) ChangesEtcdOf(group Group) bool {
 	})
 }
 
-// BootedOtherEtcd reports whether an instance is known to run other EtcdManifests than its group has now.
-func (g GroupView) BootedOtherEtcd(instance Instance) bool {
-	booted, isKnown := g.Goal.BootedEtcd[instance.ID]
-	// A rollback must not spread the very settings that it cannot take back.
-	if restore := g.Goal.Restore; restore != nil && booted == restore.EtcdDigest {
-		return false
+// EtcdOf is the digest of the EtcdManifests that an instance has booted. One that no run has seen goes by its age.
+func (g GroupView) EtcdOf(instance Instance) string {
+	if booted, isSeen := g.Goal.BootedEtcd[instance.ID]; isSeen {
+		return booted
 	}
-	return isKnown && booted != g.Config.Etcd.Digest()
+	if g.Goal.LastEtcd != "" && instance.LaunchedAt.Before(g.Config.EtcdWritten) {
+		return g.Goal.LastEtcd
+	}
+	return g.Config.Etcd.Digest()
+}
+
+// RunsRestoredEtcd holds for an instance that has the EtcdManifests from before the run that is being taken back.
+func (g GroupView) RunsRestoredEtcd(instance Instance) bool {
+	return g.Goal.Restore != nil && g.EtcdOf(instance) == g.Goal.Restore.EtcdDigest
+}
+
+// BootedOtherEtcd reports whether an instance is outdated by its group's EtcdManifests. A rollback must not spread the
+// very settings that it has been unable to take back.
+func (g GroupView) BootedOtherEtcd(instance Instance) bool {
+	return g.EtcdOf(instance) != g.Config.Etcd.Digest() && !g.RunsRestoredEtcd(instance)
 }

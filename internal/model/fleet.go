@@ -158,8 +158,9 @@ type NodeConfig struct {
 	// KubeProxy is zero if kube-proxy is off, or its image has no version.
 	KubeProxy Version
 	Registration
-	// Etcd is published beside it.
-	Etcd EtcdManifests
+	// Etcd is published beside it, and was last written at EtcdWritten.
+	Etcd        EtcdManifests
+	EtcdWritten time.Time
 }
 
 // Registration is what a group's Nodes register with.

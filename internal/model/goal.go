@@ -16,6 +16,8 @@ type Goal struct {
 	Restore *Boot
 	// BootedEtcd has the digest of the EtcdManifests that each instance has booted, by its ID, where a run has seen that.
 	BootedEtcd map[string]string
+	// LastEtcd is the digest of those that were published then.
+	LastEtcd string
 }
 
 // Boot is what a group launched at one time. Its JSON form is kept beside the journal.
@@ -31,7 +33,7 @@ type Boot struct {
 	Digest string `json:"digest,omitempty"`
 	// Overrides are the instance types of a mixed group.
 	Overrides []string `json:"overrides,omitempty"`
-	// EtcdDigest is that of the group's EtcdManifests.
+	// EtcdDigest is that of the EtcdManifests that its machine ran.
 	EtcdDigest string `json:"etcdDigest,omitempty"`
 	// NodeTags are those of that template version. They are nil if it is not known.
 	NodeTags NodeTags `json:"-"`
@@ -48,7 +50,9 @@ type PublishedAddon struct {
 // Boot is what the group launches now.
 func (g GroupView) Boot() Boot {
 	boot := Boot{Version: g.Config.Version, Config: g.Config.Raw, UserData: g.Template.UserData, Image: g.Template.Image, Revision: g.Template.Revision}
-	boot.EtcdDigest = g.Config.Etcd.Digest()
+	if boot.EtcdDigest = g.Config.Etcd.Digest(); len(g.Instances) > 0 {
+		boot.EtcdDigest = g.EtcdOf(g.Instances[0])
+	}
 	if !g.Karpenter {
 		boot.Digest, boot.Overrides = g.Template.Digest, g.Overrides
 	}

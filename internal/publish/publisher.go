@@ -32,7 +32,6 @@ type Previewer interface {
 type Store interface {
 	Cluster(ctx context.Context) (model.Cluster, error)
 	AppliedVersion(ctx context.Context) (model.Version, error)
-	LastKopsVersion(ctx context.Context) (model.Version, error)
 	Addons(ctx context.Context) ([]model.Addon, error)
 	AddonManifest(ctx context.Context, addon model.Addon) ([]byte, error)
 }

@@ -105,27 +105,26 @@ func (p *Publisher) putFile(address, key string, body []byte) write {
 	return write{"ManagedFile/" + address, func(ctx context.Context) error { return p.Restorer.PutFile(ctx, key, body) }}
 }
 
-// etcdWrites publish the manifests that kops renders from the spec, as terraform does, so that a corrected setting is there
-// before a machine is replaced. The earlier ones cannot be put back: they may be unable to run today's etcd.
+// etcdWrites put the earlier manifests back before a machine is replaced, if kops renders just those from the spec.
+// Any that it does not render may be unable to run today's etcd.
 func (p *Publisher) etcdWrites(ctx context.Context, groups []model.GroupView) (writes []write, err error) {
-	groups = model.Where(groups, func(g model.GroupView) bool { return len(g.Config.Etcd) > 0 })
+	groups = model.Where(groups, func(g model.GroupView) bool { return g.Goal.Restore.EtcdDigest != g.Config.Etcd.Digest() })
 	if !p.SetsSpecBack || len(groups) == 0 {
 		return nil, nil
 	}
-	// Another kops would bring an etcd-manager that no node has tried.
-	if lastKops, err := p.Store.LastKopsVersion(ctx); err != nil || lastKops != p.KopsVersion {
-		return nil, err
-	}
+	// If kops refuses the spec, nothing is rendered. That must not block the way back.
 	future, err := p.Future(ctx)
 	if fault.IsTransient(err) || ctx.Err() != nil {
 		return nil, cmp.Or(ctx.Err(), err)
 	}
-	// If kops refuses the spec, nothing is rendered. That must not block the way back.
 	for _, group := range groups {
-		for _, etcd := range group.Etcd {
-			rendered := future.Groups[group.Name].Etcd[etcd]
-			if rendered != nil && !model.SameButForBookkeeping(string(group.Config.Etcd[etcd]), string(rendered)) {
-				writes = append(writes, p.putFile(group.EtcdTask(etcd), group.EtcdKey(etcd), rendered))
+		rendered := future.Groups[group.Name].Etcd
+		if rendered.Digest() != group.Goal.Restore.EtcdDigest {
+			continue
+		}
+		for _, etcd := range slices.Sorted(maps.Keys(rendered)) {
+			if !model.SameButForBookkeeping(string(group.Config.Etcd[etcd]), string(rendered[etcd])) {
+				writes = append(writes, p.putFile(group.EtcdTask(etcd), group.EtcdKey(etcd), rendered[etcd]))
 			}
 		}
 	}
@@ -179,7 +178,7 @@ func (p *Publisher) UpdateAddons(ctx context.Context, s *orchestrator.Session) e
 	changes = changes.Of(model.Content, model.Routine, model.Unrelated, model.Destructive, model.Forbidden)
 	others := model.Where(changes, func(c model.Change) bool {
 		isRoutineFile := c.IsOfFile() && (c.Kind == model.Content || c.Kind == model.Routine)
-		return !isRoutineFile || slices.ContainsFunc(p.Cluster.Groups, c.IsOf)
+		return !isRoutineFile || slices.ContainsFunc(p.Cluster.Groups, c.IsOf) || slices.ContainsFunc(p.Cluster.Groups, c.ChangesEtcdOf)
 	})
 	if len(others) > 0 {
 		return s.Note("kops's addons stay, since its update would also " + model.Brief(model.Changes(others).Strings()))

@@ -115,8 +115,10 @@ func (p *Plan) replacements(hops []model.Hop, view model.View, group model.Group
 			rolls++
 		}
 	}
-	outdatesAll := func(c model.Change) bool { return c.ChangesTemplateOf(group.Group) || c.ChangesEtcdOf(group.Group) }
-	replaced := view.Replaced(group, rolls > 0 || slices.ContainsFunc(p.Changes, outdatesAll))
+	replaced := view.Replaced(group, rolls > 0 || slices.ContainsFunc(p.Changes, func(c model.Change) bool { return c.ChangesTemplateOf(group.Group) }))
+	if slices.ContainsFunc(p.Changes, func(c model.Change) bool { return c.ChangesEtcdOf(group.Group) }) {
+		replaced = model.Where(group.Instances, func(i model.Instance) bool { return slices.Contains(replaced, i) || !group.RunsRestoredEtcd(i) })
+	}
 	for _, instance := range replaced {
 		node, _ := view.NodeOf(instance)
 		names = append(names, cmp.Or(node.Name, instance.ID))

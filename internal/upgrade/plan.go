@@ -181,7 +181,8 @@ func (s Service) prepareNew(ctx context.Context, last *state.Run, request Reques
 	if err != nil {
 		return nil, nil, err
 	}
-	upgrade.Shown, upgrade.BootedEtcd = request.saved.shown(), cmp.Or(last, &state.Run{}).BootedEtcd
+	upgrade.Shown = request.saved.shown()
+	upgrade.KnowBootedEtcd(cmp.Or(last, &state.Run{}))
 	asked := upgrade.Options
 
 	startedAt := time.Now().UTC()

@@ -110,7 +110,8 @@ func (s Service) reopen(ctx context.Context, run *state.Run, request Request) (*
 	if upgrade.From, err = model.ParseVersion(run.From); err != nil {
 		return nil, err
 	}
-	upgrade.Kind, upgrade.Shown, upgrade.BootedEtcd = run.Purpose(), run.Shown, run.BootedEtcd
+	upgrade.Kind, upgrade.Shown = run.Purpose(), run.Shown
+	upgrade.KnowBootedEtcd(run)
 	return upgrade, upgrade.SetGoals(ctx, run)
 }
 

@@ -56,7 +56,8 @@ func (s Service) newRollback(ctx context.Context, last *state.Run, request Reque
 	if err != nil {
 		return nil, err
 	}
-	upgrade.Kind, upgrade.BootedEtcd = request.Kind, last.BootedEtcd
+	upgrade.Kind = request.Kind
+	upgrade.KnowBootedEtcd(last)
 	return upgrade, checkChoice(upgrade)
 }
 

@@ -52,30 +52,9 @@ func (s Service) prepareServersBack(ctx context.Context, last *state.Run, reques
 	if plan != nil {
 		plan.startedAt, plan.restore, plan.rejects = time.Now().UTC(), back.Restore, back.rejections(view)
 		plan.Notices = slices.Concat(back.notices(last, plan), plan.Notices, back.whatStays(upgrade, plan))
-		err = cmp.Or(err, back.noteEtcdSettings(upgrade, facts, plan))
+		err = cmp.Or(err, back.checkEtcdSettings(ctx, upgrade, facts, plan))
 	}
 	return upgrade, plan, err
-}
-
-// hasOtherEtcd reports whether some manifests are known to differ from those that a group had then.
-func (p *point) hasOtherEtcd(group string, manifests model.EtcdManifests) bool {
-	before := p.saved.Groups[group].EtcdDigest
-	return before != "" && len(manifests) > 0 && manifests.Digest() != before
-}
-
-// noteEtcdSettings says beforehand that those stay, since no saved file tells what the spec had.
-func (p *point) noteEtcdSettings(upgrade *steps.Upgrade, facts checks.Facts, plan *Plan) error {
-	// A preview that failed is among the findings.
-	future, _ := facts.Future(upgrade.Hops[len(upgrade.Hops)-1])
-	differs := func(g model.Group) bool { return p.hasOtherEtcd(g.Name, future.Groups[g.Name].Etcd) }
-	if p.saved.Kops != upgrade.KopsVersion || !slices.ContainsFunc(upgrade.Cluster.Groups, differs) {
-		return nil
-	}
-	if len(plan.Changes) == 0 && !slices.ContainsFunc(plan.Groups, func(g GroupPlan) bool { return g.Replacements > 0 }) {
-		return fault.New(fault.Usage, "%s has changed nothing but etcd's settings, which follow the spec", titleOf(p.run)).WithFix("Revert spec.etcdClusters, and run this again.")
-	}
-	plan.Notices = append(plan.Notices, "ETCD'S SETTINGS STAY: they follow the spec, and are not what they were before that run. If they are at fault, revert spec.etcdClusters first.")
-	return nil
 }
 
 // findPoint passes over the runs that left the control plane as it was, and over one that found it halfway.
@@ -130,7 +109,7 @@ func (s Service) pointBefore(ctx context.Context, view model.View, at *state.Run
 		boot := back.saved.PreviousServer(back.run, group.Name)
 		versions = append(versions, boot.Version)
 		differs = differs || !group.Launches(boot) || slices.ContainsFunc(group.Instances, func(i model.Instance) bool { return !boot.Launched(i) })
-		differs = differs || back.run.Targets[group.Name].IsNew && back.hasOtherEtcd(group.Name, group.Config.Etcd) || slices.ContainsFunc(group.Instances, group.BootedOtherEtcd)
+		differs = differs || back.hasLeftOtherEtcd(group)
 	}
 	if versions = slices.Compact(versions); !differs || len(versions) != 1 || versions[0].IsZero() {
 		return nil, nil

@@ -2,7 +2,9 @@ package upgrade_test
 
 import (
 	"fmt"
+	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -125,11 +127,73 @@ func TestARollbackSaysThatEtcdFollowsTheSpec(t *testing.T) {
 			b.requireNoWrites(func() { b.requireStop(fault.Usage, b.upgrade(), "nothing but etcd's settings") })
 
 			b.editEtcd("")
+			plan, err := b.plan()
+			require.NoError(b, err)
+			require.Equal(b, 1, plan.Groups[0].Replacements)
 			b.finish(0)
 			require.Equal(b, []string{""}, b.world.EtcdSettings())
 			b.requireBackAt("1.33.9")
 		})
 	})
+}
+
+func TestARollbackTakesBackTheSettingThatMembersStillRun(t *testing.T) {
+	simulate(t, state.Direct, at133, func(b *bench) {
+		b.keepsNodeGroups()
+		b.finish(0)
+		b.editEtcd("quota")
+		b.finishCommand(state.KindRoll)
+		b.editEtcd("")
+		b.world.Do(b.world.KopsUpdate)
+
+		b.finishCommand(state.KindControlPlaneRollback)
+
+		require.Equal(b, []string{""}, b.world.EtcdSettings())
+		b.requireBackAt("1.33.9")
+	})
+}
+
+func TestARollbackPublishesNoSettingOfEtcdThatIsOnlyPending(t *testing.T) {
+	withOneKops(t, at133, func(b *bench) {
+		b.finish(0)
+		b.editEtcd(sim.Broken)
+
+		b.command(state.KindControlPlaneRollback)
+		b.requireNoWrites(func() { b.requireStop(fault.Blocked, b.upgrade(), "settings of etcd that no member has tried") })
+
+		b.editEtcd("")
+		b.finish(0)
+		b.requireBackAt("1.33.4")
+	})
+}
+
+func TestAMemberThatNoRunHasSeenGoesByItsAge(t *testing.T) {
+	for name, c := range map[string]struct {
+		isLaunchedFirst bool
+		terminations    int
+	}{"launched before the update": {true, 3}, "launched after it": {false, 2}} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, state.Direct, at133, func(b *bench) {
+				b.keepsNodeGroups()
+				b.finish(0)
+				before := b.count("terminate")
+				b.editEtcd("quota")
+				events := []func(){b.world.KopsUpdate, func() { b.world.LoseInstance("control-plane-b") }}
+				if c.isLaunchedFirst {
+					slices.Reverse(events)
+				}
+				for _, event := range events {
+					b.world.Do(event)
+					time.Sleep(time.Hour)
+				}
+
+				b.finishCommand(state.KindRoll)
+
+				require.Equal(b, []string{"quota"}, b.world.EtcdSettings())
+				require.Equal(b, c.terminations, b.count("terminate")-before)
+			})
+		})
+	}
 }
 
 func TestACorrectedAddonIsPublished(t *testing.T) {

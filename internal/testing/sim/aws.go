@@ -108,7 +108,7 @@ func (s store) NodeConfig(ctx context.Context, of model.Group) (model.NodeConfig
 	return look(ctx, s.Process, func(w *World) (model.NodeConfig, error) {
 		g := w.group(of.Name)
 		config := g.config
-		config.Etcd = g.etcdManifests(g.etcdSetting)
+		config.Etcd, config.EtcdWritten = g.etcdManifests(g.etcdSetting), g.etcdWritten
 		return config, nil
 	})
 }

@@ -2,6 +2,7 @@ package sim
 
 import (
 	"slices"
+	"time"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 )
@@ -35,7 +36,7 @@ func (g *group) etcdManifests(setting string) model.EtcdManifests {
 }
 
 func (g *group) publishEtcd(content []byte) func(*World) {
-	return func(*World) { g.etcdSetting = string(content) }
+	return func(*World) { g.etcdSetting, g.etcdWritten = string(content), time.Now() }
 }
 
 func (w *World) etcdResource(g *group) resource {

@@ -153,6 +153,7 @@ type group struct {
 	image, machineType, setting string
 	// etcdSetting is the one that is published.
 	etcdSetting string
+	etcdWritten time.Time
 	// overwritten has the nodeupconfigs that a bucket with versions would keep.
 	overwritten [][]byte
 	// templates has the user data of each version, images its image, and launches the index of the one in use.
