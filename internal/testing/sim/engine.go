@@ -118,7 +118,8 @@ func (c cloud) TerminationHooks(ctx context.Context, _ model.Group) ([]string, e
 func (c cloud) Detach(ctx context.Context, _ model.Group, ids []string) error {
 	return c.change(ctx, "detach", func(w *World) {
 		for _, id := range ids {
-			w.instance(id).detached = true
+			i := w.instance(id)
+			i.detached, i.tagged = true, time.Now()
 		}
 	})
 }

@@ -100,6 +100,8 @@ type Knobs struct {
 	NoPortForward bool
 	// StaleRead decides whether a read misses the launch template version that was written at a time.
 	StaleRead func(written time.Time) bool
+	// TagLag is how long our reads miss the tag of an instance that we have detached, and KopsTagLag how long kops's do.
+	TagLag, KopsTagLag time.Duration
 	// TerminationHook is how long an instance that is ended through its group runs on.
 	TerminationHook time.Duration
 	// Credentials describes the operator's. By default they never expire.
@@ -189,6 +191,7 @@ type instance struct {
 	launched           time.Time
 	hasAddonPod        bool
 	detached, attached bool
+	tagged             time.Time
 	terminated         bool
 	// version is zero until it has read a nodeupconfig that it accepts, at configured.
 	version     model.Version
