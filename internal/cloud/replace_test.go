@@ -22,10 +22,16 @@ var rolledGroup = model.NewGroup("test", "web", model.Worker)
 
 // fleetAnswering gives each action its canned result, refuses any other, and keeps the requests.
 func fleetAnswering(t *testing.T, results map[string]string) (*Fleet, *[]url.Values) {
+	return fleetChanging(t, results, func(string) {})
+}
+
+// fleetChanging calls before ahead of each answer, which may change the results.
+func fleetChanging(t *testing.T, results map[string]string, before func(action string)) (*Fleet, *[]url.Values) {
 	var requests []url.Values
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		action := r.FormValue("Action")
 		requests = append(requests, r.Form)
+		before(action)
 		switch result, known := results[action]; {
 		case !known:
 			http.Error(w, "<ErrorResponse><Error><Code>ValidationError</Code></Error></ErrorResponse>", http.StatusBadRequest)
@@ -43,21 +49,37 @@ func fleetAnswering(t *testing.T, results map[string]string) (*Fleet, *[]url.Val
 }
 
 func TestDetachTagsFirstAndKeepsTheGroupsSize(t *testing.T) {
-	fleet, requests := fleetAnswering(t, map[string]string{"CreateTags": "", "DetachInstances": ""})
+	fleet, requests := fleetAnswering(t, map[string]string{"CreateTags": "", "DescribeInstances": "", "DetachInstances": ""})
 	var ids []string
 	for i := range 21 {
 		ids = append(ids, fmt.Sprint("i-", i))
 	}
 	require.NoError(t, fleet.Detach(t.Context(), rolledGroup, ids))
 
-	require.Len(t, *requests, 4, "AWS detaches 20 at a time")
-	tag, detach := (*requests)[2], (*requests)[3]
+	require.Len(t, *requests, 6, "AWS detaches 20 at a time")
+	tag, detach := (*requests)[3], (*requests)[5]
 	require.Equal(t, []string{"i-20", "kops.k8s.io/detached-from-asg", "web.test"}, []string{tag.Get("ResourceId.1"), tag.Get("Tag.1.Key"), tag.Get("Tag.1.Value")})
 	require.Equal(t, []string{"i-20", "false"}, []string{detach.Get("InstanceIds.member.1"), detach.Get("ShouldDecrementDesiredCapacity")})
 }
 
+// Out of its group and without the tag, it would be nobody's: a rollback would end with it still running.
+func TestAnInstanceStaysInItsGroupUntilEC2ShowsItsTag(t *testing.T) {
+	tagged := func(id string) string {
+		return "<item><instanceId>" + id + "</instanceId><tagSet><item><key>kops.k8s.io/detached-from-asg</key><value>web.test</value></item></tagSet></item>"
+	}
+	results := map[string]string{"CreateTags": "", "DetachInstances": "", "DescribeInstances": tagged("i-1") + "<item><instanceId>i-2</instanceId></item>"}
+	var actions []string
+	fleet, _ := fleetChanging(t, results, func(action string) {
+		if actions = append(actions, action); len(actions) == 3 {
+			results["DescribeInstances"] = tagged("i-1") + tagged("i-2")
+		}
+	})
+	require.NoError(t, fleet.Detach(t.Context(), rolledGroup, []string{"i-1", "i-2"}))
+	require.Equal(t, []string{"CreateTags", "DescribeInstances", "DescribeInstances", "DetachInstances"}, actions)
+}
+
 func TestAnInstanceThatLeftItsGroupIsWorthAnotherLook(t *testing.T) {
-	fleet, _ := fleetAnswering(t, map[string]string{"CreateTags": ""})
+	fleet, _ := fleetAnswering(t, map[string]string{"CreateTags": "", "DescribeInstances": ""})
 	require.True(t, fault.IsTransient(fleet.Detach(t.Context(), rolledGroup, []string{"i-1"})))
 	require.True(t, fault.IsTransient(fleet.TerminateInGroup(t.Context(), "i-1", false)))
 }

@@ -17,9 +17,7 @@ type group struct {
 	Limits
 	fleet  *fleet
 	byKops bool
-	// hasKopsMissedOne is set once kops has exited 0 and left an instance.
-	hasKopsMissedOne bool
-	hooks            []string
+	hooks  []string
 	// kind is the same for the groups that one canary stands for.
 	kind string
 	oldFaults
@@ -52,6 +50,8 @@ type group struct {
 	waitsFor     string
 	waitingSince time.Time
 	isSetAside   bool
+	// hasKopsMissedOne is set once kops has exited 0 and left an instance.
+	hasKopsMissedOne bool
 }
 
 func (g *group) instance(id string) *instance {
@@ -142,7 +142,7 @@ func (g *group) update(scaling model.ScalingGroup) {
 			m.noteGone()
 		// EC2 has yet to show the tag. Any other that has left its group is somebody else's now.
 		case m.begun:
-			m.State, m.isUnlisted, g.running = model.Detached, true, append(g.running, m)
+			m.State, g.running = model.Detached, append(g.running, m)
 		}
 	}
 	if g.zoneSizes == nil {

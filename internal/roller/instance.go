@@ -28,8 +28,6 @@ type instance struct {
 	tainted, detached, cordoned, leavesBalancers, gone bool
 	begun                                              bool
 	drain                                              *nodeDrain
-	// isUnlisted is set while it has left its group, and EC2 has yet to show the tag that says so.
-	isUnlisted bool
 	// launchSeenAt is set from when a new instance is first listed until it serves.
 	launchSeenAt time.Time
 	// noPlaceSince is set while it has a pod that no other node would take.
@@ -58,7 +56,7 @@ func (m *instance) node() *model.Node { return m.fleet.index.ByInstance[m.ID] }
 
 func (m *instance) update(read model.Instance) {
 	f, isFirst := m.fleet, m.ID == ""
-	m.Instance, m.isUnlisted, f.instances[read.ID] = read, false, m
+	m.Instance, f.instances[read.ID] = read, m
 	isAtStart := f.readAt.IsZero()
 	switch node := m.node(); {
 	case node != nil:

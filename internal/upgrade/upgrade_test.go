@@ -129,19 +129,6 @@ func TestExitCodeOfKopsIsNoProof(t *testing.T) {
 	})
 }
 
-// kops finds the instance that was detached for the canary by its tag alone.
-func TestKopsStartsOnlyOnceEC2ShowsTheDetachedInstance(t *testing.T) {
-	for _, size := range []int{1, 3} {
-		simulate(t, state.Direct, sim.Options{Workers: []int{size}}, func(b *bench) {
-			b.byKops = true
-			b.world.Do(func() { b.world.Knobs.TagLag, b.world.Knobs.KopsTagLag = 3*time.Minute, 3*time.Minute })
-			require.NoError(b, b.upgrade())
-			b.requireUpgraded("1.31.9")
-			require.Equal(b, 1, b.count("detach"), "the group surged beyond its maxSurge")
-		})
-	}
-}
-
 // One read of EC2 can be older than the one before it.
 func TestKopsRunsAgainForAnInstanceThatItMissed(t *testing.T) {
 	simulate(t, state.Direct, sim.Options{Workers: []int{1}}, func(b *bench) {

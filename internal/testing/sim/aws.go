@@ -163,10 +163,6 @@ func (w *World) scalingGroup(g *group) model.ScalingGroup {
 			scaling.Terminating = append(scaling.Terminating, i.id)
 			continue
 		}
-		if i.seemsUntagged(w.Knobs.TagLag) {
-			scaling.Unlisted = append(scaling.Unlisted, i.id)
-			continue
-		}
 		launchedFrom := g.template(i.template)
 		described := model.Instance{ID: i.id, LaunchedAt: i.launched, State: model.InService, Revision: launchedFrom.Revision}
 		if !g.Karpenter {
@@ -180,10 +176,6 @@ func (w *World) scalingGroup(g *group) model.ScalingGroup {
 		scaling.Instances = append(scaling.Instances, described)
 	}
 	return scaling
-}
-
-func (i *instance) seemsUntagged(lag time.Duration) bool {
-	return i.detached && time.Since(i.tagged) < lag
 }
 
 func (c cloud) Terminate(ctx context.Context, id string) error {

@@ -100,8 +100,8 @@ type Knobs struct {
 	NoPortForward bool
 	// StaleRead decides whether a read misses the launch template version that was written at a time.
 	StaleRead func(written time.Time) bool
-	// TagLag is how long our reads miss the tag of an instance that we have detached, and KopsTagLag how long kops's do.
-	TagLag, KopsTagLag time.Duration
+	// KopsTagLag is how long kops's reads miss the tag of an instance that we have detached.
+	KopsTagLag time.Duration
 	// TerminationHook is how long an instance that is ended through its group runs on.
 	TerminationHook time.Duration
 	// Credentials describes the operator's. By default they never expire.
