@@ -144,8 +144,8 @@ func (s *Store) NodeConfig(ctx context.Context, group model.Group) (model.NodeCo
 		if errors.Is(err, state.ErrNotFound) {
 			return nil, nil
 		}
-		if written := time.Now().Add(-object.Age); written.After(published.EtcdWritten) {
-			published.EtcdWritten = written
+		if object.Written.After(published.EtcdWritten) {
+			published.EtcdWritten = object.Written
 		}
 		return object.Body, err
 	})

@@ -23,8 +23,9 @@ var ErrUnconditional = errors.New("the state store ignores conditional writes")
 type Object struct {
 	Body []byte
 	ETag string
-	// Age is the time since its last write, by the store's own clock.
-	Age time.Duration
+	// Written is the time of its last write, and Age the time since. Both are by the store's own clock.
+	Written time.Time
+	Age     time.Duration
 }
 
 // Condition limits a write. The zero value is no limit.

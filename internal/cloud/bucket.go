@@ -119,7 +119,7 @@ func (b *Bucket) getVersion(ctx context.Context, key string, version *string, ma
 	if err != nil {
 		return state.Object{}, fault.Transient(fmt.Errorf("reading %s: %w", b.URL(key), err))
 	}
-	object := state.Object{Body: body, ETag: aws.ToString(output.ETag)}
+	object := state.Object{Body: body, ETag: aws.ToString(output.ETag), Written: aws.ToTime(output.LastModified)}
 	if now, ok := awsmiddleware.GetServerTime(output.ResultMetadata); ok && output.LastModified != nil {
 		object.Age = now.Sub(*output.LastModified)
 	}

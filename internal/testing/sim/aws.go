@@ -57,7 +57,7 @@ func (b bucket) Get(ctx context.Context, key string, maxBytes int64) (state.Obje
 		case int64(len(stored.body)) > maxBytes:
 			return state.Object{}, state.ErrTooLarge
 		}
-		return state.Object{Body: stored.body, ETag: stored.etag, Age: time.Since(stored.written)}, nil
+		return state.Object{Body: stored.body, ETag: stored.etag, Written: stored.written, Age: time.Since(stored.written)}, nil
 	})
 }
 
