@@ -167,6 +167,27 @@ func TestARollbackPublishesNoSettingOfEtcdThatIsOnlyPending(t *testing.T) {
 	})
 }
 
+func TestARollbackBootsNoSettingOfEtcdThatIsPublishedAndUntried(t *testing.T) {
+	for _, options := range []sim.Options{oneAt133, at133} {
+		simulate(t, state.Direct, options, func(b *bench) {
+			b.keepsNodeGroups()
+			b.world.Do(func() { b.world.UseKopsSinceTheStart("1.37.0") })
+			b.finish(0)
+			time.Sleep(time.Hour)
+			b.editEtcd(sim.Broken)
+			b.world.Do(b.world.KopsUpdate)
+
+			b.command(state.KindControlPlaneRollback)
+			b.requireStop(fault.Blocked, b.upgrade(), "settings of etcd that no member has tried")
+
+			b.editEtcd("")
+			b.finish(0)
+			require.Equal(b, []string{""}, b.world.EtcdSettings())
+			b.requireBackAt("1.33.4")
+		})
+	}
+}
+
 func TestAMemberThatNoRunHasSeenGoesByItsAge(t *testing.T) {
 	for name, c := range map[string]struct {
 		isLaunchedFirst bool
