@@ -3,8 +3,9 @@
 package e2e
 
 import (
+	"fmt"
+	"os"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -105,11 +106,6 @@ func TestParallelRollIsFinishedByKops(t *testing.T) {
 	l, sre := startForParallel(t, lab.WorkerGroup{Name: "batch", Size: 2}, lab.WorkerGroup{Name: "web", Size: 2})
 
 	killMidRoll(t, l, sre)
-	// kops finds a detached instance by its tag, which EC2 shows some seconds late.
-	awaitCondition(t, "kops to see every instance", func() bool {
-		listed := mustKops(t, l, "get", "instances")
-		return !slices.ContainsFunc(liveInstances(l, lab.Worker), func(i lab.Instance) bool { return !strings.Contains(listed, i.ID) })
-	})
 	mustKops(t, l, quickRoll()...)
 
 	versions, err := l.KubeletVersions(t.Context())
@@ -119,6 +115,29 @@ func TestParallelRollIsFinishedByKops(t *testing.T) {
 	}
 	require.NotContains(t, sre.run(0, "resume", "--yes").stderr.String(), "Draining", "kops left nothing to replace")
 	requireWorkersReplacedOnce(t, l, 4)
+}
+
+// The lab's EC2 shows a tag late, and a process that starts meanwhile must not lose the instance.
+// The rollback also finds a canary that is still booting, and that it has left without a configuration.
+func TestAPromptResumeOrRollbackFindsTheDetachedInstance(t *testing.T) {
+	slow(t)
+	t.Parallel()
+	l := startLab(t, lab.Options{BootDelay: 10 * time.Second})
+	sre := newOperator(t, l)
+	for i, command := range []string{"resume", "rollback"} {
+		mustKops(t, l, "edit", "instancegroup", "nodes", fmt.Sprint("--set=spec.kubelet.maxPods=", 50+i))
+		old := liveInstances(l, lab.Worker)
+		p := sre.start("roll", "--yes").says("Waiting for the canaries")
+		require.NoError(t, p.cmd.Process.Signal(os.Interrupt))
+		p.awaitEnd()
+
+		sre.run(0, command, "--yes")
+
+		left := liveInstances(l, lab.Worker)
+		require.Len(t, left, 1, command)
+		require.Equal(t, command == "rollback", left[0].ID == old[0].ID, command)
+		requireUpgraded(t, l, "1.32.8")
+	}
 }
 
 func elbv2Client(l *lab.Lab) *elbv2.Client {

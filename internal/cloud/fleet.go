@@ -185,7 +185,7 @@ func (f *Fleet) scalingGroup(ctx context.Context, asg asgtypes.AutoScalingGroup,
 		if err != nil {
 			return model.ScalingGroup{}, err
 		}
-		instance.Revision, instance.Digest = launchedFrom.Revision, launchedFrom.Digest
+		instance.Revision, instance.Digest, instance.ConfigHash = launchedFrom.Revision, launchedFrom.Digest, launchedFrom.ConfigHash
 	}
 	slices.SortFunc(group.Instances, func(a, b model.Instance) int { return strings.Compare(a.ID, b.ID) })
 	return group, nil

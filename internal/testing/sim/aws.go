@@ -164,14 +164,12 @@ func (w *World) scalingGroup(g *group) model.ScalingGroup {
 			continue
 		}
 		launchedFrom := g.template(i.template)
-		described := model.Instance{ID: i.id, LaunchedAt: i.launched, State: model.InService, Revision: launchedFrom.Revision}
+		described := model.Instance{ID: i.id, LaunchedAt: i.launched, State: model.InService, Revision: launchedFrom.Revision, ConfigHash: launchedFrom.ConfigHash}
 		if !g.Karpenter {
 			described.Digest, described.Type = launchedFrom.Digest, launchedFrom.InstanceType
 		}
 		if i.detached {
 			described.State = model.Detached
-		} else if !i.attached {
-			described.ConfigHash = launchedFrom.ConfigHash
 		}
 		scaling.Instances = append(scaling.Instances, described)
 	}

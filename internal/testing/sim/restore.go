@@ -79,7 +79,7 @@ func (r restorer) Attach(ctx context.Context, _ model.Group, id string) error {
 		if !i.detached || i.group.desired >= i.group.maxSize {
 			return fault.Transient(errors.New("it is attached already, or its group is at its maximum size"))
 		}
-		i.detached, i.attached = false, true
+		i.detached = false
 		i.group.desired++
 		return nil
 	})

@@ -185,14 +185,14 @@ func (g *group) addVersion(userData []byte, image, machineType string) int {
 }
 
 type instance struct {
-	id                 string
-	group              *group
-	template           int
-	launched           time.Time
-	hasAddonPod        bool
-	detached, attached bool
-	tagged             time.Time
-	terminated         bool
+	id          string
+	group       *group
+	template    int
+	launched    time.Time
+	hasAddonPod bool
+	detached    bool
+	tagged      time.Time
+	terminated  bool
 	// version is zero until it has read a nodeupconfig that it accepts, at configured.
 	version     model.Version
 	configured  time.Time
