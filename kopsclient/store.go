@@ -218,10 +218,10 @@ func (s *Store) Addons(ctx context.Context) ([]model.Addon, error) {
 	return addons, nil
 }
 
-// NodeConfigAge is the time since a group's nodeupconfig was written.
-func (s *Store) NodeConfigAge(ctx context.Context, group model.Group) (time.Duration, error) {
+// NodeConfigWritten tells when a group's nodeupconfig was written, and how long ago. Both are by AWS's clock.
+func (s *Store) NodeConfigWritten(ctx context.Context, group model.Group) (at time.Time, age time.Duration, err error) {
 	object, err := s.published.Get(ctx, group.Key(nodeConfigFile), maxObjectBytes)
-	return object.Age, err
+	return object.Written, object.Age, err
 }
 
 // AddonsAge is the time since the list of addons was written.

@@ -42,7 +42,7 @@ type Fleet interface {
 // Store is what a Doctor reads from the kops state store.
 type Store interface {
 	NodeConfig(ctx context.Context, group model.Group) (model.NodeConfig, error)
-	NodeConfigAge(ctx context.Context, group model.Group) (time.Duration, error)
+	NodeConfigWritten(ctx context.Context, group model.Group) (at time.Time, age time.Duration, err error)
 	Addons(ctx context.Context) ([]model.Addon, error)
 	AddonsAge(ctx context.Context) (time.Duration, error)
 }

@@ -202,6 +202,16 @@ func TestHashMismatch(t *testing.T) {
 	require.Nil(t, finding.Cure, "a replacement would fare no better")
 }
 
+func TestOurClockCondemnsNoInstance(t *testing.T) {
+	w := newWorld()
+	instance := &w.scaling["masters"].Instances[0]
+	w.apiErr, instance.ConfigHash = errors.New("connection refused"), "stale"
+	// By AWS's clock, it had five minutes in which to read the earlier nodeupconfig.
+	w.clockAhead = -10 * time.Minute
+	w.configAge = time.Since(instance.LaunchedAt) - w.clockAhead - 5*time.Minute
+	w.only(t, "api-unreachable")
+}
+
 func TestWithTheAPIDownHashesAndTimesCondemnAnInstance(t *testing.T) {
 	w := newWorld()
 	instance := &w.scaling["masters"].Instances[0]

@@ -71,12 +71,12 @@ func (e *exam) isStranded(ctx context.Context, group model.GroupView, instance m
 	// With the API down, an old instance that serves well has the same hash. Only the time of its launch tells them apart.
 	ctx, cancel := context.WithTimeout(ctx, detailTimeout)
 	defer cancel()
-	age, err := e.kops.Store.NodeConfigAge(ctx, group.Group)
+	written, _, err := e.kops.Store.NodeConfigWritten(ctx, group.Group)
 	e.noteReadError(err)
 	if err != nil {
 		return false
 	}
-	timeToRead := time.Since(instance.LaunchedAt) - age
+	timeToRead := written.Sub(instance.LaunchedAt)
 	if timeToRead >= quickestBoot && timeToRead < bootThreshold {
 		e.notes = append(e.notes, fmt.Sprintf("%s of %s was launched shortly before its nodeupconfig was replaced, and may have been too late to read it. "+
 			"If `journalctl -u kops-configuration` there shows a hash mismatch, it can never boot.", instance.ID, group.Name))
@@ -139,7 +139,7 @@ func (e *exam) diagnoseHashMismatch(ctx context.Context, group model.GroupView, 
 	published := "there is no nodeupconfig"
 	if err == nil && group.Config.Raw != nil {
 		var age time.Duration
-		age, err = e.kops.Store.NodeConfigAge(ctx, group.Group)
+		_, age, err = e.kops.Store.NodeConfigWritten(ctx, group.Group)
 		since, published = latest(since, e.now.Add(-age)), "the nodeupconfig has "+group.Config.Hash()
 	}
 	e.noteReadError(err)

@@ -38,6 +38,8 @@ type world struct {
 	consoles               map[string]string
 	addons                 []model.Addon
 	configAge, templateAge time.Duration
+	// clockAhead is how far our clock is ahead of AWS's.
+	clockAhead time.Duration
 	// afterScaling runs once the groups have been read.
 	afterScaling func()
 	detailReads  int
@@ -169,6 +171,6 @@ func (w *world) NodeConfig(_ context.Context, group model.Group) (model.NodeConf
 	return w.configs[group.Name], nil
 }
 
-func (w *world) NodeConfigAge(context.Context, model.Group) (time.Duration, error) {
-	return w.configAge, nil
+func (w *world) NodeConfigWritten(context.Context, model.Group) (time.Time, time.Duration, error) {
+	return ago(w.configAge + w.clockAhead), w.configAge, nil
 }
