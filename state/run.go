@@ -123,6 +123,8 @@ type Run struct {
 	Losses []Loss `json:"losses,omitempty"`
 	// Grown has the groups that are one instance larger for the time being.
 	Grown []Growth `json:"grown,omitempty"`
+	// Detached has, by instance, when it was about to be detached, for as long as EC2 may not show that. It is handed from run to run.
+	Detached map[string]time.Time `json:"detached,omitempty"`
 
 	Progress Progress  `json:"progress,omitzero"`
 	Findings []Finding `json:"findings,omitempty"`
@@ -281,7 +283,7 @@ func (r *Run) clone() *Run {
 	c.Expected.Templates, c.EtcdBackups = maps.Clone(r.Expected.Templates), slices.Clone(r.EtcdBackups)
 	c.Baseline.Instances, c.Baseline.ReadyReplicas = maps.Clone(r.Baseline.Instances), maps.Clone(r.Baseline.ReadyReplicas)
 	c.Restore.Groups, c.GroupsLeft, c.Retiring = slices.Clone(r.Restore.Groups), slices.Clone(r.GroupsLeft), slices.Clone(r.Retiring)
-	c.Losses, c.Grown = slices.Clone(r.Losses), slices.Clone(r.Grown)
+	c.Losses, c.Grown, c.Detached = slices.Clone(r.Losses), slices.Clone(r.Grown), maps.Clone(r.Detached)
 	c.Targets, c.Rejected, c.Seen.Kubelets = maps.Clone(r.Targets), slices.Clone(r.Rejected), maps.Clone(r.Seen.Kubelets)
 	c.Restore.Revisions, c.Shown, c.Commands = maps.Clone(r.Restore.Revisions), r.Shown.clone(), slices.Clone(r.Commands)
 	c.HeldSets, c.EtcdPin.Versions, c.BootedEtcd = slices.Clone(r.HeldSets), maps.Clone(r.EtcdPin.Versions), maps.Clone(r.BootedEtcd)

@@ -10,8 +10,8 @@ import (
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
-// KnowBootedEtcd gives the groups what a run has noted.
-func (u *Upgrade) KnowBootedEtcd(run *state.Run) {
+// knowBootedEtcd gives the groups what a run has noted.
+func (u *Upgrade) knowBootedEtcd(run *state.Run) {
 	u.Cluster.Groups = slices.Clone(u.Cluster.Groups)
 	for i, group := range u.Cluster.Groups {
 		goal, booted := &u.Cluster.Groups[i].Goal, run.BootedEtcd[group.Name]
@@ -22,7 +22,7 @@ func (u *Upgrade) KnowBootedEtcd(run *state.Run) {
 // NoteBootedEtcd records which etcd manifests each machine runs. Nothing in EC2 tells, so it comes before a process
 // publishes, around a roll of the control plane, and as the process ends.
 func (u *Upgrade) NoteBootedEtcd(ctx context.Context, s *orchestrator.Session) error {
-	u.KnowBootedEtcd(s.Run())
+	u.knowBootedEtcd(s.Run())
 	groups, err := u.Groups(ctx, u.Cluster.GroupsOf(model.ControlPlane))
 	if err != nil {
 		return err
@@ -42,6 +42,6 @@ func (u *Upgrade) NoteBootedEtcd(ctx context.Context, s *orchestrator.Session) e
 		return nil
 	}
 	err = s.Record(func(run *state.Run) { run.BootedEtcd = byGroup })
-	u.KnowBootedEtcd(s.Run())
+	u.knowBootedEtcd(s.Run())
 	return err
 }

@@ -77,6 +77,10 @@ func (r engineRun) RecordLosses(losses []state.Loss) error {
 	return r.Record(func(run *state.Run) { run.Losses = losses })
 }
 
+func (r engineRun) RecordDetaching(ids []string) error {
+	return r.hop.detached.record(r.Session, ids...)
+}
+
 func (r engineRun) CanariesPassed(kind roller.CanaryKind) bool {
 	return slices.Contains(r.Run().CanariesPassed, path.Join(r.hop.id(), string(kind)))
 }

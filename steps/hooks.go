@@ -94,11 +94,8 @@ func (h hooks) catchUp(ctx context.Context, s *orchestrator.Session) error {
 		return err
 	}
 	for _, group := range groups {
-		for _, instance := range group.Instances {
+		for _, instance := range slices.Concat(group.Instances, group.Untagged) {
 			retiring = slices.DeleteFunc(retiring, hasID(instance.ID))
-		}
-		for _, id := range group.Unlisted {
-			retiring = slices.DeleteFunc(retiring, hasID(id))
 		}
 	}
 	for _, instance := range retiring {

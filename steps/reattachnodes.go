@@ -1,6 +1,7 @@
 package steps
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -17,10 +18,13 @@ type swaps struct {
 	view     func(context.Context, []model.Group) (model.View, error)
 	cloud    Cloud
 	restorer Restorer
+	detached *detachments
 	timeout  time.Duration
 }
 
-func (u *Upgrade) swaps() swaps { return swaps{u.Cluster, u.View, u.Cloud, u.Restorer, u.timeout()} }
+func (u *Upgrade) swaps() swaps {
+	return swaps{u.Cluster, u.View, u.Cloud, u.Restorer, &u.detached, u.timeout()}
+}
 
 func nothingToSwap(_ context.Context, run *state.Run) (bool, error) {
 	return run.Swap == state.Swap{}, nil
@@ -91,7 +95,7 @@ func (w swaps) finish(ctx context.Context, s *orchestrator.Session, giveUp bool)
 		if swap, err = followScaling(s, swap, found[swap.Group]); err != nil {
 			return "", err
 		}
-		lacking, write := w.nextWrite(group, found[swap.Group], swap, giveUp)
+		lacking, write := w.nextWrite(s, group, found[swap.Group], swap, giveUp)
 		isBack = found[swap.Group].HasMember(swap.Old)
 		// A scale-up can make the same write necessary again.
 		if key := fmt.Sprint(lacking, found[swap.Group].Desired); write != nil && !made[key] {
@@ -102,7 +106,7 @@ func (w swaps) finish(ctx context.Context, s *orchestrator.Session, giveUp bool)
 	})
 	if err == nil && isBack {
 		err = s.Change(ctx, "Removing the tag of a detached instance from "+swap.Old, smallChangeTimeout, func(ctx context.Context) error {
-			return w.restorer.Untag(ctx, swap.Old)
+			return cmp.Or(w.restorer.Untag(ctx, swap.Old), w.detached.forget(s, swap.Old))
 		})
 	}
 	if err != nil {
@@ -126,7 +130,7 @@ func followScaling(s *orchestrator.Session, swap state.Swap, scaling model.Scali
 	return swap, s.Record(func(run *state.Run) { run.Swap = swap })
 }
 
-func (w swaps) nextWrite(group model.Group, scaling model.ScalingGroup, swap state.Swap, giveUp bool) (string, func(context.Context) error) {
+func (w swaps) nextWrite(s *orchestrator.Session, group model.Group, scaling model.ScalingGroup, swap state.Swap, giveUp bool) (string, func(context.Context) error) {
 	is := func(id string, wanted model.InstanceState) bool {
 		return slices.ContainsFunc(scaling.Instances, func(instance model.Instance) bool { return instance.ID == id && instance.State == wanted })
 	}
@@ -140,7 +144,7 @@ func (w swaps) nextWrite(group model.Group, scaling model.ScalingGroup, swap sta
 	case is(swap.Old, model.InService) && is(swap.New, model.Pending):
 		return "the new one is not in service yet", nil
 	case is(swap.Old, model.InService) && is(swap.New, model.InService):
-		return "detaching the new one", func(ctx context.Context) error { return w.restorer.DetachAndShrink(ctx, group, swap.New) }
+		return "detaching the new one", func(ctx context.Context) error { return w.detached.shrink(ctx, s, w.restorer, group, swap.New) }
 	// A lower limit than the desired capacity would have AWS terminate an instance, with no drain.
 	case scaling.MaxSize > max(swap.MaxSize, scaling.Desired):
 		return "lowering the maximum size", func(ctx context.Context) error {

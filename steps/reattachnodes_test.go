@@ -59,7 +59,7 @@ func TestASwapInAFullGroupMakesEachWriteOnceWhereverItIsCut(t *testing.T) {
 				Desired: 1, MaxSize: 1, Instances: []model.Instance{{ID: "i-old", State: model.Detached}, {ID: "i-new", State: model.InService}},
 			}}
 			noView := func(context.Context, []model.Group) (model.View, error) { return model.View{}, nil }
-			s, step := newSession(t), swaps{view: noView, cloud: group, restorer: group, timeout: time.Minute}
+			s, step := newSession(t), swaps{view: noView, cloud: group, restorer: group, detached: &detachments{}, timeout: time.Minute}
 			require.NoError(t, s.Record(func(run *state.Run) {
 				run.Swap = state.Swap{Group: "web", Old: "i-old", New: "i-new", MaxSize: 1, Desired: 1}
 			}))

@@ -106,7 +106,7 @@ func (g groupSizes) settle(ctx context.Context, undo bool) error {
 		}
 		err = g.session.Change(ctx, "Putting back the size of "+group.Name, smallChangeTimeout, func(ctx context.Context) error {
 			if leaver != "" {
-				if err := g.Restorer.DetachAndShrink(ctx, group, leaver); err != nil {
+				if err := g.detached.shrink(ctx, g.session, g.Restorer, group, leaver); err != nil {
 					return err
 				}
 			}

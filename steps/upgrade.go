@@ -41,11 +41,18 @@ type Upgrade struct {
 	GateClosed func(reason string)
 
 	autoscalers autoscalers.Memory
+	detached    detachments
 	quorumOnce  sync.Once
 	quorum      *quorum.Gate
 	// assessed lets the first preflight step reuse the report that the user has just approved.
 	assessed   checks.Report
 	assessedAt time.Time
+}
+
+// Recall takes from the last run what EC2 cannot tell. It comes before the first read of the groups.
+func (u *Upgrade) Recall(run *state.Run) {
+	u.knowBootedEtcd(run)
+	u.knowDetached(run)
 }
 
 // hop is the part of an upgrade that reaches one version.

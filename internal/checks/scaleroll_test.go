@@ -97,6 +97,7 @@ func (*firstWave) Change(ctx context.Context, _ string, _ time.Duration, do func
 func (*firstWave) Log() *zap.Logger                      { return zap.NewNop() }
 func (*firstWave) Grown() []state.Growth                 { return nil }
 func (*firstWave) Losses() []state.Loss                  { return nil }
+func (*firstWave) RecordDetaching([]string) error        { return nil }
 func (*firstWave) RecordLosses([]state.Loss) error       { return nil }
 func (*firstWave) Doing(string)                          {}
 func (*firstWave) CheckWriters(context.Context) error    { return nil }

@@ -161,20 +161,11 @@ func (f *Fleet) scalingGroup(ctx context.Context, asg asgtypes.AutoScalingGroup,
 			ID: id, Zone: live.zone, Type: live.instanceType, State: stateOf(member.LifecycleState), LaunchedAt: live.launchedAt,
 			Revision: launchedFrom.Revision, Digest: launchedFrom.Digest, ConfigHash: launchedFrom.ConfigHash,
 		}
-		// One that someone else is detaching, without kops's tag, is theirs.
-		if instance.State != model.Detached || live.detachedFrom != "" {
-			group.Instances = append(group.Instances, instance)
-		} else {
-			group.Unlisted = append(group.Unlisted, id)
-		}
+		group.Instances = append(group.Instances, instance)
 	}
 	for id, live := range alive {
-		switch {
-		case listed[id]:
-		case live.detachedFrom == aws.ToString(asg.AutoScalingGroupName):
+		if !listed[id] {
 			group.Instances = append(group.Instances, model.Instance{ID: id, Zone: live.zone, Type: live.instanceType, State: model.Detached, LaunchedAt: live.launchedAt})
-		default:
-			group.Unlisted = append(group.Unlisted, id)
 		}
 	}
 	for instance := range model.Pointers(group.Instances) {
@@ -188,6 +179,11 @@ func (f *Fleet) scalingGroup(ctx context.Context, asg asgtypes.AutoScalingGroup,
 		instance.Revision, instance.Digest, instance.ConfigHash = launchedFrom.Revision, launchedFrom.Digest, launchedFrom.ConfigHash
 	}
 	slices.SortFunc(group.Instances, func(a, b model.Instance) int { return strings.Compare(a.ID, b.ID) })
+	isUntagged := func(instance model.Instance) bool {
+		return instance.State == model.Detached && alive[instance.ID].detachedFrom != aws.ToString(asg.AutoScalingGroupName)
+	}
+	group.Untagged = model.Where(group.Instances, isUntagged)
+	group.Instances = slices.DeleteFunc(group.Instances, isUntagged)
 	return group, nil
 }
 

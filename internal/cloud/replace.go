@@ -2,24 +2,20 @@ package cloud
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
-	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 )
 
-// Detach takes instances out of their group, which launches others. Only a tag then tells whose they are, so it must show first.
+// Detach takes instances out of their group, which launches others. Only a tag then tells kops whose they are, so that comes first.
 func (f *Fleet) Detach(ctx context.Context, group model.Group, ids []string) error {
 	return f.detach(ctx, group, ids, false)
 }
@@ -27,7 +23,7 @@ func (f *Fleet) Detach(ctx context.Context, group model.Group, ids []string) err
 func (f *Fleet) detach(ctx context.Context, group model.Group, ids []string, shrink bool) error {
 	const idsPerCall = 20
 	for batch := range slices.Chunk(ids, idsPerCall) {
-		err := f.tagAsDetached(ctx, group, batch)
+		_, err := f.ec2.CreateTags(ctx, &ec2.CreateTagsInput{Resources: batch, Tags: []ec2types.Tag{{Key: aws.String(detachedTag), Value: &group.ASG}}})
 		if err == nil {
 			_, err = f.asg.DetachInstances(ctx, &autoscaling.DetachInstancesInput{
 				AutoScalingGroupName: &group.ASG, InstanceIds: batch, ShouldDecrementDesiredCapacity: &shrink,
@@ -38,24 +34,6 @@ func (f *Fleet) detach(ctx context.Context, group model.Group, ids []string, shr
 		}
 	}
 	return nil
-}
-
-// tagAsDetached returns once EC2 shows the tag. It gives up after half a minute, since a roll looks at nothing else meanwhile.
-func (f *Fleet) tagAsDetached(ctx context.Context, group model.Group, ids []string) error {
-	_, err := f.ec2.CreateTags(ctx, &ec2.CreateTagsInput{Resources: ids, Tags: []ec2types.Tag{{Key: aws.String(detachedTag), Value: &group.ASG}}})
-	if err != nil {
-		return err
-	}
-	looks := wait.Backoff{Duration: 250 * time.Millisecond, Factor: 1.1, Steps: 28}
-	err = wait.ExponentialBackoffWithContext(ctx, looks, func(ctx context.Context) (bool, error) {
-		alive, err := f.liveInstances(ctx, ec2types.Filter{Name: aws.String("instance-id"), Values: ids})
-		maps.DeleteFunc(alive, func(_ string, instance liveInstance) bool { return instance.detachedFrom == group.ASG })
-		return len(alive) == 0, err
-	})
-	if wait.Interrupted(err) && ctx.Err() == nil {
-		return fault.Transient(errors.New("EC2 does not yet show the tag " + detachedTag))
-	}
-	return err
 }
 
 // Terminate ends an instance. If it is a member of a group, that launches another once it notices.

@@ -22,16 +22,10 @@ var rolledGroup = model.NewGroup("test", "web", model.Worker)
 
 // fleetAnswering gives each action its canned result, refuses any other, and keeps the requests.
 func fleetAnswering(t *testing.T, results map[string]string) (*Fleet, *[]url.Values) {
-	return fleetChanging(t, results, func(string) {})
-}
-
-// fleetChanging calls before ahead of each answer, which may change the results.
-func fleetChanging(t *testing.T, results map[string]string, before func(action string)) (*Fleet, *[]url.Values) {
 	var requests []url.Values
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		action := r.FormValue("Action")
 		requests = append(requests, r.Form)
-		before(action)
 		switch result, known := results[action]; {
 		case !known:
 			http.Error(w, "<ErrorResponse><Error><Code>ValidationError</Code></Error></ErrorResponse>", http.StatusBadRequest)
@@ -49,37 +43,21 @@ func fleetChanging(t *testing.T, results map[string]string, before func(action s
 }
 
 func TestDetachTagsFirstAndKeepsTheGroupsSize(t *testing.T) {
-	fleet, requests := fleetAnswering(t, map[string]string{"CreateTags": "", "DescribeInstances": "", "DetachInstances": ""})
+	fleet, requests := fleetAnswering(t, map[string]string{"CreateTags": "", "DetachInstances": ""})
 	var ids []string
 	for i := range 21 {
 		ids = append(ids, fmt.Sprint("i-", i))
 	}
 	require.NoError(t, fleet.Detach(t.Context(), rolledGroup, ids))
 
-	require.Len(t, *requests, 6, "AWS detaches 20 at a time")
-	tag, detach := (*requests)[3], (*requests)[5]
+	require.Len(t, *requests, 4, "AWS detaches 20 at a time")
+	tag, detach := (*requests)[2], (*requests)[3]
 	require.Equal(t, []string{"i-20", "kops.k8s.io/detached-from-asg", "web.test"}, []string{tag.Get("ResourceId.1"), tag.Get("Tag.1.Key"), tag.Get("Tag.1.Value")})
 	require.Equal(t, []string{"i-20", "false"}, []string{detach.Get("InstanceIds.member.1"), detach.Get("ShouldDecrementDesiredCapacity")})
 }
 
-// Out of its group and without the tag, it would be nobody's: a rollback would end with it still running.
-func TestAnInstanceStaysInItsGroupUntilEC2ShowsItsTag(t *testing.T) {
-	tagged := func(id string) string {
-		return "<item><instanceId>" + id + "</instanceId><tagSet><item><key>kops.k8s.io/detached-from-asg</key><value>web.test</value></item></tagSet></item>"
-	}
-	results := map[string]string{"CreateTags": "", "DetachInstances": "", "DescribeInstances": tagged("i-1") + "<item><instanceId>i-2</instanceId></item>"}
-	var actions []string
-	fleet, _ := fleetChanging(t, results, func(action string) {
-		if actions = append(actions, action); len(actions) == 3 {
-			results["DescribeInstances"] = tagged("i-1") + tagged("i-2")
-		}
-	})
-	require.NoError(t, fleet.Detach(t.Context(), rolledGroup, []string{"i-1", "i-2"}))
-	require.Equal(t, []string{"CreateTags", "DescribeInstances", "DescribeInstances", "DetachInstances"}, actions)
-}
-
 func TestAnInstanceThatLeftItsGroupIsWorthAnotherLook(t *testing.T) {
-	fleet, _ := fleetAnswering(t, map[string]string{"CreateTags": "", "DescribeInstances": ""})
+	fleet, _ := fleetAnswering(t, map[string]string{"CreateTags": ""})
 	require.True(t, fault.IsTransient(fleet.Detach(t.Context(), rolledGroup, []string{"i-1"})))
 	require.True(t, fault.IsTransient(fleet.TerminateInGroup(t.Context(), "i-1", false)))
 }
@@ -103,7 +81,7 @@ func TestInstancesAndHooks(t *testing.T) {
 	const tagged = "<item><key>kops.k8s.io/detached-from-asg</key><value>web.test</value></item>"
 	members, instances := "", ""
 	for i, c := range []struct{ lifecycle, tags string }{{"InService", tagged}, {"Pending:Wait", ""}, {"Detaching", tagged}, {"", tagged}, {"Terminating:Wait", tagged}, {"", ""},
-		{"EnteringStandby", ""}} {
+		{"EnteringStandby", ""}, {"Detaching", ""}} {
 		if c.lifecycle != "" {
 			members += fmt.Sprintf("<member><InstanceId>i-%d</InstanceId><LifecycleState>%s</LifecycleState></member>", i, c.lifecycle)
 		}
@@ -125,7 +103,8 @@ func TestInstancesAndHooks(t *testing.T) {
 	groups, err := fleet.Instances(t.Context(), []model.Group{rolledGroup})
 	require.NoError(t, err)
 	require.Equal(t, model.ScalingGroup{
-		Desired: 3, Terminating: []string{"i-4"}, Unlisted: []string{"i-5"}, LoadBalancers: model.LoadBalancers{TargetGroups: []string{"arn"}}, Subnets: []string{},
+		Desired: 3, Terminating: []string{"i-4"}, LoadBalancers: model.LoadBalancers{TargetGroups: []string{"arn"}}, Subnets: []string{},
+		Untagged: []model.Instance{{ID: "i-5", Zone: "a", State: model.Detached}, {ID: "i-7", Zone: "a", State: model.Detached}},
 		Instances: []model.Instance{
 			{ID: "i-0", Zone: "a", State: model.InService}, {ID: "i-1", Zone: "a", State: model.Pending},
 			{ID: "i-2", Zone: "a", State: model.Detached}, {ID: "i-3", Zone: "a", State: model.Detached}, {ID: "i-6", Zone: "a", State: model.Standby},

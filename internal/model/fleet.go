@@ -30,9 +30,9 @@ type ScalingGroup struct {
 	Instances []Instance
 	// Terminating has the IDs of instances that the group is ending, and that a lifecycle hook may keep running.
 	Terminating []string
-	// Unlisted has those that EC2 calls alive, and that are neither in the group nor seen to be detached by a roll.
-	// EC2 can take a while to show the tag of one that is.
-	Unlisted      []string
+	// Untagged has those that have left the group and lack kops's tag: somebody else has taken them out, or EC2 has yet to
+	// show it. One that the journal knows to be ours is in Instances too.
+	Untagged      []Instance
 	LoadBalancers LoadBalancers
 	Subnets       []string
 	// Suspended names the Auto Scaling processes that are.
@@ -45,6 +45,11 @@ func (g ScalingGroup) Members() []Instance { return Where(g.Instances, Instance.
 // HasMember reports whether an instance is one of them.
 func (g ScalingGroup) HasMember(id string) bool {
 	return slices.ContainsFunc(g.Members(), func(member Instance) bool { return member.ID == id })
+}
+
+// LacksTag reports whether an instance is among the Untagged.
+func (g ScalingGroup) LacksTag(id string) bool {
+	return slices.ContainsFunc(g.Untagged, func(instance Instance) bool { return instance.ID == id })
 }
 
 // IsShort reports whether the group has yet to launch instances that it wants.

@@ -111,6 +111,8 @@ func (r *run) EtcdMove(context.Context) (string, []model.Backup, error) { return
 func (r *run) Losses() []state.Loss            { return nil }
 func (r *run) RecordLosses([]state.Loss) error { return nil }
 
+func (r *run) RecordDetaching([]string) error { return nil }
+
 func (r *run) Baseline(short map[string]int) (map[string]int, bool, error) { return short, false, nil }
 
 // state returns the nodes that are draining, with their groups, and what the engine last said that it waits for.

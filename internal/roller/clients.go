@@ -84,6 +84,8 @@ type Run interface {
 	Baseline(short map[string]int) (recorded map[string]int, earlier bool, err error)
 	Losses() []state.Loss
 	RecordLosses(losses []state.Loss) error
+	// RecordDetaching has reads list the instances from now on, also while EC2 does not show their tags.
+	RecordDetaching(ids []string) error
 	CanariesPassed(kind CanaryKind) bool
 	// PassCanaries runs the user's hook. With all set, CanariesPassed holds from then on.
 	PassCanaries(ctx context.Context, kind CanaryKind, nodes []string, all bool) error

@@ -105,6 +105,8 @@ func (*world) Report(state.Finding) {}
 
 func (w *world) Losses() []state.Loss { return w.losses }
 
+func (*world) RecordDetaching([]string) error { return nil }
+
 func (w *world) RecordLosses(losses []state.Loss) error {
 	w.losses = losses
 	return nil
@@ -184,8 +186,8 @@ func (w *world) Instances(ctx context.Context, groups []model.Group) (map[string
 			}
 			scaling := model.ScalingGroup{Desired: g.desired, LoadBalancers: g.balancers}
 			for _, m := range g.machines {
-				if w.isUnlisted != nil && w.isUnlisted(m) {
-					scaling.Unlisted = append(scaling.Unlisted, m.ID)
+				if w.lacksTag != nil && w.lacksTag(m) {
+					scaling.Untagged = append(scaling.Untagged, m.Instance)
 					continue
 				}
 				instance := m.Instance

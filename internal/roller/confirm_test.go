@@ -73,7 +73,7 @@ func TestWhatWasKnownIsAskedAgain(t *testing.T) {
 		w := oneGroup(2, web)
 		var listsAt time.Time
 		w.at("detach", 1, func() { listsAt = time.Now().Add(30 * time.Second) })
-		w.isUnlisted = func(m *machine) bool { return m.isDetached() && time.Now().Before(listsAt) }
+		w.lacksTag = func(m *machine) bool { return m.isDetached() && time.Now().Before(listsAt) }
 		var running []string
 		w.operator.AfterTerminate = func(_ context.Context, instance state.Instance) error {
 			w.mu.Lock()

@@ -138,9 +138,9 @@ func (g *group) update(scaling model.ScalingGroup) {
 		case listed[m]:
 		// EC2 can miss a new instance for a moment, so only an old one is given up for good.
 		case !m.stale:
-		case !slices.Contains(scaling.Unlisted, m.ID):
+		case !scaling.LacksTag(m.ID):
 			m.noteGone()
-		// EC2 has yet to show the tag. Any other that has left its group is somebody else's now.
+		// It may be kops that has detached it. Any other that has left its group is somebody else's now.
 		case m.begun:
 			m.State, g.running = model.Detached, append(g.running, m)
 		}

@@ -66,12 +66,10 @@ func (s *kopsReplacer) begin(ctx context.Context, r *round) {
 	s.beginIn(ctx, r, append(model.Where(groups, isBegun), slices.DeleteFunc(groups, isBegun)...))
 }
 
-// beginIn waits until a group is complete, since kops terminates without a drain an instance that had no Node when it started.
 func (s *kopsReplacer) beginIn(ctx context.Context, r *round, groups []*group) {
 	if r.draining > 0 {
 		return
 	}
-	isJoining := func(m *instance) bool { return !m.isWarm() && m.mayYetJoin() }
 	for _, g := range groups {
 		if s.isBusy() {
 			return
@@ -82,14 +80,28 @@ func (s *kopsReplacer) beginIn(ctx context.Context, r *round, groups []*group) {
 		if s.leaveIfHarmed(g) {
 			continue
 		}
-		waitsFor := ""
-		if g.active = false; g.isShort() || slices.ContainsFunc(g.stale, isJoining) {
-			waitsFor = g.capacity().lack()
-		} else if len(g.stale) > 0 {
+		g.active = false
+		waitsFor := g.whatKopsWouldMiss()
+		if waitsFor == "" && len(g.stale) > 0 {
 			s.start(ctx, g)
 		}
 		s.watchWait(g, waitsFor, false)
 	}
+}
+
+// whatKopsWouldMiss says why kops, which lists a group's instances and Nodes only at its start, must not start yet, or returns "".
+func (g *group) whatKopsWouldMiss() string {
+	// It terminates without a drain an instance that had no Node.
+	isJoining := func(m *instance) bool { return !m.isWarm() && m.mayYetJoin() }
+	if g.isShort() || slices.ContainsFunc(g.stale, isJoining) {
+		return g.capacity().lack()
+	}
+	// It knows a detached instance by its tag alone.
+	if i := slices.IndexFunc(g.stale, func(m *instance) bool { return g.LacksTag(m.ID) }); i >= 0 {
+		g.pollsAWS = true
+		return "EC2 does not yet show that " + g.stale[i].ID + " is detached"
+	}
+	return ""
 }
 
 // leaveIfHarmed sets a group aside if kops, which cannot skip a node, would destroy what cannot be made again.

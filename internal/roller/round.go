@@ -122,6 +122,11 @@ func (r *round) send(ctx context.Context) error {
 			return err
 		}
 	}
+	if len(r.detach) > 0 {
+		if err := r.Run.RecordDetaching(idsOf(r.detach)); err != nil {
+			return err
+		}
+	}
 	what := r.describe()
 	if what == "" {
 		return transient

@@ -48,8 +48,8 @@ type world struct {
 	activity      string
 	// afterRoll is called between a roll and its verification.
 	afterRoll func()
-	// isUnlisted, if it is set, tells the instances that EC2 does not show for the moment.
-	isUnlisted func(*machine) bool
+	// lacksTag, if it is set, tells the detached instances whose tag EC2 does not show for the moment.
+	lacksTag func(*machine) bool
 	// history has each detach, cordon and termination, as "VERB GROUP ID".
 	history []string
 	events  []roller.Event

@@ -36,6 +36,9 @@ func withTerminationHooks(b *bench) {
 	b.world.Do(func() { b.world.Knobs.TerminationHook = 30 * time.Second })
 }
 
+// withLateTags has EC2 take as long as AWS allows.
+func withLateTags(b *bench) { b.world.Do(func() { b.world.Knobs.TagLag = 5 * time.Minute }) }
+
 func withKarpenter(generation sim.Generation) sim.Options { return sim.Options{Karpenter: generation} }
 
 var (

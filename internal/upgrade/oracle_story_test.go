@@ -144,6 +144,7 @@ func newStory(t *testing.T, seed uint64) *story {
 	}
 	s.world.Do(func() {
 		s.world.Knobs.KopsRelease, s.world.Knobs.NoSurge = kops, noSurge
+		s.world.Knobs.TagLag = time.Duration(seed%2) * 5 * time.Minute
 		s.world.Deploy(storyApps...)
 		if s.takesServersBack = seed >= firstSeedOfServers; s.takesServersBack {
 			s.world.Knobs.NewEtcdFrom = version("1.34.0")

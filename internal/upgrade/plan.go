@@ -182,7 +182,7 @@ func (s Service) prepareNew(ctx context.Context, last *state.Run, request Reques
 		return nil, nil, err
 	}
 	upgrade.Shown = request.saved.shown()
-	upgrade.KnowBootedEtcd(cmp.Or(last, &state.Run{}))
+	upgrade.Recall(cmp.Or(last, &state.Run{}))
 	asked := upgrade.Options
 
 	startedAt := time.Now().UTC()

@@ -111,7 +111,7 @@ func (s Service) reopen(ctx context.Context, run *state.Run, request Request) (*
 		return nil, err
 	}
 	upgrade.Kind, upgrade.Shown = run.Purpose(), run.Shown
-	upgrade.KnowBootedEtcd(run)
+	upgrade.Recall(run)
 	return upgrade, upgrade.SetGoals(ctx, run)
 }
 

@@ -57,7 +57,7 @@ func (s Service) newRollback(ctx context.Context, last *state.Run, request Reque
 		return nil, err
 	}
 	upgrade.Kind = request.Kind
-	upgrade.KnowBootedEtcd(last)
+	upgrade.Recall(last)
 	return upgrade, checkChoice(upgrade)
 }
 

@@ -81,7 +81,7 @@ func (s Service) Upgrade(ctx context.Context, request Request) (Outcome, error) 
 // succeed gives a new run what the last has left: what was rejected and seen, the workloads that are short, and larger groups.
 func succeed(run, last *state.Run, plan *Plan) {
 	carryRejections(run, last, plan)
-	run.EtcdPin, run.BootedEtcd = last.EtcdPin, last.BootedEtcd
+	run.EtcdPin, run.BootedEtcd, run.Detached = last.EtcdPin, last.BootedEtcd, last.Detached
 	if run.Seen = last.Seen; last.State != state.Done {
 		run.Grown, run.Losses = slices.Clone(last.Grown), steps.Inherited(last.Losses)
 	}

@@ -171,9 +171,17 @@ func (w *World) scalingGroup(g *group) model.ScalingGroup {
 		if i.detached {
 			described.State = model.Detached
 		}
-		scaling.Instances = append(scaling.Instances, described)
+		if i.seemsUntagged(w.Knobs.TagLag) {
+			scaling.Untagged = append(scaling.Untagged, described)
+		} else {
+			scaling.Instances = append(scaling.Instances, described)
+		}
 	}
 	return scaling
+}
+
+func (i *instance) seemsUntagged(lag time.Duration) bool {
+	return i.detached && time.Since(i.tagged) < lag
 }
 
 func (c cloud) Terminate(ctx context.Context, id string) error {

@@ -45,7 +45,7 @@ func (k kops) roll(ctx context.Context, name string, options kopsclient.RollOpti
 		r := &roll{Process: k.Process, options: options, group: w.group(name), hadNode: map[*instance]bool{}, knobs: w.Knobs, drainOnly: drainOnly}
 		var detached []*instance
 		for _, i := range w.live(r.group) {
-			if i.detached && time.Since(i.tagged) < w.Knobs.KopsTagLag {
+			if i.seemsUntagged(max(w.Knobs.TagLag, w.Knobs.KopsTagLag)) {
 				continue
 			}
 			r.hadNode[i] = i.node != nil

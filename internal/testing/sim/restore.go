@@ -5,6 +5,7 @@ import (
 	"errors"
 	"path"
 	"slices"
+	"time"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
@@ -88,7 +89,7 @@ func (r restorer) Attach(ctx context.Context, _ model.Group, id string) error {
 func (r restorer) DetachAndShrink(ctx context.Context, _ model.Group, id string) error {
 	return r.change(ctx, "detach and shrink", func(w *World) {
 		i := w.instance(id)
-		i.detached = true
+		i.detached, i.tagged = true, time.Now()
 		i.group.desired--
 	})
 }

@@ -100,8 +100,8 @@ type Knobs struct {
 	NoPortForward bool
 	// StaleRead decides whether a read misses the launch template version that was written at a time.
 	StaleRead func(written time.Time) bool
-	// KopsTagLag is how long kops's reads miss the tag of an instance that we have detached.
-	KopsTagLag time.Duration
+	// TagLag is how long EC2 misses the tag of an instance that we have detached, and KopsTagLag how long it does for kops alone.
+	TagLag, KopsTagLag time.Duration
 	// TerminationHook is how long an instance that is ended through its group runs on.
 	TerminationHook time.Duration
 	// Credentials describes the operator's. By default they never expire.
