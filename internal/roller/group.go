@@ -111,6 +111,9 @@ func (g *group) isDue(age time.Duration) bool {
 	switch {
 	case g.needsRead, g.fleet.hasUnknownNode:
 		return true
+	// The control plane is replaced a machine at a time, so nothing else hides this wait.
+	case g.pollsAWS && g.fleet.ofServers:
+		return true
 	case g.pollsAWS:
 		return age >= refreshSoon
 	}
