@@ -82,3 +82,15 @@ func TestOnlyAFinishedDrainCountsAsOne(t *testing.T) {
 		require.Equal(t, want, drained, script)
 	}
 }
+
+func TestARollNamesWhatKopsDetaches(t *testing.T) {
+	kops, _ := scripted(t, `log 'Detaching instance "i-0a", node "n", in group "web".'; log 'Detaching instance "i-0b", in group "web".'; log 'Stopping instance "i-0c"'`)
+	var detached []string
+	options := quietly
+	options.OnDetach = func(id string) error {
+		detached = append(detached, id)
+		return nil
+	}
+	require.NoError(t, kops.Roll(t.Context(), "nodes", options))
+	require.Equal(t, []string{"i-0a", "i-0b"}, detached)
+}

@@ -17,9 +17,13 @@ type RollOptions struct {
 	Interval time.Duration
 	// OnProgress receives those of kops's messages that say what it is doing.
 	OnProgress func(message string)
+	// OnDetach is told of an instance that kops is about to detach. kops does not wait for it, and is stopped by its error.
+	OnDetach func(id string) error
 }
 
 var progress = regexp.MustCompile(`^(Draining the node|Stopping instance|Detaching instance|deleting warm pool|Cluster did not|error when evicting)`)
+
+var detaching = regexp.MustCompile(`^Detaching instance "(i-[0-9a-f]+)"`)
 
 // Roll replaces the instances of one group that kops finds out of date.
 // It takes a single group because, after a failed drain, kops goes on to the next.
@@ -47,6 +51,9 @@ func (c *Client) rollCommand(group string, options RollOptions) command {
 		if progress.MatchString(message) && (message != last || time.Since(lastAt) >= time.Minute) {
 			options.OnProgress(message)
 			last, lastAt = message, time.Now()
+		}
+		if found := detaching.FindStringSubmatch(message); found != nil {
+			return options.OnDetach(found[1])
 		}
 		return nil
 	}}

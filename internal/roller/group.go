@@ -143,7 +143,7 @@ func (g *group) update(scaling model.ScalingGroup) {
 		case !m.stale:
 		case !scaling.LacksTag(m.ID):
 			m.noteGone()
-		// It may be kops that has detached it. Any other that has left its group is somebody else's now.
+		// One that has left its group is somebody else's now, unless the roll has begun on it.
 		case m.begun:
 			m.State, g.running = model.Detached, append(g.running, m)
 		}

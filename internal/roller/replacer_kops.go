@@ -161,6 +161,7 @@ func (e *Engine) runKops(ctx context.Context, group model.Group, stale int, toMa
 	}
 	options := kopsclient.RollOptions{
 		ValidationTimeout: e.readyTimeout(), DrainTimeout: e.drainTimeout(), Interval: e.Options.NodeInterval.Duration,
+		OnDetach: func(id string) error { return e.Run.RecordDetaching([]string{id}) },
 		OnProgress: func(message string) {
 			e.Run.Log().Info("  " + message)
 			e.Run.Doing(group.Name + ": " + message)

@@ -39,6 +39,27 @@ func TestADetachedInstanceIsOursBeforeItsTagShows(t *testing.T) {
 	}
 }
 
+func TestARollbackKeepsAnOldNodeThatKopsHasJustDetached(t *testing.T) {
+	simulate(t, state.Direct, sim.Options{Workers: []int{1, 1}}, func(b *bench) {
+		b.byKops = true
+		withLateTags(b)
+		b.world.Do(func() {
+			b.world.EditGroup("nodes-a", "ami-new", "")
+			b.world.EditGroup("nodes-b", "ami-new", "")
+		})
+		b.command(state.KindRoll)
+		// The first is the engine's, for the canary.
+		b.at("detach", 2, sim.CrashAfter)
+		require.Error(b, b.upgrade())
+
+		b.byKops = false
+		b.command(state.KindRollback)
+		require.NoError(b, b.upgrade())
+		b.requireImage("nodes-b", "ami-sim")
+		require.Len(b, b.group("nodes-b").Replaced, 1, "the new one alone")
+	})
+}
+
 func TestMatrixOfFaultsWhileTagsAreLate(t *testing.T) {
 	t.Parallel()
 	for name, prepare := range map[string]func(*bench){"upgrade": func(*bench) {}, "termination hooks": withTerminationHooks, "rollback": atABadCanary} {

@@ -80,7 +80,11 @@ func (r *roll) run(ctx context.Context) error {
 		return nil
 	}
 	if r.surges {
-		if err := r.change(ctx, "detach", func(*World) { r.stale[len(r.stale)-1].detached = true }); err != nil {
+		last := r.stale[len(r.stale)-1]
+		if err := r.options.OnDetach(last.id); err != nil {
+			return err
+		}
+		if err := r.change(ctx, "detach", func(*World) { last.detached, last.tagged = true, time.Now() }); err != nil {
 			return err
 		}
 		if err := r.settle(ctx); err != nil {
