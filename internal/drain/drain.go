@@ -295,7 +295,12 @@ func (d *Drain) Cordoned(hadNode bool) {
 func (d *Drain) Deregistered(isOut bool) {
 	// One time for all drains, so that they keep sharing a call. It comes later the longer the wait has been.
 	every := min(RetryAfter, time.Since(d.since).Truncate(time.Second)/2+time.Second)
-	d.deregistered, d.askAt = isOut, time.Now().Truncate(every).Add(every)
+	next := time.Now().Truncate(every).Add(every)
+	// The answer to the request itself says nothing: a load balancer with no connection draining has let go already.
+	if d.askAt.IsZero() {
+		next = time.Now()
+	}
+	d.deregistered, d.askAt = isOut, next
 	d.waitsFor = "it is still leaving its load balancers"
 }
 

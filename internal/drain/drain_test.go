@@ -145,6 +145,8 @@ func TestDrain(t *testing.T) {
 		s.balanced = true
 		s.wants(drain.Deregister)
 		s.Deregistered(false)
+		s.wants(drain.Deregister)
+		s.Deregistered(false)
 		s.wants(drain.Wait)
 		s.pass(drain.RetryAfter)
 		s.wants(drain.Deregister)

@@ -161,8 +161,12 @@ func (r *roll) observe(ctx context.Context, feed *snapshot.Feed, wait time.Durat
 	if err != nil {
 		return err
 	}
-	if refreshed || r.hasFollowUp {
+	switch untilRead := refreshAtMost - time.Since(r.fleet.readAt); {
+	case refreshed, r.hasFollowUp:
 		wait = 0
+	// News from the cluster must not put off a read of AWS that is about to be due.
+	case untilRead > 0:
+		wait = min(wait, untilRead)
 	}
 	delta, err := feed.Next(ctx, wait)
 	if err != nil {
