@@ -428,6 +428,9 @@ func (w *world) RestartUnreadyPod(ctx context.Context, namespace, name, _ string
 }
 
 func (w *world) EvictPod(ctx context.Context, namespace, name, _ string) error {
+	if w.beforeEviction != nil {
+		w.beforeEviction()
+	}
 	return w.call(ctx, "evict", func() error {
 		pod := model.Ref{Namespace: namespace, Name: name}
 		if m := w.machines[w.pods.NodeOf(pod)]; m != nil {

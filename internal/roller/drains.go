@@ -174,7 +174,7 @@ func (all *drains) step(ctx context.Context, r *round, m *instance) {
 		m.leavesBalancers, r.deregister = true, append(r.deregister, m)
 	case drain.Evict:
 		for _, p := range step.Pods {
-			r.evictions = append(r.evictions, evictRequest(m, p))
+			r.evictions = append(r.evictions, evicted{m, p})
 		}
 	case drain.Confirm:
 		r.confirm = append(r.confirm, m)

@@ -1,17 +1,11 @@
 package roller
 
 import (
-	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"slices"
 
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/eviction"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/workloads"
-	"github.com/kops-safe-upgrade/kops-safe-upgrade/state"
 )
 
 func idsOf(instances []*instance) []string {
@@ -115,36 +109,5 @@ func deregisterRequest(g *group, instances []*instance) request {
 			}
 			return nil
 		},
-	}
-}
-
-// evictRequest keeps a pod's trouble to itself: the others go on, and it is the drain's timeout that ends the retries.
-func evictRequest(m *instance, p *workloads.Pod) request {
-	drain := m.drain
-	return request{
-		send: func(ctx context.Context) error { return m.fleet.Kube.EvictPod(ctx, p.Namespace, p.Name, p.UID) },
-		then: func(err error) error {
-			drain.Evicted(p, err)
-			if err == nil {
-				reportLosses(m, p)
-			}
-			if !isLasting(err) || errors.Is(err, model.ErrEvictionRefused) {
-				return nil
-			}
-			m.fleet.index.SetGoing(p, false)
-			return failDrains(err, m)
-		},
-	}
-}
-
-// reportLosses is for a pod that has been evicted, if that has cost more than a restart.
-func reportLosses(m *instance, p *workloads.Pod) {
-	f := m.fleet
-	harms := f.index.Harms(p.Pod, cmp.Or(m.node(), &model.Node{}))
-	for _, harm := range harms {
-		f.Run.Report(state.Finding{Kind: state.FindingForced, ID: harm.Check, Message: fmt.Sprintf("%s was evicted from %s with your consent, although %s.", p, m, harm.Reason)})
-	}
-	if len(harms) == 0 && workloads.MayEnd(p.Pod) {
-		f.Run.Report(state.Finding{Kind: state.FindingForced, ID: eviction.JobsCheck, Message: fmt.Sprintf("%s of %s was evicted from %s before it had ended.", p, p.Owner(), m)})
 	}
 }

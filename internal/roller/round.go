@@ -35,7 +35,7 @@ type round struct {
 	repairs                                []repair
 	// These carry on a drain that was journalled when its node was cordoned.
 	deregister, confirm []*instance
-	evictions           []request
+	evictions           []evicted
 	readsServices       bool
 	// last, if it is set, is a call that may take hours. It is made once the others are done.
 	last func(context.Context) error
@@ -112,7 +112,7 @@ func (r *round) perform(ctx context.Context) error {
 
 func (r *round) send(ctx context.Context) error {
 	// Evictions go ahead of the journal's writes, while the counts that allowed them are fresh.
-	requests := slices.Concat(r.evictions, each(r.confirm, confirmRequest), byGroup(r.deregister, deregisterRequest))
+	requests := slices.Concat(evictRequests(r.evictions), each(r.confirm, confirmRequest), byGroup(r.deregister, deregisterRequest))
 	if r.readsServices = r.drains.services.isWanted; r.readsServices {
 		requests = append(requests, r.drains.services.readRequest(r.Cloud, r.log))
 	}

@@ -48,6 +48,8 @@ type world struct {
 	activity      string
 	// afterRoll is called between a roll and its verification.
 	afterRoll func()
+	// beforeEviction, if it is set, may take its time while other calls go on.
+	beforeEviction func()
 	// lacksTag, if it is set, tells the detached instances whose tag EC2 does not show for the moment.
 	lacksTag func(*machine) bool
 	// history has each detach, cordon and termination, as "VERB GROUP ID".
