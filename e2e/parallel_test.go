@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -67,7 +68,13 @@ func killMidRoll(t *testing.T, l *lab.Lab, sre *operator) {
 
 	require.Contains(t, cordoned.Labels, corev1.LabelNodeExcludeBalancers)
 	require.Contains(t, cordoned.Spec.Taints, corev1.Taint{Key: "kops.k8s.io/scheduled-for-update", Effect: corev1.TaintEffectPreferNoSchedule})
-	require.Contains(t, mustKops(t, l, "get", "instances"), "Detached")
+	// EC2 shows a tag late, whoever has set it.
+	var listed string
+	awaitCondition(t, "kops to list every worker", func() bool {
+		listed = mustKops(t, l, "get", "instances")
+		return !slices.ContainsFunc(liveInstances(l, lab.Worker), func(i lab.Instance) bool { return !strings.Contains(listed, i.ID) })
+	})
+	require.Contains(t, listed, "Detached")
 }
 
 func requireWorkersReplacedOnce(t *testing.T, l *lab.Lab, workers int) {
