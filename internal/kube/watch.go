@@ -27,7 +27,7 @@ const (
 	catchUpTime = time.Second
 )
 
-var reconnectDelays = wait.Backoff{Duration: 100 * time.Millisecond, Factor: 2, Cap: time.Second, Steps: math.MaxInt}
+var reconnectDelays = wait.Backoff{Duration: 100 * time.Millisecond, Factor: 2, Cap: 3 * time.Second, Steps: math.MaxInt}
 
 // Watched is a Client that also keeps a snapshot.
 type Watched struct {
