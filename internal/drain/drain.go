@@ -172,7 +172,12 @@ func (d *Drain) Postpone(outage time.Duration) {
 }
 
 // End must be called for a drain that is given up. The pods that were to end with the node count as ready again.
-func (d *Drain) End() { d.evictions.keepReturned() }
+func (d *Drain) End() {
+	d.evictions.keepReturned()
+	for _, p := range d.index.PodsOn(d.place.Node()) {
+		d.index.Ledger.StopAsking(p)
+	}
+}
 
 func (d *Drain) enter(next Stage) {
 	d.stage, d.since, d.askAt, d.waitsFor = next, time.Now(), time.Time{}, ""

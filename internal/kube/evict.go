@@ -89,6 +89,8 @@ func asRefusal(pod string, err error) error {
 	// A webhook may deny with any status. Strimzi's answers 500.
 	case strings.Contains(reason, "denied the request"):
 		kind = model.ErrEvictionDenied
+	// Admission comes before the eviction, so the pod stays.
+	case strings.Contains(reason, "failed calling webhook"):
 	case !strings.Contains(reason, "disruption budget") && !strings.Contains(reason, "PodDisruptionBudget"):
 		return nil
 	}

@@ -128,7 +128,10 @@ func TestEvictTellsRefusalFromDoubt(t *testing.T) {
 	for _, denial := range []*apierrors.StatusError{apierrors.NewInternalError(errors.New(denied)), apierrors.NewBadRequest(denied)} {
 		require.ErrorIs(t, evict(denial), model.ErrEvictionDenied)
 	}
-	err := evict(apierrors.NewServiceUnavailable("etcd"))
+	err := evict(apierrors.NewInternalError(errors.New(`failed calling webhook "drain.example.test": connection refused`)))
+	require.ErrorIs(t, err, model.ErrEvictionRefused)
+	require.NotErrorIs(t, err, model.ErrEvictionDenied, "no operator is about to move the pod")
+	err = evict(apierrors.NewServiceUnavailable("etcd"))
 	require.True(t, fault.IsTransient(err))
 	require.NotErrorIs(t, err, model.ErrEvictionRefused)
 }

@@ -1,12 +1,14 @@
 package roller_test
 
 import (
+	"errors"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/testing/podsim"
 )
 
@@ -32,6 +34,27 @@ func TestEvictionsTakeTurnsOnlyWhereThatSavesTime(t *testing.T) {
 			}
 			w.mustRoll(t, auto)
 			require.Equal(t, c.overlap, overlapped)
+		})
+	}
+}
+
+func TestAnEvictionThatNeverLandsIsNoLoss(t *testing.T) {
+	for name, app := range map[string]podsim.App{"with a budget": shop, "with none": web} {
+		inBubble(t, name, func(t *testing.T) {
+			w := oneGroup(2, app)
+			w.intercept = func(call string) error {
+				if call == "evict" {
+					return fault.Transient(errors.New("etcdserver: request timed out"))
+				}
+				return nil
+			}
+			took, err := w.roll(t.Context(), auto)
+			require.ErrorContains(t, err, "etcdserver: request timed out")
+			require.Less(t, took, time.Hour, "each node has its --drain-timeout, and no successor is waited for")
+			require.Equal(t, app.Replicas, w.pods.Fewest(app.Name))
+
+			w.intercept = nil
+			w.mustRoll(t, auto)
 		})
 	}
 }

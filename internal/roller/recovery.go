@@ -67,6 +67,7 @@ func (r *recovery) update(now *round, goesOn bool) {
 func (r *recovery) look(now *round) {
 	r.suspect = ""
 	ledger := r.index.Ledger
+	ledger.TakeBackUnevicted()
 	for _, w := range ledger.Owing() {
 		switch {
 		case r.Operator.excuses(w.Owner):

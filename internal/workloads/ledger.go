@@ -17,6 +17,8 @@ const (
 	crashLoop                   = 3
 	// probation is how long after that a successor's failure is still put down to its move.
 	probation = 5 * time.Minute
+	// landingTime is how long the API server may work on a request, and so how late an eviction can still take effect.
+	landingTime = time.Minute
 )
 
 // Policy is what the books must know of the roll that keeps them.
@@ -55,6 +57,8 @@ type Loss struct {
 	// pod is what was lost, until that has gone. since is when it went.
 	pod   *Pod
 	since time.Time
+	// askedUntil is set once its eviction is no longer being asked for.
+	askedUntil time.Time
 	// name, revision and images are that pod's, if this process has seen it.
 	name, revision string
 	images         []string
@@ -227,6 +231,32 @@ func (l *Ledger) takeBack(p *Pod) {
 	if loss := l.lossOf(p); loss != nil {
 		l.remove(loss)
 	}
+}
+
+// StopAsking is for a pod of a drain that is given up. A request that had no answer may still evict it.
+func (l *Ledger) StopAsking(p *Pod) {
+	if loss := l.lossOf(p); loss != nil {
+		loss.askedUntil = time.Now()
+	}
+}
+
+// TakeBackUnevicted drops the losses of those pods that have stayed after all, for which no successor will come.
+func (l *Ledger) TakeBackUnevicted() {
+	for _, w := range l.Owing() {
+		for _, loss := range model.Where(w.losses, (*Loss).hasStayed) {
+			l.index.SetGoing(loss.pod, false)
+		}
+	}
+}
+
+func (l *Loss) hasStayed() bool {
+	switch {
+	case l.pod == nil, l.askedUntil.IsZero():
+		return false
+	case l.pod.Terminating():
+		return false
+	}
+	return time.Since(l.askedUntil) > landingTime
 }
 
 // noteDeleted counts what kops, Karpenter or an operator takes from a node that is being drained. p is as it was before.
