@@ -124,14 +124,11 @@ func TestDrain(t *testing.T) {
 	})
 
 	play(t, "asks again after a refusal, until its timeout", func(s *scene) {
-		for range 2 {
+		for range 3 {
 			s.Evicted(s.wants(drain.Evict).Pods[0], model.ErrEvictionRefused)
 			s.Evicted(s.wants(drain.Evict).Pods[0], model.ErrEvictionRefused)
-			s.pass(15 * time.Minute)
-			s.pass(time.Second)
-		}
-		for range 2 {
-			s.Evicted(s.wants(drain.Evict).Pods[0], model.ErrEvictionRefused)
+			s.wants(drain.Wait)
+			s.pass(5*time.Minute + time.Second)
 		}
 		require.Contains(s, s.wants(drain.SetAside).Obstacle.Reason, "after 15m0s it still runs /a")
 	})

@@ -209,7 +209,11 @@ func (e *evictions) mayEvict(p *workloads.Pod) bool {
 	if e.place.IsHeld() {
 		return false
 	}
-	if time.Now().Before(e.attempts[p.UID].retryAt) {
+	switch attempt := e.attempts[p.UID]; {
+	case time.Now().Before(attempt.retryAt):
+		return false
+	// A drain is given up only when it has nothing to ask, and among many pods one is always due for another try.
+	case attempt.refusal != nil && e.hasTimedOut():
 		return false
 	}
 	switch held := e.index.HeldBy(p).(type) {

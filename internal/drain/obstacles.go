@@ -55,16 +55,12 @@ func harmOn(node *model.Node, index *workloads.Index, consent eviction.Consent, 
 
 // obstacle is why the evictions are given up, or nil if they go on.
 func (e *evictions) obstacle(node *model.Node) *Obstacle {
-	timeout := e.rules.Timeout
-	if e.byOperator {
-		timeout *= operatorTime
-	}
 	if e.index.AnyOn(node, (*workloads.Pod).IsStoppingSlowly) {
 		e.since = time.Now()
 	}
 	switch hasLatePod := e.index.AnyOn(node, e.isLate); {
-	case hasLatePod && e.hasOutlasted(timeout):
-		return &Obstacle{Reason: fmt.Sprintf("after %s it still runs %s", timeout, e.podsLeft()), Fix: e.fix(node), Guards: e.guards(node)}
+	case hasLatePod && e.hasTimedOut():
+		return &Obstacle{Reason: fmt.Sprintf("after %s it still runs %s", e.timeout(), e.podsLeft()), Fix: e.fix(node), Guards: e.guards(node)}
 	case e.onlyWaits:
 		return nil
 	case hasLatePod:
@@ -75,16 +71,23 @@ func (e *evictions) obstacle(node *model.Node) *Obstacle {
 	return e.blockedForGood(node)
 }
 
-// hasOutlasted leaves out the time that a pod was given to end. A timeout of zero is none.
-func (e *evictions) hasOutlasted(timeout time.Duration) bool {
-	if timeout <= 0 {
+func (e *evictions) timeout() time.Duration {
+	if e.byOperator {
+		return e.rules.Timeout * operatorTime
+	}
+	return e.rules.Timeout
+}
+
+// hasTimedOut leaves out the time that a pod was given to end. A timeout of zero is none.
+func (e *evictions) hasTimedOut() bool {
+	if e.timeout() <= 0 {
 		return false
 	}
 	waited := time.Since(e.since)
 	if e.hasAwaited {
 		waited = min(waited, time.Since(e.began)-e.rules.JobTimeout)
 	}
-	return waited > timeout
+	return waited > e.timeout()
 }
 
 // isLate holds for a pod that should have left by the timeout.

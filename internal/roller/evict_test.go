@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/fault"
+	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/testing/podsim"
 )
 
@@ -38,23 +39,27 @@ func TestEvictionsTakeTurnsOnlyWhereThatSavesTime(t *testing.T) {
 	}
 }
 
-func TestAnEvictionThatNeverLandsIsNoLoss(t *testing.T) {
-	for name, app := range map[string]podsim.App{"with a budget": shop, "with none": web} {
-		inBubble(t, name, func(t *testing.T) {
-			w := oneGroup(2, app)
-			w.intercept = func(call string) error {
-				if call == "evict" {
-					return fault.Transient(errors.New("etcdserver: request timed out"))
+// With enough replicas on a node, one of them is due for another try at any moment.
+func TestARollEndsWhenNoEvictionEverLands(t *testing.T) {
+	many := podsim.App{Name: "many", Replicas: 40, MaxUnavailable: 10, Startup: time.Second}
+	for _, answer := range []error{fault.Transient(errors.New("etcdserver: request timed out")), model.ErrEvictionRefused, model.ErrEvictionDenied} {
+		for _, app := range []podsim.App{shop, web, many} {
+			inBubble(t, app.Name+": "+answer.Error(), func(t *testing.T) {
+				w := oneGroup(2, app)
+				w.intercept = func(call string) error {
+					if call == "evict" {
+						return answer
+					}
+					return nil
 				}
-				return nil
-			}
-			took, err := w.roll(t.Context(), auto)
-			require.ErrorContains(t, err, "etcdserver: request timed out")
-			require.Less(t, took, time.Hour, "each node has its --drain-timeout, and no successor is waited for")
-			require.Equal(t, app.Replicas, w.pods.Fewest(app.Name))
+				took, err := w.roll(t.Context(), 2)
+				require.ErrorContains(t, err, answer.Error())
+				require.Less(t, took, 2*time.Hour, "each node has its --drain-timeout, and no successor is waited for")
+				require.Equal(t, app.Replicas, w.pods.Fewest(app.Name))
 
-			w.intercept = nil
-			w.mustRoll(t, auto)
-		})
+				w.intercept = nil
+				w.mustRoll(t, 2)
+			})
+		}
 	}
 }
