@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/drain"
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/model"
@@ -88,6 +90,16 @@ func (s *scene) moves(name string) {
 	s.pass(workloads.Hold)
 }
 
+// refusesFor requires that each look finds an eviction due, and refuses it.
+func (s *scene) refusesFor(period time.Duration) {
+	s.Helper()
+	for end := time.Now().Add(period); time.Now().Before(end); s.pass(drain.RetryAfter) {
+		for _, p := range s.wants(drain.Evict).Pods {
+			s.Evicted(p, model.ErrEvictionRefused)
+		}
+	}
+}
+
 func TestDrain(t *testing.T) {
 	play(t, "waits for each successor, and then for a live look", func(s *scene) {
 		s.evicts("a")
@@ -131,6 +143,43 @@ func TestDrain(t *testing.T) {
 			s.pass(5*time.Minute + time.Second)
 		}
 		require.Contains(s, s.wants(drain.SetAside).Obstacle.Reason, "after 15m0s it still runs /a")
+	})
+
+	play(t, "sees a budget that can never allow an eviction, although a try is due at every look", func(s *scene) {
+		never := &model.PDB{Ref: model.Ref{Name: "web"}, Selector: labels.Everything(), MaxUnavailable: new(intstr.FromInt(0)), Observed: true, Healthy: 2, Desired: 2, Expected: 2}
+		s.index.Apply(snapshot.Delta{PDBs: map[model.Ref]*model.PDB{never.Ref: never}})
+		s.refusesFor(time.Minute + time.Second)
+		require.Contains(s, s.wants(drain.SetAside).Obstacle.Fix, "relax the budget")
+		require.False(s, s.index.Pod("a").IsGoing() || s.index.Pod("b").IsGoing(), "what was never asked for is not lost")
+	})
+
+	play(t, "leaves a long grace period out of its timeout, although a try is due at every look", func(s *scene) {
+		slow := replica("slow", "old", false)
+		slow.Workload, slow.GracePeriod, slow.DeleteBy = "queue", time.Hour, time.Now().Add(time.Hour)
+		s.set("slow", slow)
+		s.refusesFor(14 * time.Minute)
+		s.set("slow", nil)
+		s.refusesFor(14 * time.Minute)
+		s.pass(2 * time.Minute)
+		s.wants(drain.SetAside)
+	})
+
+	play(t, "leaves the wait for successors out of the time that a late pod has", func(s *scene) {
+		s.moves("a")
+		s.evicts("b")
+		s.set("b2", replica("b2", "new", false))
+		s.wants(drain.Wait)
+		s.pass(20 * time.Minute)
+		s.set("b2", replica("b2", "new", true))
+		late := replica("late", "old", true)
+		late.Workload = "report"
+		s.wants(drain.Confirm)
+		s.set("late", late)
+		s.Looked(drain.Look{Pods: []model.Pod{*late}})
+		s.Evicted(s.wants(drain.Evict).Pods[0], nil)
+		s.wants(drain.Wait)
+		s.pass(16 * time.Minute)
+		s.wants(drain.SetAside)
 	})
 
 	play(t, "evicts nothing from a node with a bare pod", func(s *scene) {

@@ -101,20 +101,25 @@ func (e *evictions) next() (step Step, isEmpty bool) {
 		return step, true
 	}
 	e.start(node)
+	var due []*workloads.Pod
 	if e.mayHaveChanged(node) {
-		var left int
-		if step, left = e.pick(node); left == 0 && e.canSpareReturned() {
+		var going int
+		due, going = e.survey(node)
+		e.onlyWaits = len(due) == 0 && going > 0
+		if len(due)+going == 0 && e.canSpareReturned() {
 			e.emptiedAt = time.Now()
 			return step, true
 		}
 	}
-	if step.Action != Wait {
-		return step, false
+	if len(due) > 0 {
+		if obstacle := Irreplaceable(node, e.index, e.rules.Consent); obstacle != nil {
+			return setAside(*obstacle), false
+		}
 	}
 	if obstacle := e.obstacle(node); obstacle != nil {
-		step.Action, step.Obstacle = SetAside, *obstacle
+		return setAside(*obstacle), false
 	}
-	return step, false
+	return e.pick(node, due), false
 }
 
 // mayHaveChanged spares a look at each pod of a node whose pods are only stopping.
@@ -130,6 +135,10 @@ func (e *evictions) mayHaveChanged(node *model.Node) bool {
 }
 
 func (e *evictions) start(node *model.Node) {
+	// The time since the node was last empty has gone on other stages.
+	if !e.emptiedAt.IsZero() {
+		e.since, e.emptiedAt = e.since.Add(time.Since(e.emptiedAt)), time.Time{}
+	}
 	if e.original != nil {
 		return
 	}
@@ -139,9 +148,8 @@ func (e *evictions) start(node *model.Node) {
 	}
 }
 
-func (e *evictions) pick(node *model.Node) (step Step, left int) {
-	var due []*workloads.Pod
-	going := 0
+// survey returns the pods that have yet to be evicted, and counts those that are on their way.
+func (e *evictions) survey(node *model.Node) (due []*workloads.Pod, going int) {
 	for _, p := range e.index.PodsOn(node) {
 		switch {
 		case p.Terminating():
@@ -155,14 +163,10 @@ func (e *evictions) pick(node *model.Node) (step Step, left int) {
 			due = append(due, p)
 		}
 	}
-	left, e.onlyWaits = going+len(due), false
-	if len(due) == 0 {
-		e.onlyWaits = going > 0
-		return step, left
-	}
-	if obstacle := Irreplaceable(node, e.index, e.rules.Consent); obstacle != nil {
-		return setAside(*obstacle), left
-	}
+	return due, going
+}
+
+func (e *evictions) pick(node *model.Node, due []*workloads.Pod) (step Step) {
 	slices.SortFunc(due, workloads.ByName)
 	for _, p := range due {
 		if e.isAwaited(p, &step) {
@@ -177,7 +181,7 @@ func (e *evictions) pick(node *model.Node) (step Step, left int) {
 		}
 		e.index.SetGoing(p, true)
 	}
-	return step, left
+	return step
 }
 
 // isAwaited reports whether the pod is left to end by itself for now.
@@ -209,11 +213,7 @@ func (e *evictions) mayEvict(p *workloads.Pod) bool {
 	if e.place.IsHeld() {
 		return false
 	}
-	switch attempt := e.attempts[p.UID]; {
-	case time.Now().Before(attempt.retryAt):
-		return false
-	// A drain is given up only when it has nothing to ask, and among many pods one is always due for another try.
-	case attempt.refusal != nil && e.hasTimedOut():
+	if time.Now().Before(e.attempts[p.UID].retryAt) {
 		return false
 	}
 	switch held := e.index.HeldBy(p).(type) {
