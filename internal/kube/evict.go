@@ -46,7 +46,8 @@ func (c *Client) EvictPod(ctx context.Context, namespace, name, uid string) erro
 
 // RestartUnreadyPod is EvictPod, but for one gap in the eviction API. That lets an unready pod go only if its budget
 // needs at least one healthy pod, so it refuses the only replica under "maxUnavailable: 1" for as long as it is unready.
-// Such a budget holds whatever becomes of the pod, which is then deleted, provided that it is still not Ready.
+// Such a budget holds whatever becomes of the pod, which is then deleted, provided that it is still not Ready. So is one
+// that a webhook refuses: the pod that fails may be that webhook's own.
 func (c *Client) RestartUnreadyPod(ctx context.Context, namespace, name, uid string) error {
 	refusal := c.EvictPod(ctx, namespace, name, uid)
 	if !errors.Is(refusal, model.ErrEvictionRefused) {

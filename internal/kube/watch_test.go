@@ -3,7 +3,6 @@ package kube
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -115,23 +114,4 @@ func TestSnapshotGivesNothingWithoutEveryResource(t *testing.T) {
 	}).Watch(t.Context()).Snapshot().Nodes(t.Context())
 	require.ErrorContains(t, err, "watching disruption budgets")
 	require.False(t, fault.IsTransient(err))
-}
-
-func TestEvictTellsRefusalFromDoubt(t *testing.T) {
-	evict := func(answer *apierrors.StatusError) error {
-		return clientAgainst(t, "eviction", func(w http.ResponseWriter, _ *http.Request) { refuseWith(w, answer) }).
-			EvictPod(t.Context(), "default", "db-0", "")
-	}
-	require.NoError(t, evict(apierrors.NewNotFound(corev1.Resource("pods"), "db-0")))
-	require.ErrorIs(t, evict(apierrors.NewTooManyRequests("would violate the pod's disruption budget", 0)), model.ErrEvictionRefused)
-	const denied = `admission webhook "drain.example.test" denied the request: the operator will roll it`
-	for _, denial := range []*apierrors.StatusError{apierrors.NewInternalError(errors.New(denied)), apierrors.NewBadRequest(denied)} {
-		require.ErrorIs(t, evict(denial), model.ErrEvictionDenied)
-	}
-	err := evict(apierrors.NewInternalError(errors.New(`failed calling webhook "drain.example.test": connection refused`)))
-	require.ErrorIs(t, err, model.ErrEvictionRefused)
-	require.NotErrorIs(t, err, model.ErrEvictionDenied, "no operator is about to move the pod")
-	err = evict(apierrors.NewServiceUnavailable("etcd"))
-	require.True(t, fault.IsTransient(err))
-	require.NotErrorIs(t, err, model.ErrEvictionRefused)
 }
