@@ -2,12 +2,18 @@
 package main
 
 import (
+	"log/slog"
 	"os"
 	"os/signal"
 	"syscall"
 
+	"k8s.io/klog/v2"
+
 	"github.com/kops-safe-upgrade/kops-safe-upgrade/internal/cli"
 )
+
+// The Kubernetes client would print the errors that it also returns, in a format that is neither of ours.
+func init() { klog.SetSlogLogger(slog.New(slog.DiscardHandler)) }
 
 func main() {
 	signals := make(chan os.Signal, 2)

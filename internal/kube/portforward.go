@@ -32,9 +32,7 @@ func forwardPort(ctx context.Context, api *connection, namespace, pod, port stri
 		func(err error) bool { return httpstream.IsUpgradeFailure(err) || httpstream.IsHTTPSProxyError(err) })
 
 	ready, ended := make(chan struct{}), make(chan error, 1)
-	// The library would log each broken connection to standard error.
-	quiet := klog.NewContext(ctx, klog.Logger{})
-	forwarder, err := portforward.NewOnAddressesForStreamingWithContext(quiet, dialer, []string{"127.0.0.1"}, []string{"0:" + port}, ready, io.Discard, io.Discard)
+	forwarder, err := portforward.NewOnAddressesForStreamingWithContext(ctx, dialer, []string{"127.0.0.1"}, []string{"0:" + port}, ready, io.Discard, io.Discard)
 	if err != nil {
 		return "", err
 	}
