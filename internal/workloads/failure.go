@@ -1,6 +1,7 @@
 package workloads
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -157,7 +158,7 @@ func (l *Ledger) lateFailure(w *Workload, timeout time.Duration) Failure {
 		return Failure{w, cause, "If it needs longer to start, raise --drain-timeout. " + fixOnNewNodes}
 	}
 	// What preemption cannot do only says the same again.
-	reason, _, _ := strings.Cut(p.Unschedulable, " preemption: ")
+	reason, _, _ := strings.Cut(cmp.Or(p.Unschedulable, "no scheduler has looked at it"), " preemption: ")
 	failure := Failure{w, fmt.Sprintf("its pod %s has found no node in %s: %.200s", p.Name, timeout, reason), "Make room for it, or relax its constraints."}
 	if placement.IsZonal(p.Pod, l.index.Volumes) {
 		failure.Fix = placement.Fix(p.Pod, l.index.Volumes) + " If the volume has ended with its node, delete the claim and the pod."

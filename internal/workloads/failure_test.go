@@ -135,3 +135,23 @@ func TestAReplicaThatSlippedPastAQuotaIsNotOwedForGood(t *testing.T) {
 		})
 	}
 }
+
+func TestASuccessorThatNoSchedulerHasSeenSaysSo(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		index := workloads.New(workloads.Policy{IsNew: func(*model.Node) bool { return false }, IsLeaving: func(*model.Node) bool { return true }})
+		old, successor := podOf("old", "1", "old"), podOf("successor", "1", "")
+		old.Ready = true
+		index.Apply(snapshot.Delta{
+			Nodes:     map[string]*model.Node{"old": {Name: "old", Ready: true}},
+			Workloads: map[model.Owner]*model.Workload{old.Owner(): {Replicas: 1}}, Pods: map[string]*model.Pod{old.UID: old},
+		})
+		index.SetGoing(index.Pod(old.UID), true)
+		index.Apply(snapshot.Delta{Pods: map[string]*model.Pod{old.UID: nil, successor.UID: successor}})
+		time.Sleep(2 * time.Minute)
+		index.Apply(snapshot.Delta{})
+
+		failures := index.Ledger.Failures(time.Minute, false)
+		require.Len(t, failures, 1)
+		require.Contains(t, failures[0].Cause, "has found no node in 1m0s: no scheduler has looked at it")
+	})
+}
