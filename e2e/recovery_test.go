@@ -100,7 +100,8 @@ func TestKilledTenTimes(t *testing.T) {
 func TestAbortOtherWritersAndSignals(t *testing.T) {
 	slow(t)
 	t.Parallel()
-	l := startLab(t, lab.Options{ClusterAutoscaler: true})
+	// A wait of under three seconds may go unannounced, and a signal is to come during the one for the canaries.
+	l := startLab(t, lab.Options{ClusterAutoscaler: true, BootDelay: 10 * time.Second})
 	sre := newOperator(t, l)
 	original := l.Instances()
 	// Not every upgrade changes that addon's manifest.
