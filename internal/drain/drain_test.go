@@ -1,6 +1,8 @@
 package drain_test
 
 import (
+	"fmt"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -37,6 +39,12 @@ func replica(name, node string, ready bool) *model.Pod {
 	}
 }
 
+func askingToStay(name string) *model.Pod {
+	pod := replica(name, "old", true)
+	pod.Workload, pod.NotSafeToEvict = name, true
+	return pod
+}
+
 func play(t *testing.T, name string, test func(*scene)) {
 	t.Run(name, func(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
@@ -48,7 +56,7 @@ func play(t *testing.T, name string, test func(*scene)) {
 				Workloads: map[model.Owner]*model.Workload{a.Owner(): {Replicas: 2, MaxUnavailable: 1}},
 				Pods:      map[string]*model.Pod{"a": a, "b": b},
 			})
-			s.Drain = drain.New(drain.Rules{Timeout: 15 * time.Minute, ReadyTimeout: 15 * time.Minute}, s.index, s)
+			s.Drain = drain.New(drain.Rules{Timeout: 15 * time.Minute, JobTimeout: 10 * time.Minute, ReadyTimeout: 15 * time.Minute}, s.index, s)
 			s.wants(drain.Cordon)
 			s.Cordoned(true)
 			test(s)
@@ -180,6 +188,32 @@ func TestDrain(t *testing.T) {
 		s.wants(drain.Wait)
 		s.pass(16 * time.Minute)
 		s.wants(drain.SetAside)
+	})
+
+	play(t, "leaves only the time that a Job really took out of its timeout", func(s *scene) {
+		s.set("report", askingToStay("report"))
+		s.refusesFor(2 * time.Minute)
+		s.set("report", nil)
+		s.refusesFor(14 * time.Minute)
+		s.pass(2 * time.Minute)
+		s.wants(drain.SetAside)
+	})
+
+	play(t, "warns of a pod that comes after the time for Jobs is over", func(s *scene) {
+		s.refusesFor(11 * time.Minute)
+		s.set("report", askingToStay("report"))
+		require.Equal(s, []string{"Pod /report has not ended within --job-timeout 10m0s, and is evicted."}, s.wants(drain.Evict).Remarks)
+		require.Empty(s, s.Next().Remarks)
+	})
+
+	play(t, "names a webhook that is down once, and as the thing to fix", func(s *scene) {
+		for range 2 {
+			s.Evicted(s.wants(drain.Evict).Pods[0], fmt.Errorf("%w: drain.example.test", model.ErrEvictionUnchecked))
+		}
+		s.pass(16 * time.Minute)
+		obstacle := s.wants(drain.SetAside).Obstacle
+		require.Equal(s, 1, strings.Count(obstacle.Reason, "drain.example.test"), obstacle.Reason)
+		require.Contains(s, obstacle.Fix, "webhook")
 	})
 
 	play(t, "evicts nothing from a node with a bare pod", func(s *scene) {

@@ -39,8 +39,9 @@ type evictions struct {
 	budgets  map[string]*workloads.Budget
 	// onlyWaits is set while the node has pods, and all of them are terminating.
 	onlyWaits bool
-	// hasAwaited and byOperator lengthen the timeout.
-	hasAwaited, byOperator bool
+	// awaited is how long pods have been given to end by themselves. That and byOperator lengthen the timeout.
+	awaited    time.Duration
+	byOperator bool
 	// resumed is set if an earlier process began the drain, so that returns is not complete.
 	resumed bool
 }
@@ -189,10 +190,11 @@ func (e *evictions) isAwaited(p *workloads.Pod, step *Step) bool {
 	if !workloads.MayEnd(p.Pod) {
 		return false
 	}
-	attempt, mustStay := e.attempts[p.UID], e.harmOf(p) != nil
+	attempt, isKnown := e.attempts[p.UID]
+	mustStay := e.harmOf(p) != nil
 	inTime := mustStay || time.Since(e.began) < e.rules.JobTimeout
 	switch {
-	case inTime == attempt.awaited:
+	case isKnown && inTime == attempt.awaited:
 	case mustStay:
 		step.Remarks = append(step.Remarks, fmt.Sprintf("Waiting for pod %s to end on %s, since it cannot be made again.", p, p.Node))
 	case inTime:
@@ -200,7 +202,7 @@ func (e *evictions) isAwaited(p *workloads.Pod, step *Step) bool {
 	default:
 		step.Remarks = append(step.Remarks, fmt.Sprintf("Pod %s has not ended within --job-timeout %s, and is evicted.", p, e.rules.JobTimeout))
 	}
-	attempt.awaited, e.hasAwaited = inTime, true
+	attempt.awaited = inTime
 	e.attempts[p.UID] = attempt
 	return inTime
 }

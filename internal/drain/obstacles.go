@@ -58,9 +58,12 @@ func (e *evictions) obstacle(node *model.Node) *Obstacle {
 	if e.index.AnyOn(node, (*workloads.Pod).IsStoppingSlowly) {
 		e.since = time.Now()
 	}
+	if e.index.AnyOn(node, func(p *workloads.Pod) bool { return e.attempts[p.UID].awaited }) {
+		e.awaited = min(time.Since(e.began), e.rules.JobTimeout)
+	}
 	switch hasLatePod := e.index.AnyOn(node, e.isLate); {
 	case hasLatePod && e.hasTimedOut():
-		return &Obstacle{Reason: fmt.Sprintf("after %s it still runs %s", e.timeout(), e.podsLeft()), Fix: e.fix(node), Guards: e.guards(node)}
+		return e.overdue(node)
 	case e.onlyWaits:
 		return nil
 	case hasLatePod:
@@ -83,11 +86,17 @@ func (e *evictions) hasTimedOut() bool {
 	if e.timeout() <= 0 {
 		return false
 	}
-	waited := time.Since(e.since)
-	if e.hasAwaited {
-		waited = min(waited, time.Since(e.began)-e.rules.JobTimeout)
+	return min(time.Since(e.since), time.Since(e.began)-e.awaited) > e.timeout()
+}
+
+func (e *evictions) overdue(node *model.Node) *Obstacle {
+	for _, p := range e.index.PodsOn(node).Sorted() {
+		// The other pods would only say the same again. One that is held may not have been asked for in a long time.
+		if refusal := e.attempts[p.UID].refusal; errors.Is(refusal, model.ErrEvictionUnchecked) && e.index.HeldBy(p) == nil {
+			return &Obstacle{Reason: fmt.Sprintf("after %s %s", e.timeout(), refusal), Fix: "Get that webhook running, or have it leave evictions alone.", Guards: e.guards(node)}
+		}
 	}
-	return waited > e.timeout()
+	return &Obstacle{Reason: fmt.Sprintf("after %s it still runs %s", e.timeout(), e.podsLeft()), Fix: e.fix(node), Guards: e.guards(node)}
 }
 
 // isLate holds for a pod that should have left by the timeout.

@@ -92,6 +92,7 @@ func asRefusal(pod string, err error) error {
 		kind = model.ErrEvictionDenied
 	// Admission comes before the eviction, so the pod stays.
 	case strings.Contains(reason, "failed calling webhook"):
+		kind = model.ErrEvictionUnchecked
 	case !strings.Contains(reason, "disruption budget") && !strings.Contains(reason, "PodDisruptionBudget"):
 		return nil
 	}

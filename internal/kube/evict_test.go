@@ -31,6 +31,7 @@ func TestEvictTellsRefusalFromDoubt(t *testing.T) {
 	}
 	err := evict(apierrors.NewInternalError(errors.New(`failed calling webhook "drain.example.test": connection refused`)))
 	require.ErrorIs(t, err, model.ErrEvictionRefused)
+	require.ErrorIs(t, err, model.ErrEvictionUnchecked)
 	require.NotErrorIs(t, err, model.ErrEvictionDenied, "no operator is about to move the pod")
 	err = evict(apierrors.NewServiceUnavailable("etcd"))
 	require.True(t, fault.IsTransient(err))

@@ -11,6 +11,9 @@ var ErrEvictionRefused = errors.New("the eviction is refused")
 // ErrEvictionDenied is a refusal by an admission webhook, whose operator may then move the pod itself.
 var ErrEvictionDenied = fmt.Errorf("%w by a webhook", ErrEvictionRefused)
 
+// ErrEvictionUnchecked is a refusal because an admission webhook cannot be called.
+var ErrEvictionUnchecked = fmt.Errorf("%w", ErrEvictionRefused)
+
 // ErrNoPortForward means that the way to one API server could not be opened, which says nothing of that server.
 var ErrNoPortForward = errors.New("a port-forward to its API server failed")
 
