@@ -151,6 +151,7 @@ var stops = map[string]stop{
 	"after %s it still runs": {[]string{
 		"disruption-budgets/all pods crash", "stuck-pods/a finalizer", "pod-placement/a label that goes", "grace-periods/under kops",
 	}, "whether a successor turns ready"},
+	"after %s %s":                                  {[]string{"webhooks/evictions, with no endpoint"}, "whether a webhook at a URL answers"},
 	"no other node would take its pod":             {[]string{"pod-placement/a label that goes"}, "the zone in which AWS launches"},
 	"it runs %s, and %s":                           {[]string{"disruption-budgets/all must stay"}, later},
 	"it has not left its load balancers":           {nil, "how long AWS takes"},
