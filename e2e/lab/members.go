@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -167,12 +168,12 @@ func (f *fleet) openEndpoint(m *machine) {
 }
 
 // hasHealthyMembers goes by what runs on a control-plane machine, whatever has become of its Node.
-func (f *fleet) hasHealthyMembers(m *machine) bool {
+func (f *fleet) hasHealthyMembers(m *machine, clusters []string) bool {
 	switch o := f.lab.options; {
 	case !m.up():
 		return false
 	case o.Real:
-		return len(m.server.etcdVersions) == len(etcdClusters)
+		return !slices.ContainsFunc(clusters, func(etcd string) bool { return m.server.etcdVersions[etcd] == "" })
 	case o.Strict:
 		return m.server.ready && len(m.server.suspended) == 0
 	}

@@ -151,7 +151,7 @@ func (f *fleet) checkHashes() {
 
 func (f *fleet) checkTermination(ended *machine) {
 	if ended.boot.role == ControlPlane {
-		others := slices.DeleteFunc(f.membersDown(), func(group string) bool { return group == ended.Group })
+		others := slices.DeleteFunc(f.membersDown(etcdClusters...), func(group string) bool { return group == ended.Group })
 		if len(others) > 0 {
 			f.report(Quorum, "%s of %s was terminated while the etcd members of %v were down", ended.ID, ended.Group, others)
 		}
@@ -161,16 +161,20 @@ func (f *fleet) checkTermination(ended *machine) {
 	}
 }
 
-// membersDown names the groups that the spec gives etcd members, and in which no machine runs healthy ones.
-func (f *fleet) membersDown() []string {
+// membersDown names the groups that the spec gives etcd members, and in which no machine runs healthy ones of those clusters.
+func (f *fleet) membersDown(clusters ...string) []string {
 	return slices.DeleteFunc(f.lab.controlPlaneGroups(), func(group string) bool {
-		return slices.ContainsFunc(f.machines, func(m *machine) bool { return m.Group == group && f.hasHealthyMembers(m) })
+		return slices.ContainsFunc(f.machines, func(m *machine) bool { return m.Group == group && f.hasHealthyMembers(m, clusters) })
 	})
 }
 
+// checkMajority counts each cluster apart: their managers restart members at the same time, and not in the same order.
 func (f *fleet) checkMajority() {
-	if down := f.membersDown(); f.lab.options.hasOwnServers() && len(down) >= 2 {
-		f.report(Quorum, "etcd has lost its quorum: the members of %v are down", down)
+	for _, etcd := range etcdClusters {
+		if down := f.membersDown(etcd); f.lab.options.hasOwnServers() && len(down) >= 2 {
+			f.report(Quorum, "etcd has lost its quorum: the members of %v are down", down)
+			return
+		}
 	}
 }
 
